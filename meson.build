@@ -1,0 +1,43 @@
+project(
+  'virt-trace',
+  'c',
+  version: '0.1.0',
+  license: 'GPL-2.0-or-later',
+  meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DVT_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-fstack-protector-strong',
+  ),
+  language: 'c',
+)
+
+# Headers are included by their path from here, so a file shows which folders it leans on.
+top = include_directories('.')
+sanitized = get_option('b_sanitize') != 'none'
+
+glib = dependency('glib-2.0', version: '>=2.68', include_type: 'system')
+json_c = dependency('json-c', include_type: 'system')
+libelf = dependency('libelf', include_type: 'system')
+
+subdir('hv')
+subdir('guest-agent')
+subdir('decoder')
+subdir('host')
+
+check = dependency('check', required: get_option('tests'), include_type: 'system')
+if check.found()
+  subdir('tests/unit')
+  subdir('tests/lab')
+endif
