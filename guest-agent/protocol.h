@@ -1,0 +1,79 @@
+/* The protocol between the host and virt-trace-agent. docs/guest-agent.md has examples.
+ *
+ * Framing. Each direction carries one JSON object per line. Blank lines and lines that do not
+ * parse are ignored, and every reply starts with a newline, so a client that connects in the
+ * middle of someone else's exchange sends a newline and skips replies until it sees its own id.
+ *
+ * A request has "id" (an integer, echoed) and "op". A failure is
+ *     {"id", "error": {"code", "message"}}
+ * Unknown fields are ignored. Addresses, sizes and offsets are hex strings with 0x. A long result
+ * comes in pages: repeat the request with "cursor" set to the reply's "next" (an opaque integer)
+ * until a reply has no "next".
+ *
+ * Names are the guest's bytes, with control characters, backslashes and invalid UTF-8 written as
+ * \xNN. The host must not rely on that, nor on anything else here: the guest can replace the agent.
+ *
+ * hello {major, minor}
+ *     -> {major, minor, version, kernel, boot_id, paging_levels, kernel_key, anchors}
+ *     minor is the lower of the two sides'. kernel_key changes whenever the kernel's symbols may
+ *     have. anchors is false when the agent is not allowed to see page frame numbers.
+ *
+ * processes {pids?, cursor?}
+ *     -> {processes: [{pid, start_ticks, age_ns, name, anchors: [[gva, gpa], ...],
+ *                      maps: [{start, end, offset, path, build_id, bias, module}],
+ *                      maps_truncated?}], next?}
+ *     User processes by rising pid. Anchors are private pages: page tables that translate them the
+ *     same way are the process's. maps has the executable mappings; path, build_id, bias and module
+ *     may be null. A symbol's address is its value plus bias, modulo 2^64. module names the file in
+ *     the two requests below, for as long as the agent can open it.
+ *
+ * symbols {module, cursor?} -> {table: "ADDR SIZE NAME\n...", next?}
+ *     Functions by rising address, in hex without 0x; rows never overlap. NAME may hold spaces, and
+ *     is empty for a function known only from its unwind information.
+ *
+ * kernel-symbols {cursor?} -> {table: "ADDR SIZE NAME[\tMODULE]\n...", next?}
+ *
+ * code {module, offset, size} -> {data: base64}
+ *     Bytes of the module's file, all within the pages of one executable segment. Fewer come back
+ *     where those pages or the file end.
+ */
+#pragma once
+
+#define VT_AGENT_PORT_NAME "org.virt-trace.agent.0"
+
+#define VT_AGENT_MAJOR 1
+#define VT_AGENT_MINOR 0
+
+/* No reply is longer, newlines included. */
+#define VT_AGENT_MAX_LINE_BYTES (1 << 20)
+/* A longer request is ignored. */
+#define VT_AGENT_MAX_REQUEST_BYTES (64 << 10)
+/* A longer name or path is cut short. */
+#define VT_AGENT_MAX_NAME_BYTES 4096
+/* A module key is shorter than this, and made of [0-9a-z-]. */
+#define VT_AGENT_MAX_MODULE_KEY_BYTES 136
+#define VT_AGENT_MAX_CODE_BYTES (64 << 10)
+#define VT_AGENT_MAX_ANCHORS 8
+#define VT_AGENT_PAGE_BYTES 4096
+
+#define VT_AGENT_OP_HELLO "hello"
+#define VT_AGENT_OP_PROCESSES "processes"
+#define VT_AGENT_OP_SYMBOLS "symbols"
+#define VT_AGENT_OP_KERNEL_SYMBOLS "kernel-symbols"
+#define VT_AGENT_OP_CODE "code"
+
+#define VT_AGENT_ERROR_UNKNOWN_OP "unknown-op"
+/* A field is missing, or has the wrong type or range. */
+#define VT_AGENT_ERROR_BAD_REQUEST "bad-request"
+/* The major versions differ. */
+#define VT_AGENT_ERROR_VERSION "version"
+/* The kernel shows its addresses as zero. */
+#define VT_AGENT_ERROR_HIDDEN "hidden"
+/* No reply to "processes" gave that key, or the agent has forgotten it. */
+#define VT_AGENT_ERROR_UNKNOWN_MODULE "unknown-module"
+/* The module's file was deleted or changed, and no process is known to map it still. */
+#define VT_AGENT_ERROR_GONE "gone"
+/* The offset is outside the module's executable segments. */
+#define VT_AGENT_ERROR_NOT_CODE "not-code"
+/* Anything else; the message says what. */
+#define VT_AGENT_ERROR_FAILED "failed"
