@@ -1,0 +1,43 @@
+#pragma once
+
+/* The host's timeline. PT counts in TSC ticks, so perf's times are turned into those. */
+
+#include "hv/error.h"
+
+#include <stdint.h>
+
+/* perf time in ns = time_zero + (tsc * time_mult >> time_shift), modulo 2^64. */
+struct vt_clock {
+    uint64_t time_zero;
+    uint32_t time_mult;
+    uint16_t time_shift;
+    uint64_t tsc_hz;
+
+    /* The kernel gave no parameters (no cap_user_time_zero). Events are then stamped with
+     * CLOCK_MONOTONIC_RAW, and the parameters are measured, to a few parts in a million. */
+    bool calibrated;
+};
+
+struct vt_clock_anchor {
+    uint64_t tsc;
+    int64_t realtime_ns;
+};
+
+/* Takes the parameters from a perf event's page, or else calibrates, which takes 50 ms.
+ * Do it for each session. REFUSED if this user may open no perf event. */
+bool vt_clock_init(struct vt_clock *clock, GError **error);
+
+/* The fallback of vt_clock_init(). */
+void vt_clock_calibrate(struct vt_clock *clock);
+
+/* The TSC, read after all earlier instructions and before all later ones. */
+uint64_t vt_clock_now_tsc(void);
+
+/* The TSC and CLOCK_REALTIME at one moment. */
+struct vt_clock_anchor vt_clock_anchor_now(void);
+
+uint64_t vt_clock_tsc_from_perf(const struct vt_clock *clock, uint64_t perf_ns);
+uint64_t vt_clock_perf_from_tsc(const struct vt_clock *clock, uint64_t tsc);
+
+/* The length of a span of ticks. */
+uint64_t vt_clock_ns_from_ticks(const struct vt_clock *clock, uint64_t ticks);

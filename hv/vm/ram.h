@@ -1,0 +1,40 @@
+#pragma once
+
+/* Reads guest-physical memory without faulting any of it in. */
+
+#include "hv/vm/vm.h"
+
+#define VT_RAM_PAGE_BYTES 4096u
+
+enum vt_ram_result {
+    VT_RAM_OK,
+    VT_RAM_OUTSIDE,      /* not RAM: a hole, a device, or past the end */
+    VT_RAM_NOT_RESIDENT, /* never touched, ballooned or swapped out */
+    VT_RAM_FAILED,       /* QEMU has gone, or would not answer */
+};
+
+typedef struct vt_ram vt_ram;
+
+/* Works out where the guest's RAM lies in QEMU and checks that against the hypervisor's own read.
+ * Where the two differ, or QEMU's memory is closed to us, reads go through the hypervisor, which
+ * takes milliseconds a page and cannot tell what is resident. That is harmless for private
+ * memory, where an untouched page reads as the shared zero page; for shared memory it would
+ * allocate, so opening fails instead. `vm` must outlive the result. One thread at a time. */
+struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error);
+void vt_ram_close(struct vt_ram *ram);
+
+/* Why some reads go through the hypervisor, or NULL if none does. */
+const char *vt_ram_slow_reason(const struct vt_ram *ram);
+
+uint64_t vt_ram_size_bytes(const struct vt_ram *ram);
+
+/* Reads any range; `gpa` and `bytes` may be hostile. Unless OK, the buffer's content is undefined.
+ * The legacy window from 640 KiB to 1 MiB counts as outside RAM. */
+enum vt_ram_result vt_ram_read(struct vt_ram *ram, uint64_t gpa, void *buffer, size_t bytes);
+
+/* Reads the page at each of `gpas` into consecutive pages of `buffer`, with a result for each.
+ * Neighbouring pages share their system calls. Returns how many are OK. */
+size_t vt_ram_read_pages(struct vt_ram *ram, const uint64_t *gpas, size_t n_pages, void *buffer,
+                         enum vt_ram_result *results);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_ram, vt_ram_close)
