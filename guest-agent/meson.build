@@ -1,0 +1,26 @@
+# Static, so that one build runs in any guest. The sanitizers cannot be linked that way.
+agent_static = (not sanitized
+  and cc.find_library('json-c', static: true, required: false).found()
+  and cc.find_library('elf', static: true, required: false).found())
+if not agent_static and not sanitized
+  warning('no static json-c or libelf: the agent will need those libraries in the guest')
+endif
+
+agent = executable(
+  'virt-trace-agent',
+  'elf-symbols.c',
+  'kernel.c',
+  'main.c',
+  'module.c',
+  'process.c',
+  'requests.c',
+  'symtab.c',
+  'util.c',
+  include_directories: top,
+  dependencies: [
+    dependency('json-c', static: agent_static, include_type: 'system'),
+    dependency('libelf', static: agent_static, include_type: 'system'),
+  ],
+  link_args: agent_static ? ['-static'] : [],
+  install: true,
+)

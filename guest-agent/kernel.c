@@ -1,0 +1,101 @@
+#include "guest-agent/kernel.h"
+
+#include "guest-agent/util.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+
+/* kallsyms gives no sizes, so the last function of a module would otherwise run on for ever. */
+#define MAX_FUNCTION_BYTES (128 << 10)
+
+/* Only with five levels does the kernel honour a hint above 47 bits. */
+static int paging_levels(void)
+{
+    void *hint = (void *)((uintptr_t)1 << 52);
+    void *page = mmap(hint, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (page == MAP_FAILED)
+        return 4;
+    munmap(page, 1);
+    return (uintptr_t)page >> 47 ? 5 : 4;
+}
+
+static uint64_t hash_file(uint64_t hash, const char *path)
+{
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+
+    for (int c; file && (c = getc_unlocked(file)) != EOF;)
+        hash = (hash ^ c) * 0x100000001b3;
+    return hash;
+}
+
+void kernel_describe(json_object *reply)
+{
+    static const char boot_id_path[] = "/proc/sys/kernel/random/boot_id";
+    struct utsname names = {0};
+    char boot_id[64];
+
+    uname(&names);
+    read_small_file(boot_id_path, boot_id, sizeof boot_id);
+    boot_id[strcspn(boot_id, "\n")] = '\0';
+    json_object_object_add(reply, "kernel", new_name(names.release));
+    json_object_object_add(reply, "boot_id", new_name(boot_id));
+    json_object_object_add(reply, "paging_levels", json_object_new_int(paging_levels()));
+    json_object_object_add(
+        reply, "kernel_key",
+        new_hex(hash_file(hash_file(0xcbf29ce484222325, boot_id_path), "/proc/modules")));
+}
+
+/* Linker symbols that share an address with the first function of their section. */
+static bool is_marker(const char *name)
+{
+    size_t length = strlen(name);
+
+    return !strcmp(name, "_text") || !strcmp(name, "_stext") ||
+           (!strncmp(name, "__", 2) && ((length > 6 && !strcmp(name + length - 6, "_start")) ||
+                                        (length > 4 && !strcmp(name + length - 4, "_end"))));
+}
+
+static char *row_name(char *name)
+{
+    char *module = strstr(name, "\t[");
+    char *row;
+
+    if (!module)
+        return escape_name(name);
+    *module = '\0';
+    module += 2;
+    module[strcspn(module, "]")] = '\0';
+
+    AUTO_FREE char *left = escape_name(name);
+    AUTO_FREE char *right = escape_name(module);
+
+    return must(asprintf(&row, "%s\t%s", left, right) < 0 ? NULL : row);
+}
+
+bool kernel_read_symbols(const char *path, struct symtab *table)
+{
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    while (file && getline(&line, &capacity, file) > 0) {
+        char *rest;
+        uint64_t address = strtoull(line, &rest, 16);
+
+        rest[strcspn(rest, "\n")] = '\0';
+        if (!address || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
+            continue;
+
+        uint64_t limit = address + MAX_FUNCTION_BYTES;
+        unsigned rank = is_marker(rest + 3) ? 2 : rest[1] != 'T';
+
+        symtab_add(table, (struct symbol){.address = address,
+                                          .limit = limit > address ? limit : UINT64_MAX,
+                                          .rank = rank,
+                                          .name = row_name(rest + 3)});
+    }
+    symtab_finish(table);
+    return table->count > 0;
+}

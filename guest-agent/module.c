@@ -1,0 +1,254 @@
+#include "guest-agent/module.h"
+
+#include "guest-agent/elf-symbols.h"
+#include "guest-agent/util.h"
+
+#include <fcntl.h>
+#include <gelf.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+#define MAX_MODULES 4096
+#define MAX_SEGMENTS 4
+#define MAX_BUILD_ID_BYTES 32
+#define PAGE_MASK ((uint64_t)VT_AGENT_PAGE_BYTES - 1)
+
+struct identity {
+    uint64_t device, inode, size, modified_ns;
+};
+
+struct module {
+    struct identity identity; /* all but the size is 0 for the vDSO */
+    struct mapping seen;      /* where it was last seen; owns its path */
+    char key[VT_AGENT_MAX_MODULE_KEY_BYTES];
+    char build_id[2 * MAX_BUILD_ID_BYTES + 1];
+    unsigned n_segments;
+    struct {
+        uint64_t begin, end; /* whole pages of the file */
+        uint64_t address_minus_offset;
+    } segments[MAX_SEGMENTS];
+};
+
+struct image {
+    int fd;
+    Elf *elf;
+};
+
+static struct module *modules[MAX_MODULES];
+static size_t n_modules;
+
+static bool identify(const char *path, struct identity *identity)
+{
+    struct stat status;
+
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    *identity = (struct identity){status.st_dev, status.st_ino, status.st_size,
+                                  status.st_mtim.tv_sec * UINT64_C(1000000000) +
+                                      status.st_mtim.tv_nsec};
+    return true;
+}
+
+/* map_files reaches a file that was deleted or lies in another mount namespace, but needs
+ * CAP_SYS_ADMIN and a live process. The other routes may lead to another file. */
+static void route(const struct mapping *mapping, int number, char path[PATH_MAX])
+{
+    if (number == 0)
+        snprintf(path, PATH_MAX, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, mapping->pid,
+                 mapping->start, mapping->end);
+    else if (number == 1)
+        snprintf(path, PATH_MAX, "/proc/%d/root%s", mapping->pid, mapping->path);
+    else
+        snprintf(path, PATH_MAX, "%s", mapping->path);
+}
+
+static void close_image(struct image *image)
+{
+    elf_end(image->elf);
+    close_indirect(&image->fd);
+}
+
+#define AUTO_IMAGE __attribute__((cleanup(close_image)))
+
+static struct image open_image(const struct module *module)
+{
+    struct image image = {.fd = -1};
+    struct identity now;
+    char path[PATH_MAX];
+
+    elf_version(EV_CURRENT);
+    if (!module->identity.inode) {
+        /* Every 64-bit process has the same vDSO as ours. */
+        image.elf = elf_memory((char *)getauxval(AT_SYSINFO_EHDR), module->identity.size);
+        return image;
+    }
+    for (int number = 0; number < 3 && image.fd < 0; number++) {
+        route(&module->seen, number, path);
+        if (identify(path, &now) && !memcmp(&now, &module->identity, sizeof now))
+            image.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    }
+    if (image.fd >= 0)
+        image.elf = elf_begin(image.fd, ELF_C_READ_MMAP, NULL);
+    return image;
+}
+
+static void read_build_id(Elf *elf, const GElf_Phdr *segment, struct module *module)
+{
+    Elf_Data *data = elf_getdata_rawchunk(elf, segment->p_offset, segment->p_filesz,
+                                          segment->p_align == 8 ? ELF_T_NHDR8 : ELF_T_NHDR);
+    size_t at = 0, name, bytes;
+    GElf_Nhdr note;
+
+    while (data && (at = gelf_getnote(data, at, &note, &name, &bytes))) {
+        const uint8_t *base = data->d_buf;
+
+        if (note.n_type != NT_GNU_BUILD_ID || note.n_namesz != 4 ||
+            memcmp(base + name, "GNU", 4) != 0 || note.n_descsz > MAX_BUILD_ID_BYTES)
+            continue;
+        for (size_t i = 0; i < note.n_descsz; i++)
+            sprintf(module->build_id + 2 * i, "%02x", base[bytes + i]);
+    }
+}
+
+static void read_headers(struct module *module)
+{
+    AUTO_IMAGE struct image image = open_image(module);
+    const struct identity *id = &module->identity;
+    GElf_Phdr segment;
+
+    for (int i = 0; gelf_getphdr(image.elf, i, &segment); i++) {
+        if (segment.p_type == PT_NOTE)
+            read_build_id(image.elf, &segment, module);
+        if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X) ||
+            module->n_segments == MAX_SEGMENTS)
+            continue;
+        module->segments[module->n_segments++] = (typeof(module->segments[0])){
+            segment.p_offset & ~PAGE_MASK,
+            (segment.p_offset + segment.p_filesz + PAGE_MASK) & ~PAGE_MASK,
+            segment.p_vaddr - segment.p_offset};
+    }
+
+    /* The size tells a stripped file from the one that it was made of. */
+    if (module->build_id[0])
+        snprintf(module->key, sizeof module->key, "b-%s-%" PRIx64, module->build_id, id->size);
+    else
+        snprintf(module->key, sizeof module->key, "f-%" PRIx64 "-%" PRIx64 "-%" PRIx64, id->device,
+                 id->inode, id->modified_ns);
+}
+
+static struct module *remember(const struct identity *identity, const struct mapping *mapping)
+{
+    static size_t oldest;
+    struct module *module = NULL;
+
+    for (size_t i = 0; i < n_modules && !module; i++)
+        if (!memcmp(&modules[i]->identity, identity, sizeof *identity))
+            module = modules[i];
+
+    bool known = module;
+
+    if (!known && n_modules < MAX_MODULES)
+        module = modules[n_modules++] = must(calloc(1, sizeof *module));
+    else if (!known)
+        module = modules[oldest++ % MAX_MODULES];
+    free((char *)module->seen.path);
+    if (!known)
+        *module = (struct module){.identity = *identity};
+    module->seen = *mapping;
+    module->seen.path = must(strdup(mapping->path));
+    if (!module->n_segments)
+        read_headers(module);
+    return module;
+}
+
+const struct module *module_of(const struct mapping *mapping)
+{
+    struct identity identity = {.size = mapping->end - mapping->start};
+    bool found = !strcmp(mapping->path, "[vdso]") && mapping->start >> 32;
+    char path[PATH_MAX];
+
+    for (int number = 0; number < 2 && !found && mapping->path[0] == '/'; number++) {
+        route(mapping, number, path);
+        found = identify(path, &identity);
+    }
+
+    const struct module *module = found ? remember(&identity, mapping) : NULL;
+
+    return module && module->n_segments ? module : NULL;
+}
+
+const struct module *module_find(const char *key)
+{
+    const struct module *found = NULL;
+
+    /* Copies of one file share a key, and any that is left will do. */
+    for (size_t i = 0; i < n_modules; i++) {
+        if (strcmp(modules[i]->key, key) != 0)
+            continue;
+
+        AUTO_IMAGE struct image image = open_image(modules[i]);
+
+        found = modules[i];
+        if (image.elf)
+            break;
+    }
+    return found;
+}
+
+const char *module_key(const struct module *module)
+{
+    return module->key;
+}
+
+const char *module_build_id(const struct module *module)
+{
+    return module->build_id;
+}
+
+bool module_bias(const struct module *module, const struct mapping *mapping, uint64_t *bias)
+{
+    uint64_t end = mapping->offset + (mapping->end - mapping->start);
+
+    for (unsigned i = 0; i < module->n_segments; i++) {
+        if (mapping->offset < module->segments[i].end && end > module->segments[i].begin) {
+            *bias = mapping->start - mapping->offset - module->segments[i].address_minus_offset;
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *module_read_symbols(const struct module *module, struct symtab *table)
+{
+    AUTO_IMAGE struct image image = open_image(module);
+
+    if (!image.elf)
+        return VT_AGENT_ERROR_GONE;
+    elf_read_symbols(image.elf, table);
+    return NULL;
+}
+
+const char *module_read_code(const struct module *module, uint64_t offset, void *buffer,
+                             size_t *size)
+{
+    AUTO_IMAGE struct image image = open_image(module);
+    size_t file_bytes = 0;
+    const char *file = image.elf ? elf_rawfile(image.elf, &file_bytes) : NULL;
+
+    if (!file)
+        return VT_AGENT_ERROR_GONE;
+    for (unsigned i = 0; i < module->n_segments; i++) {
+        uint64_t end = module->segments[i].end < file_bytes ? module->segments[i].end : file_bytes;
+
+        if (offset < module->segments[i].begin || offset >= end)
+            continue;
+        if (*size > end - offset)
+            *size = end - offset;
+        memcpy(buffer, file + offset, *size);
+        return NULL;
+    }
+    return VT_AGENT_ERROR_NOT_CODE;
+}

@@ -1,0 +1,33 @@
+#pragma once
+
+/* The ELF files that processes map as code. The host can name only these, so it cannot make the
+ * agent read any other file. No file stays open between requests. */
+
+#include "guest-agent/protocol.h"
+#include "guest-agent/symtab.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct mapping {
+    pid_t pid;
+    uint64_t start, end, offset;
+    const char *path;
+};
+
+struct module;
+
+/* The module behind an executable mapping, or NULL if that is no ELF file. It lasts until the
+ * next call. */
+const struct module *module_of(const struct mapping *mapping);
+const struct module *module_find(const char *key);
+
+const char *module_key(const struct module *module);
+/* In hex; empty if it has none. */
+const char *module_build_id(const struct module *module);
+bool module_bias(const struct module *module, const struct mapping *mapping, uint64_t *bias);
+
+/* These return NULL, or the protocol's error code. */
+const char *module_read_symbols(const struct module *module, struct symtab *table);
+const char *module_read_code(const struct module *module, uint64_t offset, void *buffer,
+                             size_t *size);
