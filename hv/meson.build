@@ -8,6 +8,24 @@ hv_deps = [
 
 hv_sources = files(
   'error.c',
+  'files.c',
+  'perf/clock.c',
+  'perf/host-events.c',
+  'perf/pt-event.c',
+  'perf/pt-pmu.c',
+  'perf/pt-usage.c',
+  'perf/ring.c',
+  'perf/tracepoints.c',
+  'probe/host.c',
+  'probe/verdict.c',
+  'probe/vm.c',
+  'vm/domain.c',
+  'vm/find.c',
+  'vm/qmp-vm.c',
+  'vm/qmp.c',
+  'vm/ram.c',
+  'vm/socket.c',
+  'vm/vm.c',
 )
 
 hv_dep = declare_dependency(

@@ -27,9 +27,6 @@ struct vt_clock_anchor {
  * Do it for each session. REFUSED if this user may open no perf event. */
 bool vt_clock_init(struct vt_clock *clock, GError **error);
 
-/* The fallback of vt_clock_init(). */
-void vt_clock_calibrate(struct vt_clock *clock);
-
 /* The TSC, read after all earlier instructions and before all later ones. */
 uint64_t vt_clock_now_tsc(void);
 
@@ -37,7 +34,3 @@ uint64_t vt_clock_now_tsc(void);
 struct vt_clock_anchor vt_clock_anchor_now(void);
 
 uint64_t vt_clock_tsc_from_perf(const struct vt_clock *clock, uint64_t perf_ns);
-uint64_t vt_clock_perf_from_tsc(const struct vt_clock *clock, uint64_t tsc);
-
-/* The length of a span of ticks. */
-uint64_t vt_clock_ns_from_ticks(const struct vt_clock *clock, uint64_t ticks);

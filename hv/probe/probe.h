@@ -14,8 +14,7 @@ struct vt_verdict {
     /* Of a host: pt, kvm, perf-permission, pt-vmx, pt-mode, nested-paging, pt-free, locked-memory,
      * lockdown, address-filters, mtc, tracepoints, libvirt. Those that ask more about PT are left
      * out where there is none.
-     * Of a VM: vm-running, vm-kvm, vm-confidential, vm-vcpus, vm-ram, vm-agent. The last three are
-     * left out for a stopped VM. */
+     * Of a VM: vm, and unless that failed, vm-ram and vm-agent. */
     const char *id;
     enum vt_verdict_status status;
     char *found;
@@ -26,7 +25,7 @@ struct vt_verdict {
 /* "ok", "warning" or "failed". */
 const char *vt_verdict_status_name(enum vt_verdict_status status);
 
-/* Each returns an array that owns its struct vt_verdict. */
+/* Each returns an array that owns its struct vt_verdict. `hv` may be NULL. */
 GPtrArray *vt_probe_host(struct vt_hv *hv, const char *root);
 GPtrArray *vt_probe_vm(const struct vt_vm *vm);
 

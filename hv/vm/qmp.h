@@ -5,7 +5,6 @@
 #include "hv/error.h"
 
 #include <json.h>
-#include <sys/types.h>
 
 #define VT_QMP_TIMEOUT_MS 10000
 #define VT_QMP_MAX_MESSAGE_BYTES (4u << 20)
@@ -21,7 +20,5 @@ void vt_qmp_close(struct vt_qmp *qmp);
 json_object *vt_qmp_execute(struct vt_qmp *qmp, const char *command, json_object *arguments,
                             GError **error);
 
-/* The process that made the listening socket; 0 if unknown. */
-pid_t vt_qmp_peer_pid(const struct vt_qmp *qmp);
-
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_qmp, vt_qmp_close)

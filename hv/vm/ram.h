@@ -23,18 +23,11 @@ typedef struct vt_ram vt_ram;
 struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error);
 void vt_ram_close(struct vt_ram *ram);
 
-/* Why some reads go through the hypervisor, or NULL if none does. */
-const char *vt_ram_slow_reason(const struct vt_ram *ram);
+/* False if even the guest's first memory has to be read through the hypervisor. */
+bool vt_ram_is_direct(const struct vt_ram *ram);
 
-uint64_t vt_ram_size_bytes(const struct vt_ram *ram);
-
-/* Reads any range; `gpa` and `bytes` may be hostile. Unless OK, the buffer's content is undefined.
- * The legacy window from 640 KiB to 1 MiB counts as outside RAM. */
-enum vt_ram_result vt_ram_read(struct vt_ram *ram, uint64_t gpa, void *buffer, size_t bytes);
-
-/* Reads the page at each of `gpas` into consecutive pages of `buffer`, with a result for each.
- * Neighbouring pages share their system calls. Returns how many are OK. */
-size_t vt_ram_read_pages(struct vt_ram *ram, const uint64_t *gpas, size_t n_pages, void *buffer,
-                         enum vt_ram_result *results);
+/* `gpa` may be hostile. Unless OK, the page's content is undefined. The legacy window from 640 KiB
+ * to 1 MiB counts as outside RAM. */
+enum vt_ram_result vt_ram_read_page(struct vt_ram *ram, uint64_t gpa, void *page);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_ram, vt_ram_close)

@@ -1,9 +1,6 @@
 #pragma once
 
-/* Finds VMs, under libvirt or by a QMP socket. Nothing here pauses or taints a domain.
- *
- * Throughout hv/, `root` is put before every path under /proc, /sys and /run: "" for this host,
- * or a folder of fixtures. */
+/* Finds VMs, under libvirt or by a QMP socket. Nothing here pauses or taints a domain. */
 
 #include "hv/error.h"
 
@@ -24,8 +21,8 @@ struct vt_vcpu {
     pid_t tid;
     cpu_set_t allowed_cpus;
 
-    /* guest TSC = (host TSC * tsc_ratio >> tsc_ratio_frac_bits) + tsc_offset. Known only where
-     * KVM's debugfs is readable. Without scaling the ratio is 1, with 0 fraction bits. */
+    /* guest TSC = (host TSC * tsc_ratio >> tsc_ratio_frac_bits) + tsc_offset. Filled in by
+     * vt_vm_read_tsc_offsets(), if KVM's debugfs is readable. Without scaling the ratio is 1, with 0 fraction bits. */
     bool has_tsc_offset;
     int64_t tsc_offset;
     uint64_t tsc_ratio;
@@ -37,7 +34,6 @@ struct vt_vm {
     char *name;
     char *uuid;         /* NULL if it has none */
     char *nova_name;    /* NULL outside OpenStack */
-    char *nova_project; /* the project's UUID; NULL outside OpenStack */
     int id;             /* libvirt's; -1 if stopped or outside libvirt */
     enum vt_vm_state state;
     bool kvm;
@@ -76,6 +72,8 @@ struct vt_vm *vt_hv_find(struct vt_hv *hv, const char *spec, GError **error);
 
 void vt_vm_free(struct vt_vm *vm);
 
+void vt_vm_read_tsc_offsets(struct vt_vm *vm);
+
 /* "stopped", "paused" or "running". */
 const char *vt_vm_state_name(enum vt_vm_state state);
 
@@ -87,11 +85,11 @@ bool vt_vm_check_traceable(const struct vt_vm *vm, GError **error);
 bool vt_vm_check_alive(const struct vt_vm *vm, GError **error);
 
 /* A close-on-exec pidfd that polls readable once QEMU has exited, or -1. The caller closes it. */
-int vt_vm_open_pidfd(const struct vt_vm *vm, GError **error);
+int vt_vm_open_pidfd(const struct vt_vm *vm);
 
 /* A connected, blocking, close-on-exec socket to the agent's channel, or -1. The caller closes it.
- * UNSUPPORTED, at once, if there is no channel; FAILED, within about a second, if another client
- * holds it. Whether an agent listens at the other end is `agent_connected`. */
+ * UNSUPPORTED, at once, if there is no channel or no agent has it open. While another client holds
+ * the socket, the connection may succeed and stay silent. */
 int vt_vm_connect_agent(const struct vt_vm *vm, GError **error);
 
 /* The pid of a process other than `except_pid` with a KVM vCPU thread that may run on one of

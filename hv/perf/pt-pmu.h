@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 struct vt_cpu_id {
-    char vendor[13];
+    bool intel;
     unsigned family, model, stepping;
 };
 
@@ -16,13 +16,13 @@ struct vt_pt_pmu {
 
     /* The bits of attr.config that hold each field; 0 if the driver has no such field. */
     struct {
-        uint64_t pt, branch, tsc, noretcomp, mtc, mtc_period, cyc, cyc_thresh, psb_period;
+        uint64_t pt, branch, tsc, noretcomp, mtc, mtc_period, cyc, psb_period;
     } format;
 
     struct {
-        bool mtc, psb_cyc, ip_filtering, topa_multiple_entries, payloads_lip;
+        bool mtc, psb_cyc;
         unsigned num_address_ranges;
-        uint32_t mtc_periods, cycle_thresholds, psb_periods; /* bitmaps of permitted values */
+        uint32_t mtc_periods, psb_periods; /* bitmaps of permitted values */
     } caps;
 
     /* TSC ticks per crystal tick = ebx / eax; both 0 if unknown. */
@@ -41,7 +41,6 @@ struct vt_pt_config {
     bool mtc;
     unsigned mtc_period; /* libipt's mtc_freq: an MTC every 2^mtc_period crystal ticks */
     bool cyc;            /* false, even for fine timing, where the CPU has no CYC */
-    unsigned psb_period; /* a PSB about every 2^(psb_period + 11) bytes */
 };
 
 /* UNSUPPORTED if the host has no intel_pt PMU. */

@@ -3,7 +3,7 @@
 /* Who else is using PT. Per-thread and per-CPU events exclude each other across the whole host
  * (exclusive_event_init() in kernel/events/core.c). */
 
-#include "hv/perf/pt_pmu.h"
+#include "hv/perf/pt-pmu.h"
 
 enum vt_pt_usage {
     VT_PT_USAGE_NONE,
@@ -13,8 +13,8 @@ enum vt_pt_usage {
 };
 
 /* Finds out by opening disabled events for a moment, so the caller's own events count too, and
- * another program that opens one in that moment can get EBUSY: hold the host-wide lock. */
-bool vt_pt_usage_probe(const struct vt_pt_pmu *pmu, enum vt_pt_usage *usage, GError **error);
+ * another program that opens one in that moment can get EBUSY. */
+enum vt_pt_usage vt_pt_usage_probe(const struct vt_pt_pmu *pmu);
 
 /* The other processes that have a perf AUX buffer mapped, as "perf, pid 4121"; NULL if /proc shows
  * none. The caller frees it. */

@@ -1,0 +1,138 @@
+/* A VM from a libvirt domain, through supported calls only. */
+
+#include "hv/files.h"
+#include "hv/vm/origin.h"
+#include "hv/vm/ram.h"
+
+#include <libvirt/virterror.h>
+#include <libxml/parser.h>
+#include <libxml/xpath.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHANNEL "/domain/devices/channel[target/@name='" VT_AGENT_CHANNEL_NAME "']"
+
+/* The string value of an XPath expression; NULL if that is empty. */
+G_GNUC_PRINTF(2, 3) static char *text_at(xmlXPathContextPtr xpath, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *expression = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    xmlXPathObjectPtr result = xmlXPathEval((const xmlChar *)expression, xpath);
+    xmlChar *value = xmlXPathCastToString(result);
+    char *text = value && *value ? g_strdup((const char *)value) : NULL;
+
+    xmlFree(value);
+    xmlXPathFreeObject(result);
+    return text;
+}
+
+/* Takes over `text`. */
+static uint64_t to_number(char *text)
+{
+    g_autofree char *owned = text;
+
+    return owned ? g_ascii_strtoull(owned, NULL, 0) : 0;
+}
+
+static bool holds(xmlXPathContextPtr xpath, const char *condition)
+{
+    return to_number(text_at(xpath, "number(boolean(%s))", condition));
+}
+
+/* libvirt prints all sizes in KiB. */
+static void read_memory(struct vt_vm_origin *origin, xmlXPathContextPtr xpath)
+{
+    uint64_t bytes;
+
+    origin->base_memory_bytes = to_number(text_at(xpath, "/domain/memory")) << 10;
+    for (int i = 1;
+         (bytes = to_number(text_at(xpath, "/domain/devices/memory[%d]/target/size", i)) << 10);
+         i++) {
+        struct vt_dimm dimm = {
+            to_number(text_at(xpath, "/domain/devices/memory[%d]/address/@base", i)), bytes};
+
+        origin->base_memory_bytes -= bytes;
+        if (dimm.gpa)
+            g_array_append_val(origin->dimms, dimm);
+    }
+    for (int i = 1;
+         (bytes = to_number(text_at(xpath, "/domain/cpu/numa/cell[%d]/@memory", i)) << 10); i++)
+        g_array_append_val(origin->backend_bytes, bytes);
+    g_array_append_val(origin->backend_bytes, origin->base_memory_bytes);
+}
+
+bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
+{
+    xmlDocPtr document = xmlReadMemory(xml, strlen(xml), NULL, NULL,
+                                       XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
+
+    if (!document)
+        return false;
+
+    xmlXPathContextPtr xpath = xmlXPathNewContext(document);
+
+    vm->name = text_at(xpath, "/domain/name");
+    vm->uuid = text_at(xpath, "/domain/uuid");
+    vm->nova_name = text_at(xpath, "/domain/metadata/*[local-name()='instance' and contains("
+                                   "namespace-uri(), '/libvirt/nova/')]/*[local-name()='name']");
+    vm->kvm = holds(xpath, "/domain[@type='kvm']");
+    vm->confidential = holds(xpath, "/domain/launchSecurity");
+    vm->configured_vcpus = to_number(text_at(xpath, "/domain/vcpu/@current"));
+    if (!vm->configured_vcpus)
+        vm->configured_vcpus = to_number(text_at(xpath, "/domain/vcpu"));
+    vm->has_agent_channel = holds(xpath, CHANNEL);
+    vm->agent_connected = holds(xpath, CHANNEL "/target[@state='connected']");
+    vm->agent_socket = text_at(xpath, CHANNEL "[@type='unix']/source[@mode='bind']/@path");
+    vm->origin->machine = text_at(xpath, "/domain/os/type/@machine");
+    read_memory(vm->origin, xpath);
+
+    xmlXPathFreeContext(xpath);
+    xmlFreeDoc(document);
+    return vm->name;
+}
+
+static pid_t read_pid(const struct vt_vm *vm)
+{
+    g_autofree char *uri = virConnectGetURI(virDomainGetConnect(vm->origin->domain));
+
+    if (uri && strstr(uri, "/session"))
+        return vt_read_number(0, 10, "%s/libvirt/qemu/run/%s.pid", g_get_user_runtime_dir(),
+                              vm->name);
+    return vt_read_number(0, 10, "%s/run/libvirt/qemu/%s.pid", vm->origin->root, vm->name);
+}
+
+struct vt_vm *vt_vm_from_domain(virDomainPtr domain, const char *root, GError **error)
+{
+    g_autoptr(vt_vm) vm = vt_vm_new(root);
+    g_autofree char *xml = virDomainGetXMLDesc(domain, 0);
+    int state;
+
+    if (!xml || virDomainGetState(domain, &state, NULL, 0) < 0 || !vt_vm_read_xml(vm, xml)) {
+        vt_hv_fail(error, VT_HV_ERROR_FAILED, "libvirt would not describe %s: %s.\nTry again.",
+                   virDomainGetName(domain), virGetLastErrorMessage());
+        return NULL;
+    }
+    virDomainRef(domain);
+    vm->origin->domain = domain;
+    if (state == VIR_DOMAIN_SHUTOFF)
+        return g_steal_pointer(&vm);
+
+    vm->id = virDomainGetID(domain);
+    vm->state = state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED ||
+                        state == VIR_DOMAIN_CRASHED
+                    ? VT_VM_PAUSED
+                    : VT_VM_RUNNING;
+    vm->pid = read_pid(vm);
+    vt_vm_find_threads(vm);
+    return g_steal_pointer(&vm);
+}
+
+bool vt_domain_peek(const struct vt_vm *vm, uint64_t gpa, void *page)
+{
+    return !virDomainMemoryPeek(vm->origin->domain, gpa, VT_RAM_PAGE_BYTES, page,
+                                VIR_MEMORY_PHYSICAL);
+}

@@ -1,0 +1,265 @@
+#include "hv/vm/ram.h"
+
+#include "hv/files.h"
+#include "hv/vm/origin.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define GIB (UINT64_C(1) << 30)
+#define PAGE VT_RAM_PAGE_BYTES
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+#define LEGACY_BEGIN 0xa0000
+#define LEGACY_END 0x100000
+
+/* A page can change between our read and the hypervisor's, so one that differs proves nothing. */
+#define CHECK_ATTEMPTS 4
+#define CHECK_SCAN_PAGES 4096
+#define CHECK_SCAN_PLACES 64
+
+/* A stretch of guest RAM, or of QEMU's address space. */
+struct region {
+    uint64_t gpa, size_bytes;
+    uint64_t hva; /* 0: read it through the hypervisor */
+};
+
+enum match { DIFFERS, EMPTY, SAME };
+
+struct vt_ram {
+    const struct vt_vm *vm;
+    int pagemap;
+    bool shared;
+    GArray *regions;
+    GArray *mappings;
+};
+
+static bool peek(const struct vt_ram *ram, uint64_t gpa, void *page)
+{
+    return (ram->vm->origin->domain ? vt_domain_peek : vt_qmp_peek)(ram->vm, gpa, page);
+}
+
+static bool read_direct(const struct vt_ram *ram, uint64_t hva, void *page)
+{
+    struct iovec local = {page, PAGE}, remote = {(void *)hva, PAGE};
+
+    return process_vm_readv(ram->vm->pid, &local, 1, &remote, 1, 0) == PAGE;
+}
+
+static size_t read_pagemap(const struct vt_ram *ram, uint64_t hva, uint64_t *entries, size_t count)
+{
+    ssize_t got = pread(ram->pagemap, entries, count * sizeof *entries, hva / PAGE * 8);
+
+    return got > 0 ? got / sizeof *entries : 0;
+}
+
+static bool is_zero(const uint8_t *page)
+{
+    return !page[0] && !memcmp(page, page + 1, PAGE - 1);
+}
+
+/* Compares resident pages from places spread over the region with the hypervisor's view. */
+static enum match check(const struct vt_ram *ram, const struct region *region)
+{
+    uint64_t pages = region->size_bytes / PAGE, entries[CHECK_SCAN_PAGES];
+    uint64_t stride = MAX(pages / CHECK_SCAN_PLACES, CHECK_SCAN_PAGES);
+    uint8_t ours[PAGE], theirs[PAGE];
+    unsigned attempts = 0;
+
+    for (uint64_t first = 0; first < pages && attempts < CHECK_ATTEMPTS; first += stride) {
+        size_t count = read_pagemap(ram, region->hva + first * PAGE, entries,
+                                    MIN(pages - first, CHECK_SCAN_PAGES));
+
+        for (size_t i = count; i-- > 0;) {
+            uint64_t offset = (first + i) * PAGE;
+
+            if (!(entries[i] & PAGEMAP_PRESENT) || region->gpa + offset < LEGACY_END ||
+                !read_direct(ram, region->hva + offset, ours) || is_zero(ours))
+                continue;
+            if (peek(ram, region->gpa + offset, theirs) && !memcmp(ours, theirs, PAGE))
+                return SAME;
+            attempts++;
+            break;
+        }
+    }
+    return attempts ? DIFFERS : EMPTY;
+}
+
+/* pc_init1() in QEMU's hw/i386/pc_piix.c, pc_q35_init() and microvm_memory_init(). */
+static uint64_t bytes_below_4g(const struct vt_vm_origin *origin)
+{
+    const char *machine = origin->machine ? origin->machine : "";
+    uint64_t size = origin->base_memory_bytes;
+
+    if (strstr(machine, "q35"))
+        return size >= 0xb0000000 ? 2 * GIB : size;
+    if (strstr(machine, "microvm"))
+        return MIN(size, 3 * GIB);
+    return size >= 0xe0000000 ? 3 * GIB : size;
+}
+
+/* The regions of a block that lies at `offset` in base memory: two if it straddles the hole. */
+static unsigned split(const struct vt_ram *ram, uint64_t offset, const struct region *block,
+                      struct region parts[2])
+{
+    uint64_t low = bytes_below_4g(ram->vm->origin);
+    uint64_t below = offset < low ? MIN(block->size_bytes, low - offset) : 0;
+    unsigned count = 0;
+
+    if (below)
+        parts[count++] = (struct region){offset, below, block->hva};
+    if (below < block->size_bytes)
+        parts[count++] = (struct region){4 * GIB + offset + below - low, block->size_bytes - below,
+                                         block->hva ? block->hva + below : 0};
+    return count;
+}
+
+/* Keeps the parts if one was seen to be the guest's, and none was seen not to be. */
+static bool adopt(struct vt_ram *ram, struct region *parts, unsigned count)
+{
+    bool same = false;
+
+    for (unsigned i = 0; i < count; i++) {
+        enum match match = check(ram, &parts[i]);
+
+        if (match == DIFFERS)
+            return false;
+        same |= match == SAME;
+        if (match == EMPTY)
+            parts[i].hva = 0;
+    }
+    if (same)
+        g_array_append_vals(ram->regions, parts, count);
+    return same;
+}
+
+static bool is_backend_size(const struct vt_vm_origin *origin, uint64_t bytes)
+{
+    for (unsigned i = 0; i < origin->backend_bytes->len; i++)
+        if (g_array_index(origin->backend_bytes, uint64_t, i) == bytes)
+            return true;
+    return false;
+}
+
+/* Returns the size of the mapping that holds base memory from `offset` on, or 0. */
+static uint64_t place_block(struct vt_ram *ram, uint64_t offset)
+{
+    const struct vt_vm_origin *origin = ram->vm->origin;
+    struct region parts[2];
+
+    for (unsigned i = 0; i < ram->mappings->len; i++) {
+        struct region block = g_array_index(ram->mappings, struct region, i);
+
+        if (is_backend_size(origin, block.size_bytes) &&
+            block.size_bytes <= origin->base_memory_bytes - offset &&
+            adopt(ram, parts, split(ram, offset, &block, parts))) {
+            g_array_remove_index(ram->mappings, i);
+            return block.size_bytes;
+        }
+    }
+    return 0;
+}
+
+static void place_dimm(struct vt_ram *ram, const struct vt_dimm *dimm)
+{
+    struct region region = {dimm->gpa, dimm->size_bytes, 0};
+
+    for (unsigned i = 0; i < ram->mappings->len; i++) {
+        struct region block = g_array_index(ram->mappings, struct region, i);
+
+        block.gpa = dimm->gpa;
+        if (block.size_bytes == dimm->size_bytes && adopt(ram, &block, 1))
+            return;
+    }
+    g_array_append_val(ram->regions, region);
+}
+
+/* QEMU puts a guard page after each RAM block, so each is a mapping of exactly its size. */
+static void read_mappings(struct vt_ram *ram)
+{
+    g_autofree char *maps = vt_read_text("/proc/%d/maps", ram->vm->pid);
+    g_auto(GStrv) lines = g_strsplit(maps ? maps : "", "\n", -1);
+
+    for (char **line = lines; *line; line++) {
+        char *next;
+        struct region mapping = {.hva = g_ascii_strtoull(*line, &next, 16)};
+
+        mapping.size_bytes = g_ascii_strtoull(next + 1, &next, 16) - mapping.hva;
+        if (!g_str_has_prefix(next, " rw"))
+            continue;
+        ram->shared |= next[4] == 's' && is_backend_size(ram->vm->origin, mapping.size_bytes);
+        g_array_append_val(ram->mappings, mapping);
+    }
+}
+
+struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error)
+{
+    g_autoptr(vt_ram) ram = g_new0(struct vt_ram, 1);
+    g_autofree char *pagemap = g_strdup_printf("/proc/%d/pagemap", vm->pid);
+    const struct vt_vm_origin *origin = vm->origin;
+    uint64_t placed = 0, size;
+    struct region parts[2];
+    uint8_t page[PAGE];
+
+    ram->vm = vm;
+    ram->pagemap = open(pagemap, O_RDONLY | O_CLOEXEC);
+    ram->regions = g_array_new(false, false, sizeof(struct region));
+    ram->mappings = g_array_new(false, false, sizeof(struct region));
+    read_mappings(ram);
+
+    while (placed < origin->base_memory_bytes && (size = place_block(ram, placed)))
+        placed += size;
+
+    struct region rest = {.size_bytes = origin->base_memory_bytes - placed};
+
+    g_array_append_vals(ram->regions, parts, split(ram, placed, &rest, parts));
+    for (unsigned i = 0; i < origin->dimms->len; i++)
+        place_dimm(ram, &g_array_index(origin->dimms, struct vt_dimm, i));
+
+    if (!placed && (ram->shared || !peek(ram, 0, page))) {
+        vt_hv_fail(error, VT_HV_ERROR_REFUSED,
+                   "the guest's RAM cannot be read, from QEMU's memory or through the hypervisor.\n"
+                   "Run this as root, and check that no security module denies it ptrace access "
+                   "to pid %d.", vm->pid);
+        return NULL;
+    }
+    return g_steal_pointer(&ram);
+}
+
+void vt_ram_close(struct vt_ram *ram)
+{
+    if (ram->pagemap >= 0)
+        close(ram->pagemap);
+    g_array_unref(ram->regions);
+    g_array_unref(ram->mappings);
+    g_free(ram);
+}
+
+bool vt_ram_is_direct(const struct vt_ram *ram)
+{
+    return ram->regions->len && g_array_index(ram->regions, struct region, 0).hva;
+}
+
+enum vt_ram_result vt_ram_read_page(struct vt_ram *ram, uint64_t gpa, void *page)
+{
+    if (gpa % PAGE || (gpa >= LEGACY_BEGIN && gpa < LEGACY_END))
+        return VT_RAM_OUTSIDE;
+    for (unsigned i = 0; i < ram->regions->len; i++) {
+        const struct region *region = &g_array_index(ram->regions, struct region, i);
+        uint64_t offset = gpa - region->gpa, entry;
+
+        if (offset >= region->size_bytes)
+            continue;
+        if (!region->hva && ram->shared)
+            return VT_RAM_NOT_RESIDENT;
+        if (!region->hva)
+            return peek(ram, gpa, page) ? VT_RAM_OK : VT_RAM_FAILED;
+        if (!read_pagemap(ram, region->hva + offset, &entry, 1))
+            return VT_RAM_FAILED;
+        if (!(entry & PAGEMAP_PRESENT))
+            return VT_RAM_NOT_RESIDENT;
+        return read_direct(ram, region->hva + offset, page) ? VT_RAM_OK : VT_RAM_FAILED;
+    }
+    return VT_RAM_OUTSIDE;
+}

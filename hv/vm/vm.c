@@ -1,0 +1,211 @@
+#include "hv/vm/vm.h"
+
+#include "hv/files.h"
+#include "hv/vm/origin.h"
+#include "hv/vm/socket.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct vt_vm *vt_vm_new(const char *root)
+{
+    struct vt_vm *vm = g_new0(struct vt_vm, 1);
+
+    vm->id = -1;
+    vm->origin = g_new0(struct vt_vm_origin, 1);
+    vm->origin->root = g_strdup(root);
+    vm->origin->backend_bytes = g_array_new(false, false, sizeof(uint64_t));
+    vm->origin->dimms = g_array_new(false, false, sizeof(struct vt_dimm));
+    return vm;
+}
+
+void vt_vm_free(struct vt_vm *vm)
+{
+    struct vt_vm_origin *origin = vm->origin;
+
+    if (origin->domain)
+        virDomainFree(origin->domain);
+    g_array_unref(origin->backend_bytes);
+    g_array_unref(origin->dimms);
+    g_free(origin->root);
+    g_free(origin->qmp_socket);
+    g_free(origin->machine);
+    g_free(origin);
+    g_free(vm->name);
+    g_free(vm->uuid);
+    g_free(vm->nova_name);
+    g_free(vm->vcpus);
+    g_free(vm->agent_socket);
+    g_free(vm);
+}
+
+/* The folders are named by KVM's vcpu_id, which need not be QEMU's index. */
+static void read_tsc_offset(const struct vt_vm *vm, struct vt_vcpu *vcpu)
+{
+    g_auto(GStrv) folders = vt_glob("%s/sys/kernel/debug/kvm/*-*/vcpu*", vm->origin->root);
+
+    for (char **folder = folders; *folder; folder++) {
+        if (vt_read_number(0, 10, "%s/pid", *folder) != vcpu->tid)
+            continue;
+
+        g_autofree char *offset = vt_read_text("%s/tsc-offset", *folder);
+
+        vcpu->has_tsc_offset = offset;
+        vcpu->tsc_offset = offset ? g_ascii_strtoll(offset, NULL, 10) : 0;
+        vcpu->tsc_ratio = vt_read_number(1, 10, "%s/tsc-scaling-ratio", *folder);
+        vcpu->tsc_ratio_frac_bits = vt_read_number(0, 10, "%s/tsc-scaling-ratio-frac-bits", *folder);
+        return;
+    }
+}
+
+void vt_vm_read_tsc_offsets(struct vt_vm *vm)
+{
+    for (unsigned i = 0; i < vm->n_vcpus; i++)
+        read_tsc_offset(vm, &vm->vcpus[i]);
+}
+
+static void read_affinity(const char *task_folder, cpu_set_t *cpus)
+{
+    g_autofree char *status = vt_read_text("%s/status", task_folder);
+    g_autofree char *list = vt_text_field(status, "Cpus_allowed_list");
+
+    CPU_ZERO(cpus);
+    for (char *next = list; next && g_ascii_isdigit(*next); next += *next == ',') {
+        unsigned long first = strtoul(next, &next, 10);
+        unsigned long last = *next == '-' ? strtoul(next + 1, &next, 10) : first;
+
+        for (; first <= last && first < CPU_SETSIZE; first++)
+            CPU_SET(first, cpus);
+    }
+}
+
+void vt_vm_add_vcpu(struct vt_vm *vm, unsigned index, pid_t tid)
+{
+    g_autofree char *task = g_strdup_printf("%s/proc/%d/task/%d", vm->origin->root, vm->pid, tid);
+    unsigned at = vm->n_vcpus++;
+
+    vm->vcpus = g_renew(struct vt_vcpu, vm->vcpus, vm->n_vcpus);
+    for (; at && vm->vcpus[at - 1].index > index; at--)
+        vm->vcpus[at] = vm->vcpus[at - 1];
+    vm->vcpus[at] = (struct vt_vcpu){.index = index, .tid = tid, .tsc_ratio = 1};
+    read_affinity(task, &vm->vcpus[at].allowed_cpus);
+}
+
+static pid_t last_number(const char *path)
+{
+    return strtol(strrchr(path, '/') + 1, NULL, 10);
+}
+
+/* libvirt has QEMU name them "CPU 0/KVM". */
+static bool is_vcpu_thread(const char *task_folder, unsigned *index)
+{
+    g_autofree char *name = vt_read_text("%s/comm", task_folder);
+    char *end;
+
+    if (!name || !g_str_has_prefix(name, "CPU "))
+        return false;
+    *index = strtoul(name + 4, &end, 10);
+    return *end == '/';
+}
+
+void vt_vm_find_threads(struct vt_vm *vm)
+{
+    g_auto(GStrv) tasks = vt_glob("%s/proc/%d/task/*", vm->origin->root, vm->pid);
+    unsigned index;
+
+    for (char **task = tasks; *task; task++)
+        if (is_vcpu_thread(*task, &index))
+            vt_vm_add_vcpu(vm, index, last_number(*task));
+}
+
+static bool has_kvm_vcpu(const char *process_folder)
+{
+    g_autofree char *maps = vt_read_text("%s/maps", process_folder);
+
+    return maps && strstr(maps, "anon_inode:kvm-vcpu");
+}
+
+/* If a VM's threads have no names, any of them may be a vCPU. */
+static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
+{
+    g_auto(GStrv) tasks = vt_glob("%s/task/*", process_folder);
+    bool named = false, by_vcpu = false, by_any = false;
+    unsigned index;
+    cpu_set_t allowed;
+
+    for (char **task = tasks; *task; task++) {
+        bool vcpu = is_vcpu_thread(*task, &index);
+
+        read_affinity(*task, &allowed);
+        CPU_AND(&allowed, &allowed, cpus);
+        named |= vcpu;
+        by_any |= CPU_COUNT(&allowed) > 0;
+        by_vcpu |= vcpu && CPU_COUNT(&allowed) > 0;
+    }
+    return named ? by_vcpu : by_any;
+}
+
+pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid)
+{
+    g_auto(GStrv) processes = vt_glob("%s/proc/[0-9]*", root);
+
+    for (char **process = processes; *process; process++)
+        if (last_number(*process) != except_pid && has_kvm_vcpu(*process) &&
+            may_run_on(*process, cpus))
+            return last_number(*process);
+    return 0;
+}
+
+const char *vt_vm_state_name(enum vt_vm_state state)
+{
+    return state == VT_VM_RUNNING ? "running" : state == VT_VM_PAUSED ? "paused" : "stopped";
+}
+
+bool vt_vm_check_alive(const struct vt_vm *vm, GError **error)
+{
+    if (vm->state == VT_VM_STOPPED)
+        return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                          "it is stopped.\nStart it first: virsh start %s", vm->name);
+    if (!vm->n_vcpus)
+        return vt_hv_fail(error, VT_HV_ERROR_REFUSED,
+                          "its vCPU threads are hidden from this user.\n"
+                          "Run this as root, in the same PID namespace as QEMU.");
+    return true;
+}
+
+bool vt_vm_check_traceable(const struct vt_vm *vm, GError **error)
+{
+    if (vm->confidential)
+        return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                          "it is a confidential guest, whose memory and registers are closed to "
+                          "the host.\nUse --scope host, or profile it from inside.");
+    if (!vm->kvm && vm->state != VT_VM_STOPPED)
+        return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                          "it is emulated in software, not run by KVM.\n"
+                          "Use --scope host, or start it with KVM.");
+    return vt_vm_check_alive(vm, error);
+}
+
+int vt_vm_open_pidfd(const struct vt_vm *vm)
+{
+    return syscall(SYS_pidfd_open, vm->pid, 0);
+}
+
+int vt_vm_connect_agent(const struct vt_vm *vm, GError **error)
+{
+    if (!vm->has_agent_channel)
+        vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                   "the VM has no agent channel.\nAdd the virtio-serial channel "
+                   VT_AGENT_CHANNEL_NAME ", and run virt-trace-agent in the guest.");
+    else if (!vm->agent_socket)
+        vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                   "the agent's channel is not a Unix socket.\nMake it one that QEMU listens on.");
+    else if (!vm->agent_connected)
+        vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                   "no agent is running in the guest.\nStart virt-trace-agent there.");
+    else
+        return vt_socket_connect(vm->agent_socket, 1000, error);
+    return -1;
+}
