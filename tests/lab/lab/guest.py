@@ -1,0 +1,123 @@
+"""A tenant VM: its initramfs, and its libvirt domain or QEMU command line."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from .common import BUILD, INSIDE, KERNEL_OPTIONS, SYSTEM_PATH, LabError
+from .initramfs import Initramfs
+from .kernel import Kernel
+
+AGENT_CHANNEL = "org.virt-trace.agent.0"
+SHELL_CHANNEL = "org.virt-trace.lab.shell"
+QEMU = "/usr/bin/qemu-system-x86_64"
+
+# In the emulated host.
+SOCKETS = "/run/lab"
+
+
+@dataclass
+class Guest:
+    name: str
+    command: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    vcpus: int = 1
+    pin: str | None = None
+    agent: bool = True
+    libvirt: bool = True
+    kernel_options: str = ""
+    memory_mib: int = 256
+
+    def console(self, work: Path) -> Path:
+        return work / f"{self.name}.console"
+
+    def prepare(self, work: Path, kernel: Kernel) -> str:
+        """Writes the VM's files into `work`, and returns the command that starts it."""
+        initrd = work / f"{self.name}.initrd"
+        self._build_initrd(initrd, kernel)
+        self.memory_mib += 3 * initrd.stat().st_size >> 20
+        self.memory_mib += self.memory_mib % 2
+        options = f"{KERNEL_OPTIONS} {self.kernel_options}"
+        if not self.libvirt:
+            return shlex.join(self._qemu_command(kernel.image, initrd, options, work))
+        xml = work / f"{self.name}.xml"
+        xml.write_text(self._domain_xml(kernel.image, initrd, options, work))
+        return shlex.join(["virsh", "-q", f"define '{xml}'; start {self.name}"])
+
+    def _build_initrd(self, output: Path, kernel: Kernel) -> None:
+        modules = kernel.modules("virtio_pci", "virtio_console")
+        image = Initramfs(output.with_suffix(".tree"), INSIDE / "guest-init", modules)
+        if self.agent:
+            image.copy(BUILD / "guest-agent/virt-trace-agent", "/usr/sbin/virt-trace-agent")
+        command = list(self.command)
+        if command:
+            program = shutil.which(command[0], path=f"{os.environ['PATH']}:{SYSTEM_PATH}")
+            if not program:
+                raise LabError(f"VM {self.name}: there is no program {command[0]}")
+            command[0] = os.path.abspath(program)
+        for path in self.files + [Path(word) for word in command if os.path.isfile(word)]:
+            image.add(path.absolute())
+        here = shlex.quote(os.getcwd())
+        libraries = shlex.quote(os.environ.get("LD_LIBRARY_PATH", ""))
+        image.write(
+            "/workload",
+            f"mkdir -p {here}; cd {here}\n"
+            f"export LD_LIBRARY_PATH={libraries}\nexec {shlex.join(command)}\n",
+        )
+        image.pack(output)
+
+    def _channels(self) -> dict[str, str]:
+        channels = {SHELL_CHANNEL: f"{SOCKETS}/{self.name}.shell"}
+        if self.agent:
+            channels[AGENT_CHANNEL] = f"{SOCKETS}/{self.name}.agent"
+        return channels
+
+    def _qemu_command(self, kernel: Path, initrd: Path, options: str, work: Path) -> list[str]:
+        argv = ["taskset", "-c", self.pin] if self.pin else []
+        argv += [QEMU, "-name", self.name, "-accel", "kvm", "-cpu", "host", "-M", "q35"]
+        argv += ["-m", str(self.memory_mib), "-smp", str(self.vcpus), "-nodefaults"]
+        argv += ["-display", "none", "-no-reboot", "-daemonize", "-device", "virtio-serial-pci"]
+        argv += ["-kernel", str(kernel), "-initrd", str(initrd), "-append", options]
+        argv += ["-serial", f"file:{self.console(work)}"]
+        argv += ["-qmp", f"unix:{SOCKETS}/{self.name}.qmp,server=on,wait=off"]
+        for number, (name, path) in enumerate(self._channels().items()):
+            argv += ["-chardev", f"socket,id=port{number},path={path},server=on,wait=off"]
+            argv += ["-device", f"virtserialport,chardev=port{number},name={name}"]
+        return argv
+
+    def _domain_xml(self, kernel: Path, initrd: Path, options: str, work: Path) -> str:
+        pins = "".join(
+            f"<vcpupin vcpu='{n}' cpuset='{self.pin}'/>" for n in range(self.vcpus) if self.pin
+        )
+        channels = "".join(
+            "<channel type='unix'>"
+            + (f"<source mode='bind' path='{path}'/>" if name == SHELL_CHANNEL else "")
+            + f"<target type='virtio' name='{name}'/></channel>"
+            for name, path in self._channels().items()
+        )
+        return f"""<domain type='kvm'>
+  <name>{self.name}</name>
+  <memory unit='MiB'>{self.memory_mib}</memory>
+  <vcpu>{self.vcpus}</vcpu>
+  <cputune>{pins}</cputune>
+  <os>
+    <type arch='x86_64' machine='pc'>hvm</type>
+    <kernel>{escape(str(kernel))}</kernel>
+    <initrd>{escape(str(initrd))}</initrd>
+    <cmdline>{escape(options)}</cmdline>
+  </os>
+  <features><acpi/><apic/></features>
+  <cpu mode='host-passthrough'/>
+  <on_reboot>destroy</on_reboot>
+  <devices>
+    <emulator>{QEMU}</emulator>
+    <controller type='usb' model='none'/>
+    <memballoon model='none'/>
+    <serial type='file'><source path="{escape(str(self.console(work)))}"/></serial>
+    {channels}
+  </devices>
+</domain>
+"""
