@@ -38,6 +38,5 @@ subdir('host')
 
 check = dependency('check', required: get_option('tests'), include_type: 'system')
 if check.found()
-  subdir('tests/unit')
-  subdir('tests/lab')
+  subdir('tests')
 endif

@@ -21,6 +21,7 @@ struct vt_pt_event {
     uint8_t *aux;
     size_t aux_bytes;
     enum vt_pt_fill fill;
+    GMutex lock; /* keeps a restart from undoing a disable */
     bool enabled;
     uint64_t tail, previous_tail;
     GArray *marks;
@@ -64,6 +65,7 @@ struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
     };
 
     event->marks = g_array_new(false, false, sizeof(struct mark));
+    g_mutex_init(&event->lock);
     event->fill = options->fill;
     event->aux_bytes = options->aux_bytes;
     event->ring.fd =
@@ -90,6 +92,7 @@ void vt_pt_event_close(struct vt_pt_event *event)
         munmap(event->aux, event->aux_bytes);
     vt_ring_close(&event->ring);
     g_array_unref(event->marks);
+    g_mutex_clear(&event->lock);
     g_free(event);
 }
 
@@ -106,8 +109,20 @@ void vt_pt_event_enable(struct vt_pt_event *event)
 
 void vt_pt_event_disable(struct vt_pt_event *event)
 {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+
     event->enabled = false;
     ioctl(event->ring.fd, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+/* Returns whether the event is meant to be on. */
+static bool control_if_enabled(struct vt_pt_event *event, unsigned long request)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+
+    if (event->enabled)
+        ioctl(event->ring.fd, request, 0);
+    return event->enabled;
 }
 
 void vt_pt_event_publish(struct vt_pt_event *event)
@@ -176,11 +191,11 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
     bool unsure = head - begin + 1 >= event->aux_bytes ||
                   (head == begin && head - event->previous_tail + 1 == event->aux_bytes) ||
                   (records_lost && event->fill == VT_PT_FILL_DRAIN);
-    bool restart = event->enabled && (unsure || event->marks->len);
 
     /* On CPU 0 before Linux 6.16 the kernel fails to disable it, and ENABLE alone does nothing. */
+    bool restart = (unsure || event->marks->len) && control_if_enabled(event, PERF_EVENT_IOC_DISABLE);
+
     if (restart) {
-        vt_pt_event_disable(event);
         head = load_head(event);
         vt_ring_drain(&event->ring, note_loss, event);
     }
@@ -201,6 +216,6 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
     event->previous_tail = restart ? event->tail : begin;
     __atomic_store_n(&event->ring.page->aux_tail, event->tail, __ATOMIC_RELEASE);
     if (restart)
-        vt_pt_event_enable(event);
+        control_if_enabled(event, PERF_EVENT_IOC_ENABLE);
     return event->tail - begin;
 }

@@ -1,0 +1,35 @@
+# Programs for the guests. They are built the same whatever the build's own options.
+guest = {
+  'include_directories': top,
+  'override_options': ['b_sanitize=none', 'optimization=2'],
+}
+static = ['-static', '-no-pie']
+
+exact_library = shared_library('exact', 'programs/exact-library.c', kwargs: guest)
+lab_tools = [
+  executable('exact-pie', 'programs/exact.c', link_with: exact_library, pie: true, kwargs: guest),
+  executable(
+    'exact-static',
+    'programs/exact.c',
+    'programs/exact-library.c',
+    link_args: static,
+    kwargs: guest,
+  ),
+  executable('helper', 'programs/helper.c', link_args: static, kwargs: guest),
+  executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
+]
+
+# Name, the constant in its code, where its text starts, and where its mark lies.
+foreach twin : [
+  ['castor', '0x1111222233334441', '0x400000', '0x10000000'],
+  ['pollux', '0x5555666677778882', '0x400000', '0x20000000'],
+  ['stranger', '0x7a3c9e1f5b2d8463', '0x50000000', '0x58000000'],
+]
+  lab_tools += executable(
+    twin[0],
+    'programs/twin.c',
+    c_args: ['-DTWIN=' + twin[0], '-DMARK=' + twin[1] + 'ul'],
+    link_args: static + ['-Wl,-Ttext-segment=' + twin[2], '-Wl,--section-start=.mark=' + twin[3]],
+    kwargs: guest,
+  )
+endforeach

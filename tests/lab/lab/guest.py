@@ -81,6 +81,7 @@ class Guest:
         argv += ["-m", str(self.memory_mib), "-smp", str(self.vcpus), "-nodefaults"]
         argv += ["-display", "none", "-no-reboot", "-daemonize", "-device", "virtio-serial-pci"]
         argv += ["-kernel", str(kernel), "-initrd", str(initrd), "-append", options]
+        argv += ["-pidfile", f"{SOCKETS}/{self.name}.pid"]
         argv += ["-serial", f"file:{self.console(work)}"]
         argv += ["-qmp", f"unix:{SOCKETS}/{self.name}.qmp,server=on,wait=off"]
         for number, (name, path) in enumerate(self._channels().items()):

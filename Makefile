@@ -1,0 +1,52 @@
+# A thin front for meson. Each of demo, check and bench does all of its own set-up.
+
+PREFIX ?= /usr/local
+MESON_TEST = meson test --print-errorlogs
+
+.PHONY: all setup lab demo lint unit check check-full bench install clean
+.NOTPARALLEL:
+
+all: build/build.ninja
+	ninja -C build
+
+build/build.ninja:
+	meson setup build --prefix=$(PREFIX)
+
+build/sanitized/build.ninja: build/build.ninja
+	meson setup build/sanitized -Db_sanitize=address,undefined -Db_lundef=false -Dwerror=true \
+		-Dtests=enabled
+
+setup:
+	@tests/lab/setup
+
+lab: setup
+	@meson setup --reconfigure build >/dev/null 2>&1 || true
+	@$(MAKE) --no-print-directory all
+	@tests/lab/run --prepare
+
+demo: lab
+	@tests/lab/demo
+
+lint: setup all
+	tests/lint
+
+unit: setup build/sanitized/build.ninja
+	$(MESON_TEST) -C build/sanitized --suite unit
+
+check: lab lint unit
+	$(MESON_TEST) -C build --suite cli --suite lab --verbose
+	@tests/tally build/sanitized build
+
+check-full: lab lint unit
+	$(MESON_TEST) -C build --suite cli --suite lab --suite full --verbose
+	@tests/tally build/sanitized build
+
+bench: lab
+	@tests/bench/run
+
+install: all
+	meson configure build --prefix=$(PREFIX)
+	meson install -C build
+
+clean:
+	rm -rf build

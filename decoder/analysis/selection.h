@@ -1,0 +1,25 @@
+#pragma once
+
+#include "decoder/image/image.h"
+
+/* The part of a capture that the user asked about. */
+struct vt_selection {
+    GArray *vcpus;       /* unsigned */
+    const char *process; /* a name or a pid; NULL for all */
+    uint64_t since_tsc, until_tsc;
+};
+
+static inline bool vt_selection_has_time(const struct vt_selection *selection, uint64_t tsc)
+{
+    return tsc >= selection->since_tsc && tsc < selection->until_tsc;
+}
+
+static inline bool vt_selection_has_space(const struct vt_selection *selection,
+                                          const struct vt_space *space)
+{
+    guint64 pid;
+
+    return !selection->process || !g_strcmp0(selection->process, space->name) ||
+           (g_ascii_string_to_unsigned(selection->process, 10, 0, G_MAXINT32, &pid, NULL) &&
+            (int64_t)pid == space->pid);
+}

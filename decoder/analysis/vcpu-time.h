@@ -1,0 +1,23 @@
+#pragma once
+
+/* What the host did with a vCPU, from its context switches, entries and exits. */
+
+#include "decoder/analysis/selection.h"
+#include "decoder/capture/capture.h"
+
+enum vt_vcpu_state {
+    VT_VCPU_GUEST,
+    VT_VCPU_HOST,      /* on a CPU, in KVM or QEMU */
+    VT_VCPU_PREEMPTED,
+    VT_VCPU_ASLEEP,    /* or woken, and waiting for a CPU */
+    VT_VCPU_UNKNOWN,
+    VT_N_VCPU_STATES,
+};
+
+struct vt_vcpu_time {
+    uint64_t ticks[VT_N_VCPU_STATES];
+    uint64_t exits, switches;
+};
+
+bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu, const struct vt_selection *selection,
+                       struct vt_vcpu_time *time, GError **error);

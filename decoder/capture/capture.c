@@ -1,0 +1,347 @@
+#include "decoder/capture/capture.h"
+
+#include "decoder/capture/chunks.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define HEADER_BYTES 100
+#define MAX_CODE_PAGES (1u << 19)
+#define MAKE_ONE "Make one with 'virt-trace record' or 'virt-trace import'."
+
+struct load {
+    struct vt_capture *capture;
+    GHashTable *spaces, *modules, *pages; /* by their ids in the file */
+    unsigned n_code;
+    void *target;
+    vt_capture_event_fn *event_fn;
+};
+
+/* Returns false if the row makes no sense. */
+typedef bool row_fn(struct load *load, sqlite3_stmt *row);
+
+static bool fail_damaged(const struct vt_capture *capture, const char *why, GError **error)
+{
+    return vt_decoder_fail(error, "%s is damaged: %s.\nCopy it again from where it was recorded.",
+                           capture->path, why);
+}
+
+static uint32_t big_endian(const uint8_t *bytes, unsigned size)
+{
+    return size ? big_endian(bytes, size - 1) << 8 | bytes[size - 1] : 0;
+}
+
+/* By hand, to tell the causes apart (sqlite.org/fileformat.html, "The Database Header"). */
+static bool check_header(const struct vt_capture *capture, GError **error)
+{
+    static const char magic[] = "SQLite format 3";
+    const char *path = capture->path;
+    uint8_t header[HEADER_BYTES] = {0};
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    ssize_t got = fd < 0 || fstat(fd, &status) ? -1 : pread(fd, header, sizeof header, 0);
+    int errnum = errno;
+
+    if (fd >= 0)
+        close(fd);
+    if (got < 0)
+        return vt_decoder_fail_file(error, "read", path, errnum);
+    if (!memcmp(header, "PERFILE2", 8))
+        return vt_decoder_fail(error, "%s is not a capture, but a perf.data file.\n"
+                               "Convert it: virt-trace import %s -o FILE.vtrace", path, path);
+    if (!got || memcmp(header, magic, MIN((size_t)got, sizeof magic)) != 0 ||
+        (got == HEADER_BYTES && big_endian(header + 68, 4) != VT_CAPTURE_APPLICATION_ID))
+        return vt_decoder_fail(error, "%s is not a capture.\n" MAKE_ONE, path);
+
+    uint64_t page_bytes = big_endian(header + 16, 2) == 1 ? 65536 : big_endian(header + 16, 2);
+
+    if (got < HEADER_BYTES || page_bytes * big_endian(header + 28, 4) > (uint64_t)status.st_size)
+        return fail_damaged(capture, "it is cut short", error);
+    if (big_endian(header + 60, 4) > VT_CAPTURE_VERSION)
+        return vt_decoder_fail(error, "%s has format version %u, and this virt-trace reads up to "
+                               "%d.\nUpgrade virt-trace.", path, big_endian(header + 60, 4),
+                               VT_CAPTURE_VERSION);
+    return true;
+}
+
+/* Plain reads only: no function that a crafted schema could call, and no recursion. */
+static int authorize(G_GNUC_UNUSED void *context, int action, G_GNUC_UNUSED const char *table,
+                     G_GNUC_UNUSED const char *column, G_GNUC_UNUSED const char *database,
+                     const char *view)
+{
+    return !view && (action == SQLITE_SELECT || action == SQLITE_READ) ? SQLITE_OK : SQLITE_DENY;
+}
+
+static bool open_database(struct vt_capture *capture, GError **error)
+{
+    g_autofree char *absolute = g_canonicalize_filename(capture->path, NULL);
+    g_autofree char *escaped = g_uri_escape_string(absolute, "/", false);
+    g_autofree char *uri = g_strdup_printf("file://%s?immutable=1", escaped);
+    int status = sqlite3_open_v2(uri, &capture->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL);
+
+    if (status != SQLITE_OK)
+        return fail_damaged(capture, sqlite3_errstr(status), error);
+    sqlite3_db_config(capture->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+    sqlite3_db_config(capture->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    sqlite3_db_config(capture->db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    sqlite3_db_config(capture->db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+    sqlite3_drop_modules(capture->db, NULL);
+    sqlite3_limit(capture->db, SQLITE_LIMIT_LENGTH, 2 * VT_CHUNK_MAX_BYTES);
+    sqlite3_exec(capture->db, "PRAGMA cell_size_check = ON", NULL, NULL, NULL);
+    sqlite3_set_authorizer(capture->db, authorize, NULL);
+    return true;
+}
+
+static bool each_row(struct load *load, enum vt_table table, const char *rest, row_fn *fn,
+                     GError **error)
+{
+    const struct vt_table_format *format = &vt_tables[table];
+    g_autofree char *sql = g_strdup_printf("SELECT %s FROM %s %s", format->columns, format->name, rest);
+    g_autoptr(sqlite3_stmt) select = NULL;
+    int status = sqlite3_prepare_v2(load->capture->db, sql, -1, &select, NULL);
+
+    while (select && (status = sqlite3_step(select)) == SQLITE_ROW && fn(load, select))
+        ;
+    if (status == SQLITE_DONE)
+        return true;
+
+    g_autofree char *why = g_strdup_printf("its table '%s' cannot be read (%s)", format->name,
+                                           status == SQLITE_ROW ? "a row is invalid"
+                                                                : sqlite3_errstr(status));
+
+    return fail_damaged(load->capture, why, error);
+}
+
+static uint64_t number(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_int64(row, column);
+}
+
+static const char *raw_text(sqlite3_stmt *row, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(row, column);
+
+    return text ? text : "";
+}
+
+static char *text(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NULL : vt_printable(raw_text(row, column));
+}
+
+static void *find(GHashTable *table, sqlite3_stmt *row, int column)
+{
+    return g_hash_table_lookup(table, (void *)number(row, column));
+}
+
+static bool load_meta(struct load *load, sqlite3_stmt *row)
+{
+    for (const struct vt_info_field *field = vt_info_fields; field->key; field++) {
+        char *member = (char *)&load->capture->info + field->offset;
+        uint64_t value = number(row, 1);
+
+        if (strcmp(field->key, raw_text(row, 0)) != 0)
+            continue;
+        memcpy(member, &value, field->size_bytes);
+        if (!field->size_bytes && !*(char **)member)
+            *(char **)member = text(row, 1);
+    }
+    return true;
+}
+
+static bool load_stream(struct load *load, sqlite3_stmt *row)
+{
+    GArray *vcpus = load->capture->vcpus;
+    unsigned vcpu = number(row, 0);
+    bool rising = !vcpus->len || vcpu > g_array_index(vcpus, unsigned, vcpus->len - 1);
+
+    g_array_append_val(vcpus, vcpu);
+    return rising;
+}
+
+static bool load_gap(struct load *load, sqlite3_stmt *row)
+{
+    g_autofree char *cause = vt_printable(raw_text(row, 1));
+    struct vt_gap gap = {number(row, 0), g_intern_string(cause), number(row, 2), number(row, 3)};
+
+    g_array_append_val(load->capture->gaps, gap);
+    return true;
+}
+
+static bool load_warning(struct load *load, sqlite3_stmt *row)
+{
+    g_ptr_array_add(load->capture->warnings, vt_printable(raw_text(row, 0)));
+    return true;
+}
+
+static bool load_space(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_space *space = vt_image_add_space(load->capture->image, number(row, 1), number(row, 2));
+
+    space->has_code = true;
+    if (sqlite3_column_type(row, 3) != SQLITE_NULL)
+        space->pid = number(row, 3);
+    space->name = text(row, 4);
+    g_hash_table_insert(load->spaces, (void *)number(row, 0), space);
+    return true;
+}
+
+static bool load_page(struct load *load, sqlite3_stmt *row)
+{
+    const void *bytes = sqlite3_column_blob(row, 1);
+
+    g_hash_table_insert(load->pages, (void *)number(row, 0),
+                        g_bytes_new(bytes, MIN((size_t)sqlite3_column_bytes(row, 1), VT_PAGE_BYTES)));
+    return true;
+}
+
+/* The worker wrote the rows about code, so one that points nowhere must not cost the trace. */
+static bool load_code(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_space *space = find(load->spaces, row, 0);
+    GBytes *page = find(load->pages, row, 2);
+
+    if (space && page && load->n_code++ < MAX_CODE_PAGES)
+        vt_space_add_code(space, number(row, 1), g_bytes_get_data(page, NULL), g_bytes_get_size(page));
+    return true;
+}
+
+static bool load_module(struct load *load, sqlite3_stmt *row)
+{
+    g_autofree char *build_id = text(row, 2);
+
+    g_hash_table_insert(load->modules, (void *)number(row, 0),
+                        vt_image_add_module(load->capture->image, raw_text(row, 1), build_id));
+    return true;
+}
+
+static bool load_map(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_space *space = find(load->spaces, row, 0);
+    struct vt_map map = {number(row, 1), number(row, 2), number(row, 3), 0, find(load->modules, row, 4)};
+
+    if (space && map.module)
+        g_array_append_val(space->maps, map);
+    return true;
+}
+
+static bool load_symbol(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_module *module = find(load->modules, row, 0);
+
+    if (module)
+        vt_module_add_symbol(module, number(row, 1), number(row, 2), raw_text(row, 3));
+    return true;
+}
+
+static bool load_all(struct vt_capture *capture, GError **error)
+{
+    g_autoptr(GHashTable) modules = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    struct load load = {.capture = capture, .spaces = capture->spaces, .modules = modules, .pages = pages};
+
+    g_hash_table_insert(capture->spaces, (void *)VT_SHARED_SPACE, capture->image->shared);
+    vt_image_add_kernel(capture->image);
+    return each_row(&load, VT_TABLE_META, "", load_meta, error) &&
+           each_row(&load, VT_TABLE_STREAMS, "ORDER BY vcpu", load_stream, error) &&
+           each_row(&load, VT_TABLE_GAPS, "", load_gap, error) &&
+           each_row(&load, VT_TABLE_WARNINGS, "", load_warning, error) &&
+           each_row(&load, VT_TABLE_SPACES, "ORDER BY begin_tsc, id", load_space, error) &&
+           each_row(&load, VT_TABLE_PAGES, "", load_page, error) &&
+           each_row(&load, VT_TABLE_CODE, "", load_code, error) &&
+           each_row(&load, VT_TABLE_MODULES, "", load_module, error) &&
+           each_row(&load, VT_TABLE_MAPS, "", load_map, error) &&
+           each_row(&load, VT_TABLE_SYMBOLS, "", load_symbol, error);
+}
+
+struct vt_capture *vt_capture_open(const char *path, GError **error)
+{
+    g_autoptr(vt_capture) capture = g_new0(struct vt_capture, 1);
+
+    capture->path = g_strdup(path);
+    capture->vcpus = g_array_new(false, false, sizeof(unsigned));
+    capture->gaps = g_array_new(false, false, sizeof(struct vt_gap));
+    capture->warnings = g_ptr_array_new_with_free_func(g_free);
+    capture->image = vt_image_new();
+    capture->spaces = g_hash_table_new(NULL, NULL);
+    if (!check_header(capture, error) || !open_database(capture, error) || !load_all(capture, error))
+        return NULL;
+    return g_steal_pointer(&capture);
+}
+
+void vt_capture_close(struct vt_capture *capture)
+{
+    sqlite3_close(capture->db);
+    vt_capture_info_clear(&capture->info);
+    vt_image_free(capture->image);
+    g_hash_table_unref(capture->spaces);
+    g_array_unref(capture->vcpus);
+    g_array_unref(capture->gaps);
+    g_ptr_array_unref(capture->warnings);
+    g_free(capture->path);
+    g_free(capture);
+}
+
+bool vt_capture_read_chunks(struct vt_capture *capture, unsigned vcpu, vt_chunk_fn *fn,
+                            void *context, GError **error)
+{
+    const char *fault = vt_chunks_read(capture->db, vcpu, fn, context);
+
+    return !fault || fail_damaged(capture, fault, error);
+}
+
+static bool pass_event(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_capture_event event = {
+        number(row, 1), raw_text(row, 2), number(row, 3),
+        sqlite3_column_type(row, 4) == SQLITE_NULL ? -1 : (int64_t)number(row, 4)};
+
+    load->event_fn(load->target, &event);
+    return true;
+}
+
+static bool each_row_of_vcpu(struct load *load, enum vt_table table, unsigned vcpu, row_fn *fn,
+                             GError **error)
+{
+    g_autofree char *rest = g_strdup_printf("WHERE vcpu = %u ORDER BY rowid", vcpu);
+
+    return each_row(load, table, rest, fn, error);
+}
+
+bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_capture_event_fn *fn,
+                            void *context, GError **error)
+{
+    struct load load = {.capture = capture, .target = context, .event_fn = fn};
+
+    return each_row_of_vcpu(&load, VT_TABLE_HOST_EVENTS, vcpu, pass_event, error);
+}
+
+static bool load_resident(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_resident resident = {number(row, 1), find(load->capture->spaces, row, 2)};
+
+    if (!resident.space)
+        resident.space = load->capture->image->shared;
+    g_array_append_val(load->target, resident);
+    return true;
+}
+
+bool vt_capture_decode(struct vt_capture *capture, unsigned vcpu, enum vt_engine engine,
+                       struct vt_blocks *blocks, vt_stretch_fn *fn, void *context, GError **error)
+{
+    g_autoptr(GArray) residents = g_array_new(false, false, sizeof(struct vt_resident));
+    struct load load = {.capture = capture, .target = residents};
+
+    if (!each_row_of_vcpu(&load, VT_TABLE_RESIDENTS, vcpu, load_resident, error))
+        return false;
+
+    struct vt_flow *flow = vt_flow_new(&(struct vt_flow_options){
+        engine, capture->info.params, capture->image, blocks, vcpu,
+        (const void *)residents->data, residents->len, fn, context});
+    bool done = vt_capture_read_chunks(capture, vcpu, vt_flow_feed, flow, error);
+
+    vt_flow_finish(flow);
+    return done;
+}

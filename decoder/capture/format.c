@@ -1,0 +1,69 @@
+#include "decoder/capture/format.h"
+
+#include <stddef.h>
+
+const struct vt_table_format vt_tables[VT_N_TABLES] = {
+    [VT_TABLE_SPACES] = {"spaces", VT_ROW_SPACES, "id, root, begin_tsc, pid, name"},
+    [VT_TABLE_PAGES] = {"pages", VT_ROW_PAGES, "id, bytes"},
+    [VT_TABLE_CODE] = {"code", VT_ROW_CODE, "space, address, page"},
+    [VT_TABLE_MODULES] = {"modules", VT_ROW_MODULES, "id, path, build_id"},
+    [VT_TABLE_MAPS] = {"maps", VT_ROW_MAPS, "space, begin_address, end_address, bias, module"},
+    [VT_TABLE_SYMBOLS] = {"symbols", VT_ROW_SYMBOLS, "module, address, size, name"},
+    [VT_TABLE_WARNINGS] = {"warnings", VT_ROW_WARNINGS, "text"},
+    [VT_TABLE_META] = {"meta", VT_ROW_META, "key, value"},
+    [VT_TABLE_STREAMS] = {"streams", VT_ROW_STREAMS, "vcpu"},
+    [VT_TABLE_CHUNKS] = {"chunks", VT_ROW_CHUNKS, "vcpu, turn, joint, begin_tsc, end_tsc, data"},
+    [VT_TABLE_GAPS] = {"gaps", VT_ROW_GAPS, "vcpu, cause, begin_tsc, end_tsc"},
+    [VT_TABLE_HOST_EVENTS] = {"host_events", VT_ROW_HOST_EVENTS, "vcpu, tsc, kind, cpu, reason"},
+    [VT_TABLE_RESIDENTS] = {"residents", VT_ROW_RESIDENTS, "vcpu, tsc, space"},
+};
+
+#define TEXT(member) #member, offsetof(struct vt_capture_info, member), 0
+#define NUMBER(key, member) \
+    key, offsetof(struct vt_capture_info, member), sizeof((struct vt_capture_info *)0)->member
+
+const struct vt_info_field vt_info_fields[] = {
+    {TEXT(source)},
+    {TEXT(vm_name)},
+    {TEXT(vm_uuid)},
+    {TEXT(host)},
+    {TEXT(user)},
+    {TEXT(reason)},
+    {TEXT(version)},
+    {TEXT(scope)},
+    {TEXT(mode)},
+    {TEXT(only_function)},
+    {TEXT(isa)},
+    {TEXT(ended)},
+    {NUMBER("begin_tsc", begin_tsc)},
+    {NUMBER("end_tsc", end_tsc)},
+    {NUMBER("tsc_hz", tsc_hz)},
+    {NUMBER("begin_unix_ns", begin_unix_ns)},
+    {NUMBER("raw_bytes", raw_bytes)},
+    {NUMBER("sieved", sieved)},
+    {NUMBER("cpu_family", params.family)},
+    {NUMBER("cpu_model", params.model)},
+    {NUMBER("cpu_stepping", params.stepping)},
+    {NUMBER("cpuid_0x15_eax", params.cpuid_0x15_eax)},
+    {NUMBER("cpuid_0x15_ebx", params.cpuid_0x15_ebx)},
+    {NUMBER("mtc_period", params.mtc_period)},
+    {NUMBER("nominal_ratio", params.nominal_ratio)},
+    {NUMBER("filter_first", params.filter_first)},
+    {NUMBER("filter_last", params.filter_last)},
+    {0},
+};
+
+uint64_t vt_info_number(const struct vt_capture_info *info, const struct vt_info_field *field)
+{
+    uint64_t number = 0;
+
+    memcpy(&number, (const char *)info + field->offset, field->size_bytes);
+    return number;
+}
+
+void vt_capture_info_clear(struct vt_capture_info *info)
+{
+    for (const struct vt_info_field *field = vt_info_fields; field->key; field++)
+        if (!field->size_bytes)
+            g_clear_pointer(&G_STRUCT_MEMBER(char *, info, field->offset), g_free);
+}

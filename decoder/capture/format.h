@@ -1,0 +1,104 @@
+#pragma once
+
+/* The capture format: one SQLite file. docs/capture-format.md describes each column. */
+
+#include "decoder/pt/params.h"
+
+#include <glib.h>
+
+#define VT_CAPTURE_APPLICATION_ID 0x76747263 /* "vtrc" */
+#define VT_CAPTURE_VERSION 1
+
+/* Rows pass as GVariant tuples, with a member for each column. */
+enum vt_table {
+    /* Those that describe code, which the worker may write. */
+    VT_TABLE_SPACES,
+    VT_TABLE_PAGES,
+    VT_TABLE_CODE,
+    VT_TABLE_MODULES,
+    VT_TABLE_MAPS,
+    VT_TABLE_SYMBOLS,
+    VT_TABLE_WARNINGS,
+    VT_N_CODE_TABLES,
+
+    VT_TABLE_META = VT_N_CODE_TABLES,
+    VT_TABLE_STREAMS,
+    VT_TABLE_CHUNKS,
+    VT_TABLE_GAPS,
+    VT_TABLE_HOST_EVENTS,
+    VT_TABLE_RESIDENTS,
+    VT_N_TABLES,
+};
+
+#define VT_ROW_SPACES "(xttmxms)"
+#define VT_ROW_PAGES "(xay)"
+#define VT_ROW_CODE "(xtx)"
+#define VT_ROW_MODULES "(xsms)"
+#define VT_ROW_MAPS "(xtttx)"
+#define VT_ROW_SYMBOLS "(xtts)"
+#define VT_ROW_WARNINGS "(s)"
+#define VT_ROW_META "(sv)"
+#define VT_ROW_STREAMS "(x)"
+#define VT_ROW_CHUNKS "(xtxttay)"
+#define VT_ROW_GAPS "(xstt)"
+#define VT_ROW_HOST_EVENTS "(xtsxmx)"
+#define VT_ROW_RESIDENTS "(xtx)"
+
+struct vt_table_format {
+    const char *name, *row_type, *columns;
+};
+
+extern const struct vt_table_format vt_tables[VT_N_TABLES];
+
+/* Takes a floating row. */
+typedef void vt_row_fn(void *context, enum vt_table table, GVariant *row);
+
+/* The kinds of host event. */
+#define VT_EVENT_SWITCH_IN "switch-in"
+#define VT_EVENT_SWITCH_OUT "switch-out"
+#define VT_EVENT_PREEMPTED "preempted"
+#define VT_EVENT_ENTRY "entry"
+#define VT_EVENT_EXIT "exit"
+
+/* The one cause of a gap in which the flow is whole. */
+#define VT_GAP_HOST_EVENTS "host-events-lost"
+
+/* The table `meta`. A text may be NULL, and a number 0, if it is unknown. */
+struct vt_capture_info {
+    char *source; /* "record", or "import" */
+    char *vm_name, *vm_uuid, *host, *user, *reason, *version;
+    char *scope, *mode, *only_function, *isa;
+    char *ended; /* why the window ended early */
+    uint64_t begin_tsc, end_tsc, tsc_hz;
+    uint64_t begin_unix_ns;
+    uint64_t raw_bytes; /* of trace before the sieve */
+    uint64_t sieved;    /* 1 if every loss in the streams has a row in `gaps` */
+    struct vt_pt_params params;
+};
+
+struct vt_info_field {
+    const char *key;
+    size_t offset;
+    size_t size_bytes; /* of a number; 0 for a text */
+};
+
+/* Ends with a NULL key. */
+extern const struct vt_info_field vt_info_fields[];
+
+/* 0 for a text. */
+uint64_t vt_info_number(const struct vt_capture_info *info, const struct vt_info_field *field);
+
+/* Frees the texts. */
+void vt_capture_info_clear(struct vt_capture_info *info);
+
+/* Nanoseconds in a number of TSC ticks; 0 if the rate is unknown. */
+static inline uint64_t vt_capture_ns(const struct vt_capture_info *info, uint64_t ticks)
+{
+    return info->tsc_hz ? (unsigned __int128)ticks * 1000000000 / info->tsc_hz : 0;
+}
+
+/* Nanoseconds from the start of the window, and not before it. */
+static inline uint64_t vt_capture_time_ns(const struct vt_capture_info *info, uint64_t tsc)
+{
+    return vt_capture_ns(info, tsc > info->begin_tsc ? tsc - info->begin_tsc : 0);
+}

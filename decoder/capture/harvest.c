@@ -1,0 +1,151 @@
+#include "decoder/capture/harvest.h"
+
+struct vt_harvest {
+    struct vt_image *image;
+    struct vt_pt_params params;
+    struct vt_blocks *blocks;
+    GPtrArray *ran; /* each block once */
+
+    vt_row_fn *fn;
+    void *context;
+    GHashTable *stored;   /* maps, modules and symbols */
+    GHashTable *page_ids; /* by content */
+};
+
+struct vt_harvest *vt_harvest_new(struct vt_image *image, const struct vt_pt_params *params)
+{
+    struct vt_harvest *harvest = g_new0(struct vt_harvest, 1);
+
+    harvest->image = image;
+    harvest->params = *params;
+    harvest->blocks = vt_blocks_new(image);
+    harvest->ran = g_ptr_array_new();
+    harvest->stored = g_hash_table_new(NULL, NULL);
+    harvest->page_ids =
+        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+    return harvest;
+}
+
+void vt_harvest_free(struct vt_harvest *harvest)
+{
+    vt_blocks_free(harvest->blocks);
+    g_ptr_array_unref(harvest->ran);
+    g_hash_table_unref(harvest->stored);
+    g_hash_table_unref(harvest->page_ids);
+    g_free(harvest);
+}
+
+static void note_blocks(void *context, const struct vt_stretch *stretch)
+{
+    struct vt_harvest *harvest = context;
+
+    for (size_t i = 0; i < stretch->n_steps; i++) {
+        struct vt_block *block = stretch->steps[i];
+
+        if (!block->note && block->n_instructions) {
+            block->note = harvest;
+            g_ptr_array_add(harvest->ran, block);
+        }
+    }
+}
+
+struct vt_flow *vt_harvest_flow(struct vt_harvest *harvest, const struct vt_resident *residents,
+                                size_t n_residents)
+{
+    return vt_flow_new(&(struct vt_flow_options){VT_ENGINE_FAST, harvest->params, harvest->image,
+                                                 harvest->blocks, 0, residents, n_residents,
+                                                 note_blocks, harvest});
+}
+
+static void put(const struct vt_harvest *harvest, enum vt_table table, GVariant *row)
+{
+    harvest->fn(harvest->context, table, row);
+}
+
+static void store_bytes(struct vt_harvest *harvest, const struct vt_space *space, uint64_t gva,
+                        const uint8_t *bytes, size_t size)
+{
+    g_autoptr(GBytes) content = g_bytes_new_static(bytes, size);
+    int64_t id = (intptr_t)g_hash_table_lookup(harvest->page_ids, content);
+
+    if (!id) {
+        id = g_hash_table_size(harvest->page_ids) + 1;
+        g_hash_table_insert(harvest->page_ids, g_bytes_ref(content), (void *)id);
+        put(harvest, VT_TABLE_PAGES,
+            g_variant_new("(x@ay)", id, g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE, bytes, size, 1)));
+    }
+    put(harvest, VT_TABLE_CODE, g_variant_new(VT_ROW_CODE, space->id, gva, id));
+}
+
+static void store_space(struct vt_harvest *harvest, const struct vt_space *space)
+{
+    GHashTableIter iter;
+    void *gva, *value;
+
+    if (space->id != VT_SHARED_SPACE && space->has_code)
+        put(harvest, VT_TABLE_SPACES,
+            g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid >= 0,
+                          space->pid, space->name));
+    g_hash_table_iter_init(&iter, space->pages);
+    while (g_hash_table_iter_next(&iter, &gva, &value)) {
+        const struct vt_page *page = value;
+
+        for (size_t at = 0, size; page && page->ran && at < VT_PAGE_BYTES; at += MAX(size, 1)) {
+            size = vt_page_known_bytes(page, at);
+            if (size)
+                store_bytes(harvest, space, (uintptr_t)gva + at, page->bytes + at, size);
+        }
+    }
+}
+
+static void store_names(struct vt_harvest *harvest, const struct vt_block *block)
+{
+    const struct vt_image_loader *loader = &harvest->image->loader;
+    const struct vt_map *map = vt_space_find_map(block->space, block->ip);
+    struct vt_module *module = map ? map->module : NULL;
+    uint64_t ip = block->ip;
+
+    if (!module)
+        return;
+    g_hash_table_add(harvest->stored, (void *)map);
+    if (g_hash_table_add(harvest->stored, module)) {
+        put(harvest, VT_TABLE_MODULES,
+            g_variant_new(VT_ROW_MODULES, module->id, module->path, module->build_id));
+        if (loader->symbols)
+            loader->symbols(loader->context, module);
+    }
+    for (unsigned i = 0; i < block->n_instructions; ip += block->lengths[i++]) {
+        const struct vt_symbol *symbol = vt_module_find_symbol(module, ip - map->bias);
+
+        if (symbol && g_hash_table_add(harvest->stored, (void *)symbol))
+            put(harvest, VT_TABLE_SYMBOLS,
+                g_variant_new(VT_ROW_SYMBOLS, module->id, symbol->address, symbol->size_bytes,
+                              symbol->name));
+    }
+}
+
+static void store_maps(struct vt_harvest *harvest, const struct vt_space *space)
+{
+    for (unsigned i = 0; i < space->maps->len; i++) {
+        const struct vt_map *map = &g_array_index(space->maps, struct vt_map, i);
+
+        if (g_hash_table_contains(harvest->stored, map))
+            put(harvest, VT_TABLE_MAPS,
+                g_variant_new(VT_ROW_MAPS, space->id, map->start, map->end, map->bias, map->module->id));
+    }
+}
+
+/* Code goes first, so that the flow decodes even if fetching the names never ends. */
+void vt_harvest_store(struct vt_harvest *harvest, vt_row_fn *fn, void *context)
+{
+    GPtrArray *spaces = harvest->image->spaces;
+
+    harvest->fn = fn;
+    harvest->context = context;
+    for (unsigned i = 0; i < spaces->len; i++)
+        store_space(harvest, spaces->pdata[i]);
+    for (unsigned i = 0; i < harvest->ran->len; i++)
+        store_names(harvest, harvest->ran->pdata[i]);
+    for (unsigned i = 0; i < spaces->len; i++)
+        store_maps(harvest, spaces->pdata[i]);
+}

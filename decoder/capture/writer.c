@@ -1,0 +1,250 @@
+#include "decoder/capture/writer.h"
+
+#include "decoder/capture/chunks.h"
+#include "decoder/image/module.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_WARNINGS 64
+
+struct vt_writer {
+    char *path, *temporary_path;
+    int fd;
+    GMutex lock;
+    sqlite3 *db;
+    sqlite3_stmt *inserts[VT_N_TABLES];
+    GPtrArray *warnings;
+    _Atomic int errnum;
+};
+
+static void check(struct vt_writer *writer, int status)
+{
+    if (writer->errnum || status == SQLITE_OK || status == SQLITE_DONE)
+        return;
+    writer->errnum = status == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(writer->db);
+    if (!writer->errnum)
+        writer->errnum = EIO;
+}
+
+G_GNUC_PRINTF(2, 3) static void execute(struct vt_writer *writer, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *sql = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    if (!writer->errnum)
+        check(writer, sqlite3_exec(writer->db, sql, NULL, NULL, NULL));
+}
+
+static void create_table(struct vt_writer *writer, enum vt_table table)
+{
+    const struct vt_table_format *format = &vt_tables[table];
+    g_autoptr(GString) insert = g_string_new(NULL);
+
+    execute(writer, "CREATE TABLE %s (%s)", format->name, format->columns);
+    g_string_printf(insert, "INSERT INTO %s VALUES (?", format->name);
+    for (size_t i = 1; i < g_variant_type_n_items(G_VARIANT_TYPE(format->row_type)); i++)
+        g_string_append(insert, ", ?");
+    g_string_append(insert, ")");
+    check(writer, sqlite3_prepare_v2(writer->db, insert->str, -1, &writer->inserts[table], NULL));
+}
+
+struct vt_writer *vt_writer_create(const char *path, GError **error)
+{
+    g_autoptr(vt_writer) writer = g_new0(struct vt_writer, 1);
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *temporary = g_strdup_printf("%s/.virt-trace-XXXXXX", folder);
+    struct stat status;
+
+    g_mutex_init(&writer->lock);
+    writer->path = g_strdup(path);
+    writer->warnings = g_ptr_array_new_with_free_func(g_free);
+    writer->fd = -1;
+    /* The rename would replace /dev/null itself. */
+    if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
+        (void)vt_decoder_fail(error, "cannot write %s: it is not a regular file.\n"
+                              "Name a file with -o.", path);
+        return NULL;
+    }
+    writer->fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
+    if (writer->fd < 0) {
+        vt_decoder_fail_file(error, "write", path, errno);
+        return NULL;
+    }
+    writer->temporary_path = g_canonicalize_filename(temporary, NULL);
+
+    /* Nobody else opens it before the rename, so it needs neither locks nor a journal. */
+    check(writer, sqlite3_open_v2(writer->temporary_path, &writer->db,
+                                  SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, "unix-none"));
+    execute(writer, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;"
+            "PRAGMA application_id = %d; PRAGMA user_version = %d; BEGIN",
+            VT_CAPTURE_APPLICATION_ID, VT_CAPTURE_VERSION);
+    for (int table = 0; table < VT_N_TABLES; table++)
+        create_table(writer, table);
+    execute(writer, "CREATE INDEX chunks_in_order ON chunks (vcpu, turn)");
+    if (writer->errnum) {
+        vt_decoder_fail_file(error, "write", path, writer->errnum);
+        return NULL;
+    }
+    return g_steal_pointer(&writer);
+}
+
+static void close_database(struct vt_writer *writer)
+{
+    for (int table = 0; table < VT_N_TABLES; table++)
+        g_clear_pointer(&writer->inserts[table], sqlite3_finalize);
+    g_clear_pointer(&writer->db, sqlite3_close);
+}
+
+void vt_writer_free(struct vt_writer *writer)
+{
+    close_database(writer);
+    if (writer->fd >= 0)
+        close(writer->fd);
+    if (writer->temporary_path)
+        unlink(writer->temporary_path);
+    g_mutex_clear(&writer->lock);
+    g_ptr_array_unref(writer->warnings);
+    g_free(writer->temporary_path);
+    g_free(writer->path);
+    g_free(writer);
+}
+
+static void bind(sqlite3_stmt *insert, int column, GVariant *value)
+{
+    g_autoptr(GVariant) inner = NULL;
+
+    switch (g_variant_classify(value)) {
+    case G_VARIANT_CLASS_INT64:
+        sqlite3_bind_int64(insert, column, g_variant_get_int64(value));
+        break;
+    case G_VARIANT_CLASS_UINT64:
+        sqlite3_bind_int64(insert, column, g_variant_get_uint64(value));
+        break;
+    case G_VARIANT_CLASS_STRING:
+        sqlite3_bind_text(insert, column, g_variant_get_string(value, NULL), -1, SQLITE_TRANSIENT);
+        break;
+    case G_VARIANT_CLASS_ARRAY:
+        sqlite3_bind_blob64(insert, column, g_variant_get_data(value), g_variant_get_size(value),
+                            SQLITE_TRANSIENT);
+        break;
+    default:
+        inner = g_variant_n_children(value) ? g_variant_get_child_value(value, 0) : NULL;
+        if (inner)
+            bind(insert, column, inner);
+    }
+}
+
+void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
+{
+    struct vt_writer *writer = pointer;
+    g_autoptr(GVariant) owned = g_variant_ref_sink(row);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    sqlite3_stmt *insert = writer->inserts[table];
+
+    if (table == VT_TABLE_WARNINGS) {
+        const char *text;
+
+        if (writer->warnings->len == MAX_WARNINGS)
+            return;
+        g_variant_get(row, "(&s)", &text);
+        g_ptr_array_add(writer->warnings, vt_printable(text));
+    }
+    if (writer->errnum)
+        return;
+    for (size_t i = 0; i < g_variant_n_children(row); i++) {
+        g_autoptr(GVariant) value = g_variant_get_child_value(row, i);
+
+        bind(insert, i + 1, value);
+    }
+    check(writer, sqlite3_step(insert));
+    sqlite3_reset(insert);
+    sqlite3_clear_bindings(insert);
+}
+
+void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
+{
+    vt_writer_add_row(writer, VT_TABLE_CHUNKS, vt_chunk_pack(chunk));
+}
+
+void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu)
+{
+    vt_writer_add_row(writer, VT_TABLE_STREAMS, g_variant_new(VT_ROW_STREAMS, (int64_t)vcpu));
+}
+
+void vt_writer_add_gap(struct vt_writer *writer, unsigned vcpu, const char *cause,
+                       uint64_t begin_tsc, uint64_t end_tsc)
+{
+    vt_writer_add_row(writer, VT_TABLE_GAPS,
+                      g_variant_new(VT_ROW_GAPS, (int64_t)vcpu, cause, begin_tsc, end_tsc));
+}
+
+void vt_writer_warn(struct vt_writer *writer, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    g_autofree char *safe = vt_printable(g_strdelimit(text, "\n", ' '));
+
+    vt_writer_add_row(writer, VT_TABLE_WARNINGS, g_variant_new(VT_ROW_WARNINGS, safe));
+}
+
+GPtrArray *vt_writer_warnings(struct vt_writer *writer)
+{
+    return writer->warnings;
+}
+
+bool vt_writer_has_failed(struct vt_writer *writer)
+{
+    return writer->errnum;
+}
+
+void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn *fn, void *context)
+{
+    if (!writer->errnum && vt_chunks_read(writer->db, vcpu, fn, context))
+        check(writer, SQLITE_IOERR);
+}
+
+void vt_writer_forget_code(struct vt_writer *writer)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+
+    for (int table = 0; table < VT_TABLE_WARNINGS; table++)
+        execute(writer, "DELETE FROM %s", vt_tables[table].name);
+}
+
+static void add_info(struct vt_writer *writer, const struct vt_capture_info *info)
+{
+    for (const struct vt_info_field *field = vt_info_fields; field->key; field++) {
+        const char *text = field->size_bytes ? NULL : G_STRUCT_MEMBER(char *, info, field->offset);
+        uint64_t number = vt_info_number(info, field);
+
+        if (text || number)
+            vt_writer_add_row(writer, VT_TABLE_META,
+                              g_variant_new(VT_ROW_META, field->key,
+                                            text ? g_variant_new_take_string(vt_printable(text))
+                                                 : g_variant_new_uint64(number)));
+    }
+}
+
+bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *info, GError **error)
+{
+    add_info(writer, info);
+    execute(writer, "COMMIT");
+    close_database(writer);
+    if (!writer->errnum && (fsync(writer->fd) || rename(writer->temporary_path, writer->path)))
+        writer->errnum = errno;
+    if (writer->errnum)
+        return vt_decoder_fail_file(error, "write", writer->path, writer->errnum);
+    g_clear_pointer(&writer->temporary_path, g_free);
+    return true;
+}

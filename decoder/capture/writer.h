@@ -1,0 +1,41 @@
+#pragma once
+
+/* Writes a capture under a temporary name, mode 0600, and renames it when it is whole. Any thread
+ * may add to it. The first failure is kept, and what is added after it is dropped. */
+
+#include "decoder/capture/format.h"
+#include "decoder/error.h"
+#include "decoder/pt/chunk.h"
+
+typedef struct vt_writer vt_writer;
+
+struct vt_writer *vt_writer_create(const char *path, GError **error);
+
+/* Removes the file, unless it was committed. */
+void vt_writer_free(struct vt_writer *writer);
+
+/* A vt_row_fn. The row must have its table's type. */
+void vt_writer_add_row(void *writer, enum vt_table table, GVariant *row);
+
+/* A vt_chunk_fn. */
+void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk);
+
+void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu);
+void vt_writer_add_gap(struct vt_writer *writer, unsigned vcpu, const char *cause,
+                       uint64_t begin_tsc, uint64_t end_tsc);
+
+/* Warnings are stored, and kept for the caller to show too. */
+void vt_writer_warn(struct vt_writer *writer, const char *format, ...) G_GNUC_PRINTF(2, 3);
+GPtrArray *vt_writer_warnings(struct vt_writer *writer);
+
+bool vt_writer_has_failed(struct vt_writer *writer);
+
+/* Reads back a vCPU's chunks, once no other thread adds any. */
+void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn *fn, void *context);
+
+/* Drops the rows that describe code, other than warnings. */
+void vt_writer_forget_code(struct vt_writer *writer);
+
+bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *info, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_writer, vt_writer_free)

@@ -1,0 +1,142 @@
+#include "decoder/convert/local-files.h"
+
+#include "decoder/convert/perf-file.h"
+
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <gelf.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+struct vt_local_files {
+    struct vt_image *image;
+    struct vt_writer *writer;
+    GHashTable *elves; /* by module; NULL if its file is missing */
+};
+
+static Elf *open_file(const char *path)
+{
+    int fd = g_file_test(path, G_FILE_TEST_IS_REGULAR) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
+
+    if (fd >= 0) {
+        elf_cntl(elf, ELF_C_FDREAD);
+        close(fd);
+    }
+    return elf;
+}
+
+static Elf *open_own_vdso(void)
+{
+    const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
+
+    return header ? elf_memory((char *)header, header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr)) : NULL;
+}
+
+/* Takes over `elf`, and returns it if it is the module's. Old perfs pad a short build id. */
+static Elf *if_matching(Elf *elf, const struct vt_module *module)
+{
+    const void *bytes = NULL;
+    ssize_t size = elf_kind(elf) == ELF_K_ELF ? dwelf_elf_gnu_build_id(elf, &bytes) : -1;
+    g_autofree char *build_id = vt_bytes_hex((struct vt_bytes){bytes, MAX(size, 0)});
+
+    if (size >= 0 && (!module->build_id || (size && g_str_has_prefix(module->build_id, build_id))))
+        return elf;
+    elf_end(elf);
+    return NULL;
+}
+
+static Elf *find_file(const struct vt_module *module)
+{
+    bool vdso = g_str_equal(module->source, "[vdso]");
+    Elf *elf = if_matching(vdso ? open_own_vdso() : open_file(module->source), module);
+
+    if (elf || !module->build_id || strlen(module->build_id) < 3)
+        return elf;
+
+    g_autofree char *cached = g_strdup_printf("%s/.debug/.build-id/%.2s/%s/%s", g_get_home_dir(),
+                                              module->build_id, module->build_id + 2, vdso ? "vdso" : "elf");
+
+    return if_matching(open_file(cached), module);
+}
+
+static Elf *elf_of(struct vt_local_files *files, struct vt_module *module)
+{
+    if (module->source && !g_hash_table_contains(files->elves, module)) {
+        Elf *elf = find_file(module);
+
+        g_hash_table_insert(files->elves, module, elf);
+        if (!elf)
+            vt_writer_warn(files->writer, "%s is missing here, or is not the file that ran; import "
+                           "where it was recorded, or unpack a 'perf archive' into ~/.debug", module->path);
+    }
+    return g_hash_table_lookup(files->elves, module);
+}
+
+static void set_bias(Elf *elf, struct vt_map *map)
+{
+    GElf_Phdr segment;
+
+    for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
+            map->offset < segment.p_offset + segment.p_filesz &&
+            map->offset + (map->end - map->start) > segment.p_offset)
+            map->bias = map->start - map->offset - (segment.p_vaddr - segment.p_offset);
+}
+
+static void load_page(void *context, struct vt_space *space, uint64_t gva)
+{
+    struct vt_local_files *files = context;
+    struct vt_map *map = (struct vt_map *)vt_space_find_map(space, gva);
+    const struct vt_page *given = g_hash_table_lookup(files->image->shared->pages, (void *)gva);
+    Elf *elf = map && !given ? elf_of(files, map->module) : NULL;
+    struct vt_bytes file = {0};
+
+    if (given)
+        vt_space_add_code(space, gva, given->bytes, VT_PAGE_BYTES);
+    if (!elf)
+        return;
+    file.data = (const uint8_t *)elf_rawfile(elf, &file.size);
+    file = vt_bytes_slice(file, gva - map->start + map->offset, VT_PAGE_BYTES);
+    vt_space_add_code(space, gva, file.data, file.size);
+    set_bias(elf, map);
+}
+
+static void load_symbols(void *context, struct vt_module *module)
+{
+    Elf *elf = elf_of(context, module);
+    GElf_Shdr header;
+    GElf_Sym symbol;
+
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+            continue;
+        for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
+            const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
+
+            if (name && symbol.st_size && symbol.st_shndx && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+                vt_module_add_symbol(module, symbol.st_value, symbol.st_size, name);
+        }
+    }
+}
+
+static void close_elf(void *elf)
+{
+    elf_end(elf);
+}
+
+struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writer *writer)
+{
+    struct vt_local_files *files = g_new(struct vt_local_files, 1);
+
+    elf_version(EV_CURRENT);
+    *files = (struct vt_local_files){image, writer, g_hash_table_new_full(NULL, NULL, NULL, close_elf)};
+    image->loader = (struct vt_image_loader){load_page, load_symbols, files};
+    return files;
+}
+
+void vt_local_files_free(struct vt_local_files *files)
+{
+    g_hash_table_unref(files->elves);
+    g_free(files);
+}

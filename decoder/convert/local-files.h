@@ -1,0 +1,15 @@
+#pragma once
+
+/* Private to decoder/convert/: loads code and names from the ELF files that a perf.data names. A
+ * file is used only if its build id is the recorded one; perf's cache of them is tried too. */
+
+#include "decoder/capture/writer.h"
+#include "decoder/image/image.h"
+
+typedef struct vt_local_files vt_local_files;
+
+/* Becomes the image's loader. Files that are wanted and missing are warned of. */
+struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writer *writer);
+void vt_local_files_free(struct vt_local_files *files);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_local_files, vt_local_files_free)

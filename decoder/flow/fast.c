@@ -1,0 +1,512 @@
+/* The fast engine. Where libipt steps through instructions and asks for packets, this reads packets
+ * and steps through blocks that are decoded once and linked to their successors. Its answers are
+ * libipt's, also after an error. */
+
+#include "decoder/flow/engine.h"
+#include "decoder/flow/errata.h"
+#include "decoder/pt/clock.h"
+
+#define RETURN_STACK_DEPTH 64
+#define TARGET_CACHE_BITS 14
+
+enum state {
+    LOST,       /* looking for a PSB */
+    OFF,
+    ON,
+    OVERFLOWED, /* off, unless a FUP says where tracing went on */
+};
+
+struct engine {
+    struct vt_flow *flow;
+    struct pt_errata errata;
+    struct vt_pt_clock clock;
+    enum state state;
+    uint64_t last_ip;
+
+    uint64_t ip;
+    struct vt_block **link; /* where the block at `ip` may be remembered */
+    enum vt_exec_mode mode;
+
+    /* The TNT bits that wait for a deferred TIP, under a stop bit; 1 if none. */
+    uint64_t tnt;
+
+    /* What packets have announced for the next TIP. */
+    bool in_event;
+    bool has_next_mode, has_next_root;
+    enum vt_exec_mode next_mode;
+    uint64_t next_root;
+
+    bool failed_early; /* before the packet in hand was of any use */
+    bool fup_is_status;
+    bool just_synced; /* tracing is on only by a PSB+'s word, which erratum BDM70 may belie */
+    bool in_psb;
+    uint64_t psb_ip;
+    bool psb_has_ip;
+
+    uint64_t returns[RETURN_STACK_DEPTH];
+    unsigned return_top, n_returns;
+
+    struct vt_block *targets[1 << TARGET_CACHE_BITS];
+};
+
+static void *create(struct vt_flow *flow)
+{
+    struct engine *engine = g_new0(struct engine, 1);
+
+    engine->flow = flow;
+    engine->errata = vt_libipt_config(&flow->options.params).errata;
+    engine->mode = VT_MODE_64;
+    vt_pt_clock_init(&engine->clock, &flow->options.params, 0);
+    return engine;
+}
+
+static void forget(struct engine *e, enum state state)
+{
+    e->state = state;
+    e->tnt = 1;
+    e->n_returns = 0;
+    e->in_event = e->has_next_mode = e->has_next_root = e->fup_is_status = false;
+    e->just_synced = e->in_psb = false;
+}
+
+static bool fail(struct engine *e, enum vt_step_kind kind)
+{
+    vt_flow_event(e->flow, kind, e->ip);
+    forget(e, LOST);
+    e->failed_early = false;
+    return false;
+}
+
+static inline void go_to(struct engine *e, uint64_t ip)
+{
+    e->ip = ip;
+    e->link = &e->targets[ip * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TARGET_CACHE_BITS)];
+}
+
+static inline struct vt_block *fetch(struct engine *e)
+{
+    struct vt_flow *flow = e->flow;
+    struct vt_block *block = *e->link;
+
+    if (G_LIKELY(block && block->ip == e->ip && block->mode == e->mode &&
+                 block->space == vt_image_home(flow->options.image, flow->space, e->ip)))
+        return block;
+    block = *e->link = vt_blocks_get(flow->options.blocks, flow->space, e->ip, e->mode);
+    if (!block)
+        fail(e, VT_STEP_NO_CODE);
+    return block;
+}
+
+static inline void branch(struct engine *e, struct vt_block *block, bool taken)
+{
+    e->ip = taken ? block->target_ip : block->next_ip;
+    e->link = &block->links[taken];
+}
+
+/* A call to the next instruction only fetches the IP, and the CPU does not stack it. */
+static inline void run(struct engine *e, struct vt_block *block)
+{
+    vt_flow_emit(e->flow, block);
+    if (block->kind == VT_STEP_INDIRECT_CALL ||
+        (block->kind == VT_STEP_CALL && block->target_ip != block->next_ip)) {
+        e->returns[e->return_top++ % RETURN_STACK_DEPTH] = block->next_ip;
+        e->n_returns += e->n_returns < RETURN_STACK_DEPTH;
+    }
+}
+
+static inline void run_direct(struct engine *e, struct vt_block *block)
+{
+    run(e, block);
+    branch(e, block, block->kind >= VT_STEP_JUMP);
+}
+
+/* Runs blocks up to the first that needs a packet, and returns that without running it. */
+static inline struct vt_block *walk(struct engine *e)
+{
+    for (unsigned hops = 0; hops < VT_FLOW_MAX_DIRECT_BLOCKS; hops++) {
+        struct vt_block *block = fetch(e);
+
+        if (!block || block->kind >= VT_STEP_CONDITIONAL)
+            return block;
+        run_direct(e, block);
+    }
+    fail(e, VT_STEP_MISMATCH);
+    return NULL;
+}
+
+/* Runs up to the instruction at `ip`, which need not exist: fetching it may be what faulted. */
+static bool walk_to(struct engine *e, uint64_t ip)
+{
+    for (unsigned hops = 0; e->ip != ip; hops++) {
+        if (hops == VT_FLOW_MAX_DIRECT_BLOCKS)
+            return fail(e, VT_STEP_MISMATCH);
+
+        struct vt_block *block = fetch(e);
+        int before = block ? vt_block_index_of(block, ip) : 0;
+
+        if (!block)
+            return false;
+        if (before > 0)
+            block = vt_blocks_prefix(e->flow->options.blocks, block, before);
+        run_direct(e, block);
+        if (block->kind >= VT_STEP_CONDITIONAL)
+            return fail(e, VT_STEP_MISMATCH);
+    }
+    return true;
+}
+
+static inline void take_tnt(struct engine *e, uint64_t bits)
+{
+    for (unsigned left = 63 - __builtin_clzll(bits); left--;) {
+        struct vt_block *block = walk(e);
+        bool taken = bits >> left & 1;
+
+        if (!block) {
+            e->failed_early = bits >> left >> 1 == 1;
+            return;
+        }
+        if (block->kind > VT_STEP_RETURN) {
+            e->tnt = (bits & ((UINT64_C(2) << left) - 1)) | UINT64_C(2) << left;
+            return;
+        }
+        vt_flow_emit(e->flow, block);
+        if (block->kind == VT_STEP_CONDITIONAL) {
+            branch(e, block, taken);
+        } else if (taken && e->n_returns) {
+            e->n_returns--;
+            go_to(e, e->returns[--e->return_top % RETURN_STACK_DEPTH]);
+        } else {
+            fail(e, VT_STEP_MISMATCH);
+            return;
+        }
+    }
+}
+
+static void arrive(struct engine *e, uint64_t ip)
+{
+    if (e->has_next_root)
+        vt_flow_set_root(e->flow, e->next_root);
+    if (e->has_next_mode)
+        e->mode = e->next_mode;
+    e->in_event = e->has_next_root = e->has_next_mode = false;
+    go_to(e, ip);
+}
+
+static void turn_on(struct engine *e, uint64_t ip)
+{
+    arrive(e, ip);
+    e->state = ON;
+    vt_flow_event(e->flow, VT_STEP_RESUME, ip);
+}
+
+static void turn_off(struct engine *e, uint64_t ip)
+{
+    vt_flow_event(e->flow, VT_STEP_SUSPEND, ip);
+    arrive(e, 0);
+    e->state = OFF;
+}
+
+/* The branch that the packet in hand was not for. */
+static void mismatch(struct engine *e)
+{
+    struct vt_block *block = e->state == ON && !e->in_event ? walk(e) : NULL;
+
+    if (block)
+        run(e, block);
+    if (e->state != LOST)
+        fail(e, VT_STEP_MISMATCH);
+}
+
+static inline void take_tip(struct engine *e, uint64_t ip)
+{
+    uint64_t waiting = e->tnt;
+
+    if (G_UNLIKELY(e->in_event)) {
+        vt_flow_event(e->flow, VT_STEP_INTERRUPT, e->ip);
+        arrive(e, ip);
+        return;
+    }
+
+    struct vt_block *block = walk(e);
+
+    if (block)
+        run(e, block);
+    if (G_UNLIKELY(!block || block->kind == VT_STEP_CONDITIONAL)) {
+        if (block)
+            fail(e, VT_STEP_MISMATCH);
+        e->failed_early = true;
+        return;
+    }
+    if (G_UNLIKELY(e->has_next_mode | e->has_next_root))
+        arrive(e, ip);
+    go_to(e, ip);
+    if (G_UNLIKELY(waiting != 1)) {
+        e->tnt = 1;
+        take_tnt(e, waiting);
+    }
+}
+
+/* A direct branch ends the trace if it goes where the TIP.PGD says. Under erratum SKL014 the packet
+ * may not say, and then the filter tells. */
+static bool leaves(const struct engine *e, const struct vt_block *block, const struct vt_packet *pgd)
+{
+    const struct vt_pt_params *params = &e->flow->options.params;
+    bool direct = block->kind == VT_STEP_JUMP || block->kind == VT_STEP_CALL;
+
+    if (block->kind >= VT_STEP_CONDITIONAL)
+        return true;
+    if (pgd->ip_bytes)
+        return (direct ? block->target_ip : block->next_ip) == e->last_ip;
+    return block->kind == VT_STEP_SET_CR3 ||
+           (direct && e->errata.skl014 && params->filter_last &&
+            (block->target_ip < params->filter_first || block->target_ip > params->filter_last));
+}
+
+static void take_pgd(struct engine *e, const struct vt_packet *packet)
+{
+    if (e->in_event) {
+        turn_off(e, e->ip);
+        return;
+    }
+    for (unsigned hops = 0; hops < VT_FLOW_MAX_DIRECT_BLOCKS; hops++) {
+        struct vt_block *block = fetch(e);
+
+        if (!block)
+            return;
+
+        /* On some CPUs the filter acts when straight code runs out of the range. */
+        int before = packet->ip_bytes ? vt_block_index_of(block, e->last_ip) : 0;
+
+        if (before > 0)
+            block = vt_blocks_prefix(e->flow->options.blocks, block, before);
+        run_direct(e, block);
+        if (leaves(e, block, packet)) {
+            turn_off(e, 0);
+            return;
+        }
+    }
+    fail(e, VT_STEP_MISMATCH);
+}
+
+/* A PIP belongs to the next MOV to CR3 or far branch. */
+static void take_pip(struct engine *e, uint64_t root)
+{
+    e->has_next_root = true;
+    e->next_root = root;
+    if (e->in_psb || (e->state == ON && e->in_event))
+        return;
+    for (unsigned hops = 0; e->state == ON; hops++) {
+        struct vt_block *block = fetch(e);
+
+        if (!block || block->kind >= VT_STEP_FAR_JUMP)
+            return;
+        run_direct(e, block);
+        if (block->kind == VT_STEP_SET_CR3)
+            break;
+        if (block->kind >= VT_STEP_CONDITIONAL || hops == VT_FLOW_MAX_DIRECT_BLOCKS) {
+            fail(e, VT_STEP_MISMATCH);
+            return;
+        }
+    }
+    e->has_next_root = false;
+    vt_flow_set_root(e->flow, root);
+}
+
+static void take_fup(struct engine *e, const struct vt_packet *packet)
+{
+    bool status = e->fup_is_status;
+
+    e->fup_is_status = false;
+    if (e->in_psb) {
+        e->psb_ip = e->last_ip;
+        e->psb_has_ip = packet->ip_bytes;
+    } else if (e->state == OVERFLOWED && packet->ip_bytes) {
+        turn_on(e, e->last_ip);
+    } else if (e->state != ON) {
+        return;
+    } else if (e->in_event || e->tnt != 1 || !packet->ip_bytes) {
+        mismatch(e);
+    } else if (walk_to(e, e->last_ip)) {
+        e->in_event = !status;
+    }
+}
+
+static void end_psb(struct engine *e)
+{
+    e->in_psb = false;
+    if (e->state == ON && e->psb_has_ip && e->tnt == 1) {
+        if (walk_to(e, e->psb_ip))
+            arrive(e, e->psb_ip);
+    } else if (e->state != ON) {
+        arrive(e, e->psb_ip);
+        e->just_synced = e->psb_has_ip;
+        e->state = OFF;
+    }
+    vt_flow_tick(e->flow, e->clock.tsc);
+}
+
+static void take_ip_packet(struct engine *e, const struct vt_packet *packet)
+{
+    e->last_ip = vt_ip_expand(e->last_ip, packet->ip_bytes, packet->payload);
+    if (packet->type == VT_PACKET_FUP)
+        take_fup(e, packet);
+    else if (packet->type == VT_PACKET_TIP_PGD && e->state == ON && e->tnt == 1)
+        take_pgd(e, packet);
+    else if (packet->type == VT_PACKET_TIP_PGD && e->state == OVERFLOWED)
+        e->state = OFF;
+    else if (packet->type == VT_PACKET_TIP && e->state == ON && packet->ip_bytes)
+        take_tip(e, e->last_ip);
+    /* Under erratum SKD010 the FUP after an OVF is dropped, and a TIP is the first sign of life. */
+    else if (packet->ip_bytes && ((packet->type == VT_PACKET_TIP_PGE && e->state != ON) ||
+                                  (packet->type == VT_PACKET_TIP && e->state == OVERFLOWED)))
+        turn_on(e, e->last_ip);
+    else
+        mismatch(e);
+}
+
+static void take_packet(struct engine *e, const struct vt_packet *packet)
+{
+    if (e->just_synced && packet->type > VT_PACKET_PAD && packet->type < VT_PACKET_TSC &&
+        packet->type != VT_PACKET_MODE_EXEC) {
+        e->just_synced = false;
+        if (packet->type != VT_PACKET_TIP_PGE)
+            turn_on(e, e->ip);
+    }
+    switch (packet->type) {
+    case VT_PACKET_TNT_8:
+    case VT_PACKET_TNT_64:
+        if (e->state == ON && e->tnt == 1 && !e->in_event)
+            take_tnt(e, packet->payload);
+        else if (e->state != OVERFLOWED)
+            mismatch(e);
+        return;
+    case VT_PACKET_TIP ... VT_PACKET_FUP:
+        take_ip_packet(e, packet);
+        return;
+    case VT_PACKET_MODE_EXEC:
+        e->has_next_mode = true;
+        e->next_mode = packet->payload;
+        return;
+    case VT_PACKET_PIP:
+        take_pip(e, vt_packet_root(packet));
+        return;
+    case VT_PACKET_PSB:
+        e->state = e->state == LOST ? OFF : e->state;
+        e->in_psb = true;
+        e->psb_has_ip = false;
+        e->last_ip = 0;
+        return;
+    case VT_PACKET_PSBEND:
+        if (e->in_psb)
+            end_psb(e);
+        return;
+    case VT_PACKET_OVF:
+        if (e->tnt != 1) {
+            mismatch(e);
+            return;
+        }
+        if (e->in_psb)
+            arrive(e, 0);
+        vt_flow_event(e->flow, VT_STEP_GAP, 0);
+        forget(e, OVERFLOWED);
+        e->last_ip = 0;
+        return;
+    case VT_PACKET_TSC ... VT_PACKET_CBR:
+        vt_pt_clock_apply(&e->clock, packet);
+        if (!e->in_psb)
+            vt_flow_tick(e->flow, e->clock.tsc);
+        return;
+    case VT_PACKET_BAD:
+        mismatch(e);
+        return;
+    default:
+        e->fup_is_status |= packet->has_fup && !e->in_psb;
+    }
+}
+
+/* libipt reads ahead to the next packet that matters to the flow, so after an error it has already
+ * passed a PSB that comes before that one. */
+static const uint8_t *read_ahead(const uint8_t *at, const uint8_t *end)
+{
+    while (at < end) {
+        struct vt_packet packet = vt_packet_read(at, end);
+
+        if (packet.type == VT_PACKET_PSB)
+            return at + packet.size;
+        if (packet.type != VT_PACKET_PAD && (packet.type < VT_PACKET_TSC || packet.type > VT_PACKET_CYC))
+            break;
+        at += packet.size;
+    }
+    return at;
+}
+
+/* The two packets that make up most of a stream. */
+static const uint8_t *run_hot(struct engine *e, const uint8_t *at, const uint8_t *end)
+{
+    while (end - at > 8 && e->state == ON && e->tnt == 1) {
+        unsigned first = at[0], size = vt_ip_packet_size(first >> 5);
+
+        if (!(first & 1) && first > 2) {
+            take_tnt(e, first >> 1);
+            at++;
+        } else if ((first & 0x1f) == VT_OPCODE_TIP && size > 1) {
+            e->last_ip = vt_ip_expand(e->last_ip, first >> 5, vt_load_u64(at + 1));
+            take_tip(e, e->last_ip);
+            at += size;
+        } else if (!first) {
+            at += __builtin_ctzll(vt_load_u64(at) | UINT64_C(1) << 63) / 8;
+        } else {
+            break;
+        }
+    }
+    return at;
+}
+
+static void decode(void *engine, const uint8_t *at, size_t size_bytes)
+{
+    struct engine *e = engine;
+    const uint8_t *end = at + size_bytes;
+
+    e->clock.near_tsc = e->flow->near_tsc;
+    for (const uint8_t *begin = at; at < end;) {
+        if (e->state == ON && !e->in_event)
+            at = run_hot(e, at, end);
+        if (e->state == LOST)
+            at = vt_packet_find_psb(at == begin || e->failed_early ? at : read_ahead(at, end), end);
+        if (!at || at == end)
+            return;
+
+        struct vt_packet packet = vt_packet_read(at, end);
+
+        if (packet.type == VT_PACKET_SHORT)
+            return;
+        if (packet.type == VT_PACKET_TMA && e->errata.skz84 && vt_packet_tma_is_corrupt(&packet)) {
+            at += MIN(packet.size + 1, end - at);
+            continue;
+        }
+        bool closes_psb = e->in_psb;
+
+        take_packet(e, &packet);
+        e->failed_early |= closes_psb || packet.type == VT_PACKET_BAD;
+        at += packet.size;
+    }
+}
+
+/* Where a stream just ends, the instructions up to the next branch are taken to have run. */
+static void end(void *engine)
+{
+    struct engine *e = engine;
+
+    if (e->just_synced)
+        turn_on(e, e->ip);
+
+    struct vt_block *block = e->state == ON && !e->in_event ? walk(e) : NULL;
+
+    if (block)
+        run(e, block);
+    if (e->state == ON)
+        turn_off(e, 0);
+    forget(e, LOST);
+}
+
+const struct vt_engine_ops vt_fast_engine = {create, decode, end, g_free};

@@ -1,0 +1,166 @@
+#include "decoder/image/image.h"
+
+#include <string.h>
+
+static void page_free(void *pointer)
+{
+    struct vt_page *page = pointer;
+
+    if (page)
+        g_free(page->known);
+    g_free(page);
+}
+
+static void space_free(void *pointer)
+{
+    struct vt_space *space = pointer;
+
+    g_free(space->name);
+    g_hash_table_unref(space->pages);
+    g_array_unref(space->maps);
+    g_free(space);
+}
+
+static struct vt_space *new_space(struct vt_image *image)
+{
+    struct vt_space *space = g_new0(struct vt_space, 1);
+
+    space->id = image->spaces->len;
+    space->pid = -1;
+    space->pages = g_hash_table_new_full(NULL, NULL, NULL, page_free);
+    space->maps = g_array_new(false, false, sizeof(struct vt_map));
+    g_ptr_array_add(image->spaces, space);
+    return space;
+}
+
+struct vt_image *vt_image_new(void)
+{
+    struct vt_image *image = g_new0(struct vt_image, 1);
+
+    image->spaces = g_ptr_array_new_with_free_func(space_free);
+    image->modules = g_ptr_array_new_with_free_func((GDestroyNotify)vt_module_free);
+    image->roots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    image->shared = new_space(image);
+    return image;
+}
+
+void vt_image_free(struct vt_image *image)
+{
+    g_hash_table_unref(image->roots);
+    g_ptr_array_unref(image->spaces);
+    g_ptr_array_unref(image->modules);
+    g_free(image);
+}
+
+struct vt_space *vt_image_add_space(struct vt_image *image, uint64_t root, uint64_t begin_tsc)
+{
+    GPtrArray *uses = g_hash_table_lookup(image->roots, (void *)root);
+    struct vt_space *space = new_space(image);
+
+    if (!uses) {
+        uses = g_ptr_array_new();
+        g_hash_table_insert(image->roots, (void *)root, uses);
+    }
+    space->root = root;
+    space->begin_tsc = begin_tsc;
+    g_ptr_array_add(uses, space);
+    return space;
+}
+
+struct vt_module *vt_image_add_module(struct vt_image *image, const char *path, const char *build_id)
+{
+    struct vt_module *module = vt_module_new(image->modules->len, path, build_id);
+
+    g_ptr_array_add(image->modules, module);
+    return module;
+}
+
+struct vt_module *vt_image_add_kernel(struct vt_image *image)
+{
+    struct vt_map map = {.start = UINT64_C(1) << 63,
+                         .end = UINT64_MAX,
+                         .module = vt_image_add_module(image, VT_KERNEL_MODULE, NULL)};
+
+    g_array_append_val(image->shared->maps, map);
+    return map.module;
+}
+
+struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64_t tsc)
+{
+    GPtrArray *uses = g_hash_table_lookup(image->roots, (void *)root);
+
+    if (!uses)
+        return vt_image_add_space(image, root, 0);
+
+    unsigned i = uses->len - 1;
+
+    while (i && ((struct vt_space *)uses->pdata[i])->begin_tsc > tsc)
+        i--;
+    return uses->pdata[i];
+}
+
+void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes, size_t size_bytes)
+{
+    space->has_code = true;
+    while (size_bytes) {
+        void *key = (void *)vt_page_floor(gva);
+        struct vt_page *page = g_hash_table_lookup(space->pages, key);
+        size_t offset = gva % VT_PAGE_BYTES, size = MIN(size_bytes, VT_PAGE_BYTES - offset);
+
+        if (!page) {
+            page = g_new0(struct vt_page, 1);
+            page->known = size < VT_PAGE_BYTES ? g_malloc0(VT_PAGE_BYTES) : NULL;
+            g_hash_table_insert(space->pages, key, page);
+        }
+        memcpy(page->bytes + offset, bytes, size);
+        if (page->known)
+            memset(page->known + offset, 1, size);
+        gva += size;
+        bytes += size;
+        size_bytes -= size;
+    }
+}
+
+size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gva, uint8_t *buffer,
+                     size_t size_bytes)
+{
+    struct vt_space *home = vt_image_home(image, space, gva);
+    void *key = (void *)vt_page_floor(gva);
+
+    if (image->loader.page && !g_hash_table_contains(home->pages, key)) {
+        g_hash_table_insert(home->pages, key, NULL);
+        image->loader.page(image->loader.context, home, vt_page_floor(gva));
+    }
+
+    struct vt_page *page = g_hash_table_lookup(home->pages, key);
+
+    if (!page)
+        return 0;
+
+    size_t offset = gva % VT_PAGE_BYTES, size = MIN(size_bytes, vt_page_known_bytes(page, offset));
+
+    memcpy(buffer, page->bytes + offset, size);
+    page->ran = true;
+    return size;
+}
+
+const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva)
+{
+    for (unsigned i = space->maps->len; i-- > 0;) {
+        const struct vt_map *map = &g_array_index(space->maps, struct vt_map, i);
+
+        if (gva >= map->start && gva < map->end)
+            return map;
+    }
+    return NULL;
+}
+
+struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva)
+{
+    const struct vt_map *map = vt_space_find_map(vt_image_home(image, space, gva), gva);
+
+    if (!map)
+        return (struct vt_place){.address = gva};
+    return (struct vt_place){map->module, vt_module_find_symbol(map->module, gva - map->bias),
+                             gva - map->bias};
+}

@@ -1,0 +1,100 @@
+#pragma once
+
+/* The code that a trace runs through, and its names: address spaces, their pages and maps. */
+
+#include "decoder/image/module.h"
+#include "decoder/image/paging.h"
+
+/* Id 0: the kernel, and any other code that is the same in every address space. */
+#define VT_SHARED_SPACE 0
+
+struct vt_page {
+    uint8_t bytes[VT_PAGE_BYTES];
+    uint8_t *known; /* for each byte, whether we have it; NULL if we have them all */
+    bool ran;
+};
+
+/* How many bytes in a row we have, from `offset` on. */
+static inline size_t vt_page_known_bytes(const struct vt_page *page, size_t offset)
+{
+    size_t rest = VT_PAGE_BYTES - offset;
+
+    return page->known ? strnlen((const char *)page->known + offset, rest) : rest;
+}
+
+struct vt_map {
+    uint64_t start, end;
+    uint64_t bias;   /* address here = the module's own address + bias */
+    uint64_t offset; /* in the module's file */
+    struct vt_module *module;
+};
+
+/* One use of a page-table root: the guest reuses them, so each holds from a time on. */
+struct vt_space {
+    int64_t id;
+    uint64_t root, begin_tsc;
+    int64_t pid; /* -1 if unknown */
+    char *name;  /* NULL if unknown */
+
+    bool has_code; /* or else the shared space has its lower half too */
+    GHashTable *pages;
+    GArray *maps; /* where they overlap, the last counts */
+    void *source; /* the loader's own */
+};
+
+/* Fetches what an image lacks, while it is being made. */
+struct vt_image_loader {
+    /* Called once for each page that is wanted; it calls vt_space_add_code() if it can. */
+    void (*page)(void *context, struct vt_space *space, uint64_t gva);
+    /* Called once for each module whose symbols are wanted. */
+    void (*symbols)(void *context, struct vt_module *module);
+    void *context;
+};
+
+struct vt_image {
+    struct vt_space *shared;
+    GPtrArray *spaces, *modules;
+    GHashTable *roots;
+    struct vt_image_loader loader;
+};
+
+typedef struct vt_image vt_image;
+
+/* What is known of an address. Any of the pointers may be NULL. */
+struct vt_place {
+    struct vt_module *module;
+    const struct vt_symbol *symbol;
+    uint64_t address; /* the module's own */
+};
+
+struct vt_image *vt_image_new(void);
+void vt_image_free(struct vt_image *image);
+
+/* Add those of one root in the order of time. */
+struct vt_space *vt_image_add_space(struct vt_image *image, uint64_t root, uint64_t begin_tsc);
+struct vt_module *vt_image_add_module(struct vt_image *image, const char *path, const char *build_id);
+
+/* A module that is mapped over the whole upper half. */
+struct vt_module *vt_image_add_kernel(struct vt_image *image);
+
+/* The space that a root stands for at a time: its earliest, before that began. A root that the
+ * image does not know gets an empty one. */
+struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64_t tsc);
+
+/* The space that holds the code which `space` sees at `gva`. */
+static inline struct vt_space *vt_image_home(const struct vt_image *image, struct vt_space *space,
+                                             uint64_t gva)
+{
+    return gva >> 63 || !space->has_code ? image->shared : space;
+}
+
+/* Copies code, up to the first byte that is unknown or the end of the page. Returns how much. */
+size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gva, uint8_t *buffer,
+                     size_t size_bytes);
+
+struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva);
+
+void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes, size_t size_bytes);
+const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_image, vt_image_free)

@@ -1,0 +1,126 @@
+#include "decoder/image/module.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_TEXT_BYTES 4096
+#define MAX_KERNEL_FUNCTION_BYTES (128 << 10)
+
+char *vt_printable(const char *text)
+{
+    GString *safe = g_string_new(NULL);
+
+    while (*text && safe->len + 4 <= MAX_TEXT_BYTES) {
+        gunichar c = g_utf8_get_char_validated(text, -1);
+
+        if (c < (gunichar)-2 && g_unichar_type(c) != G_UNICODE_CONTROL &&
+            g_unichar_type(c) != G_UNICODE_FORMAT) {
+            g_string_append_unichar(safe, c);
+            text = g_utf8_next_char(text);
+        } else {
+            g_string_append_printf(safe, "\\x%02x", (uint8_t)*text++);
+        }
+    }
+    return g_string_free(safe, false);
+}
+
+struct vt_module *vt_module_new(int64_t id, const char *path, const char *build_id)
+{
+    struct vt_module *module = g_new0(struct vt_module, 1);
+
+    module->id = id;
+    module->path = vt_printable(path);
+    module->name = g_path_get_basename(module->path);
+    module->build_id = build_id ? vt_printable(build_id) : NULL;
+    module->symbols = g_array_new(false, false, sizeof(struct vt_symbol));
+    module->names = g_string_chunk_new(4096);
+    return module;
+}
+
+void vt_module_free(struct vt_module *module)
+{
+    g_free(module->path);
+    g_free(module->name);
+    g_free(module->build_id);
+    g_free(module->source);
+    g_array_unref(module->symbols);
+    g_string_chunk_free(module->names);
+    g_free(module);
+}
+
+static bool is_plain(const char *text)
+{
+    for (size_t i = 0; i < MAX_TEXT_BYTES; i++)
+        if (!g_ascii_isprint(text[i]))
+            return !text[i];
+    return false;
+}
+
+void vt_module_add_symbol(struct vt_module *module, uint64_t address, uint64_t size_bytes,
+                          const char *name)
+{
+    g_autofree char *safe = is_plain(name) ? NULL : vt_printable(name);
+    struct vt_symbol symbol = {address, MIN(size_bytes, UINT64_MAX - address),
+                               g_string_chunk_insert(module->names, safe ? safe : name)};
+
+    g_array_append_val(module->symbols, symbol);
+    module->sorted = false;
+}
+
+void vt_module_add_kallsyms(struct vt_module *module, const char *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+
+    for (char **line = lines; *line; line++) {
+        char *rest;
+        uint64_t address = g_ascii_strtoull(*line, &rest, 16);
+
+        if (!address || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
+            continue;
+        rest[3 + strcspn(rest + 3, "\t\r ")] = '\0';
+        vt_module_add_symbol(module, address, MAX_KERNEL_FUNCTION_BYTES, rest + 3);
+    }
+}
+
+static int compare_symbols(const void *left, const void *right)
+{
+    const struct vt_symbol *a = left, *b = right;
+
+    return a->address < b->address ? -1 : a->address > b->address;
+}
+
+void vt_module_sort(struct vt_module *module)
+{
+    struct vt_symbol *symbols = (void *)module->symbols->data;
+    unsigned kept = 0;
+
+    g_array_sort(module->symbols, compare_symbols);
+    for (unsigned i = 0; i < module->symbols->len; i++) {
+        struct vt_symbol *last = kept ? &symbols[kept - 1] : NULL;
+
+        if (last && last->address == symbols[i].address)
+            continue;
+        if (last)
+            last->size_bytes = MIN(last->size_bytes, symbols[i].address - last->address);
+        symbols[kept++] = symbols[i];
+    }
+    g_array_set_size(module->symbols, kept);
+    module->sorted = true;
+}
+
+static int locate(const void *key, const void *element)
+{
+    const struct vt_symbol *symbol = element;
+    uint64_t address = *(const uint64_t *)key;
+
+    return address < symbol->address ? -1 : address - symbol->address >= symbol->size_bytes;
+}
+
+const struct vt_symbol *vt_module_find_symbol(struct vt_module *module, uint64_t address)
+{
+    if (!module->sorted)
+        vt_module_sort(module);
+    return module->symbols->len ? bsearch(&address, module->symbols->data, module->symbols->len,
+                                          sizeof(struct vt_symbol), locate)
+                                : NULL;
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+/* A file of code, or the kernel, and its functions. */
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define VT_KERNEL_MODULE "[kernel]"
+
+struct vt_symbol {
+    uint64_t address, size_bytes; /* in the module's own addresses */
+    const char *name;             /* empty if only its bounds are known */
+};
+
+struct vt_module {
+    int64_t id;
+    char *path;
+    char *name;     /* the path's last part */
+    char *build_id; /* may be NULL */
+    char *source;   /* where a loader finds it: the agent's key, or a file; may be NULL */
+    GArray *symbols;
+    GStringChunk *names;
+    bool sorted;
+};
+
+struct vt_module *vt_module_new(int64_t id, const char *path, const char *build_id);
+void vt_module_free(struct vt_module *module);
+
+/* Add all symbols before looking any up. Of several at one address, the first is kept. */
+void vt_module_add_symbol(struct vt_module *module, uint64_t address, uint64_t size_bytes,
+                          const char *name);
+
+/* Adds the functions of a listing in the form of /proc/kallsyms. */
+void vt_module_add_kallsyms(struct vt_module *module, const char *text);
+
+/* Sorts the symbols, and trims those that overlap. Looking one up does this. */
+void vt_module_sort(struct vt_module *module);
+
+const struct vt_symbol *vt_module_find_symbol(struct vt_module *module, uint64_t address);
+
+/* A copy of a guest's text that is safe in a terminal, JSON or SQL: valid UTF-8, at most 4 KiB,
+ * with control and format characters written as \xNN. */
+char *vt_printable(const char *text);

@@ -1,0 +1,77 @@
+#pragma once
+
+/* The sieve takes a raw PT stream, which holds the host and perhaps other tenants, and gives a
+ * valid stream for each vCPU of the target that holds nothing else. It reads packets only, never
+ * code. docs/architecture.md describes the seams that it writes. */
+
+#include "decoder/pt/chunk.h"
+#include "decoder/pt/guest-clock.h"
+#include "decoder/pt/params.h"
+
+#include <glib.h>
+
+enum vt_scope {
+    VT_SCOPE_ALL,
+    VT_SCOPE_KERNEL, /* the upper half of the address space */
+    VT_SCOPE_USER,
+    VT_SCOPE_HOST, /* no PT at all */
+};
+
+static inline bool vt_scope_holds(enum vt_scope scope, uint64_t gva)
+{
+    return scope == VT_SCOPE_ALL || scope == (gva >> 63 ? VT_SCOPE_KERNEL : VT_SCOPE_USER);
+}
+
+/* The causes of gaps in a stream. */
+#define VT_GAP_BUFFER_FULL "buffer-full"
+#define VT_GAP_OVERFLOW "overflow"
+#define VT_GAP_BAD_PACKET "bad-packet"
+#define VT_GAP_NO_SYNC "no-sync"
+#define VT_GAP_NESTED "nested-guest"
+#define VT_GAP_UNKNOWN_OWNER "unknown-owner"
+
+enum vt_owner_kind {
+    VT_OWNER_TARGET,
+    VT_OWNER_FOREIGN,
+    VT_OWNER_NESTED, /* a guest of the target's own */
+    VT_OWNER_UNKNOWN,
+};
+
+struct vt_owner {
+    enum vt_owner_kind kind;
+    unsigned vcpu; /* of the TARGET, with its chunks' turn */
+    uint64_t turn;
+};
+
+struct vt_sieve_hooks {
+    /* Whose guest ran with this VMCS, at some moment between the two times? */
+    struct vt_owner (*owner)(void *context, uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc);
+    vt_chunk_fn *chunk;
+    /* Whatever the target ran in this stream between the two times is missing. */
+    void (*gap)(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc);
+    /* The target has entered or switched to these page tables. May be NULL. */
+    void (*root)(void *context, uint64_t root, uint64_t tsc);
+    void *context;
+};
+
+typedef struct vt_sieve vt_sieve;
+
+/* `begin_tsc` is when tracing began. */
+struct vt_sieve *vt_sieve_new(const struct vt_pt_params *params, enum vt_scope scope,
+                              uint64_t begin_tsc, const struct vt_sieve_hooks *hooks);
+void vt_sieve_free(struct vt_sieve *sieve);
+
+/* Gives KVM's own figures for a vCPU's TSC. */
+void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
+                              const struct vt_guest_clock *clock);
+
+/* The stream may be split anywhere. */
+void vt_sieve_feed(struct vt_sieve *sieve, const uint8_t *bytes, size_t size_bytes);
+
+/* Bytes are missing here. `cause` must be a static string. */
+void vt_sieve_break(struct vt_sieve *sieve, const char *cause);
+
+/* Hands over the last chunks and gaps. */
+void vt_sieve_finish(struct vt_sieve *sieve, uint64_t end_tsc);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_sieve, vt_sieve_free)

@@ -1,0 +1,125 @@
+#include "decoder/pt/stream-writer.h"
+
+#include <glib.h>
+
+/* A decoder that meets an error loses all up to the next PSB. */
+#define PSB_SPACING_BYTES 2048
+
+void vt_stream_writer_copy(struct vt_stream_writer *out, const uint8_t *bytes, size_t size)
+{
+    if (out->chunk.size_bytes + size > out->capacity) {
+        out->capacity = 2 * (out->chunk.size_bytes + size);
+        out->buffer = g_realloc(out->buffer, out->capacity);
+    }
+    memcpy(out->buffer + out->chunk.size_bytes, bytes, size);
+    out->chunk.size_bytes += size;
+}
+
+/* An opcode of one or two bytes, and its payload. */
+static void put(struct vt_stream_writer *out, unsigned opcode, uint64_t payload, size_t size)
+{
+    uint8_t bytes[10] = {opcode >> 8, opcode};
+    size_t skip = opcode <= 0xff;
+
+    memcpy(bytes + 2, &payload, sizeof payload);
+    vt_stream_writer_copy(out, bytes + skip, 2 - skip + size);
+}
+
+/* Never against the last IP, so that no decoder needs one from before a seam. */
+void vt_stream_writer_ip(struct vt_stream_writer *out, unsigned opcode, uint64_t ip)
+{
+    unsigned ip_bytes = vt_ip_expand(0, 3, ip) == ip ? 3 : 6;
+
+    put(out, opcode | ip_bytes << 5, ip, vt_ip_packet_size(ip_bytes) - 1);
+    out->last_ip = ip;
+}
+
+void vt_stream_writer_time(struct vt_stream_writer *out, const struct vt_pt_clock *clock)
+{
+    put(out, 0x19, clock->tsc, 7);
+    if (clock->tied)
+        put(out, 0x0273, vt_pt_clock_tma(clock), 5);
+    if (clock->bus_ratio != out->bus_ratio)
+        put(out, 0x0203, clock->bus_ratio, 2);
+    out->bus_ratio = clock->bus_ratio;
+}
+
+void vt_stream_writer_root(struct vt_stream_writer *out, uint64_t root)
+{
+    put(out, 0x0243, root >> 5 << 1 | 1, 6);
+}
+
+static void put_state(struct vt_stream_writer *out, const struct vt_cpu_state *state)
+{
+    vt_stream_writer_time(out, &state->clock);
+    vt_stream_writer_root(out, state->root);
+    put(out, 0x99, state->mode, 1);
+}
+
+static void put_psb(struct vt_stream_writer *out, uint64_t tsc)
+{
+    if (!out->chunk.size_bytes)
+        out->chunk.begin_tsc = tsc;
+    out->psb_offset = out->chunk.size_bytes;
+    out->bus_ratio = 0;
+    vt_stream_writer_copy(out, vt_psb, VT_PSB_BYTES);
+}
+
+static void hand_over(struct vt_stream_writer *out, enum vt_chunk_joint joint)
+{
+    if (out->chunk.size_bytes) {
+        out->chunk.bytes = out->buffer;
+        out->fn(out->context, &out->chunk);
+        out->chunk.size_bytes = 0;
+        out->chunk.joint = joint;
+    } else if (joint == VT_CHUNK_AFTER_GAP) {
+        out->chunk.joint = joint;
+    }
+}
+
+void vt_stream_writer_enter(struct vt_stream_writer *out, const struct vt_cpu_state *state,
+                            uint64_t ip)
+{
+    if (out->chunk.size_bytes >= VT_CHUNK_USUAL_BYTES)
+        hand_over(out, VT_CHUNK_FRESH);
+    if (!out->chunk.size_bytes || out->chunk.size_bytes - out->psb_offset >= PSB_SPACING_BYTES) {
+        put_psb(out, state->clock.tsc);
+        vt_stream_writer_time(out, &state->clock);
+        put(out, 0x0223, 0, 0);
+    }
+    put_state(out, state);
+    vt_stream_writer_ip(out, VT_OPCODE_TIP_PGE, ip);
+    out->enabled = true;
+}
+
+void vt_stream_writer_leave(struct vt_stream_writer *out, uint64_t tsc)
+{
+    put(out, VT_OPCODE_TIP_PGD, 0, 0);
+    out->chunk.end_tsc = tsc;
+    out->enabled = false;
+}
+
+void vt_stream_writer_sync(struct vt_stream_writer *out, const struct vt_cpu_state *state,
+                           uint64_t ip)
+{
+    out->chunk.end_tsc = state->clock.tsc;
+    if (out->chunk.size_bytes >= 2 * VT_CHUNK_USUAL_BYTES)
+        hand_over(out, VT_CHUNK_CONTINUES);
+    put_psb(out, state->clock.tsc);
+    put_state(out, state);
+    vt_stream_writer_ip(out, VT_OPCODE_FUP, ip);
+    put(out, 0x0223, 0, 0);
+}
+
+void vt_stream_writer_cut(struct vt_stream_writer *out, enum vt_chunk_joint joint, uint64_t tsc)
+{
+    if (out->enabled) {
+        put(out, 0x02f3, 0, 0);
+        /* libipt reports an OVF only once it has seen what follows. */
+        put_psb(out, tsc);
+        put(out, 0x0223, 0, 0);
+        out->chunk.end_tsc = tsc;
+        out->enabled = false;
+    }
+    hand_over(out, joint);
+}

@@ -1,0 +1,65 @@
+#include "host/cli/cli.h"
+#include "hv/probe/probe.h"
+
+static bool can_record(GPtrArray *verdicts)
+{
+    for (unsigned i = 0; i < verdicts->len; i++)
+        if (((struct vt_verdict *)verdicts->pdata[i])->status == VT_VERDICT_FAILED)
+            return false;
+    return true;
+}
+
+static void print_json(GPtrArray *verdicts)
+{
+    json_object *result = json_object_new_object();
+
+    vt_json_bool(result, "can_record", can_record(verdicts));
+
+    json_object *checks = vt_json_array(result, "checks");
+
+    for (unsigned i = 0; i < verdicts->len; i++) {
+        const struct vt_verdict *verdict = verdicts->pdata[i];
+        json_object *check = vt_json_item(checks);
+
+        vt_json_text(check, "id", verdict->id);
+        vt_json_text(check, "status", vt_verdict_status_name(verdict->status));
+        vt_json_text(check, "found", verdict->found);
+        vt_json_text(check, "fix", verdict->fix);
+    }
+    vt_json_print(result);
+}
+
+static void print_text(GPtrArray *verdicts)
+{
+    for (unsigned i = 0; i < verdicts->len; i++) {
+        const struct vt_verdict *verdict = verdicts->pdata[i];
+
+        printf("%-8s %-16s %s\n", vt_verdict_status_name(verdict->status), verdict->id, verdict->found);
+        if (verdict->fix)
+            printf("%-25s %s\n", "", verdict->fix);
+    }
+    puts(can_record(verdicts) ? "\nGuests can be traced." : "\nTracing will not work until what failed is fixed.");
+}
+
+bool vt_command_doctor(struct vt_cli *cli, GError **error)
+{
+    g_autoptr(vt_hv) hv = vt_cli_parse(cli, NULL, error) ? vt_hv_new(cli->uri, "", error) : NULL;
+
+    if (!hv)
+        return false;
+
+    const char *name = cli->arguments[0];
+    g_autoptr(vt_vm) vm = name ? vt_hv_find(hv, name, error) : NULL;
+
+    if (name && !vm) {
+        g_prefix_error(error, "cannot check %s: ", name);
+        return false;
+    }
+
+    g_autoptr(GPtrArray) verdicts = vt_probe_host(name && g_str_has_prefix(name, "qmp:") ? NULL : hv, "");
+
+    if (vm)
+        g_ptr_array_extend_and_steal(verdicts, vt_probe_vm(vm));
+    (cli->json ? print_json : print_text)(verdicts);
+    return true;
+}

@@ -1,0 +1,98 @@
+#include "host/cli/reading.h"
+
+bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries, GError **error)
+{
+    static const char *const engines[] = {"fast", "libipt", NULL};
+    const GOptionEntry selection[] = {
+        VT_OPTION("vcpu", 0, &reading->vcpu_list, "LIST", "Only these vCPUs, such as 0,2-3"),
+        VT_OPTION("process", 0, &reading->process, "NAME|PID", "Only this process"),
+        VT_OPTION("since", 0, &reading->since, "TIME", "From the window's start, or if negative its end"),
+        VT_OPTION("until", 0, &reading->until, "TIME", "Likewise"),
+        VT_OPTION("engine", 0, &reading->engine_name, "fast|libipt", "The decoder"),
+        {0},
+    };
+
+    if (entries)
+        g_option_context_add_main_entries(cli->context, entries, NULL);
+    return vt_cli_parse(cli, selection, error) &&
+           vt_parse_choice("--engine", reading->engine_name, engines, &reading->engine, error);
+}
+
+static bool choose_time(const struct vt_capture *capture, const char *option, const char *text, uint64_t *tsc, GError **error)
+{
+    const struct vt_capture_info *info = &capture->info;
+    int64_t ns;
+
+    if (!text)
+        return true;
+    if (!vt_parse_duration(option, text, &ns, error))
+        return false;
+    if (!info->tsc_hz || !info->end_tsc)
+        return vt_fail(error, VT_EXIT_USAGE, "%s has no times, so %s cannot be used.\n"
+                       "If its trace has TSC packets, import it again with --tsc-hz.", capture->path, option);
+
+    __int128 moment = (ns < 0 ? info->end_tsc : info->begin_tsc) + (__int128)ns * info->tsc_hz / 1000000000;
+
+    *tsc = CLAMP(moment, 0, (__int128)UINT64_MAX);
+    return true;
+}
+
+static bool choose_vcpus(struct vt_reading *reading, GError **error)
+{
+    const GArray *all = reading->capture->vcpus;
+    GArray *chosen = reading->vcpu_list ? vt_parse_list("--vcpu", reading->vcpu_list, error)
+                                        : g_array_ref(reading->capture->vcpus);
+
+    reading->selection.vcpus = chosen;
+    for (unsigned i = 0, at = 0; chosen && i < chosen->len; i++) {
+        unsigned vcpu = g_array_index(chosen, unsigned, i);
+
+        while (at < all->len && g_array_index(all, unsigned, at) != vcpu)
+            at++;
+        if (at == all->len)
+            return vt_fail(error, VT_EXIT_USAGE, "%s has no vCPU %u.\nIts report lists those that it has.",
+                           reading->capture->path, vcpu);
+    }
+    return chosen;
+}
+
+static bool check_process(const struct vt_reading *reading, GError **error)
+{
+    GPtrArray *spaces = reading->capture->image->spaces;
+
+    for (unsigned i = 0; i < spaces->len; i++)
+        if (vt_selection_has_space(&reading->selection, spaces->pdata[i]))
+            return true;
+    return vt_fail(error, VT_EXIT_FAILED, "no process %s ran in %s.\nIts report lists those that did.",
+                   reading->process, reading->capture->path);
+}
+
+bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
+{
+    const char *path = cli->arguments[0];
+    struct vt_selection *selection = &reading->selection;
+
+    if (!vt_cli_is_file(path) && !g_file_test(path, G_FILE_TEST_EXISTS))
+        return vt_fail(error, VT_EXIT_FAILED, "there is no capture %s.\n"
+                       "If that is a VM, record it first: virt-trace record %s --for 500ms", path, path);
+    *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
+    reading->capture = vt_capture_open(path, error);
+    if (!reading->capture || !choose_vcpus(reading, error) ||
+        !choose_time(reading->capture, "--since", reading->since, &selection->since_tsc, error) ||
+        !choose_time(reading->capture, "--until", reading->until, &selection->until_tsc, error))
+        return false;
+    if (selection->since_tsc > selection->until_tsc)
+        return vt_cli_fail_usage(cli, error, "--since is later than --until");
+    return check_process(reading, error);
+}
+
+void vt_reading_clear(struct vt_reading *reading)
+{
+    g_clear_pointer(&reading->selection.vcpus, g_array_unref);
+    g_clear_pointer(&reading->capture, vt_capture_close);
+    g_free(reading->vcpu_list);
+    g_free(reading->process);
+    g_free(reading->since);
+    g_free(reading->until);
+    g_free(reading->engine_name);
+}

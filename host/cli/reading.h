@@ -1,0 +1,25 @@
+#pragma once
+
+/* What the commands that read a capture share: its options, and opening it. */
+
+#include "decoder/analysis/selection.h"
+#include "decoder/capture/capture.h"
+#include "host/cli/cli.h"
+
+struct vt_reading {
+    struct vt_capture *capture;
+    struct vt_selection selection;
+    enum vt_engine engine;
+
+    char *vcpu_list, *process, *since, *until, *engine_name;
+};
+
+/* Parses the command's own options and the selection's. */
+bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries, GError **error);
+
+/* Opens the capture that the first argument names. */
+bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);
+
+void vt_reading_clear(struct vt_reading *reading);
+
+#define VT_AUTO_READING __attribute__((cleanup(vt_reading_clear))) struct vt_reading

@@ -1,0 +1,56 @@
+#include "host/session/plan.h"
+
+#include "host/error.h"
+
+#define MIB (UINT64_C(1) << 20)
+#define ALL_BUFFERS_BYTES (512 * MIB)
+#define ALL_EVENTS_BYTES (64 * MIB)
+#define HALF_BYTES (UINT64_C(1) << 47)
+
+const char *const vt_mode_names[] = {"auto", "thread", "core", NULL};
+const char *const vt_scope_names[] = {"all", "kernel", "user", "host", NULL};
+
+bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode, GError **error)
+{
+    bool can_split = facts->has_mtc && facts->has_tracepoints;
+
+    *mode = wanted;
+    if (wanted == VT_MODE_AUTO)
+        *mode = can_split && (facts->usage == VT_PT_USAGE_CORE ||
+                              (facts->usage == VT_PT_USAGE_NONE && facts->has_own_cpus))
+                    ? VT_MODE_CORE : VT_MODE_THREAD;
+    if (*mode == VT_MODE_CORE && !can_split)
+        return vt_fail(error, VT_EXIT_UNSUPPORTED,
+                       "core mode needs %s to tell the VMs on a CPU apart, and this host has none.\n"
+                       "Use --mode thread, or see 'virt-trace doctor'.",
+                       facts->has_mtc ? "KVM's tracepoints" : "MTC packets");
+    return true;
+}
+
+static uint64_t power_of_two_within(uint64_t bytes, uint64_t least)
+{
+    return MAX(UINT64_C(1) << (g_bit_storage(bytes) - 1), least);
+}
+
+size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_events)
+{
+    uint64_t usual = request->fill == VT_PT_FILL_DRAIN ? 16 * MIB : 64 * MIB;
+    uint64_t total = request->buffer_bytes ? request->buffer_bytes * n_vcpus : MIN(usual * n_vcpus, ALL_BUFFERS_BYTES);
+
+    return power_of_two_within(total / n_events, VT_PT_MIN_AUX_BYTES);
+}
+
+/* Where nothing is drained during the window, the ring has to hold all of it. */
+size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
+{
+    uint64_t usual = request->fill == VT_PT_FILL_STOP ? 16 * MIB : 2 * MIB;
+
+    return power_of_two_within(MIN(usual, ALL_EVENTS_BYTES / n_vcpus), 64 << 10);
+}
+
+/* Addresses that are canonical with four levels of paging, as the host's kernel may insist. */
+unsigned vt_plan_scope_filter(enum vt_scope scope, struct vt_pt_range *range)
+{
+    *range = (struct vt_pt_range){scope == VT_SCOPE_KERNEL ? -HALF_BYTES : 0, HALF_BYTES};
+    return scope == VT_SCOPE_KERNEL || scope == VT_SCOPE_USER;
+}

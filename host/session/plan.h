@@ -1,0 +1,45 @@
+#pragma once
+
+/* What the user asked for, and how this host can do it. */
+
+#include "decoder/pt/sieve.h"
+#include "hv/perf/pt-event.h"
+#include "hv/perf/pt-usage.h"
+#include "hv/vm/vm.h"
+
+enum vt_mode {
+    VT_MODE_AUTO,
+    VT_MODE_THREAD, /* an event for each vCPU thread */
+    VT_MODE_CORE,   /* an event for each CPU that the vCPUs may use */
+};
+
+extern const char *const vt_mode_names[], *const vt_scope_names[];
+
+struct vt_request {
+    uint64_t window_ns;
+    const GArray *vcpus; /* unsigned; NULL for all */
+    enum vt_scope scope;
+    const char *only_function;
+    enum vt_mode mode;
+    uint64_t buffer_bytes; /* for each vCPU; 0 to choose */
+    enum vt_pt_fill fill;
+    enum vt_pt_timing timing;
+    const char *reason;
+};
+
+struct vt_mode_facts {
+    enum vt_pt_usage usage;
+    bool has_mtc, has_tracepoints;
+    bool has_own_cpus; /* the vCPUs are pinned, and no other VM may use their CPUs */
+};
+
+bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode, GError **error);
+
+/* The size of each of `n_events` buffers, which share what `n_vcpus` were given. */
+size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_events);
+
+/* The size of each vCPU's ring of host events. */
+size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus);
+
+/* The address filter for a scope, and how many ranges that is. */
+unsigned vt_plan_scope_filter(enum vt_scope scope, struct vt_pt_range *range);

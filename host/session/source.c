@@ -1,0 +1,171 @@
+#include "host/session/source.h"
+
+#include "hv/perf/pt-timer.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define GAP_NO_PT_IN_VMX "no-pt-in-vmx"
+#define GAP_OVERWRITTEN "overwritten"
+
+struct vt_source {
+    struct vt_source_setup setup;
+    int cpu;
+    GPtrArray *tracks;
+    GHashTable *foreign;
+    struct vt_pt_event *event;
+    struct vt_sieve *sieve;
+    uint64_t raw_bytes;
+
+    GThread *thread;
+    int stop_fd;
+};
+
+static struct vt_owner find_owner(void *context, uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc)
+{
+    struct vt_source *source = context;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
+
+    if (source->cpu == VT_ANY_CPU)
+        return vt_timeline_thread_owner(source->tracks->pdata[0], vmcs, from_tsc, to_tsc);
+    return vt_timeline_core_owner(source->tracks, source->foreign, source->cpu, vmcs, from_tsc, to_tsc);
+}
+
+static void store_chunk(void *context, const struct vt_chunk *chunk)
+{
+    struct vt_source *source = context;
+
+    for (unsigned i = 0; i < source->tracks->len; i++) {
+        struct vt_track *track = source->tracks->pdata[i];
+
+        if (track->vcpu->index == chunk->vcpu)
+            vt_spool_add_chunk(track->spool, chunk);
+    }
+}
+
+static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    struct vt_source *source = context;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
+
+    for (unsigned i = 0; i < source->tracks->len; i++) {
+        struct vt_track *track = source->tracks->pdata[i];
+
+        if (vt_timeline_may_be_on(&track->timeline, source->cpu, begin_tsc, end_tsc))
+            vt_track_add_gap(track, cause, begin_tsc, end_tsc);
+    }
+}
+
+static void see_root(void *context, uint64_t root, uint64_t tsc)
+{
+    vt_supervisor_see_root(((struct vt_source *)context)->setup.supervisor, root, tsc);
+}
+
+/* The host events are drained after the bytes were published, so they cover them. */
+static void on_bytes(void *context, const uint8_t *data, size_t size_bytes)
+{
+    struct vt_source *source = context;
+
+    g_mutex_lock(source->setup.tracks_lock);
+    for (unsigned i = 0; i < source->tracks->len; i++)
+        vt_track_drain(source->tracks->pdata[i]);
+    g_mutex_unlock(source->setup.tracks_lock);
+    source->raw_bytes += size_bytes;
+    vt_sieve_feed(source->sieve, data, size_bytes);
+}
+
+static void on_break(void *context, enum vt_pt_break cause)
+{
+    static const char *const causes[] = {[VT_PT_BREAK_FULL] = VT_GAP_BUFFER_FULL,
+                                         [VT_PT_BREAK_PARTIAL] = GAP_NO_PT_IN_VMX,
+                                         [VT_PT_BREAK_OVERWRITTEN] = GAP_OVERWRITTEN};
+
+    vt_sieve_break(((struct vt_source *)context)->sieve, causes[cause]);
+}
+
+static size_t drain(struct vt_source *source)
+{
+    return vt_pt_event_drain(source->event, &(struct vt_pt_sink){on_bytes, on_break, source});
+}
+
+static void *keep_draining(void *context)
+{
+    struct vt_source *source = context;
+    struct pollfd waits[] = {{source->stop_fd, POLLIN, 0}, {vt_pt_event_fd(source->event), POLLIN, 0}};
+    uint64_t wait_ns = VT_PT_TIMER_MIN_NS;
+
+    /* On a traced CPU, draining would itself make trace to drain. */
+    if (CPU_COUNT(&source->setup.drain_cpus))
+        sched_setaffinity(0, sizeof(cpu_set_t), &source->setup.drain_cpus);
+    for (;;) {
+        int ready = ppoll(waits, G_N_ELEMENTS(waits), &(struct timespec){0, wait_ns}, NULL);
+
+        if (waits[0].revents || waits[1].revents & POLLHUP)
+            break;
+        if (!ready)
+            vt_pt_event_publish(source->event);
+        wait_ns = vt_pt_timer_next_ns(wait_ns, drain(source), source->setup.event.aux_bytes);
+    }
+    return NULL;
+}
+
+struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks, GError **error)
+{
+    struct vt_pt_event_options options = setup->event;
+
+    options.cpu = cpu;
+    options.tid = cpu == VT_ANY_CPU ? ((struct vt_track *)tracks->pdata[0])->vcpu->tid : 0;
+
+    struct vt_pt_event *event = vt_pt_event_open(setup->pmu, &options, error);
+
+    if (!event)
+        return NULL;
+
+    struct vt_source *source = g_new(struct vt_source, 1);
+
+    *source = (struct vt_source){.setup = *setup, .cpu = cpu, .tracks = g_ptr_array_ref(tracks),
+                                 .foreign = g_hash_table_new(NULL, NULL), .event = event,
+                                 .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    source->sieve = vt_sieve_new(&setup->params, setup->scope, vt_clock_now_tsc(),
+                                 &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});
+    for (unsigned i = 0; i < tracks->len; i++) {
+        const struct vt_vcpu *vcpu = ((struct vt_track *)tracks->pdata[i])->vcpu;
+        struct vt_guest_clock clock = {.told = vcpu->has_tsc_offset, .offset = vcpu->tsc_offset,
+                                       .ratio = vcpu->tsc_ratio, .fraction_bits = vcpu->tsc_ratio_frac_bits};
+
+        vt_sieve_set_guest_clock(source->sieve, vcpu->index, &clock);
+    }
+    return source;
+}
+
+void vt_source_close(struct vt_source *source)
+{
+    vt_pt_event_close(source->event);
+    vt_sieve_free(source->sieve);
+    close(source->stop_fd);
+    g_ptr_array_unref(source->tracks);
+    g_hash_table_unref(source->foreign);
+    g_free(source);
+}
+
+void vt_source_start(struct vt_source *source)
+{
+    vt_pt_event_enable(source->event);
+    if (source->setup.event.fill == VT_PT_FILL_DRAIN)
+        source->thread = g_thread_new("vt-drain", keep_draining, source);
+}
+
+void vt_source_stop(struct vt_source *source)
+{
+    vt_pt_event_disable(source->event);
+    eventfd_write(source->stop_fd, 1);
+}
+
+uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc)
+{
+    g_clear_pointer(&source->thread, g_thread_join);
+    drain(source);
+    vt_sieve_finish(source->sieve, end_tsc);
+    return source->raw_bytes;
+}

@@ -1,0 +1,30 @@
+#pragma once
+
+/* One PT event, its sieve, and the thread that drains the one into the other. */
+
+#include "host/session/track.h"
+#include "host/worker/supervisor.h"
+
+/* What the sources of a session share. */
+struct vt_source_setup {
+    const struct vt_pt_pmu *pmu;
+    struct vt_pt_event_options event; /* but for its thread and CPU */
+    struct vt_pt_params params;
+    enum vt_scope scope;
+    struct vt_supervisor *supervisor;
+    GMutex *tracks_lock;
+    cpu_set_t drain_cpus; /* where the thread may run; empty for anywhere */
+};
+
+typedef struct vt_source vt_source;
+
+/* Traces a CPU on which `tracks` may run; or with VT_ANY_CPU, the thread of the one track. */
+struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks, GError **error);
+void vt_source_close(struct vt_source *source);
+
+void vt_source_start(struct vt_source *source);
+
+void vt_source_stop(struct vt_source *source);
+
+/* Sieves the rest, and returns how many bytes of raw trace there were. */
+uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc);

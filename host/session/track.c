@@ -1,0 +1,97 @@
+#include "host/session/track.h"
+
+#define GAP_MOVED "moved-off-core"
+
+struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,
+                               const struct vt_tracepoints *tracepoints, size_t ring_bytes,
+                               struct vt_writer *writer, GError **error)
+{
+    struct vt_host_events_options options = {vcpu->tid, tracepoints, ring_bytes};
+    struct vt_host_events *events = vt_host_events_open(clock, &options, error);
+
+    if (!events)
+        return NULL;
+
+    struct vt_track *track = g_new(struct vt_track, 1);
+
+    *track = (struct vt_track){.vcpu = vcpu, .events = events, .spool = vt_spool_new(writer)};
+    vt_timeline_init(&track->timeline, vcpu->index, tracepoints);
+    vt_writer_add_stream(writer, vcpu->index);
+    return track;
+}
+
+void vt_track_flush(struct vt_track *track)
+{
+    g_clear_pointer(&track->spool, vt_spool_free);
+}
+
+void vt_track_close(struct vt_track *track)
+{
+    vt_track_flush(track);
+    vt_host_events_close(track->events);
+    vt_timeline_finish(&track->timeline);
+    g_free(track);
+}
+
+static void append(GPtrArray **rows, GVariant *row)
+{
+    *rows = *rows ?: g_ptr_array_new_with_free_func((GDestroyNotify)g_variant_unref);
+    g_ptr_array_add(*rows, g_variant_ref_sink(row));
+}
+
+void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    GPtrArray *rows = NULL;
+
+    append(&rows, g_variant_new(VT_ROW_GAPS, (int64_t)track->vcpu->index, cause, begin_tsc, end_tsc));
+    vt_spool_add_rows(track->spool, VT_TABLE_GAPS, rows);
+}
+
+static const char *name_of(const struct vt_host_event *event)
+{
+    switch (event->kind) {
+    case VT_HOST_EVENT_SWITCH_IN:
+        return VT_EVENT_SWITCH_IN;
+    case VT_HOST_EVENT_SWITCH_OUT:
+        return event->preempted ? VT_EVENT_PREEMPTED : VT_EVENT_SWITCH_OUT;
+    case VT_HOST_EVENT_KVM_ENTRY:
+        return VT_EVENT_ENTRY;
+    case VT_HOST_EVENT_KVM_EXIT:
+        return VT_EVENT_EXIT;
+    default:
+        return NULL;
+    }
+}
+
+static void on_event(void *context, const struct vt_host_event *event)
+{
+    struct vt_track *track = context;
+    bool exit = event->kind == VT_HOST_EVENT_KVM_EXIT;
+
+    vt_timeline_add(&track->timeline, event);
+    if (exit)
+        track->isa = event->isa;
+    if (event->kind == VT_HOST_EVENT_LOST)
+        vt_track_add_gap(track, VT_GAP_HOST_EVENTS, event->tsc, event->lost_until_tsc);
+    if (name_of(event))
+        append(&track->rows,
+                          g_variant_new(VT_ROW_HOST_EVENTS, (int64_t)track->vcpu->index, event->tsc,
+                                        name_of(event), (int64_t)event->cpu, exit, (int64_t)event->exit_reason));
+}
+
+void vt_track_drain(struct vt_track *track)
+{
+    vt_host_events_drain(track->events, on_event, track);
+    if (track->rows)
+        vt_spool_add_rows(track->spool, VT_TABLE_HOST_EVENTS, g_steal_pointer(&track->rows));
+}
+
+void vt_track_note_strays(struct vt_track *track, uint64_t end_tsc)
+{
+    for (unsigned i = 0; i < track->timeline.stays->len; i++) {
+        const struct vt_stay *stay = &g_array_index(track->timeline.stays, struct vt_stay, i);
+
+        if (!CPU_ISSET(stay->cpu, &track->vcpu->allowed_cpus))
+            vt_track_add_gap(track, GAP_MOVED, stay->begin_tsc, MIN(stay->end_tsc, end_tsc));
+    }
+}

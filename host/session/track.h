@@ -1,0 +1,32 @@
+#pragma once
+
+/* One traced vCPU: its timeline, and its events, chunks and gaps on their way to the capture. */
+
+#include "host/session/spool.h"
+#include "host/session/timeline.h"
+#include "hv/vm/vm.h"
+
+struct vt_track {
+    struct vt_timeline timeline; /* first, so that a track can pass for it */
+    const struct vt_vcpu *vcpu;
+    struct vt_host_events *events;
+    struct vt_spool *spool;
+    GPtrArray *rows; /* of the events of one drain */
+    enum vt_kvm_isa isa;
+};
+
+struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,
+                               const struct vt_tracepoints *tracepoints, size_t ring_bytes,
+                               struct vt_writer *writer, GError **error);
+void vt_track_close(struct vt_track *track);
+
+void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc, uint64_t end_tsc);
+
+/* Takes in the events so far. The caller keeps other threads from the track meanwhile. */
+void vt_track_drain(struct vt_track *track);
+
+/* Records a gap for each time that the vCPU ran outside the CPUs that it was pinned to. */
+void vt_track_note_strays(struct vt_track *track, uint64_t end_tsc);
+
+/* Waits until all has reached the writer. Nothing more may be added. */
+void vt_track_flush(struct vt_track *track);

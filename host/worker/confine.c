@@ -1,0 +1,60 @@
+#include "host/worker/confine.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define NOBODY 65534
+#define MEMORY_BYTES (UINT64_C(2) << 30)
+
+static bool limit(int resource, rlim_t value)
+{
+    struct rlimit now;
+
+    return !getrlimit(resource, &now) &&
+           (now.rlim_max < value || !setrlimit(resource, &(struct rlimit){value, value}));
+}
+
+/* A root without CAP_SETUID, or in a namespace that lacks the user, keeps its id and nothing else. */
+static bool drop_privileges(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    if (!geteuid() && !setgroups(0, NULL) && !setresgid(NOBODY, NOBODY, NOBODY) &&
+        setresuid(NOBODY, NOBODY, NOBODY) && errno != EPERM)
+        return false;
+    /* A change of user clears both settings, so they come after it. */
+    return !syscall(SYS_capset, &header, none) && !prctl(PR_SET_DUMPABLE, 0) &&
+           !prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+static bool filter_system_calls(void)
+{
+    static const int allowed[] = {
+        SCMP_SYS(brk),        SCMP_SYS(clock_gettime), SCMP_SYS(close),     SCMP_SYS(exit),
+        SCMP_SYS(exit_group), SCMP_SYS(futex),         SCMP_SYS(getrandom), SCMP_SYS(mmap),
+        SCMP_SYS(mremap),     SCMP_SYS(munmap),        SCMP_SYS(poll),      SCMP_SYS(recvfrom),
+        SCMP_SYS(restart_syscall), SCMP_SYS(sendto),
+    };
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    bool done = filter;
+
+    for (size_t i = 0; done && i < sizeof allowed / sizeof *allowed; i++)
+        done = !seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
+    done = done && !seccomp_load(filter);
+    seccomp_release(filter);
+    return done;
+}
+
+bool vt_confine(void)
+{
+    return limit(RLIMIT_AS, MEMORY_BYTES) && limit(RLIMIT_CORE, 0) && limit(RLIMIT_FSIZE, 0) &&
+           drop_privileges() && filter_system_calls();
+}

@@ -1,0 +1,43 @@
+#pragma once
+
+/* The socket between the privileged parent and its worker. A message is a kind and a GVariant,
+ * whose parser is safe on any bytes. After the job, the worker asks and the parent answers. */
+
+#include "decoder/capture/format.h"
+#include "decoder/pt/sieve.h"
+
+/* The worker is this program, started under this name with these descriptors. */
+#define VT_WORKER_NAME "virt-trace-worker"
+#define VT_WORKER_LINK_FD 3
+#define VT_WORKER_AGENT_FD 4
+
+enum vt_message {
+    /* Kinds below this are rows of that table, which get no answer. */
+    VT_MESSAGE_JOB = VT_N_CODE_TABLES, /* to the worker: struct vt_job, and a function's name */
+    VT_MESSAGE_READ,    /* a gpa; the answer is PAGE */
+    VT_MESSAGE_PAGE,    /* empty if it is not there */
+    VT_MESSAGE_READY,   /* the window may open; with the function's addresses and sizes */
+    VT_MESSAGE_WAIT,    /* the answer is ROOTS, once there are any */
+    VT_MESSAGE_ROOTS,   /* each with a time at which it ran; none if the window has closed */
+    VT_MESSAGE_DECODE,  /* the answer is the next CHUNK */
+    VT_MESSAGE_CHUNK,   /* vCPU, joint, begin_tsc and bytes; with none after the last */
+    VT_MESSAGE_DONE,
+    VT_N_MESSAGES,
+};
+
+struct vt_job {
+    struct vt_pt_params params;
+    enum vt_scope scope;
+    bool has_agent;
+    bool list_functions; /* instead of following a window */
+};
+
+/* `body` may be floating, or NULL for a message without one. */
+bool vt_link_send(int fd, unsigned kind, GVariant *body);
+
+/* Returns the body, which has its kind's type; NULL if the peer has gone, is silent for longer than
+ * the socket's time-out, or sends more than `max_bytes` or nonsense. */
+GVariant *vt_link_receive(int fd, size_t max_bytes, unsigned *kind);
+
+/* A floating "ay". */
+GVariant *vt_link_bytes(const void *bytes, size_t size);

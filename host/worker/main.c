@@ -1,0 +1,174 @@
+#include "host/worker/main.h"
+
+#include "decoder/analysis/functions.h"
+#include "decoder/capture/harvest.h"
+#include "host/worker/confine.h"
+#include "host/worker/guest.h"
+#include "host/worker/link.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+static const struct vt_agent_limits agent_limits = {.hello_ms = 4000, .reply_ms = 30000, .total_ms = 100000};
+
+static void tell(unsigned kind, GVariant *body)
+{
+    if (!vt_link_send(VT_WORKER_LINK_FD, kind, body))
+        _exit(1);
+}
+
+static GVariant *hear(void)
+{
+    unsigned kind;
+    GVariant *body = vt_link_receive(VT_WORKER_LINK_FD, UINT32_MAX, &kind);
+
+    if (!body)
+        _exit(1);
+    return body;
+}
+
+static GVariant *ask(unsigned kind, GVariant *body)
+{
+    tell(kind, body);
+    return hear();
+}
+
+static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
+{
+    g_autoptr(GVariant) bytes = ask(VT_MESSAGE_READ, g_variant_new_uint64(gpa));
+
+    g_variant_store(bytes, page);
+    return g_variant_get_size(bytes);
+}
+
+static void send_row(G_GNUC_UNUSED void *context, enum vt_table table, GVariant *row)
+{
+    tell(table, row);
+}
+
+static void warn(const char *text)
+{
+    if (text)
+        tell(VT_TABLE_WARNINGS, g_variant_new(VT_ROW_WARNINGS, text));
+}
+
+static void list_functions(struct vt_guest *guest)
+{
+    g_autoptr(GArray) maps = vt_guest_all_maps(guest);
+    GPtrArray *modules = vt_guest_image(guest)->modules;
+
+    for (unsigned i = 0; i < modules->len; i++) {
+        const struct vt_module *module = modules->pdata[i];
+
+        send_row(NULL, VT_TABLE_MODULES, g_variant_new(VT_ROW_MODULES, module->id, module->path, module->build_id));
+        for (unsigned j = 0; j < module->symbols->len; j++) {
+            const struct vt_symbol *symbol = &g_array_index(module->symbols, struct vt_symbol, j);
+            g_autofree char *name = vt_demangle(symbol->name);
+
+            if (*name)
+                send_row(NULL, VT_TABLE_SYMBOLS,
+                         g_variant_new(VT_ROW_SYMBOLS, module->id, symbol->address, symbol->size_bytes, name));
+        }
+    }
+}
+
+static bool is_called(const struct vt_symbol *symbol, const char *wanted)
+{
+    g_autofree char *demangled = symbol->name[0] == '_' ? vt_demangle(symbol->name) : NULL;
+
+    return g_str_equal(symbol->name, wanted) || !g_strcmp0(demangled, wanted);
+}
+
+static GVariant *find_function(struct vt_guest *guest, const char *name)
+{
+    g_autoptr(GArray) maps = name ? vt_guest_all_maps(guest) : NULL;
+    g_autoptr(GHashTable) found = g_hash_table_new(NULL, NULL);
+    GVariantBuilder ranges;
+
+    g_variant_builder_init(&ranges, G_VARIANT_TYPE("a(tt)"));
+    for (unsigned i = 0; maps && i < maps->len; i++) {
+        const struct vt_map *map = &g_array_index(maps, struct vt_map, i);
+
+        for (unsigned j = 0; j < map->module->symbols->len; j++) {
+            const struct vt_symbol *symbol = &g_array_index(map->module->symbols, struct vt_symbol, j);
+            uint64_t gva = symbol->address + map->bias;
+
+            if (gva >= map->start && gva < map->end && is_called(symbol, name) && g_hash_table_add(found, (void *)gva))
+                g_variant_builder_add(&ranges, "(tt)", gva, symbol->size_bytes);
+        }
+    }
+    return g_variant_builder_end(&ranges);
+}
+
+static void follow_window(struct vt_guest *guest)
+{
+    for (bool open = true; open;) {
+        g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
+        GVariantIter iter;
+        uint64_t root, tsc;
+
+        open = g_variant_iter_init(&iter, roots);
+        while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
+            vt_guest_see_root(guest, root, tsc);
+    }
+    vt_guest_name_spaces(guest);
+}
+
+static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job)
+{
+    g_autoptr(vt_harvest) harvest = vt_harvest_new(vt_guest_image(guest), &job->params);
+    struct vt_flow *flow = NULL;
+
+    for (unsigned vcpu = 0;;) {
+        g_autoptr(GVariant) message = ask(VT_MESSAGE_DECODE, NULL);
+        g_autoptr(GVariant) bytes = NULL;
+        struct vt_chunk chunk = {0};
+
+        g_variant_get(message, "(uut@ay)", &chunk.vcpu, &chunk.joint, &chunk.begin_tsc, &bytes);
+        chunk.bytes = g_variant_get_fixed_array(bytes, &chunk.size_bytes, 1);
+        if (chunk.vcpu != vcpu || !chunk.size_bytes)
+            g_clear_pointer(&flow, vt_flow_finish);
+        if (!chunk.size_bytes)
+            break;
+        vcpu = chunk.vcpu;
+        flow = flow ?: vt_harvest_flow(harvest, NULL, 0);
+        vt_flow_feed(flow, &chunk);
+    }
+    vt_harvest_store(harvest, send_row, NULL);
+}
+
+int vt_worker_main(void)
+{
+    prctl(PR_SET_NAME, "vt-worker");
+    if (!vt_confine()) {
+        warn("the worker could not confine itself, so it did not start. Use a kernel with seccomp.");
+        return 1;
+    }
+
+    g_autoptr(GVariant) message = hear();
+    g_autoptr(GVariant) bytes = NULL;
+    const char *function;
+    struct vt_job job;
+
+    g_variant_get(message, "(@aym&s)", &bytes, &function);
+    g_variant_store(bytes, &job);
+
+    g_autoptr(vt_agent) agent = vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
+    g_autoptr(vt_guest) guest = vt_guest_new(agent, job.scope, read_page, NULL);
+    const char *early_trouble = NULL;
+
+    if (job.list_functions) {
+        list_functions(guest);
+    } else {
+        GVariant *ranges = find_function(guest, function);
+
+        warn(early_trouble = vt_agent_trouble(agent));
+        tell(VT_MESSAGE_READY, ranges);
+        follow_window(guest);
+        keep_what_ran(guest, &job);
+    }
+    if (!early_trouble)
+        warn(vt_agent_trouble(agent));
+    tell(VT_MESSAGE_DONE, NULL);
+    return 0;
+}

@@ -1,0 +1,308 @@
+#include "host/worker/supervisor.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TRIES 3
+#define SILENCE_S 45
+#define BASE_TIME_US (180 * G_USEC_PER_SEC)
+#define TIME_PER_CHUNK_US (2 * G_USEC_PER_SEC)
+#define MAX_MESSAGE_BYTES (64u << 10)
+#define MAX_ROWS_BYTES (UINT64_C(1) << 30)
+#define MAX_ROOTS (1u << 20)
+
+/* A root is shown to the worker again after this long, in case it has been reused. */
+#define ROOT_INTERVAL_TICKS 50000000
+
+struct seen_root {
+    uint64_t root, tsc;
+};
+
+struct vt_supervisor {
+    struct vt_supervisor_options options;
+    GThread *thread;
+    int done_fd;
+
+    GMutex lock;
+    GCond changed;
+    bool ready, window_closed, cancelled;
+    GArray *ranges;
+    GHashTable *last_seen; /* times, by root */
+    GArray *pending;       /* struct seen_root */
+    int link;              /* -1 between workers */
+
+    /* Of the worker at work. */
+    bool broken, done, wants_chunk, told_closed;
+    int64_t deadline_us;
+    uint64_t rows_bytes;
+};
+
+G_GNUC_PRINTF(2, 3) static void warn(const struct vt_supervisor *sv, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    g_autofree char *valid = g_utf8_make_valid(g_strdelimit(text, "\n", ' '), -1);
+
+    sv->options.row(sv->options.context, VT_TABLE_WARNINGS, g_variant_new(VT_ROW_WARNINGS, valid));
+}
+
+static void answer(struct vt_supervisor *sv, unsigned kind, GVariant *body)
+{
+    sv->broken |= !vt_link_send(sv->link, kind, body);
+}
+
+static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
+{
+    uint8_t page[VT_RAM_PAGE_BYTES];
+    bool found = sv->options.ram && vt_ram_read_page(sv->options.ram, gpa, page) == VT_RAM_OK;
+
+    answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(page, found ? sizeof page : 0));
+}
+
+static void become_ready(struct vt_supervisor *sv, GVariant *ranges)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    struct vt_pt_range range;
+
+    for (size_t i = 0; !sv->ready && ranges && i < g_variant_n_children(ranges); i++) {
+        g_variant_get_child(ranges, i, "(tt)", &range.start, &range.size_bytes);
+        g_array_append_val(sv->ranges, range);
+    }
+    sv->ready = true;
+    g_cond_broadcast(&sv->changed);
+}
+
+static void answer_wait(struct vt_supervisor *sv)
+{
+    g_mutex_lock(&sv->lock);
+    while (!sv->pending->len && !sv->window_closed && !sv->cancelled)
+        g_cond_wait(&sv->changed, &sv->lock);
+
+    GVariant *roots = g_variant_new_fixed_array(G_VARIANT_TYPE("(tt)"), sv->pending->data,
+                                                sv->pending->len, sizeof(struct seen_root));
+
+    sv->told_closed = sv->window_closed && !sv->pending->len;
+    g_array_set_size(sv->pending, 0);
+    g_mutex_unlock(&sv->lock);
+    sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
+    answer(sv, VT_MESSAGE_ROOTS, roots);
+}
+
+/* Serves the worker until it ends, or asks for a chunk. */
+static void serve(struct vt_supervisor *sv)
+{
+    while (!sv->broken && !sv->done && !sv->wants_chunk) {
+        unsigned kind;
+        g_autoptr(GVariant) body = vt_link_receive(sv->link, MAX_MESSAGE_BYTES, &kind);
+
+        if (!body || g_get_monotonic_time() > sv->deadline_us || sv->rows_bytes > MAX_ROWS_BYTES) {
+            sv->broken = true;
+        } else if (kind < VT_N_CODE_TABLES) {
+            sv->rows_bytes += g_variant_get_size(body) + 64;
+            sv->options.row(sv->options.context, kind, body);
+        } else if (kind == VT_MESSAGE_READ) {
+            answer_read(sv, g_variant_get_uint64(body));
+        } else if (kind == VT_MESSAGE_READY) {
+            become_ready(sv, body);
+        } else if (kind == VT_MESSAGE_WAIT && !sv->told_closed && sv->options.writer) {
+            answer_wait(sv);
+        } else {
+            sv->done = kind == VT_MESSAGE_DONE;
+            sv->wants_chunk = kind == VT_MESSAGE_DECODE;
+            sv->broken = !sv->done && !sv->wants_chunk;
+        }
+    }
+}
+
+static void send_chunk(void *context, const struct vt_chunk *chunk)
+{
+    struct vt_supervisor *sv = context;
+
+    if (!sv->wants_chunk)
+        return;
+    sv->wants_chunk = false;
+    sv->deadline_us += TIME_PER_CHUNK_US;
+    answer(sv, VT_MESSAGE_CHUNK, g_variant_new("(uut@ay)", chunk->vcpu, chunk->joint, chunk->begin_tsc,
+                                               vt_link_bytes(chunk->bytes, chunk->size_bytes)));
+    serve(sv);
+}
+
+static void converse(struct vt_supervisor *sv, const struct vt_job *job)
+{
+    const struct vt_vm *vm = sv->options.vm;
+
+    sv->broken = sv->done = sv->wants_chunk = sv->told_closed = false;
+    sv->rows_bytes = 0;
+    sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
+    answer(sv, VT_MESSAGE_JOB, g_variant_new("(@ayms)", vt_link_bytes(job, sizeof *job), sv->options.only_function));
+    serve(sv);
+    if (!sv->told_closed)
+        return;
+    for (unsigned i = 0; i < vm->n_vcpus && sv->wants_chunk; i++)
+        vt_writer_read_chunks(sv->options.writer, vm->vcpus[i].index, send_chunk, sv);
+    send_chunk(sv, &(struct vt_chunk){0});
+}
+
+/* Out of the terminal's reach, so that Ctrl-C ends the window and not the worker. */
+static void detach(G_GNUC_UNUSED void *context)
+{
+    setsid();
+}
+
+static bool spawn(int link, int agent, GPid *pid, GError **error)
+{
+    static const char *const argv[] = {"/proc/self/exe", VT_WORKER_NAME, NULL};
+    const int ours[] = {link, agent}, theirs[] = {VT_WORKER_LINK_FD, VT_WORKER_AGENT_FD};
+    g_auto(GStrv) environment = g_new0(char *, 1);
+
+    if (g_getenv("LD_LIBRARY_PATH"))
+        environment = g_environ_setenv(environment, "LD_LIBRARY_PATH", g_getenv("LD_LIBRARY_PATH"), true);
+    return g_spawn_async_with_pipes_and_fds(
+        "/", argv, (const char *const *)environment,
+        G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_STDERR_TO_DEV_NULL,
+        detach, NULL, -1, -1, -1, ours, theirs, agent < 0 ? 1 : 2, pid, NULL, NULL, NULL, error);
+}
+
+/* Returns false if the work was cancelled. A new worker has to hear of every root again. */
+static bool set_link(struct vt_supervisor *sv, int link)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    GHashTableIter iter;
+    void *root, *tsc;
+
+    sv->link = link;
+    g_array_set_size(sv->pending, 0);
+    g_hash_table_iter_init(&iter, sv->last_seen);
+    while (g_hash_table_iter_next(&iter, &root, &tsc))
+        g_array_append_vals(sv->pending, &(struct seen_root){(uintptr_t)root, (uintptr_t)tsc}, 1);
+    return !sv->cancelled;
+}
+
+/* Returns whether to try again. */
+static bool run_worker(struct vt_supervisor *sv, int try)
+{
+    g_autoptr(GError) error = NULL;
+    struct timeval silence = {SILENCE_S, 0};
+    struct vt_job job = sv->options.job;
+    int agent = try < TRIES ? vt_vm_connect_agent(sv->options.vm, &error) : -1;
+    int pair[2] = {-1, -1};
+    GPid pid;
+
+    if (error && try == 1)
+        warn(sv, "code is not named: %s", error->message);
+    g_clear_error(&error);
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair);
+    setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
+    setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
+    job.has_agent = agent >= 0;
+
+    bool started = set_link(sv, pair[0]) && spawn(pair[1], agent, &pid, &error);
+
+    close(pair[1]);
+    close(agent);
+    if (started) {
+        converse(sv, &job);
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+    }
+
+    bool wanted = set_link(sv, -1);
+
+    close(pair[0]);
+    if (error)
+        warn(sv, "the worker cannot be started: %s", error->message);
+    else if (wanted && !sv->done)
+        warn(sv, "the worker that reads the guest's code died or hung; %s",
+             try < TRIES - 1 ? "it was started again"
+             : try < TRIES   ? "it was started again without the agent, so code is not named"
+                             : "the trace is kept, with what code it had sent");
+    return wanted && !sv->done && sv->options.writer;
+}
+
+static void *supervise(void *context)
+{
+    struct vt_supervisor *sv = context;
+
+    for (int try = 1; run_worker(sv, try) && try < TRIES; try++)
+        vt_writer_forget_code(sv->options.writer);
+    become_ready(sv, NULL);
+    eventfd_write(sv->done_fd, 1);
+    return NULL;
+}
+
+struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *options)
+{
+    struct vt_supervisor *sv = g_new0(struct vt_supervisor, 1);
+
+    sv->options = *options;
+    sv->link = -1;
+    sv->done_fd = eventfd(0, EFD_CLOEXEC);
+    g_mutex_init(&sv->lock);
+    g_cond_init(&sv->changed);
+    sv->ranges = g_array_new(false, false, sizeof(struct vt_pt_range));
+    sv->pending = g_array_new(false, false, sizeof(struct seen_root));
+    sv->last_seen = g_hash_table_new(NULL, NULL);
+    sv->thread = g_thread_new("vt-supervisor", supervise, sv);
+    return sv;
+}
+
+void vt_supervisor_free(struct vt_supervisor *sv)
+{
+    g_mutex_lock(&sv->lock);
+    sv->cancelled = true;
+    shutdown(sv->link, SHUT_RDWR);
+    g_cond_broadcast(&sv->changed);
+    g_mutex_unlock(&sv->lock);
+    g_thread_join(sv->thread);
+
+    close(sv->done_fd);
+    g_mutex_clear(&sv->lock);
+    g_cond_clear(&sv->changed);
+    g_array_unref(sv->ranges);
+    g_array_unref(sv->pending);
+    g_hash_table_unref(sv->last_seen);
+    g_free(sv);
+}
+
+const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+
+    while (!sv->ready)
+        g_cond_wait(&sv->changed, &sv->lock);
+    return sv->ranges;
+}
+
+void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    void *last;
+    bool known = g_hash_table_lookup_extended(sv->last_seen, (void *)root, NULL, &last);
+
+    if ((known && tsc < (uintptr_t)last + ROOT_INTERVAL_TICKS) ||
+        MAX(g_hash_table_size(sv->last_seen), sv->pending->len) >= MAX_ROOTS)
+        return;
+    g_hash_table_insert(sv->last_seen, (void *)root, (void *)tsc);
+    g_array_append_vals(sv->pending, &(struct seen_root){root, tsc}, 1);
+    g_cond_broadcast(&sv->changed);
+}
+
+void vt_supervisor_close_window(struct vt_supervisor *sv)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+
+    sv->window_closed = true;
+    g_cond_broadcast(&sv->changed);
+}
+
+int vt_supervisor_fd(const struct vt_supervisor *sv)
+{
+    return sv->done_fd;
+}

@@ -1,0 +1,45 @@
+#pragma once
+
+/* The parent's side of the worker: a thread that starts it, copies it pages of this one VM and
+ * chunks of its trace, and passes on the rows that it sends. A worker that dies or hangs is
+ * replaced; the last try is made without the agent. */
+
+#include "decoder/capture/writer.h"
+#include "host/worker/link.h"
+#include "hv/perf/pt-event.h"
+#include "hv/vm/ram.h"
+
+struct vt_supervisor_options {
+    const struct vt_vm *vm;
+    struct vt_job job;
+    const char *only_function; /* may be NULL */
+
+    vt_row_fn *row;
+    void *context;
+
+    /* NULL to list functions. */
+    struct vt_ram *ram;
+    struct vt_writer *writer;
+};
+
+typedef struct vt_supervisor vt_supervisor;
+
+struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *options);
+
+/* Ends the worker if it is still at work. What it has sent is kept. */
+void vt_supervisor_free(struct vt_supervisor *supervisor);
+
+/* Waits until the worker has seen the guest as it is before the window, or has failed for good.
+ * Returns the function's struct vt_pt_range, which the supervisor owns. */
+const GArray *vt_supervisor_wait_ready(struct vt_supervisor *supervisor);
+
+/* From any thread, as often as a root runs. */
+void vt_supervisor_see_root(struct vt_supervisor *supervisor, uint64_t root, uint64_t tsc);
+
+/* Lets the worker decode. No more chunks may be added to the writer. */
+void vt_supervisor_close_window(struct vt_supervisor *supervisor);
+
+/* Polls readable when all is done. */
+int vt_supervisor_fd(const struct vt_supervisor *supervisor);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_supervisor, vt_supervisor_free)

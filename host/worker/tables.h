@@ -1,0 +1,32 @@
+#pragma once
+
+/* A guest's page tables, as read so far, and what its roots agree on about the kernel. */
+
+#include "decoder/image/paging.h"
+
+#include <glib.h>
+
+/* Reads a page of guest RAM, or returns false. */
+typedef bool vt_read_page_fn(void *context, uint64_t gpa, void *page);
+
+struct vt_tables {
+    struct vt_paging paging; /* its levels are 0 until they are known */
+    vt_read_page_fn *read;
+    void *context;
+    GHashTable *cache;
+    GArray *kernel_entries[VT_PAGE_ENTRIES / 2];
+};
+
+void vt_tables_init(struct vt_tables *tables, unsigned levels, vt_read_page_fn *read, void *context);
+void vt_tables_finish(struct vt_tables *tables);
+
+/* Forgets what was read, which ends the life of every table returned so far. */
+void vt_tables_refresh(struct vt_tables *tables);
+
+/* Reads a root table, and learns from its upper half. NULL if it is outside RAM. */
+const uint64_t *vt_tables_read_root(struct vt_tables *tables, uint64_t root);
+
+/* Whether two readings of a root are of one address space: a process keeps its top-level tables. */
+bool vt_tables_same_space(const uint64_t *root, const uint64_t *other);
+
+bool vt_tables_find_kernel_code(struct vt_tables *tables, uint64_t gva, uint64_t *gpa);

@@ -1,0 +1,101 @@
+"""A host of guests, emulated or real, as the tests see it."""
+
+import shlex
+import subprocess
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .common import INSIDE, LabError
+from .guest import SOCKETS, Guest
+
+BOOT_TIMEOUT_S = 900
+
+
+def _tail(path: Path) -> str:
+    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+    return "\n".join(lines[-30:])
+
+
+class Job:
+    """A shell script that runs as root."""
+
+    def __init__(self, machine: "Machine", script: str) -> None:
+        self.machine = machine
+        self.script = script
+        base = machine.work / "jobs" / uuid.uuid4().hex
+        self.stdout, self.stderr, self.status = (
+            base.with_suffix(suffix) for suffix in (".out", ".err", ".status")
+        )
+        self.stdout.touch()
+        self.stderr.touch()
+        base.write_text(script + "\n")
+        machine.launch(base)
+
+    def done(self) -> bool:
+        return self.status.exists()
+
+    def wait(self, timeout_s: float | None = 600) -> "subprocess.CompletedProcess[str]":
+        self.machine.wait_until(self.done, timeout_s, f"'{self.script}' to end")
+        return subprocess.CompletedProcess(
+            self.script,
+            int(self.status.read_text()),
+            self.stdout.read_text(errors="replace"),
+            self.stderr.read_text(errors="replace"),
+        )
+
+
+class Machine(ABC):
+    def __init__(self, work: Path) -> None:
+        self.work = work
+        (work / "jobs").mkdir(exist_ok=True)
+
+    @abstractmethod
+    def launch(self, script: Path) -> None:
+        """Starts a script, as inside/job does."""
+
+    @abstractmethod
+    def doze(self) -> bool:
+        """Waits a moment, and returns whether the machine is still up."""
+
+    def wait_until(self, done: Callable[[], bool], timeout_s: float | None, what: str) -> None:
+        began = time.monotonic()
+        while not done():
+            if not self.doze():
+                raise LabError(f"the host died; we waited for {what}\n{self.console()}")
+            if timeout_s and time.monotonic() - began > timeout_s:
+                raise LabError(f"timed out waiting for {what}\n{self.console()}")
+
+    def console(self) -> str:
+        logs = [self.work / "emulator.log", *sorted(self.work.glob("*console"))]
+        return "\n".join(f"--- {log.name}\n{_tail(log)}" for log in logs)
+
+    def start(self, script: str) -> Job:
+        return Job(self, script)
+
+    def run(self, script: str) -> "subprocess.CompletedProcess[str]":
+        return self.start(script).wait()
+
+    def check(self, script: str) -> str:
+        """The output of a script that must succeed."""
+        done = self.run("set -e -o pipefail\n" + script)
+        if done.returncode:
+            raise LabError(f"'{script}' exited {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def in_guest(self, name: str, line: str) -> str:
+        """The output of one line of shell, run as root in a guest."""
+        return self.check(shlex.join([str(INSIDE / "ask"), f"{SOCKETS}/{name}.shell", line]))
+
+    def start_guests(self, guests: Sequence[Guest], commands: Sequence[str]) -> None:
+        for command in commands:
+            self.check(command)
+        for guest in guests:
+            console = guest.console(self.work)
+            self.wait_until(
+                lambda: console.exists() and b"lab: guest is ready" in console.read_bytes(),
+                BOOT_TIMEOUT_S,
+                f"{guest.name} to boot",
+            )

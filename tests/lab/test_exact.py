@@ -1,0 +1,113 @@
+"""Instruction and call counts, against callgrind's for the same binary."""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from functools import cache
+
+import pytest
+from product import output_of, report
+from rig import PLAIN, PROGRAMS, QUIRKS, quirks, recording, run_and_stay, running, tidy
+
+ROUNDS = 2000
+
+# What programs/exact.c implies for one round.
+CALLS = {
+    "exact_round": 1,
+    "exact_leaf": 8,
+    "exact_switch": 2,
+    "exact_loop": 2,
+    "exact_tail": 2,
+    "exact_recurse": 15,
+    "exact_library": 2,
+    "exact_library_helper": 6,
+}
+
+
+@cache
+def callgrind(program, rounds):
+    """Each function's own instructions."""
+    with tempfile.NamedTemporaryFile("r") as out:
+        options = ["--skip-plt=no", "--compress-strings=no", "--separate-recs=1"]
+        command = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={out.name}"]
+        subprocess.run([*command, *options, PROGRAMS / program, str(rounds)], check=True)
+        lines = iter(out.read().splitlines())
+    counts = Counter()
+    for line in lines:
+        if line.startswith("fn="):
+            function = line[3:]
+        elif line.startswith("calls="):
+            next(lines)
+        elif cost := re.fullmatch(r"[-+*\d]\w* (\d+)", line):
+            counts[function] += int(cost[1])
+    return {name: counts[name] for name in CALLS}
+
+
+def trace(host, vm, program, options="", rounds=ROUNDS):
+    guest = "plain" if vm == PLAIN else vm
+    with recording(host, vm, options) as window:
+        run_and_stay(host, guest, f"{program} {rounds} stay")
+    tidy(host, guest)
+    return window.capture
+
+
+def assert_exact(capture, program, rounds=ROUNDS, engine="fast"):
+    result = report(capture, "--process", program, "--engine", engine)
+    rows = {row["name"]: row for row in result["functions"] if row["name"] in CALLS}
+    counts = {name: row["instructions"] for name, row in rows.items()}
+    assert counts == callgrind(program, rounds), result["gaps"]
+    assert {name: row["calls"] / rounds for name, row in rows.items()} == CALLS
+    assert sum(row["instructions"] for row in result["functions"]) == result["instructions"]
+    return rows
+
+
+@pytest.mark.parametrize("program", ["exact-static", "exact-pie"])
+@pytest.mark.parametrize("vm", ["web", pytest.param(PLAIN, marks=pytest.mark.silicon, id="qmp")])
+def test_counts_equal_callgrind(host, vm, program):
+    capture = trace(host, vm, program)
+    rows = assert_exact(capture, program)
+    assert_exact(capture, program, engine="libipt")
+    assert rows["exact_round"]["module"] == program
+    assert rows["exact_library"]["module"] == {"exact-pie": "libexact.so"}.get(program, program)
+
+
+def test_buffer_a_tenth_of_the_trace(lab):
+    rounds, buffer_bytes = 60_000, 1 << 20
+    capture = trace(lab, "web", "exact-static", f"--buffer {buffer_bytes}", rounds)
+    assert report(capture)["raw_bytes"] >= 10 * buffer_bytes
+    assert_exact(capture, "exact-static", rounds)
+
+
+@pytest.mark.silicon
+@pytest.mark.parametrize("mode", ["thread", "core"])
+def test_exact_and_isolated_beside_another_tenant(host, mode):
+    with running(host, "mute", "stranger"):
+        capture = trace(host, PLAIN, "exact-pie", f"--mode {mode}")
+    assert_exact(capture, "exact-pie")
+
+    packets = output_of("dump", capture, "--packets")
+    assert "vmcs" not in packets
+    assert all(line.endswith(" nr") for line in re.findall(r" pip .*", packets))
+    addresses = {int(ip, 16) for ip in re.findall(r"(?:tip\S*|fup) (0x\w+)", packets)}
+    assert not [ip for ip in addresses if 0x50000000 <= ip < 0x59000000]
+    assert (0x7A3C9E1F5B2D8463).to_bytes(8, "little") not in capture.read_bytes()
+    # The host's kernel lies elsewhere, so its code would be neither readable nor named.
+    kernel = [row for row in report(capture)["functions"] if row["module"] == "[kernel]"]
+    assert kernel and all(row["name"] for row in kernel)
+
+
+@pytest.mark.parametrize("mode", ["thread", "core"])
+def test_exact_with_every_lossless_quirk(lab, mode):
+    with quirks(lab, *(quirk for quirk in QUIRKS if quirk != "overflow")):
+        capture = trace(lab, PLAIN, "exact-pie", f"--mode {mode} --timing fine")
+    assert_exact(capture, "exact-pie")
+    assert_exact(capture, "exact-pie", engine="libipt")
+    assert re.search(r" cyc ", output_of("dump", capture, "--packets"))
+
+
+def test_user_scope_is_exact_and_has_no_kernel(lab):
+    capture = trace(lab, "web", "exact-pie", "--scope user")
+    assert_exact(capture, "exact-pie")
+    assert "0xffff" not in output_of("dump", capture, "--packets").replace("tma 0xffff", "")
+    assert b"[kernel]" not in capture.read_bytes()

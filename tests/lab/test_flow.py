@@ -1,0 +1,162 @@
+"""The decoded flow, against the emulator's log of what really ran."""
+
+import base64
+import bisect
+import gzip
+import subprocess
+from collections import Counter, defaultdict
+
+import pytest
+from product import report
+from rig import PLAIN, PROGRAMS, QUIRKS, assert_flow_is_true, quirks, record_with_log, running
+
+BOTH_ENGINES = ("fast", "libipt")
+MARKS = {0x10000000: "castor", 0x20000000: "pollux"}
+WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
+
+
+class Symbols:
+    """From a listing in the form of nm's, or of /proc/kallsyms."""
+
+    def __init__(self, listing):
+        self.names = defaultdict(set)
+        for words in map(str.split, listing.splitlines()):
+            if len(words) >= 3 and words[1] in "tTwW":
+                self.names[int(words[0], 16)].add(words[2])
+        self.starts = sorted(self.names)
+
+    def at(self, address):
+        return self.names[self.starts[bisect.bisect_right(self.starts, address) - 1]]
+
+
+def true_profile(verdict, kallsyms, reported_names):
+    """Instructions by process and function, from the log, nm and the guest's own kallsyms."""
+    counts = [count for vcpu in verdict["vcpus"] for count in vcpu["counts"]]
+    process_of = {root: MARKS[address] for root, address, _ in counts if address in MARKS}
+    user = {
+        name: Symbols(subprocess.check_output(["nm", PROGRAMS / name], text=True))
+        for name in MARKS.values()
+    }
+    step = next(start for start, names in user["castor"].names.items() if "castor_step" in names)
+    assert any(name.startswith("pollux_") for name in user["pollux"].at(step))
+    profile = Counter()
+    for root, address, count in counts:
+        if process := process_of.get(root):
+            aliases = (kallsyms if address >> 63 else user[process]).at(address)
+            profile[process, min(aliases & reported_names or aliases)] += count
+    return profile
+
+
+def test_two_processes_at_one_address_on_two_vcpus(lab):
+    packed = lab.in_guest("web", "grep -i ' [tw] ' /proc/kallsyms | gzip -1 | base64 -w 0")
+    kallsyms = Symbols(gzip.decompress(base64.b64decode(packed)).decode())
+    assert min(kallsyms.starts) != 0xFFFFFFFF81000000, "KASLR is off"
+    with running(lab, "web", "castor", "pollux", "castor", "pollux") as pids:
+        capture, verdicts = record_with_log(lab, "web", "--for 500ms", engines=BOTH_ENGINES)
+    for verdict in verdicts:
+        assert_flow_is_true(verdict)
+    assert len({vcpu["vmcb"] for vcpu in verdicts[0]["vcpus"]}) == 2
+
+    result = report(capture)
+    assert (result["decode_errors"], result["gaps"], result["coverage"]) == (0, [], 1)
+    ours = Counter()
+    for row in result["functions"]:
+        ours[row["process"], row["name"]] += row["instructions"]
+    truth = true_profile(verdicts[0], kallsyms, {name for _, name in ours})
+    assert sum((ours & truth).values()) >= 0.99 * result["instructions"]
+    assert ours["castor", "castor_step"] and ours["pollux", "pollux_step"]
+    assert ours["castor", "__do_sys_getppid"] or ours["castor", "__x64_sys_getppid"]
+    for row in result["functions"]:
+        if row["process"] in MARKS.values():
+            assert row["pid"] in (pids[::2] if row["process"] == "castor" else pids[1::2])
+
+
+def test_guest_without_agent_decodes_unnamed(lab):
+    with running(lab, "mute", "stranger"):
+        capture, (verdict,) = record_with_log(lab, "mute", "--for 300ms")
+    assert_flow_is_true(verdict)
+    result = report(capture)
+    assert (result["decode_errors"], result["gaps"]) == (0, [])
+    assert {(row["name"], row["process"]) for row in result["functions"]} == {(None, None)}
+    assert {row["module"] for row in result["functions"]} == {None, "[kernel]"}
+    assert "no agent channel" in result["warnings"][0]
+
+
+@pytest.fixture(scope="class")
+def neighbours(host):
+    """Two busy tenants on one host CPU."""
+    with running(host, "mute", "stranger"), running(host, "plain", "castor", "pollux"):
+        yield
+
+
+@pytest.mark.usefixtures("neighbours")
+@pytest.mark.parametrize("mode", ["thread", "core"])
+class TestSharedCpu:
+    @pytest.mark.parametrize("quirk", ["none", *QUIRKS])
+    def test_true_and_isolated(self, lab, mode, quirk):
+        with quirks(lab, *({quirk} - {"none"})):
+            capture, verdicts = record_with_log(
+                lab, PLAIN, f"--for 300ms --mode {mode}", engines=BOTH_ENGINES
+            )
+        for verdict in verdicts:
+            assert_flow_is_true(verdict)
+            assert verdict["host_traced"] and verdict["others_ran"]
+            assert bool(verdict["others_traced"]) == (mode == "core")
+        result = report(capture)
+        assert result["decode_errors"] == 0
+        assert result["coverage"] > 0.5
+        assert ("overflow" in {gap["cause"] for gap in result["gaps"]}) == (quirk == "overflow")
+        assert {"castor", "pollux"} <= {row["process"] for row in result["functions"]}
+        assert (0x7A3C9E1F5B2D8463).to_bytes(8, "little") not in capture.read_bytes()
+
+    def test_all_quirks_at_once_without_debugfs(self, lab, mode):
+        with quirks(lab, *QUIRKS):
+            _, (verdict,) = record_with_log(
+                lab, PLAIN, f"--for 500ms --mode {mode} --timing fine", WITHOUT_DEBUGFS
+            )
+        assert_flow_is_true(verdict)
+
+    @pytest.mark.parametrize("scope", ["kernel", "user"])
+    def test_scope(self, lab, mode, scope):
+        with quirks(lab, "bdm70"):
+            capture, verdicts = record_with_log(
+                lab, PLAIN, f"--for 300ms --mode {mode} --scope {scope}", engines=BOTH_ENGINES
+            )
+        for verdict in verdicts:
+            assert_flow_is_true(verdict)
+        assert (b"castor" in capture.read_bytes()) == (scope == "user")
+
+    @pytest.mark.parametrize(
+        "options, cause",
+        [
+            ("--buffer 16K", "buffer-full"),
+            ("--buffer 256K --when-full stop", "buffer-full"),
+            ("--buffer 512K --when-full overwrite", "overwritten"),
+        ],
+    )
+    def test_lost_trace_is_a_gap(self, lab, mode, options, cause):
+        capture, (verdict,) = record_with_log(lab, PLAIN, f"--for 1s --mode {mode} {options}")
+        assert_flow_is_true(verdict)
+        result = report(capture)
+        gaps = [gap for gap in result["gaps"] if gap["cause"] == cause]
+        assert gaps and result["coverage"] < 1
+        assert ("stop" not in options) or gaps[-1]["end_ns"] == result["window_ns"]
+        assert ("overwrite" not in options) or gaps[0]["start_ns"] == 0
+
+
+def test_core_mode_follows_vcpus_between_cpus(lab):
+    move = "for i in $(seq 400); do for t in $tids; do taskset -pc $(((i + t) % 2)) $t; done; done"
+    tids = "tids=$(ps -Lo tid=,comm= -p $(cat /run/libvirt/qemu/web.pid) | awk '/KVM/ {print $1}')"
+    with running(lab, "web", "castor", "pollux"):
+        # The vCPUs may use both CPUs when the window opens, and are moved only after that.
+        drains = "until ps -eLo comm | grep -q vt-drain; do sleep .1; done"
+        mover = lab.start(f"echo $$; {tids}; {drains}; {move} >/dev/null")
+        try:
+            capture, (verdict,) = record_with_log(lab, "web", "--for 2s --mode core --scope user")
+        finally:
+            lab.run(f"kill {mover.stdout.read_text().split()[0]}")
+            mover.wait()
+            lab.check(f"{tids}; for t in $tids; do taskset -pc 0,1 $t; done")
+    assert_flow_is_true(verdict)
+    turns = subprocess.check_output(["sqlite3", capture, "SELECT max(turn) FROM chunks"])
+    assert int(turns) >= 2

@@ -1,0 +1,27 @@
+subdir('unit')
+
+if not sanitized
+  subdir('lab')
+  subdir('bench')
+endif
+
+# Debian's own Python, which has pytest. Only one lab fits a small machine at a time.
+python = find_program('/usr/bin/python3', required: false)
+pytest_suites = {'cli': ['cli']}
+if not sanitized
+  pytest_suites += {'lab': ['lab', '-m', 'not full'], 'full': ['lab', '-m', 'full']}
+endif
+
+foreach suite, selection : python.found() ? pytest_suites : {}
+  report = meson.project_build_root() / 'meson-logs' / 'pytest-' + suite + '.xml'
+  test(
+    suite,
+    python,
+    args: ['-B', '-m', 'pytest', '--junit-xml', report, selection],
+    env: {'VT_BUILD': meson.project_build_root()},
+    workdir: meson.current_source_dir(),
+    suite: suite,
+    is_parallel: false,
+    timeout: 0,
+  )
+endforeach

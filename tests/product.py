@@ -1,0 +1,32 @@
+"""Runs the built programs on this machine."""
+
+import json
+import subprocess
+
+from lab.common import BUILD
+
+VIRT_TRACE = BUILD / "host/virt-trace"
+AGENT = BUILD / "guest-agent/virt-trace-agent"
+
+
+def virt_trace(*words, **options):
+    return subprocess.run([VIRT_TRACE, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def output_of(*words):
+    done = virt_trace(*words)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def report(capture, *words):
+    return json.loads(output_of("report", capture, "--json", *words))
+
+
+def assert_error(done, status, *phrases):
+    """An error has its exit status, its cause, and on a later line its fix."""
+    assert done.returncode == status, done.stderr
+    message = done.stderr[done.stderr.rindex("virt-trace: ") :]
+    assert len(message.strip().splitlines()) >= 2, message
+    for phrase in phrases:
+        assert phrase in message
