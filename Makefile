@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 MESON_TEST = meson test --print-errorlogs
 
-.PHONY: all setup lab demo lint unit check check-full bench install clean
+.PHONY: all setup lab demo lint unit check check-full forget-results bench install clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -31,15 +31,16 @@ lint: setup all
 	tests/lint
 
 unit: setup build/sanitized/build.ninja
-	$(MESON_TEST) -C build/sanitized --suite unit
+	$(MESON_TEST) -C build/sanitized --suite unit --suite cli
 
-check: lab lint unit
-	$(MESON_TEST) -C build --suite cli --suite lab --verbose
+check: LAB_SUITES = --suite lab
+check-full: LAB_SUITES = --suite lab --suite full
+check check-full: lab lint forget-results unit
+	$(MESON_TEST) -C build $(LAB_SUITES) --verbose
 	@tests/tally build/sanitized build
 
-check-full: lab lint unit
-	$(MESON_TEST) -C build --suite cli --suite lab --suite full --verbose
-	@tests/tally build/sanitized build
+forget-results:
+	@rm -f build/meson-logs/*.xml build/sanitized/meson-logs/*.xml
 
 bench: lab
 	@tests/bench/run

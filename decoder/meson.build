@@ -40,6 +40,7 @@ decoder_sources = files(
   'pt/packet.c',
   'pt/psb.c',
   'pt/sieve.c',
+  'pt/skim.c',
   'pt/stream-writer.c',
 )
 

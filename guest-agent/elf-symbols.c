@@ -5,7 +5,12 @@
 #include <gelf.h>
 #include <string.h>
 
-enum rank { RANK_SIZED, RANK_LABEL, RANK_PLT, RANK_UNWIND };
+enum rank {
+    RANK_SIZED,
+    RANK_LABEL,
+    RANK_PLT,
+    RANK_UNWIND
+};
 
 static void add_symbols(Elf *elf, Elf_Data *data, size_t names, struct symtab *table)
 {

@@ -46,9 +46,9 @@ static bool identify(const char *path, struct identity *identity)
 
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return false;
-    *identity = (struct identity){status.st_dev, status.st_ino, status.st_size,
-                                  status.st_mtim.tv_sec * UINT64_C(1000000000) +
-                                      status.st_mtim.tv_nsec};
+    *identity =
+        (struct identity){status.st_dev, status.st_ino, status.st_size,
+                          status.st_mtim.tv_sec * UINT64_C(1000000000) + status.st_mtim.tv_nsec};
     return true;
 }
 

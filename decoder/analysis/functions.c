@@ -64,7 +64,8 @@ void vt_functions_free(struct vt_functions *functions)
     g_free(functions);
 }
 
-struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space *space, uint64_t gva)
+struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space *space,
+                                uint64_t gva)
 {
     struct vt_place place = vt_image_locate(functions->image, space, gva);
     void *key = place.symbol ? (void *)place.symbol : place.module;
@@ -76,12 +77,13 @@ struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space 
         g_hash_table_insert(functions->by_place, key, function);
     }
     if (place.symbol && !function->name) {
-        function->name = place.symbol->name[0]
-                             ? vt_demangle(place.symbol->name)
-                             : g_strdup_printf("%s+0x%" PRIx64, function->module, place.symbol->address);
+        function->name = place.symbol->name[0] ? vt_demangle(place.symbol->name)
+                                               : g_strdup_printf("%s+0x%" PRIx64, function->module,
+                                                                 place.symbol->address);
         g_ptr_array_add(functions->owned, (void *)function->name);
     }
-    return (struct vt_piece){function, 0, place.symbol && place.address == place.symbol->address, true};
+    return (struct vt_piece){function, 0, place.symbol && place.address == place.symbol->address,
+                             true};
 }
 
 const struct vt_piece *vt_functions_split(struct vt_functions *functions, struct vt_block *block)

@@ -25,7 +25,8 @@ struct vt_functions *vt_functions_new(struct vt_image *image);
 void vt_functions_free(struct vt_functions *functions);
 
 /* A piece of no instructions, for the address. */
-struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space *space, uint64_t gva);
+struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space *space,
+                                uint64_t gva);
 
 const struct vt_piece *vt_functions_split(struct vt_functions *functions, struct vt_block *block);
 

@@ -18,13 +18,15 @@ static uint64_t settle_vcpu(const GArray *gaps, unsigned vcpu, uint64_t begin, u
 
     for (unsigned i = 0; i < gaps->len; i++) {
         struct vt_gap gap = g_array_index(gaps, struct vt_gap, i);
-        struct vt_gap *last = kept->len > first ? &g_array_index(kept, struct vt_gap, kept->len - 1) : NULL;
+        struct vt_gap *last =
+            kept->len > first ? &g_array_index(kept, struct vt_gap, kept->len - 1) : NULL;
 
         if (gap.vcpu != vcpu || (begin < end && (gap.end_tsc < begin || gap.begin_tsc > end)))
             continue;
         gap.begin_tsc = CLAMP(gap.begin_tsc, begin, end);
         gap.end_tsc = CLAMP(gap.end_tsc, gap.begin_tsc, end);
-        if (begin < end && last && g_str_equal(last->cause, gap.cause) && gap.begin_tsc <= last->end_tsc)
+        if (begin < end && last && g_str_equal(last->cause, gap.cause) &&
+            gap.begin_tsc <= last->end_tsc)
             last->end_tsc = MAX(last->end_tsc, gap.end_tsc);
         else
             g_array_append_val(kept, gap);

@@ -103,7 +103,8 @@ static void arrive_at(struct builder *b, uint64_t ip)
 /* Of nameless code we count the calls that it makes, even those whose target is never seen. */
 static void drop_branch(struct builder *b)
 {
-    if ((b->how == VT_STEP_CALL || b->how == VT_STEP_INDIRECT_CALL) && b->row && !b->row->function->name)
+    if ((b->how == VT_STEP_CALL || b->how == VT_STEP_INDIRECT_CALL) && b->row &&
+        !b->row->function->name)
         b->row->calls += b->process->stack.counting;
     b->how = VT_STEP_PLAIN;
 }
@@ -212,7 +213,8 @@ static void on_stretch(void *context, const struct vt_stretch *stretch)
             on_event(b, block, vt_stretch_tsc(stretch, done));
             continue;
         }
-        for (const struct vt_piece *piece = vt_functions_of(b->profile->functions, block);; piece++) {
+        for (const struct vt_piece *piece = vt_functions_of(b->profile->functions, block);;
+             piece++) {
             double ticks = each * piece->n_instructions;
 
             arrive(b, block->ip, piece);
@@ -228,7 +230,8 @@ static void on_stretch(void *context, const struct vt_stretch *stretch)
         done += block->n_instructions;
         b->how = block->kind;
         b->return_ip = block->next_ip;
-        b->profile->calls += stack->counting && (b->how == VT_STEP_CALL || b->how == VT_STEP_INDIRECT_CALL);
+        b->profile->calls +=
+            stack->counting && (b->how == VT_STEP_CALL || b->how == VT_STEP_INDIRECT_CALL);
     }
     set_time(b, now);
 }
@@ -254,13 +257,15 @@ static void finish_rows(struct vt_profile *profile)
     g_ptr_array_sort(profile->rows, compare_rows);
 }
 
-struct vt_profile *vt_profile_build(struct vt_capture *capture, const struct vt_selection *selection,
-                                    enum vt_engine engine, GError **error)
+struct vt_profile *vt_profile_build(struct vt_capture *capture,
+                                    const struct vt_selection *selection, enum vt_engine engine,
+                                    GError **error)
 {
     g_autoptr(vt_profile) profile = g_new0(struct vt_profile, 1);
     g_autoptr(vt_blocks) blocks = vt_blocks_new(capture->image);
     g_autoptr(GHashTable) by_space = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) by_identity = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, process_free);
+    g_autoptr(GHashTable) by_identity =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, process_free);
     uint64_t origin = capture->info.begin_tsc;
     struct builder b = {
         .profile = profile,
@@ -268,8 +273,11 @@ struct vt_profile *vt_profile_build(struct vt_capture *capture, const struct vt_
         .selection = selection,
         .by_identity = by_identity,
         .by_space = by_space,
-        .since_ticks = selection->since_tsc ? (double)(int64_t)(selection->since_tsc - origin) : -G_MAXDOUBLE,
-        .until_ticks = selection->until_tsc < UINT64_MAX ? (double)(int64_t)(selection->until_tsc - origin) : G_MAXDOUBLE,
+        .since_ticks =
+            selection->since_tsc ? (double)(int64_t)(selection->since_tsc - origin) : -G_MAXDOUBLE,
+        .until_ticks = selection->until_tsc < UINT64_MAX
+                           ? (double)(int64_t)(selection->until_tsc - origin)
+                           : G_MAXDOUBLE,
     };
 
     profile->rows = g_ptr_array_new_with_free_func(g_free);

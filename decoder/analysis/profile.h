@@ -23,8 +23,9 @@ struct vt_profile {
 typedef struct vt_profile vt_profile;
 
 /* The capture must outlive the result. */
-struct vt_profile *vt_profile_build(struct vt_capture *capture, const struct vt_selection *selection,
-                                    enum vt_engine engine, GError **error);
+struct vt_profile *vt_profile_build(struct vt_capture *capture,
+                                    const struct vt_selection *selection, enum vt_engine engine,
+                                    GError **error);
 void vt_profile_free(struct vt_profile *profile);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_profile, vt_profile_free)

@@ -46,8 +46,9 @@ static void on_event(void *context, const struct vt_capture_event *event)
         reader->state = VT_VCPU_ASLEEP;
 }
 
-bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu, const struct vt_selection *selection,
-                       struct vt_vcpu_time *time, GError **error)
+bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
+                       const struct vt_selection *selection, struct vt_vcpu_time *time,
+                       GError **error)
 {
     g_autoptr(GArray) losses = g_array_new(false, false, sizeof(uint64_t));
     uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);

@@ -7,9 +7,9 @@
 
 enum vt_vcpu_state {
     VT_VCPU_GUEST,
-    VT_VCPU_HOST,      /* on a CPU, in KVM or QEMU */
+    VT_VCPU_HOST, /* on a CPU, in KVM or QEMU */
     VT_VCPU_PREEMPTED,
-    VT_VCPU_ASLEEP,    /* or woken, and waiting for a CPU */
+    VT_VCPU_ASLEEP, /* or woken, and waiting for a CPU */
     VT_VCPU_UNKNOWN,
     VT_N_VCPU_STATES,
 };
@@ -19,5 +19,6 @@ struct vt_vcpu_time {
     uint64_t exits, switches;
 };
 
-bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu, const struct vt_selection *selection,
-                       struct vt_vcpu_time *time, GError **error);
+bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
+                       const struct vt_selection *selection, struct vt_vcpu_time *time,
+                       GError **error);

@@ -49,8 +49,10 @@ static bool check_header(const struct vt_capture *capture, GError **error)
     if (got < 0)
         return vt_decoder_fail_file(error, "read", path, errnum);
     if (!memcmp(header, "PERFILE2", 8))
-        return vt_decoder_fail(error, "%s is not a capture, but a perf.data file.\n"
-                               "Convert it: virt-trace import %s -o FILE.vtrace", path, path);
+        return vt_decoder_fail(error,
+                               "%s is not a capture, but a perf.data file.\n"
+                               "Convert it: virt-trace import %s -o FILE.vtrace",
+                               path, path);
     if (!got || memcmp(header, magic, MIN((size_t)got, sizeof magic)) != 0 ||
         (got == HEADER_BYTES && big_endian(header + 68, 4) != VT_CAPTURE_APPLICATION_ID))
         return vt_decoder_fail(error, "%s is not a capture.\n" MAKE_ONE, path);
@@ -60,9 +62,10 @@ static bool check_header(const struct vt_capture *capture, GError **error)
     if (got < HEADER_BYTES || page_bytes * big_endian(header + 28, 4) > (uint64_t)status.st_size)
         return fail_damaged(capture, "it is cut short", error);
     if (big_endian(header + 60, 4) > VT_CAPTURE_VERSION)
-        return vt_decoder_fail(error, "%s has format version %u, and this virt-trace reads up to "
-                               "%d.\nUpgrade virt-trace.", path, big_endian(header + 60, 4),
-                               VT_CAPTURE_VERSION);
+        return vt_decoder_fail(error,
+                               "%s has format version %u, and this virt-trace reads up to "
+                               "%d.\nUpgrade virt-trace.",
+                               path, big_endian(header + 60, 4), VT_CAPTURE_VERSION);
     return true;
 }
 
@@ -98,7 +101,8 @@ static bool each_row(struct load *load, enum vt_table table, const char *rest, r
                      GError **error)
 {
     const struct vt_table_format *format = &vt_tables[table];
-    g_autofree char *sql = g_strdup_printf("SELECT %s FROM %s %s", format->columns, format->name, rest);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT %s FROM %s %s", format->columns, format->name, rest);
     g_autoptr(sqlite3_stmt) select = NULL;
     int status = sqlite3_prepare_v2(load->capture->db, sql, -1, &select, NULL);
 
@@ -107,9 +111,9 @@ static bool each_row(struct load *load, enum vt_table table, const char *rest, r
     if (status == SQLITE_DONE)
         return true;
 
-    g_autofree char *why = g_strdup_printf("its table '%s' cannot be read (%s)", format->name,
-                                           status == SQLITE_ROW ? "a row is invalid"
-                                                                : sqlite3_errstr(status));
+    g_autofree char *why =
+        g_strdup_printf("its table '%s' cannot be read (%s)", format->name,
+                        status == SQLITE_ROW ? "a row is invalid" : sqlite3_errstr(status));
 
     return fail_damaged(load->capture, why, error);
 }
@@ -128,7 +132,8 @@ static const char *raw_text(sqlite3_stmt *row, int column)
 
 static char *text(sqlite3_stmt *row, int column)
 {
-    return sqlite3_column_type(row, column) == SQLITE_NULL ? NULL : vt_printable(raw_text(row, column));
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NULL
+                                                           : vt_printable(raw_text(row, column));
 }
 
 static void *find(GHashTable *table, sqlite3_stmt *row, int column)
@@ -178,7 +183,8 @@ static bool load_warning(struct load *load, sqlite3_stmt *row)
 
 static bool load_space(struct load *load, sqlite3_stmt *row)
 {
-    struct vt_space *space = vt_image_add_space(load->capture->image, number(row, 1), number(row, 2));
+    struct vt_space *space =
+        vt_image_add_space(load->capture->image, number(row, 1), number(row, 2));
 
     space->has_code = true;
     if (sqlite3_column_type(row, 3) != SQLITE_NULL)
@@ -192,8 +198,9 @@ static bool load_page(struct load *load, sqlite3_stmt *row)
 {
     const void *bytes = sqlite3_column_blob(row, 1);
 
-    g_hash_table_insert(load->pages, (void *)number(row, 0),
-                        g_bytes_new(bytes, MIN((size_t)sqlite3_column_bytes(row, 1), VT_PAGE_BYTES)));
+    g_hash_table_insert(
+        load->pages, (void *)number(row, 0),
+        g_bytes_new(bytes, MIN((size_t)sqlite3_column_bytes(row, 1), VT_PAGE_BYTES)));
     return true;
 }
 
@@ -204,7 +211,8 @@ static bool load_code(struct load *load, sqlite3_stmt *row)
     GBytes *page = find(load->pages, row, 2);
 
     if (space && page && load->n_code++ < MAX_CODE_PAGES)
-        vt_space_add_code(space, number(row, 1), g_bytes_get_data(page, NULL), g_bytes_get_size(page));
+        vt_space_add_code(space, number(row, 1), g_bytes_get_data(page, NULL),
+                          g_bytes_get_size(page));
     return true;
 }
 
@@ -220,7 +228,8 @@ static bool load_module(struct load *load, sqlite3_stmt *row)
 static bool load_map(struct load *load, sqlite3_stmt *row)
 {
     struct vt_space *space = find(load->spaces, row, 0);
-    struct vt_map map = {number(row, 1), number(row, 2), number(row, 3), 0, find(load->modules, row, 4)};
+    struct vt_map map = {number(row, 1), number(row, 2), number(row, 3), 0,
+                         find(load->modules, row, 4)};
 
     if (space && map.module)
         g_array_append_val(space->maps, map);
@@ -239,8 +248,10 @@ static bool load_symbol(struct load *load, sqlite3_stmt *row)
 static bool load_all(struct vt_capture *capture, GError **error)
 {
     g_autoptr(GHashTable) modules = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
-    struct load load = {.capture = capture, .spaces = capture->spaces, .modules = modules, .pages = pages};
+    g_autoptr(GHashTable) pages =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    struct load load = {
+        .capture = capture, .spaces = capture->spaces, .modules = modules, .pages = pages};
 
     g_hash_table_insert(capture->spaces, (void *)VT_SHARED_SPACE, capture->image->shared);
     vt_image_add_kernel(capture->image);
@@ -266,7 +277,8 @@ struct vt_capture *vt_capture_open(const char *path, GError **error)
     capture->warnings = g_ptr_array_new_with_free_func(g_free);
     capture->image = vt_image_new();
     capture->spaces = g_hash_table_new(NULL, NULL);
-    if (!check_header(capture, error) || !open_database(capture, error) || !load_all(capture, error))
+    if (!check_header(capture, error) || !open_database(capture, error) ||
+        !load_all(capture, error))
         return NULL;
     return g_steal_pointer(&capture);
 }
@@ -337,9 +349,9 @@ bool vt_capture_decode(struct vt_capture *capture, unsigned vcpu, enum vt_engine
     if (!each_row_of_vcpu(&load, VT_TABLE_RESIDENTS, vcpu, load_resident, error))
         return false;
 
-    struct vt_flow *flow = vt_flow_new(&(struct vt_flow_options){
-        engine, capture->info.params, capture->image, blocks, vcpu,
-        (const void *)residents->data, residents->len, fn, context});
+    struct vt_flow *flow = vt_flow_new(
+        &(struct vt_flow_options){engine, capture->info.params, capture->image, blocks, vcpu,
+                                  (const void *)residents->data, residents->len, fn, context});
     bool done = vt_capture_read_chunks(capture, vcpu, vt_flow_feed, flow, error);
 
     vt_flow_finish(flow);

@@ -19,10 +19,10 @@ GVariant *vt_chunk_pack(const struct vt_chunk *chunk)
     size_t size = ZSTD_compress2(zstd, packed, capacity, chunk->bytes, chunk->size_bytes);
 
     g_assert(!ZSTD_isError(size));
-    return g_variant_new("(xtxtt@ay)", (int64_t)chunk->vcpu, chunk->turn, (int64_t)chunk->joint,
-                         chunk->begin_tsc, chunk->end_tsc,
-                         g_variant_new_from_data(G_VARIANT_TYPE_BYTESTRING, packed, size, true,
-                                                 g_free, packed));
+    return g_variant_new(
+        "(xtxtt@ay)", (int64_t)chunk->vcpu, chunk->turn, (int64_t)chunk->joint, chunk->begin_tsc,
+        chunk->end_tsc,
+        g_variant_new_from_data(G_VARIANT_TYPE_BYTESTRING, packed, size, true, g_free, packed));
 }
 
 const char *vt_chunks_read(sqlite3 *db, unsigned vcpu, vt_chunk_fn *fn, void *context)
@@ -32,7 +32,8 @@ const char *vt_chunks_read(sqlite3 *db, unsigned vcpu, vt_chunk_fn *fn, void *co
     g_autoptr(sqlite3_stmt) select = NULL;
     int status = sqlite3_prepare_v2(db,
                                     "SELECT turn, joint, begin_tsc, end_tsc, data FROM chunks "
-                                    "WHERE vcpu = ? ORDER BY turn, rowid", -1, &select, NULL);
+                                    "WHERE vcpu = ? ORDER BY turn, rowid",
+                                    -1, &select, NULL);
 
     sqlite3_bind_int64(select, 1, vcpu);
     while (select && (status = sqlite3_step(select)) == SQLITE_ROW) {

@@ -72,7 +72,8 @@ static void store_bytes(struct vt_harvest *harvest, const struct vt_space *space
         id = g_hash_table_size(harvest->page_ids) + 1;
         g_hash_table_insert(harvest->page_ids, g_bytes_ref(content), (void *)id);
         put(harvest, VT_TABLE_PAGES,
-            g_variant_new("(x@ay)", id, g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE, bytes, size, 1)));
+            g_variant_new("(x@ay)", id,
+                          g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE, bytes, size, 1)));
     }
     put(harvest, VT_TABLE_CODE, g_variant_new(VT_ROW_CODE, space->id, gva, id));
 }
@@ -131,7 +132,8 @@ static void store_maps(struct vt_harvest *harvest, const struct vt_space *space)
 
         if (g_hash_table_contains(harvest->stored, map))
             put(harvest, VT_TABLE_MAPS,
-                g_variant_new(VT_ROW_MAPS, space->id, map->start, map->end, map->bias, map->module->id));
+                g_variant_new(VT_ROW_MAPS, space->id, map->start, map->end, map->bias,
+                              map->module->id));
     }
 }
 

@@ -25,9 +25,12 @@ static void check(struct vt_writer *writer, int status)
 {
     if (writer->errnum || status == SQLITE_OK || status == SQLITE_DONE)
         return;
-    writer->errnum = status == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(writer->db);
-    if (!writer->errnum)
-        writer->errnum = EIO;
+
+    int errnum = 0;
+
+    if (writer->db)
+        sqlite3_file_control(writer->db, NULL, SQLITE_FCNTL_LAST_ERRNO, &errnum);
+    writer->errnum = status == SQLITE_FULL ? ENOSPC : errnum ?: EIO;
 }
 
 G_GNUC_PRINTF(2, 3) static void execute(struct vt_writer *writer, const char *format, ...)
@@ -68,8 +71,10 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
     writer->fd = -1;
     /* The rename would replace /dev/null itself. */
     if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
-        (void)vt_decoder_fail(error, "cannot write %s: it is not a regular file.\n"
-                              "Name a file with -o.", path);
+        (void)vt_decoder_fail(error,
+                              "cannot write %s: it is not a regular file.\n"
+                              "Name a file with -o.",
+                              path);
         return NULL;
     }
     writer->fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
@@ -82,7 +87,8 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
     /* Nobody else opens it before the rename, so it needs neither locks nor a journal. */
     check(writer, sqlite3_open_v2(writer->temporary_path, &writer->db,
                                   SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, "unix-none"));
-    execute(writer, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;"
+    execute(writer,
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;"
             "PRAGMA application_id = %d; PRAGMA user_version = %d; BEGIN",
             VT_CAPTURE_APPLICATION_ID, VT_CAPTURE_VERSION);
     for (int table = 0; table < VT_N_TABLES; table++)

@@ -64,7 +64,8 @@ static int compare_addresses(const void *a, const void *b)
 /* One file for each run of bytes. */
 static json_object *put_code(struct exporter *ex, const struct vt_space *space)
 {
-    g_autoptr(GList) addresses = g_list_sort(g_hash_table_get_keys(space->pages), compare_addresses);
+    g_autoptr(GList) addresses =
+        g_list_sort(g_hash_table_get_keys(space->pages), compare_addresses);
     json_object *sections = json_object_new_array();
     uint64_t reached = 0;
 
@@ -81,8 +82,10 @@ static json_object *put_code(struct exporter *ex, const struct vt_space *space)
                 json_object *section = json_object_new_object();
 
                 json_object_object_add(section, "address", new_hex(gva));
-                json_object_object_add(section, "file", open_file(ex, g_strdup_printf(
-                    "space%" PRId64 "-%" PRIx64 ".bin", space->id, gva)));
+                json_object_object_add(
+                    section, "file",
+                    open_file(ex,
+                              g_strdup_printf("space%" PRId64 "-%" PRIx64 ".bin", space->id, gva)));
                 json_object_array_add(sections, section);
             }
             put(ex, page->bytes + at, size);
@@ -107,8 +110,10 @@ static json_object *put_spaces(struct exporter *ex, const struct vt_image *image
         json_object_object_add(entry, "cr3", space->root ? new_hex(space->root) : NULL);
         json_object_object_add(entry, "shared", json_object_new_boolean(space == image->shared));
         json_object_object_add(entry, "begin_tsc", json_object_new_uint64(space->begin_tsc));
-        json_object_object_add(entry, "pid", space->pid < 0 ? NULL : json_object_new_int64(space->pid));
-        json_object_object_add(entry, "process", space->name ? json_object_new_string(space->name) : NULL);
+        json_object_object_add(entry, "pid",
+                               space->pid < 0 ? NULL : json_object_new_int64(space->pid));
+        json_object_object_add(entry, "process",
+                               space->name ? json_object_new_string(space->name) : NULL);
         json_object_object_add(entry, "code", put_code(ex, space));
         json_object_array_add(spaces, entry);
     }
@@ -146,8 +151,8 @@ static bool put_all(struct exporter *ex, struct vt_capture *capture, GError **er
     return done;
 }
 
-bool vt_export_pt(struct vt_capture *capture, const struct vt_selection *selection, const char *folder,
-                  GError **error)
+bool vt_export_pt(struct vt_capture *capture, const struct vt_selection *selection,
+                  const char *folder, GError **error)
 {
     g_autofree char *target = g_canonicalize_filename(folder, NULL);
     g_autofree char *temporary = g_strconcat(target, ".XXXXXX", NULL);
@@ -162,7 +167,8 @@ bool vt_export_pt(struct vt_capture *capture, const struct vt_selection *selecti
     if (done && !ex.errnum && !rename(temporary, target))
         return true;
     if (done && !ex.errnum && (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR))
-        (void)vt_decoder_fail(error, "%s exists already.\nName a new or empty folder with -o.", folder);
+        (void)vt_decoder_fail(error, "%s exists already.\nName a new or empty folder with -o.",
+                              folder);
     else if (done)
         vt_decoder_fail_file(error, "write", folder, ex.errnum ?: errno);
     for (unsigned i = 0; i < written->len; i++)

@@ -39,7 +39,8 @@ static GBytes *load(const char *path, GError **error)
         close(fd);
     if (got < 0)
         return NULL;
-    return mapped ? g_mapped_file_get_bytes(mapped) : g_string_free_to_bytes(g_steal_pointer(&copy));
+    return mapped ? g_mapped_file_get_bytes(mapped)
+                  : g_string_free_to_bytes(g_steal_pointer(&copy));
 }
 
 static void stream_clear(void *pointer)
@@ -58,7 +59,8 @@ struct vt_recorded_stream *vt_recording_stream(struct vt_recording *recording, u
     while (i < streams->len && g_array_index(streams, struct vt_recorded_stream, i).vcpu != vcpu)
         i++;
     if (i == streams->len) {
-        struct vt_recorded_stream stream = {vcpu, g_array_new(false, false, sizeof(struct vt_segment)),
+        struct vt_recorded_stream stream = {vcpu,
+                                            g_array_new(false, false, sizeof(struct vt_segment)),
                                             g_array_new(false, false, sizeof(struct vt_resident))};
 
         g_array_append_val(streams, stream);
@@ -66,7 +68,8 @@ struct vt_recorded_stream *vt_recording_stream(struct vt_recording *recording, u
     return &g_array_index(streams, struct vt_recorded_stream, i);
 }
 
-static bool add_code(struct vt_image *image, const struct vt_import_options *options, GError **error)
+static bool add_code(struct vt_image *image, const struct vt_import_options *options,
+                     GError **error)
 {
     for (size_t i = 0; i < options->n_code; i++) {
         const struct vt_code_file *code = &options->code[i];
@@ -75,9 +78,11 @@ static bool add_code(struct vt_image *image, const struct vt_import_options *opt
         if (!bytes)
             return false;
 
-        struct vt_map map = {code->address, code->address + g_bytes_get_size(bytes), code->address, 0, NULL};
+        struct vt_map map = {code->address, code->address + g_bytes_get_size(bytes), code->address,
+                             0, NULL};
 
-        vt_space_add_code(image->shared, code->address, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+        vt_space_add_code(image->shared, code->address, g_bytes_get_data(bytes, NULL),
+                          g_bytes_get_size(bytes));
         if (code->address >> 63)
             continue;
         map.module = vt_image_add_module(image, code->path, NULL);
@@ -98,8 +103,10 @@ static bool add_kallsyms(struct vt_image *image, const char *path, GError **erro
 
     vt_module_add_kallsyms(kernel, g_str_has_prefix(text, "\xef\xbb\xbf") ? text + 3 : text);
     return kernel->symbols->len ||
-           vt_decoder_fail(error, "%s gives the address of no function.\n"
-                           "Copy /proc/kallsyms as root; others see only zeros.", path);
+           vt_decoder_fail(error,
+                           "%s gives the address of no function.\n"
+                           "Copy /proc/kallsyms as root; others see only zeros.",
+                           path);
 }
 
 static void widen_window(struct vt_capture_info *info, uint64_t begin_tsc, uint64_t end_tsc)
@@ -145,7 +152,9 @@ static void cut_pending(struct importer *im, bool all)
     const uint8_t *at = im->pending->data, *end = at + im->pending->len;
 
     while (at && (at = vt_packet_find_psb(at, end))) {
-        const uint8_t *next = end - at > VT_CHUNK_USUAL_BYTES ? vt_packet_find_psb(at + VT_CHUNK_USUAL_BYTES, end) : NULL;
+        const uint8_t *next = end - at > VT_CHUNK_USUAL_BYTES
+                                  ? vt_packet_find_psb(at + VT_CHUNK_USUAL_BYTES, end)
+                                  : NULL;
 
         if (!next && !all && end - at < VT_CHUNK_MAX_BYTES)
             break;
@@ -157,7 +166,9 @@ static void cut_pending(struct importer *im, bool all)
         im->chunk.joint = at == next ? VT_CHUNK_CONTINUES : VT_CHUNK_AFTER_GAP;
     }
     if (at || all || im->pending->len > VT_PSB_BYTES)
-        g_byte_array_remove_range(im->pending, 0, at ? at - im->pending->data : im->pending->len - (all ? 0 : VT_PSB_BYTES));
+        g_byte_array_remove_range(im->pending, 0,
+                                  at ? at - im->pending->data
+                                     : im->pending->len - (all ? 0 : VT_PSB_BYTES));
 }
 
 static void cut_stream(struct importer *im, const struct vt_recorded_stream *stream)
@@ -180,7 +191,8 @@ static void cut_stream(struct importer *im, const struct vt_recorded_stream *str
 }
 
 /* Where a vCPU moved between CPUs, only time can put its chunks in order. */
-static struct vt_owner number_vmcs(void *context, uint64_t vmcs, uint64_t from_tsc, G_GNUC_UNUSED uint64_t to_tsc)
+static struct vt_owner number_vmcs(void *context, uint64_t vmcs, uint64_t from_tsc,
+                                   G_GNUC_UNUSED uint64_t to_tsc)
 {
     struct importer *im = context;
     unsigned i = 0;
@@ -232,8 +244,9 @@ static void store_code(struct importer *im)
         vt_writer_read_chunks(recording->writer, vcpu, vt_flow_feed, flow);
         vt_flow_finish(flow);
         for (; count--; resident++)
-            vt_writer_add_row(recording->writer, VT_TABLE_RESIDENTS,
-                              g_variant_new(VT_ROW_RESIDENTS, (int64_t)vcpu, resident->tsc, resident->space->id));
+            vt_writer_add_row(
+                recording->writer, VT_TABLE_RESIDENTS,
+                g_variant_new(VT_ROW_RESIDENTS, (int64_t)vcpu, resident->tsc, resident->space->id));
     }
     vt_harvest_store(harvest, vt_writer_add_row, recording->writer);
 }
@@ -244,7 +257,8 @@ static void override(struct vt_capture_info *info, const struct vt_import_option
 
     for (const struct vt_info_field *field = vt_info_fields; field->key; field++)
         if (vt_info_number(&given, field))
-            memcpy((char *)info + field->offset, (const char *)&given + field->offset, field->size_bytes);
+            memcpy((char *)info + field->offset, (const char *)&given + field->offset,
+                   field->size_bytes);
 }
 
 bool vt_import(const struct vt_import_options *options, struct vt_writer *writer,
@@ -256,7 +270,8 @@ bool vt_import(const struct vt_import_options *options, struct vt_writer *writer
     g_autoptr(GArray) vcpus = g_array_new(false, false, sizeof(unsigned));
     g_autoptr(GArray) vmcses = g_array_new(false, false, sizeof(uint64_t));
     g_autoptr(GByteArray) pending = g_byte_array_new();
-    struct importer im = {{options->input, writer, info, image, streams, 0}, vcpus, vmcses, {0}, pending};
+    struct importer im = {
+        {options->input, writer, info, image, streams, 0}, vcpus, vmcses, {0}, pending};
     struct vt_segment whole = {0};
 
     g_array_set_clear_func(streams, stream_clear);
@@ -272,13 +287,18 @@ bool vt_import(const struct vt_import_options *options, struct vt_writer *writer
     info->sieved = options->guest_only;
 
     for (unsigned i = 0; i < streams->len; i++)
-        (options->guest_only ? sieve_stream : cut_stream)(&im, &g_array_index(streams, struct vt_recorded_stream, i));
+        (options->guest_only ? sieve_stream : cut_stream)(
+            &im, &g_array_index(streams, struct vt_recorded_stream, i));
     if (!vcpus->len && options->guest_only)
-        return vt_decoder_fail(error, "%s holds no guest's trace.\nRecord QEMU's threads with the "
-                               "kernel included (-e intel_pt//), or import it as it is.", options->input);
+        return vt_decoder_fail(error,
+                               "%s holds no guest's trace.\nRecord QEMU's threads with the "
+                               "kernel included (-e intel_pt//), or import it as it is.",
+                               options->input);
     if (!vcpus->len)
-        return vt_decoder_fail(error, "%s holds no PSB packet, so it is no Intel PT stream or too "
-                               "short to decode.\nCheck that it is the right file.", options->input);
+        return vt_decoder_fail(error,
+                               "%s holds no PSB packet, so it is no Intel PT stream or too "
+                               "short to decode.\nCheck that it is the right file.",
+                               options->input);
     store_code(&im);
     return true;
 }

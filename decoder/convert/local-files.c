@@ -30,7 +30,9 @@ static Elf *open_own_vdso(void)
 {
     const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
 
-    return header ? elf_memory((char *)header, header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr)) : NULL;
+    return header
+               ? elf_memory((char *)header, header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr))
+               : NULL;
 }
 
 /* Takes over `elf`, and returns it if it is the module's. Old perfs pad a short build id. */
@@ -54,8 +56,9 @@ static Elf *find_file(const struct vt_module *module)
     if (elf || !module->build_id || strlen(module->build_id) < 3)
         return elf;
 
-    g_autofree char *cached = g_strdup_printf("%s/.debug/.build-id/%.2s/%s/%s", g_get_home_dir(),
-                                              module->build_id, module->build_id + 2, vdso ? "vdso" : "elf");
+    g_autofree char *cached =
+        g_strdup_printf("%s/.debug/.build-id/%.2s/%s/%s", g_get_home_dir(), module->build_id,
+                        module->build_id + 2, vdso ? "vdso" : "elf");
 
     return if_matching(open_file(cached), module);
 }
@@ -67,8 +70,10 @@ static Elf *elf_of(struct vt_local_files *files, struct vt_module *module)
 
         g_hash_table_insert(files->elves, module, elf);
         if (!elf)
-            vt_writer_warn(files->writer, "%s is missing here, or is not the file that ran; import "
-                           "where it was recorded, or unpack a 'perf archive' into ~/.debug", module->path);
+            vt_writer_warn(files->writer,
+                           "%s is missing here, or is not the file that ran; import "
+                           "where it was recorded, or unpack a 'perf archive' into ~/.debug",
+                           module->path);
     }
     return g_hash_table_lookup(files->elves, module);
 }
@@ -109,12 +114,14 @@ static void load_symbols(void *context, struct vt_module *module)
     GElf_Sym symbol;
 
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-        if (!gelf_getshdr(section, &header) || (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+        if (!gelf_getshdr(section, &header) ||
+            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
             continue;
         for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
             const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
 
-            if (name && symbol.st_size && symbol.st_shndx && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+            if (name && symbol.st_size && symbol.st_shndx &&
+                GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
                 vt_module_add_symbol(module, symbol.st_value, symbol.st_size, name);
         }
     }
@@ -130,7 +137,8 @@ struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writ
     struct vt_local_files *files = g_new(struct vt_local_files, 1);
 
     elf_version(EV_CURRENT);
-    *files = (struct vt_local_files){image, writer, g_hash_table_new_full(NULL, NULL, NULL, close_elf)};
+    *files =
+        (struct vt_local_files){image, writer, g_hash_table_new_full(NULL, NULL, NULL, close_elf)};
     image->loader = (struct vt_image_loader){load_page, load_symbols, files};
     return files;
 }

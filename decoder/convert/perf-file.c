@@ -99,7 +99,8 @@ static void take_sample_id(const struct reader *reader, struct vt_perf_record *r
     if (!reader->file->attrs->len || !attr->sample_id_all)
         return;
     if (attr->sample_type & PERF_SAMPLE_IDENTIFIER)
-        attr += GPOINTER_TO_UINT(g_hash_table_lookup(reader->attr_of_id, (void *)take_field(record, 1, 0)));
+        attr += GPOINTER_TO_UINT(
+            g_hash_table_lookup(reader->attr_of_id, (void *)take_field(record, 1, 0)));
     record->cpu = take_field(record, attr->sample_type & PERF_SAMPLE_CPU, -1);
     take_field(record, attr->sample_type & PERF_SAMPLE_STREAM_ID, 0);
     take_field(record, attr->sample_type & PERF_SAMPLE_ID, 0);
@@ -120,7 +121,8 @@ static void add_record(struct reader *reader, struct vt_perf_record *record)
     case PERF_RECORD_SAMPLE:
         break;
     case RECORD_HEADER_ATTR:
-        add_attr(reader, vt_bytes_slice(body, 0, attr_bytes), vt_bytes_slice(body, attr_bytes, SIZE_MAX));
+        add_attr(reader, vt_bytes_slice(body, 0, attr_bytes),
+                 vt_bytes_slice(body, attr_bytes, SIZE_MAX));
         break;
     case RECORD_BUILD_ID:
         add_build_id(reader->file, record->misc, body);
@@ -144,7 +146,9 @@ static bool read_records(struct reader *reader, struct vt_bytes data)
             .type = vt_bytes_number(data, at, 4),
             .misc = vt_bytes_number(data, at + 4, 2),
             .body = vt_bytes_slice(data, at + RECORD_HEADER_BYTES, size - RECORD_HEADER_BYTES),
-            .pid = -1, .tid = -1, .cpu = -1};
+            .pid = -1,
+            .tid = -1,
+            .cpu = -1};
         uint64_t extra = record.type == VT_PERF_RECORD_AUXTRACE ? vt_bytes_number(record.body, 0, 8)
                          : record.type == RECORD_TRACING_DATA   ? vt_bytes_number(record.body, 0, 4)
                                                                 : 0;
@@ -165,7 +169,8 @@ static bool read_records(struct reader *reader, struct vt_bytes data)
 
 static struct vt_bytes section_at(struct vt_bytes bytes, uint64_t offset)
 {
-    return vt_bytes_slice(bytes, vt_bytes_number(bytes, offset, 8), vt_bytes_number(bytes, offset + 8, 8));
+    return vt_bytes_slice(bytes, vt_bytes_number(bytes, offset, 8),
+                          vt_bytes_number(bytes, offset + 8, 8));
 }
 
 /* Returns the data section. */
@@ -192,7 +197,8 @@ static struct vt_bytes read_file_header(struct reader *reader, struct vt_bytes b
     return data;
 }
 
-bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_bytes bytes, GError **error)
+bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_bytes bytes,
+                       GError **error)
 {
     g_autoptr(GHashTable) attr_of_id = g_hash_table_new(NULL, NULL);
     struct reader reader = {file, attr_of_id};
@@ -202,15 +208,18 @@ bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_by
         .attrs = g_array_new(false, false, sizeof(struct perf_event_attr)),
         .build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     if (bytes.size < PIPE_HEADER_BYTES || memcmp(bytes.data, "PERFILE2", 8) != 0)
-        return vt_decoder_fail(error, "%s is not a perf.data file.\n"
-                               "For a bare PT stream, use --pt FILE.", path);
+        return vt_decoder_fail(error,
+                               "%s is not a perf.data file.\n"
+                               "For a bare PT stream, use --pt FILE.",
+                               path);
 
     bool piped = vt_bytes_number(bytes, 8, 8) == PIPE_HEADER_BYTES;
 
     if (!read_records(&reader, piped ? vt_bytes_slice(bytes, PIPE_HEADER_BYTES, SIZE_MAX)
                                      : read_file_header(&reader, bytes)))
-        return vt_decoder_fail(error, "%s is compressed.\nUnpack it first: perf inject -i %s -o plain.data",
-                               path, path);
+        return vt_decoder_fail(
+            error, "%s is compressed.\nUnpack it first: perf inject -i %s -o plain.data", path,
+            path);
     return true;
 }
 

@@ -27,15 +27,16 @@ struct vt_perf_record {
 };
 
 struct vt_perf_file {
-    GArray *records; /* in the file's order, without samples */
-    GArray *attrs;   /* struct perf_event_attr */
-    char *cpuid;     /* "GenuineIntel,6,94,3"; may be NULL */
+    GArray *records;       /* in the file's order, without samples */
+    GArray *attrs;         /* struct perf_event_attr */
+    char *cpuid;           /* "GenuineIntel,6,94,3"; may be NULL */
     GHashTable *build_ids; /* hex, by path */
     bool cut_short;
 };
 
 /* The records point into `bytes`. Clear the file whether or not this succeeds. */
-bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_bytes bytes, GError **error);
+bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_bytes bytes,
+                       GError **error);
 void vt_perf_file_clear(struct vt_perf_file *file);
 
 /* These give what there is of a range, and zeros beyond it. */

@@ -51,7 +51,8 @@ static uint64_t tsc_of(const struct importer *im, const struct vt_perf_record *r
     if (!record->time_ns || !im->info[INFO_CAP_USER_TIME_ZERO] || !im->info[INFO_TIME_MULT])
         return 0;
     return ((unsigned __int128)(record->time_ns - im->info[INFO_TIME_ZERO])
-            << (im->info[INFO_TIME_SHIFT] & 63)) / im->info[INFO_TIME_MULT];
+            << (im->info[INFO_TIME_SHIFT] & 63)) /
+           im->info[INFO_TIME_MULT];
 }
 
 static bool read_info(struct importer *im, const struct vt_perf_record *record)
@@ -72,9 +73,11 @@ static bool read_info(struct importer *im, const struct vt_perf_record *record)
     params->cpuid_0x15_eax = words[INFO_TSC_CTC_D];
     params->nominal_ratio = words[INFO_MAX_NONTURBO_RATIO];
     if (words[INFO_TIME_MULT])
-        info->tsc_hz = ((unsigned __int128)1000000000 << (words[INFO_TIME_SHIFT] & 63)) / words[INFO_TIME_MULT];
+        info->tsc_hz = ((unsigned __int128)1000000000 << (words[INFO_TIME_SHIFT] & 63)) /
+                       words[INFO_TIME_MULT];
     for (unsigned i = 0; i < im->file.attrs->len && words[INFO_MTC_FREQ_BITS]; i++) {
-        const struct perf_event_attr *attr = &g_array_index(im->file.attrs, struct perf_event_attr, i);
+        const struct perf_event_attr *attr =
+            &g_array_index(im->file.attrs, struct perf_event_attr, i);
 
         if (attr->type == words[INFO_PMU_TYPE])
             params->mtc_period = (attr->config & words[INFO_MTC_FREQ_BITS]) >>
@@ -102,7 +105,8 @@ static size_t overlap(const struct vt_segment *last, struct vt_bytes next)
         size--;
 
     size_t tail = MIN(size, 4096);
-    const uint8_t *found = tail > 64 ? memmem(next.data, next.size, last->bytes + size - tail, tail) : NULL;
+    const uint8_t *found =
+        tail > 64 ? memmem(next.data, next.size, last->bytes + size - tail, tail) : NULL;
 
     return found ? found + tail - next.data : 0;
 }
@@ -116,7 +120,8 @@ static void add_trace(struct importer *im, const struct vt_perf_record *record)
     uint64_t offset = u64_at(record, 8);
     uint64_t padding = (uintptr_t)g_hash_table_lookup(im->reached, key) - offset;
     struct vt_segment segment = {record->payload.data, record->payload.size, false};
-    struct vt_segment *last = segments->len ? &g_array_index(segments, struct vt_segment, segments->len - 1) : NULL;
+    struct vt_segment *last =
+        segments->len ? &g_array_index(segments, struct vt_segment, segments->len - 1) : NULL;
 
     if (last && im->info[INFO_SNAPSHOT_MODE]) {
         size_t seen = overlap(last, record->payload);
@@ -156,16 +161,19 @@ static struct vt_space *space_of(struct importer *im, int32_t pid)
 }
 
 /* The thread is in this stream from now on, if it has one. */
-static void settle(struct importer *im, const struct vt_perf_record *record, int32_t pid, int32_t tid)
+static void settle(struct importer *im, const struct vt_perf_record *record, int32_t pid,
+                   int32_t tid)
 {
     void *vcpu;
 
-    if (pid < 0 || !g_hash_table_lookup_extended(im->vcpu_of, stream_key(im, record->cpu, tid), NULL, &vcpu))
+    if (pid < 0 ||
+        !g_hash_table_lookup_extended(im->vcpu_of, stream_key(im, record->cpu, tid), NULL, &vcpu))
         return;
 
     struct vt_resident resident = {tsc_of(im, record), space_of(im, pid)};
 
-    g_array_append_val(vt_recording_stream(im->recording, GPOINTER_TO_UINT(vcpu))->residents, resident);
+    g_array_append_val(vt_recording_stream(im->recording, GPOINTER_TO_UINT(vcpu))->residents,
+                       resident);
 }
 
 static void on_comm(struct importer *im, const struct vt_perf_record *record)
@@ -183,15 +191,18 @@ static void on_comm(struct importer *im, const struct vt_perf_record *record)
         settle(im, record, pid, tid);
 }
 
-static struct vt_module *module_of(struct importer *im, const struct vt_perf_record *record, char *path)
+static struct vt_module *module_of(struct importer *im, const struct vt_perf_record *record,
+                                   char *path)
 {
     struct vt_module *module = g_hash_table_lookup(im->modules, path);
     g_autofree char *build_id = g_strdup(g_hash_table_lookup(im->file.build_ids, path));
 
     if (module)
         return module;
-    if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID && !build_id)
-        build_id = vt_bytes_hex(vt_bytes_slice(record->body, 36, MIN(u32_at(record, 32) & 0xff, 20)));
+    if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID &&
+        !build_id)
+        build_id =
+            vt_bytes_hex(vt_bytes_slice(record->body, 36, MIN(u32_at(record, 32) & 0xff, 20)));
     module = vt_image_add_module(im->recording->image, path, build_id);
     module->source = g_strdup(path);
     g_hash_table_insert(im->modules, module->source, module);
@@ -204,10 +215,12 @@ static void on_mmap(struct importer *im, const struct vt_perf_record *record)
     bool second_form = record->type == PERF_RECORD_MMAP2;
     g_autofree char *path = vt_bytes_string(record->body, second_form ? 64 : 32);
     int32_t pid = u32_at(record, 0);
-    struct vt_map map = {u64_at(record, 8), u64_at(record, 8) + u64_at(record, 16), 0, u64_at(record, 24), NULL};
+    struct vt_map map = {u64_at(record, 8), u64_at(record, 8) + u64_at(record, 16), 0,
+                         u64_at(record, 24), NULL};
 
     if ((record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER ||
-        (second_form ? !(u32_at(record, 56) & PROT_EXEC) : record->misc & PERF_RECORD_MISC_MMAP_DATA))
+        (second_form ? !(u32_at(record, 56) & PROT_EXEC)
+                     : record->misc & PERF_RECORD_MISC_MMAP_DATA))
         return;
 
     struct vt_space *space = space_of(im, pid);
@@ -276,10 +289,12 @@ static bool import(struct importer *im, GError **error)
         if (records[i].type == VT_PERF_RECORD_AUXTRACE)
             add_trace(im, &records[i]);
     if (!im->recording->streams->len)
-        return vt_decoder_fail(error, "%s %s.\nRecord one with: perf record -e intel_pt//", im->recording->path,
-                               im->file.cut_short ? "is cut short before any trace" : "holds no Intel PT trace");
+        return vt_decoder_fail(
+            error, "%s %s.\nRecord one with: perf record -e intel_pt//", im->recording->path,
+            im->file.cut_short ? "is cut short before any trace" : "holds no Intel PT trace");
     if (im->file.cut_short)
-        vt_writer_warn(im->recording->writer, "%s is cut short; what it holds was imported", im->recording->path);
+        vt_writer_warn(im->recording->writer, "%s is cut short; what it holds was imported",
+                       im->recording->path);
 
     g_array_sort(im->file.records, compare_times);
     for (unsigned i = 0; i < count; i++)
@@ -296,8 +311,9 @@ bool vt_recording_read_perf(struct vt_recording *recording, const uint8_t *bytes
     g_autoptr(GHashTable) losses = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) reached = g_hash_table_new(NULL, NULL);
     struct importer im = {recording, {0}, {0}, vcpu_of, spaces, modules, losses, reached};
-    bool done = vt_perf_file_read(&im.file, recording->path, (struct vt_bytes){bytes, size_bytes}, error) &&
-                import(&im, error);
+    bool done =
+        vt_perf_file_read(&im.file, recording->path, (struct vt_bytes){bytes, size_bytes}, error) &&
+        import(&im, error);
 
     vt_perf_file_clear(&im.file);
     return done;

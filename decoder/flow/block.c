@@ -36,9 +36,12 @@ struct vt_blocks *vt_blocks_new(struct vt_image *image)
 
     blocks->image = image;
     blocks->all = g_hash_table_new_full(hash_block, same_block, g_free, NULL);
-    ZydisDecoderInit(&blocks->decoders[VT_MODE_16], ZYDIS_MACHINE_MODE_LEGACY_16, ZYDIS_STACK_WIDTH_16);
-    ZydisDecoderInit(&blocks->decoders[VT_MODE_32], ZYDIS_MACHINE_MODE_LEGACY_32, ZYDIS_STACK_WIDTH_32);
-    ZydisDecoderInit(&blocks->decoders[VT_MODE_64], ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    ZydisDecoderInit(&blocks->decoders[VT_MODE_16], ZYDIS_MACHINE_MODE_LEGACY_16,
+                     ZYDIS_STACK_WIDTH_16);
+    ZydisDecoderInit(&blocks->decoders[VT_MODE_32], ZYDIS_MACHINE_MODE_LEGACY_32,
+                     ZYDIS_STACK_WIDTH_32);
+    ZydisDecoderInit(&blocks->decoders[VT_MODE_64], ZYDIS_MACHINE_MODE_LONG_64,
+                     ZYDIS_STACK_WIDTH_64);
     return blocks;
 }
 
@@ -102,6 +105,8 @@ static enum vt_step_kind classify(const ZydisDecodedInstruction *instruction)
                        instruction->raw.modrm.reg == 3 && !instruction->raw.rex.R
                    ? VT_STEP_SET_CR3
                    : VT_STEP_PLAIN;
+    case ZYDIS_MNEMONIC_VMPTRLD:
+        return VT_STEP_SET_VMCS;
     case ZYDIS_MNEMONIC_XBEGIN:
         return VT_STEP_PLAIN;
     default:
@@ -135,7 +140,8 @@ struct vt_block *vt_blocks_get(struct vt_blocks *blocks, struct vt_space *space,
     if (block || mode > VT_MODE_32)
         return block;
     while (model.kind == VT_STEP_PLAIN && model.n_instructions < MAX_INSTRUCTIONS &&
-           vt_page_floor(model.next_ip) == vt_page_floor(ip) && decode(blocks, &model, &instruction)) {
+           vt_page_floor(model.next_ip) == vt_page_floor(ip) &&
+           decode(blocks, &model, &instruction)) {
         lengths[model.n_instructions++] = instruction.length;
         model.next_ip += instruction.length;
         model.kind = classify(&instruction);

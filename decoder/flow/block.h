@@ -10,6 +10,7 @@ enum vt_step_kind {
     /* These need no packet. */
     VT_STEP_PLAIN,
     VT_STEP_SET_CR3,
+    VT_STEP_SET_VMCS,
     VT_STEP_JUMP,
     VT_STEP_CALL,
 
@@ -33,13 +34,13 @@ enum vt_step_kind {
 
 struct vt_block {
     uint64_t ip, next_ip;
-    uint64_t target_ip;      /* of a direct branch */
-    struct vt_space *space;  /* of a block, its home */
+    uint64_t target_ip;     /* of a direct branch */
+    struct vt_space *space; /* of a block, its home */
     uint8_t kind, mode;
     uint8_t n_instructions;
-    bool is_prefix;          /* of a longer block, which an event cut short */
+    bool is_prefix;            /* of a longer block, which an event cut short */
     struct vt_block *links[2]; /* the fast engine's: where it last fell through and branched to */
-    void *note;              /* the consumer's */
+    void *note;                /* the consumer's */
     const uint8_t *lengths;
 };
 

@@ -10,7 +10,7 @@
 #define TARGET_CACHE_BITS 14
 
 enum state {
-    LOST,       /* looking for a PSB */
+    LOST, /* looking for a PSB */
     OFF,
     ON,
     OVERFLOWED, /* off, unless a FUP says where tracing went on */
@@ -248,7 +248,8 @@ static inline void take_tip(struct engine *e, uint64_t ip)
 
 /* A direct branch ends the trace if it goes where the TIP.PGD says. Under erratum SKL014 the packet
  * may not say, and then the filter tells. */
-static bool leaves(const struct engine *e, const struct vt_block *block, const struct vt_packet *pgd)
+static bool leaves(const struct engine *e, const struct vt_block *block,
+                   const struct vt_packet *pgd)
 {
     const struct vt_pt_params *params = &e->flow->options.params;
     bool direct = block->kind == VT_STEP_JUMP || block->kind == VT_STEP_CALL;
@@ -288,28 +289,32 @@ static void take_pgd(struct engine *e, const struct vt_packet *packet)
     fail(e, VT_STEP_MISMATCH);
 }
 
-/* A PIP belongs to the next MOV to CR3 or far branch. */
-static void take_pip(struct engine *e, uint64_t root)
+/* A PIP or VMCS belongs to the next instruction of its own kind, or else to a far branch or an
+ * event. Returns whether the flow is now past it. */
+static bool bind(struct engine *e, enum vt_step_kind kind)
 {
-    e->has_next_root = true;
-    e->next_root = root;
-    if (e->in_psb || (e->state == ON && e->in_event))
-        return;
+    if (e->in_psb || e->in_event)
+        return false;
     for (unsigned hops = 0; e->state == ON; hops++) {
         struct vt_block *block = fetch(e);
 
         if (!block || block->kind >= VT_STEP_FAR_JUMP)
-            return;
+            return false;
         run_direct(e, block);
-        if (block->kind == VT_STEP_SET_CR3)
+        if (block->kind == kind)
             break;
-        if (block->kind >= VT_STEP_CONDITIONAL || hops == VT_FLOW_MAX_DIRECT_BLOCKS) {
-            fail(e, VT_STEP_MISMATCH);
-            return;
-        }
+        if (block->kind >= VT_STEP_CONDITIONAL || hops == VT_FLOW_MAX_DIRECT_BLOCKS)
+            return fail(e, VT_STEP_MISMATCH);
     }
-    e->has_next_root = false;
-    vt_flow_set_root(e->flow, root);
+    return true;
+}
+
+static void take_pip(struct engine *e, uint64_t root)
+{
+    e->next_root = root;
+    e->has_next_root = !bind(e, VT_STEP_SET_CR3);
+    if (!e->has_next_root)
+        vt_flow_set_root(e->flow, root);
 }
 
 static void take_fup(struct engine *e, const struct vt_packet *packet)
@@ -390,6 +395,9 @@ static void take_packet(struct engine *e, const struct vt_packet *packet)
     case VT_PACKET_PIP:
         take_pip(e, vt_packet_root(packet));
         return;
+    case VT_PACKET_VMCS:
+        bind(e, VT_STEP_SET_VMCS);
+        return;
     case VT_PACKET_PSB:
         e->state = e->state == LOST ? OFF : e->state;
         e->in_psb = true;
@@ -433,7 +441,8 @@ static const uint8_t *read_ahead(const uint8_t *at, const uint8_t *end)
 
         if (packet.type == VT_PACKET_PSB)
             return at + packet.size;
-        if (packet.type != VT_PACKET_PAD && (packet.type < VT_PACKET_TSC || packet.type > VT_PACKET_CYC))
+        if (packet.type != VT_PACKET_PAD &&
+            (packet.type < VT_PACKET_TSC || packet.type > VT_PACKET_CYC))
             break;
         at += packet.size;
     }

@@ -57,7 +57,8 @@ static void follow_residents(struct vt_flow *flow)
 
     vt_pt_clock_init(&clock, &options->params, 0);
     while (flow->next_resident < options->n_residents &&
-           options->residents[flow->next_resident].tsc <= flow->now_tsc + vt_pt_clock_mtc_ticks(&clock))
+           options->residents[flow->next_resident].tsc <=
+               flow->now_tsc + vt_pt_clock_mtc_ticks(&clock))
         set_space(flow, options->residents[flow->next_resident++].space);
 }
 

@@ -57,5 +57,6 @@ static inline uint64_t vt_stretch_tsc(const struct vt_stretch *stretch, uint64_t
 {
     uint64_t ticks = stretch->end_tsc - stretch->begin_tsc;
 
-    return stretch->begin_tsc + (done ? (uint64_t)((double)ticks * done / stretch->n_instructions) : 0);
+    return stretch->begin_tsc +
+           (done ? (uint64_t)((double)ticks * done / stretch->n_instructions) : 0);
 }

@@ -170,7 +170,8 @@ static void decode_all(void *pointer)
             break;
         vt_flow_event(engine->flow,
                       status == -pte_nomap || status == -pte_bad_insn ? VT_STEP_NO_CODE
-                                                                      : VT_STEP_MISMATCH, ip);
+                                                                      : VT_STEP_MISMATCH,
+                      ip);
     }
     if (engine->flow->running)
         vt_flow_event(engine->flow, VT_STEP_SUSPEND, 0);

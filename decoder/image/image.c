@@ -67,7 +67,8 @@ struct vt_space *vt_image_add_space(struct vt_image *image, uint64_t root, uint6
     return space;
 }
 
-struct vt_module *vt_image_add_module(struct vt_image *image, const char *path, const char *build_id)
+struct vt_module *vt_image_add_module(struct vt_image *image, const char *path,
+                                      const char *build_id)
 {
     struct vt_module *module = vt_module_new(image->modules->len, path, build_id);
 
@@ -99,7 +100,8 @@ struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64
     return uses->pdata[i];
 }
 
-void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes, size_t size_bytes)
+void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
+                       size_t size_bytes)
 {
     space->has_code = true;
     while (size_bytes) {

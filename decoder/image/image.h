@@ -72,7 +72,8 @@ void vt_image_free(struct vt_image *image);
 
 /* Add those of one root in the order of time. */
 struct vt_space *vt_image_add_space(struct vt_image *image, uint64_t root, uint64_t begin_tsc);
-struct vt_module *vt_image_add_module(struct vt_image *image, const char *path, const char *build_id);
+struct vt_module *vt_image_add_module(struct vt_image *image, const char *path,
+                                      const char *build_id);
 
 /* A module that is mapped over the whole upper half. */
 struct vt_module *vt_image_add_kernel(struct vt_image *image);
@@ -94,7 +95,8 @@ size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gv
 
 struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva);
 
-void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes, size_t size_bytes);
+void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
+                       size_t size_bytes);
 const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_image, vt_image_free)

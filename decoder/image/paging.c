@@ -90,7 +90,8 @@ static bool spend(const struct walk *walk)
     return *walk->budget && (*walk->budget)--;
 }
 
-static bool visit_table(const struct walk *walk, const uint64_t *table, unsigned level, uint64_t base)
+static bool visit_table(const struct walk *walk, const uint64_t *table, unsigned level,
+                        uint64_t base)
 {
     for (uint64_t i = 0; i < VT_PAGE_ENTRIES; i++) {
         uint64_t first = canonical(walk->paging, base | i << shift_of(level));

@@ -20,7 +20,8 @@ uint64_t vt_pt_clock_widen(uint64_t near_tsc, uint64_t payload)
 
 static uint64_t tsc_at(const struct vt_pt_clock *clock, uint64_t ctc)
 {
-    return clock->tie_tsc + (uint64_t)((__int128)(int64_t)(ctc - clock->tie_ctc) * clock->ratio >> 32);
+    return clock->tie_tsc +
+           (uint64_t)((__int128)(int64_t)(ctc - clock->tie_ctc) * clock->ratio >> 32);
 }
 
 static uint64_t ctc_at(const struct vt_pt_clock *clock, uint64_t tsc)
@@ -60,7 +61,8 @@ void vt_pt_clock_mtc(struct vt_pt_clock *clock, unsigned payload)
     if (!clock->tied)
         return;
     /* A time that was only estimated can be a little ahead; that is no wrap of the counter. */
-    if (clock->ctc & ((UINT64_C(1) << shift) - 1) && bits > shift + 2 && step > mask - (2u << shift))
+    if (clock->ctc & ((UINT64_C(1) << shift) - 1) && bits > shift + 2 &&
+        step > mask - (2u << shift))
         step -= mask + 1;
 
     uint64_t ctc = clock->ctc + step;
@@ -71,6 +73,27 @@ void vt_pt_clock_mtc(struct vt_pt_clock *clock, unsigned payload)
     clock->tie_ctc += clock->ctc - ctc;
     clock->known_ctc_bits = 64;
     set_exactly(clock, tsc);
+}
+
+bool vt_pt_clock_set_roughly(struct vt_pt_clock *clock, uint64_t tsc, uint64_t doubt_ticks,
+                             const uint8_t *at, const uint8_t *end)
+{
+    uint64_t period_ticks = vt_pt_clock_mtc_ticks(clock);
+    struct vt_packet packet = {.type = VT_PACKET_PAD};
+
+    /* The payload wraps after 256 periods, or 128 while its top bit is not yet tied. */
+    if (!clock->tied || doubt_ticks > 32 * period_ticks)
+        return false;
+    for (; packet.type != VT_PACKET_MTC; at += packet.size) {
+        packet = at < end ? vt_packet_read(at, end) : (struct vt_packet){0};
+        if (!packet.size || packet.type == VT_PACKET_OVF || packet.type == VT_PACKET_PSB)
+            return false;
+    }
+    vt_pt_clock_set(clock, tsc - 2 * doubt_ticks);
+    vt_pt_clock_mtc(clock, packet.payload);
+    clock->ctc -= UINT64_C(1) << clock->params.mtc_period;
+    set_exactly(clock, tsc_at(clock, clock->ctc));
+    return true;
 }
 
 void vt_pt_clock_cyc(struct vt_pt_clock *clock, uint64_t cycles)

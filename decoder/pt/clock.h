@@ -31,6 +31,12 @@ void vt_pt_clock_init(struct vt_pt_clock *clock, const struct vt_pt_params *para
 uint64_t vt_pt_clock_widen(uint64_t near_tsc, uint64_t payload);
 
 void vt_pt_clock_set(struct vt_pt_clock *clock, uint64_t tsc);
+
+/* Sets a time that may be wrong by `doubt_ticks`, and corrects it by the next MTC in the packets
+ * that follow. Does nothing, and returns false, if there is none or it leaves the time in doubt. */
+bool vt_pt_clock_set_roughly(struct vt_pt_clock *clock, uint64_t tsc, uint64_t doubt_ticks,
+                             const uint8_t *at, const uint8_t *end);
+
 void vt_pt_clock_mtc(struct vt_pt_clock *clock, unsigned payload);
 void vt_pt_clock_cyc(struct vt_pt_clock *clock, uint64_t cycles);
 

@@ -14,7 +14,7 @@ struct vt_guest_clock {
     uint64_t ratio;
     unsigned fraction_bits;
 
-    unsigned n_samples; /* stops at 2 */
+    bool sampled;
     struct {
         uint64_t guest, host;
     } first, last;
@@ -25,6 +25,7 @@ struct vt_guest_clock {
 void vt_guest_clock_learn(struct vt_guest_clock *clock, uint64_t guest, uint64_t host_tsc,
                           uint64_t error_ticks);
 
-/* `near_tsc` is any host time of the same recording. False if nothing is known yet. */
-bool vt_guest_clock_to_host(const struct vt_guest_clock *clock, uint64_t guest, uint64_t near_tsc,
-                            uint64_t *host_tsc);
+/* `near_tsc` is any host time of the same recording. Returns by how many ticks the result may be
+ * wrong: 0 with KVM's figures, and UINT64_MAX if too little is known. */
+uint64_t vt_guest_clock_to_host(const struct vt_guest_clock *clock, uint64_t guest,
+                                uint64_t near_tsc, uint64_t *host_tsc);

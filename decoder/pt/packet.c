@@ -47,13 +47,17 @@ static struct vt_packet read_extended(const uint8_t *at, const uint8_t *end)
     static const struct {
         uint8_t type, size;
     } table[256] = {
-        [0x03] = {VT_PACKET_CBR, 4},    [0x12] = {VT_PACKET_PTW, 6},    [0x13] = {VT_PACKET_CFE, 4},
-        [0x22] = {VT_PACKET_PWRE, 4},   [0x23] = {VT_PACKET_PSBEND, 2}, [0x32] = {VT_PACKET_PTW, 10},
-        [0x43] = {VT_PACKET_PIP, 8},    [0x53] = {VT_PACKET_EVD, 11},   [0x62] = {VT_PACKET_EXSTOP, 2},
-        [0x73] = {VT_PACKET_TMA, 7},    [0x82] = {VT_PACKET_PSB, 16},   [0x83] = {VT_PACKET_STOP, 2},
-        [0x92] = {VT_PACKET_PTW, 6},    [0xa2] = {VT_PACKET_PWRX, 7},   [0xa3] = {VT_PACKET_TNT_64, 8},
-        [0xb2] = {VT_PACKET_PTW, 10},   [0xc2] = {VT_PACKET_MWAIT, 10}, [0xc3] = {VT_PACKET_MNT, 11},
-        [0xc8] = {VT_PACKET_VMCS, 7},   [0xe2] = {VT_PACKET_EXSTOP, 2}, [0xf3] = {VT_PACKET_OVF, 2},
+        [0x03] = {VT_PACKET_CBR, 4},    [0x12] = {VT_PACKET_PTW, 6},
+        [0x13] = {VT_PACKET_CFE, 4},    [0x22] = {VT_PACKET_PWRE, 4},
+        [0x23] = {VT_PACKET_PSBEND, 2}, [0x32] = {VT_PACKET_PTW, 10},
+        [0x43] = {VT_PACKET_PIP, 8},    [0x53] = {VT_PACKET_EVD, 11},
+        [0x62] = {VT_PACKET_EXSTOP, 2}, [0x73] = {VT_PACKET_TMA, 7},
+        [0x82] = {VT_PACKET_PSB, 16},   [0x83] = {VT_PACKET_STOP, 2},
+        [0x92] = {VT_PACKET_PTW, 6},    [0xa2] = {VT_PACKET_PWRX, 7},
+        [0xa3] = {VT_PACKET_TNT_64, 8}, [0xb2] = {VT_PACKET_PTW, 10},
+        [0xc2] = {VT_PACKET_MWAIT, 10}, [0xc3] = {VT_PACKET_MNT, 11},
+        [0xc8] = {VT_PACKET_VMCS, 7},   [0xe2] = {VT_PACKET_EXSTOP, 2},
+        [0xf3] = {VT_PACKET_OVF, 2},
     };
 
     if (end - at < 2)

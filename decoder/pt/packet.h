@@ -86,7 +86,8 @@ static inline unsigned vt_ip_packet_size(unsigned ip_bytes)
 /* `payload` may have other bytes above its own. */
 static inline uint64_t vt_ip_expand(uint64_t last_ip, unsigned ip_bytes, uint64_t payload)
 {
-    static const uint64_t masks[8] = {0, 0xffff, 0xffffffff, UINT64_MAX, 0xffffffffffff, 0, UINT64_MAX};
+    static const uint64_t masks[8] = {0, 0xffff,    0xffffffff, UINT64_MAX, 0xffffffffffff,
+                                      0, UINT64_MAX};
 
     payload = ip_bytes == 3 ? (uint64_t)((int64_t)(payload << 16) >> 16) : payload;
     return last_ip ^ ((last_ip ^ payload) & masks[ip_bytes]);
@@ -108,8 +109,8 @@ static inline struct vt_packet vt_packet_read(const uint8_t *at, const uint8_t *
     if (!(first & 1) && first > 2)
         return (struct vt_packet){first >> 1, VT_PACKET_TNT_8, 1, 0, false};
     if ((first & 0x1f) == VT_OPCODE_TIP && size > 1 && end - at > 8)
-        return (struct vt_packet){vt_load_u64(at + 1) & UINT64_MAX >> (72 - 8 * size), VT_PACKET_TIP,
-                                  size, first >> 5, false};
+        return (struct vt_packet){vt_load_u64(at + 1) & UINT64_MAX >> (72 - 8 * size),
+                                  VT_PACKET_TIP, size, first >> 5, false};
     return vt_packet_read_rare(at, end);
 }
 

@@ -3,7 +3,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* What a decoder must know about the CPU that made a stream, and how it was set up. 0 is unknown. */
+/* What a decoder must know about the CPU that made a stream, and how it was set up. 0 is unknown.
+ */
 struct vt_pt_params {
     uint32_t family, model, stepping;
     uint32_t cpuid_0x15_eax, cpuid_0x15_ebx; /* TSC ticks per crystal tick = ebx / eax */

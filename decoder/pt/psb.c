@@ -59,7 +59,8 @@ static enum vt_psb_result read_as(struct vt_psb_plus *plus, const uint8_t *psb, 
 /* Under erratum SKZ84 a junk byte follows a guest's TMA. Rather than trust a list of models, try
  * both readings. Where there is no junk, skipping a byte either breaks the PSB+ or costs only a PAD
  * or a timing packet; where there is, reading it can pass for anything. So skipping goes first. */
-enum vt_psb_result vt_psb_plus_read(struct vt_psb_plus *plus, const uint8_t *psb, const uint8_t *end)
+enum vt_psb_result vt_psb_plus_read(struct vt_psb_plus *plus, const uint8_t *psb,
+                                    const uint8_t *end)
 {
     struct vt_psb_plus skipping;
     enum vt_psb_result with_junk = read_as(&skipping, psb, end, true);

@@ -22,4 +22,5 @@ enum vt_psb_result {
 };
 
 /* `psb` points at a PSB. */
-enum vt_psb_result vt_psb_plus_read(struct vt_psb_plus *plus, const uint8_t *psb, const uint8_t *end);
+enum vt_psb_result vt_psb_plus_read(struct vt_psb_plus *plus, const uint8_t *psb,
+                                    const uint8_t *end);

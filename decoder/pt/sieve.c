@@ -1,6 +1,7 @@
 #include "decoder/pt/sieve.h"
 
 #include "decoder/pt/psb.h"
+#include "decoder/pt/skim.h"
 #include "decoder/pt/stream-writer.h"
 
 /* Enough for any PSB+ to be read in one piece. */
@@ -20,8 +21,8 @@ struct vt_sieve {
     struct vt_cpu_state state;
     uint64_t last_ip, vmcs;
     bool non_root;
-    bool enabled;      /* PacketEn; within a span, it stays false until the entry's own TIP */
-    bool resuming;     /* a PSB+ gave the IP, unless a TIP.PGE comes next (erratum BDM70) */
+    bool enabled;       /* PacketEn; within a span, it stays false until the entry's own TIP */
+    bool resuming;      /* a PSB+ gave the IP, unless a TIP.PGE comes next (erratum BDM70) */
     bool fup_is_status; /* the next FUP is no event */
     bool has_junk_byte;
 
@@ -33,10 +34,11 @@ struct vt_sieve {
     /* The span, while non_root is set. */
     bool owner_asked;
     enum vt_owner_kind owner;
-    struct vcpu *vcpu;  /* if it is the target's */
+    struct vcpu *vcpu; /* if it is the target's */
     uint64_t span_tsc;
-    bool in_event;      /* the output ends in a FUP that waits for its TIP */
+    bool in_event; /* the output ends in a FUP that waits for its TIP */
 
+    const uint8_t *ahead, *ahead_end; /* the input after the packet in hand */
     uint8_t carry[2 * CARRY_BYTES];
     size_t carried;
 };
@@ -156,9 +158,9 @@ static void lose(struct vt_sieve *sieve, const char *cause)
 
 static void ask_owner(struct vt_sieve *sieve)
 {
-    struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context, sieve->vmcs,
-                                               now(sieve) - slack(sieve) / 2,
-                                               now(sieve) + slack(sieve) * 3 / 2);
+    struct vt_owner owner =
+        sieve->hooks.owner(sieve->hooks.context, sieve->vmcs, now(sieve) - slack(sieve) / 2,
+                           now(sieve) + slack(sieve) * 3 / 2);
 
     if (sieve->owner_asked && owner.kind == sieve->owner)
         return;
@@ -230,9 +232,11 @@ static void on_guest_ip(struct vt_sieve *sieve, const struct vt_packet *packet)
     } else if (!shown) {
         leave(sieve);
     } else {
-        vt_stream_writer_ip(out, packet->type == VT_PACKET_FUP ? VT_OPCODE_FUP
-                                 : sieve->enabled              ? VT_OPCODE_TIP
-                                                               : VT_OPCODE_TIP_PGD, ip);
+        vt_stream_writer_ip(out,
+                            packet->type == VT_PACKET_FUP ? VT_OPCODE_FUP
+                            : sieve->enabled              ? VT_OPCODE_TIP
+                                                          : VT_OPCODE_TIP_PGD,
+                            ip);
         sieve->in_event = packet->type == VT_PACKET_FUP && !sieve->fup_is_status;
         out->enabled = sieve->enabled;
         out->chunk.end_tsc = now(sieve);
@@ -240,14 +244,17 @@ static void on_guest_ip(struct vt_sieve *sieve, const struct vt_packet *packet)
     sieve->fup_is_status = false;
 }
 
-/* A guest's TSC has its offset in it, so the clock is set only where it has nothing better. */
-static bool take_guest_tsc(struct vt_sieve *sieve, struct vcpu *vcpu, uint64_t payload)
+/* A guest's TSC has its offset in it, so the clock is set by it only where it has nothing better.
+ */
+static bool take_guest_tsc(struct vt_sieve *sieve, const struct vcpu *vcpu, uint64_t payload)
 {
     struct vt_pt_clock *clock = &sieve->state.clock;
-    uint64_t tsc;
+    uint64_t tsc = 0;
+    uint64_t doubt =
+        vcpu ? vt_guest_clock_to_host(&vcpu->clock, payload, clock->near_tsc, &tsc) : UINT64_MAX;
 
-    if (!vcpu || !vt_guest_clock_to_host(&vcpu->clock, payload, clock->near_tsc, &tsc))
-        return false;
+    if (doubt)
+        return vt_pt_clock_set_roughly(clock, tsc, doubt, sieve->ahead, sieve->ahead_end);
     vt_pt_clock_set(clock, MAX(tsc, clock->tsc));
     return true;
 }
@@ -395,47 +402,12 @@ static void on_packet(struct vt_sieve *sieve, const struct vt_packet *packet, co
     }
 }
 
-/* The hot loop: passes TNTs, TIPs, MTCs and CYCs, and stops at anything else, or at a TIP whose top
- * bit under `half_mask` is not `half`. Each TIP is followed, as the next IP is compressed against
- * it. TNTs are skipped a word at a time: they are the bytes that are even, but for 0 and 2. */
-static inline const uint8_t *skim(struct vt_sieve *sieve, const uint8_t *at, const uint8_t *end,
-                                  uint64_t half_mask, uint64_t half)
+static const uint8_t *skim(struct vt_sieve *sieve, const uint8_t *at, const uint8_t *end,
+                           uint64_t half_mask, uint64_t half)
 {
-    const uint64_t ones = UINT64_C(0x0101010101010101);
-    uint64_t last_ip = sieve->last_ip;
-
-    while (end - at > 24) {
-        uint64_t word = vt_load_u64(at);
-        uint64_t small = ((word & ~(3 * ones)) - ones) & ~word & 0x80 * ones;
-        uint64_t others = (word & ones) | small;
-
-        if (!others) {
-            at += 8;
-            continue;
-        }
-        at += __builtin_ctzll(others) / 8;
-
-        unsigned first = at[0], size = vt_ip_packet_size(first >> 5);
-
-        if ((first & 0x1f) == VT_OPCODE_TIP && size > 1) {
-            uint64_t ip = vt_ip_expand(last_ip, first >> 5, vt_load_u64(at + 1));
-
-            if ((ip & half_mask) != half)
-                break;
-            last_ip = ip;
-            at += size;
-        } else if (first == VT_OPCODE_MTC) {
-            vt_pt_clock_mtc(&sieve->state.clock, at[1]);
-            at += 2;
-        } else if ((first & 7) == 3 || ((first & 7) == 7 && !(at[1] & 1))) {
-            vt_pt_clock_cyc(&sieve->state.clock, first >> 3 | (first & 4 ? at[1] << 4 : 0));
-            at += first & 4 ? 2 : 1;
-        } else {
-            break;
-        }
-    }
-    sieve->last_ip = last_ip;
-    return at;
+    if ((sieve->last_ip & half_mask) != half)
+        return at;
+    return vt_skim(at, end, half_mask, half, &sieve->last_ip, &sieve->state.clock);
 }
 
 /* Drops or copies as much as needs no decision. */
@@ -449,7 +421,8 @@ static const uint8_t *pass(struct vt_sieve *sieve, const uint8_t *at, const uint
     if (!sieve->non_root || (sieve->owner_asked && !sieve->vcpu && sieve->enabled))
         return skim(sieve, at, end, 0, 0);
     if (!out)
-        return mask && sieve->vcpu && sieve->enabled ? skim(sieve, at, end, mask, inside ^ top) : at;
+        return mask && sieve->vcpu && sieve->enabled ? skim(sieve, at, end, mask, inside ^ top)
+                                                     : at;
     if (sieve->in_event || sieve->fup_is_status || out->last_ip != sieve->last_ip)
         return at;
 
@@ -503,6 +476,8 @@ static const uint8_t *sift(struct vt_sieve *sieve, const uint8_t *at, const uint
         if (sieve->resuming)
             resume_before(sieve, packet.type);
 
+        sieve->ahead = at + size;
+        sieve->ahead_end = end;
         if (packet.type != VT_PACKET_PSB) {
             on_packet(sieve, &packet, at);
             at += MAX(size, 1);
@@ -516,8 +491,8 @@ static const uint8_t *sift(struct vt_sieve *sieve, const uint8_t *at, const uint
             at += VT_PSB_BYTES;
             break;
         case VT_PSB_WHOLE:
+            sieve->ahead = at += plus.size_bytes;
             on_psb(sieve, &plus);
-            at += plus.size_bytes;
         }
     }
     return at;

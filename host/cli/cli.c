@@ -46,13 +46,15 @@ bool vt_cli_parse(struct vt_cli *cli, const GOptionEntry *entries, GError **erro
     if (cli->n_arguments < cli->command->min_arguments)
         return vt_cli_fail_usage(cli, error, "an argument is missing");
     if (cli->n_arguments > cli->command->max_arguments)
-        return vt_cli_fail_usage(cli, error, "'%s' is one argument too many", cli->arguments[cli->command->max_arguments]);
+        return vt_cli_fail_usage(cli, error, "'%s' is one argument too many",
+                                 cli->arguments[cli->command->max_arguments]);
     return true;
 }
 
 bool vt_cli_is_file(const char *argument)
 {
-    return !g_str_has_prefix(argument, "qmp:") && (strchr(argument, '/') || g_str_has_suffix(argument, ".vtrace"));
+    return !g_str_has_prefix(argument, "qmp:") &&
+           (strchr(argument, '/') || g_str_has_suffix(argument, ".vtrace"));
 }
 
 void vt_cli_warn(const char *text)
@@ -133,11 +135,13 @@ json_object *vt_json_item(json_object *array)
 
 void vt_json_print(json_object *object)
 {
-    puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
+    puts(json_object_to_json_string_ext(object,
+                                        JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
     json_object_put(object);
 }
 
-void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info, GPtrArray *warnings)
+void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,
+                              GPtrArray *warnings)
 {
     vt_json_text(object, "vm", info->vm_name);
     vt_json_text(object, "uuid", info->vm_uuid);
@@ -149,7 +153,8 @@ void vt_json_describe_capture(json_object *object, const struct vt_capture_info 
     vt_json_text(object, "only_function", info->only_function);
     vt_json_text(object, "ended_early", info->ended);
     vt_json_number_if(object, "start_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
-    vt_json_number_if(object, "window_ns", info->tsc_hz && info->end_tsc, vt_capture_time_ns(info, info->end_tsc));
+    vt_json_number_if(object, "window_ns", info->tsc_hz && info->end_tsc,
+                      vt_capture_time_ns(info, info->end_tsc));
     vt_json_number_if(object, "raw_bytes", info->raw_bytes, info->raw_bytes);
 
     json_object *list = vt_json_array(object, "warnings");

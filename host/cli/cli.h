@@ -35,14 +35,21 @@ bool vt_command_record(struct vt_cli *cli, GError **error);
 bool vt_command_report(struct vt_cli *cli, GError **error);
 
 /* Values are taken as bytes, whatever the locale. The caller frees them. */
-#define VT_OPTION(name, letter, target, value, help) {name, letter, 0, G_OPTION_ARG_FILENAME, target, help, value}
-#define VT_FLAG(name, target, help) {name, 0, 0, G_OPTION_ARG_NONE, target, help, NULL}
+#define VT_OPTION(name, letter, target, value, help)                \
+    {                                                               \
+        name, letter, 0, G_OPTION_ARG_FILENAME, target, help, value \
+    }
+#define VT_FLAG(name, target, help)                       \
+    {                                                     \
+        name, 0, 0, G_OPTION_ARG_NONE, target, help, NULL \
+    }
 
 /* Parses these options, any that were added to `cli->context`, --json and -c. Exits on --help. */
 bool vt_cli_parse(struct vt_cli *cli, const GOptionEntry *entries, GError **error);
 
 /* A usage error that points to the command's help. Returns false. */
-bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *format, ...) G_GNUC_PRINTF(3, 4);
+bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
 
 /* Whether an argument names a file, as opposed to a VM. */
 bool vt_cli_is_file(const char *argument);
@@ -67,4 +74,5 @@ json_object *vt_json_item(json_object *array);
 /* Prints it on one line, and drops it. */
 void vt_json_print(json_object *object);
 
-void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info, GPtrArray *warnings);
+void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,
+                              GPtrArray *warnings);

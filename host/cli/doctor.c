@@ -34,11 +34,13 @@ static void print_text(GPtrArray *verdicts)
     for (unsigned i = 0; i < verdicts->len; i++) {
         const struct vt_verdict *verdict = verdicts->pdata[i];
 
-        printf("%-8s %-16s %s\n", vt_verdict_status_name(verdict->status), verdict->id, verdict->found);
+        printf("%-8s %-16s %s\n", vt_verdict_status_name(verdict->status), verdict->id,
+               verdict->found);
         if (verdict->fix)
             printf("%-25s %s\n", "", verdict->fix);
     }
-    puts(can_record(verdicts) ? "\nGuests can be traced." : "\nTracing will not work until what failed is fixed.");
+    puts(can_record(verdicts) ? "\nGuests can be traced."
+                              : "\nTracing will not work until what failed is fixed.");
 }
 
 bool vt_command_doctor(struct vt_cli *cli, GError **error)
@@ -56,7 +58,8 @@ bool vt_command_doctor(struct vt_cli *cli, GError **error)
         return false;
     }
 
-    g_autoptr(GPtrArray) verdicts = vt_probe_host(name && g_str_has_prefix(name, "qmp:") ? NULL : hv, "");
+    g_autoptr(GPtrArray) verdicts =
+        vt_probe_host(name && g_str_has_prefix(name, "qmp:") ? NULL : hv, "");
 
     if (vm)
         g_ptr_array_extend_and_steal(verdicts, vt_probe_vm(vm));

@@ -12,7 +12,8 @@ struct printer {
 /* A line that is not an instruction's starts with a bracket, never with a hex digit. */
 static void print_event(const struct printer *printer, const struct vt_block *event, uint64_t tsc)
 {
-    static const char *const names[] = {"resume", "suspend", "interrupt", "process", "gap", "no-code", "code-mismatch"};
+    static const char *const names[] = {"resume", "suspend", "interrupt",    "process",
+                                        "gap",    "no-code", "code-mismatch"};
     const struct vt_dump *dump = printer->dump;
     const char *name = names[event->kind - VT_STEP_RESUME];
     const struct vt_space *space = event->kind == VT_STEP_SPACE ? event->space : NULL;
@@ -37,10 +38,12 @@ static void print_event(const struct printer *printer, const struct vt_block *ev
     if (space)
         printf(" %s, pid %" PRId64 ", cr3 0x%" PRIx64, space->name ?: "?", space->pid, space->root);
     printf(", vCPU %u", dump->vcpu);
-    printf(tsc && dump->capture->info.tsc_hz ? ", %" PRId64 " ns]\n" : "]\n", vt_dump_time_ns(dump, tsc));
+    printf(tsc && dump->capture->info.tsc_hz ? ", %" PRId64 " ns]\n" : "]\n",
+           vt_dump_time_ns(dump, tsc));
 }
 
-static void print_instruction(const struct printer *printer, uint64_t ip, const struct vt_function *function, uint64_t tsc)
+static void print_instruction(const struct printer *printer, uint64_t ip,
+                              const struct vt_function *function, uint64_t tsc)
 {
     char hex[17], *digit = hex + sizeof hex - 1;
 
@@ -105,5 +108,6 @@ bool vt_dump_instructions(const struct vt_dump *dump, GError **error)
     g_autoptr(vt_functions) functions = vt_functions_new(dump->capture->image);
     struct printer printer = {dump, functions, !dump->selection->process};
 
-    return vt_capture_decode(dump->capture, dump->vcpu, dump->engine, blocks, print_stretch, &printer, error);
+    return vt_capture_decode(dump->capture, dump->vcpu, dump->engine, blocks, print_stretch,
+                             &printer, error);
 }

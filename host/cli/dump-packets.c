@@ -12,7 +12,8 @@ struct printer {
     bool in_process;
 };
 
-static void describe(const struct printer *printer, const struct vt_packet *packet, char *text, size_t size)
+static void describe(const struct printer *printer, const struct vt_packet *packet, char *text,
+                     size_t size)
 {
     static const char *const modes[] = {"16-bit", "64-bit", "32-bit", "invalid"};
     uint64_t payload = packet->payload;
@@ -32,7 +33,8 @@ static void describe(const struct printer *printer, const struct vt_packet *pack
         g_strlcpy(text, modes[payload], size);
         break;
     case VT_PACKET_PIP:
-        g_snprintf(text, size, "0x%" PRIx64 "%s", vt_packet_root(packet), vt_packet_non_root(packet) ? " nr" : "");
+        g_snprintf(text, size, "0x%" PRIx64 "%s", vt_packet_root(packet),
+                   vt_packet_non_root(packet) ? " nr" : "");
         break;
     case VT_PACKET_VMCS:
         g_snprintf(text, size, "0x%" PRIx64, payload << 12);
@@ -50,14 +52,16 @@ static void describe(const struct printer *printer, const struct vt_packet *pack
     }
 }
 
-static void print_packet(const struct printer *printer, const struct vt_packet *packet, uint64_t offset)
+static void print_packet(const struct printer *printer, const struct vt_packet *packet,
+                         uint64_t offset)
 {
     const struct vt_dump *dump = printer->dump;
     char text[64];
 
     describe(printer, packet, text, sizeof text);
     if (!dump->json) {
-        printf("%u:%016" PRIx64 "  %s%s%s\n", dump->vcpu, offset, vt_packet_name(packet->type), *text ? " " : "", text);
+        printf("%u:%016" PRIx64 "  %s%s%s\n", dump->vcpu, offset, vt_packet_name(packet->type),
+               *text ? " " : "", text);
         return;
     }
 
@@ -79,7 +83,8 @@ static void follow(struct printer *printer, const struct vt_packet *packet)
     printer->last_ip = vt_ip_expand(printer->last_ip, packet->ip_bytes, packet->payload);
     if (packet->type == VT_PACKET_PIP)
         printer->in_process = vt_selection_has_space(
-            dump->selection, vt_image_space_at(dump->capture->image, vt_packet_root(packet), printer->clock.tsc));
+            dump->selection,
+            vt_image_space_at(dump->capture->image, vt_packet_root(packet), printer->clock.tsc));
 }
 
 static void print_chunk(void *context, const struct vt_chunk *chunk)
@@ -90,11 +95,13 @@ static void print_chunk(void *context, const struct vt_chunk *chunk)
     printer->clock.near_tsc = chunk->begin_tsc;
     for (const uint8_t *at = chunk->bytes; at && at < end;) {
         struct vt_packet packet = vt_packet_read(at, end);
-        bool has_junk = packet.type == VT_PACKET_TMA && printer->has_skz84 && vt_packet_tma_is_corrupt(&packet);
+        bool has_junk =
+            packet.type == VT_PACKET_TMA && printer->has_skz84 && vt_packet_tma_is_corrupt(&packet);
 
         if (!has_junk)
             follow(printer, &packet);
-        if (printer->in_process && vt_selection_has_time(printer->dump->selection, printer->clock.tsc))
+        if (printer->in_process &&
+            vt_selection_has_time(printer->dump->selection, printer->clock.tsc))
             print_packet(printer, &packet, printer->offset + (at - chunk->bytes));
         at = packet.size ? at + packet.size + has_junk : vt_packet_find_psb(at + 1, end);
     }
@@ -104,7 +111,8 @@ static void print_chunk(void *context, const struct vt_chunk *chunk)
 bool vt_dump_packets(const struct vt_dump *dump, GError **error)
 {
     const struct vt_pt_params *params = &dump->capture->info.params;
-    struct printer printer = {.dump = dump, .has_skz84 = vt_libipt_config(params).errata.skz84,
+    struct printer printer = {.dump = dump,
+                              .has_skz84 = vt_libipt_config(params).errata.skz84,
                               .in_process = !dump->selection->process};
 
     vt_pt_clock_init(&printer.clock, params, 0);

@@ -6,7 +6,8 @@ int64_t vt_dump_time_ns(const struct vt_dump *dump, uint64_t tsc)
 {
     const struct vt_capture_info *info = &dump->capture->info;
 
-    return tsc < info->begin_tsc ? -vt_capture_ns(info, info->begin_tsc - tsc) : vt_capture_time_ns(info, tsc);
+    return tsc < info->begin_tsc ? -vt_capture_ns(info, info->begin_tsc - tsc)
+                                 : vt_capture_time_ns(info, tsc);
 }
 
 json_object *vt_dump_item(const struct vt_dump *dump, uint64_t tsc)
@@ -14,7 +15,8 @@ json_object *vt_dump_item(const struct vt_dump *dump, uint64_t tsc)
     json_object *item = json_object_new_object();
 
     vt_json_number(item, "vcpu", dump->vcpu);
-    vt_json_number_if(item, "time_ns", tsc && dump->capture->info.tsc_hz, vt_dump_time_ns(dump, tsc));
+    vt_json_number_if(item, "time_ns", tsc && dump->capture->info.tsc_hz,
+                      vt_dump_time_ns(dump, tsc));
     return item;
 }
 
@@ -34,7 +36,8 @@ static void print_event(void *context, const struct vt_capture_event *event)
         vt_json_print(item);
         return;
     }
-    printf("%12" PRId64 " ns  vCPU %u  CPU %d  %s", vt_dump_time_ns(dump, event->tsc), dump->vcpu, event->cpu, kind);
+    printf("%12" PRId64 " ns  vCPU %u  CPU %d  %s", vt_dump_time_ns(dump, event->tsc), dump->vcpu,
+           event->cpu, kind);
     printf(event->reason >= 0 ? " 0x%" PRIx64 "\n" : "\n", event->reason);
 }
 
@@ -64,7 +67,9 @@ bool vt_command_dump(struct vt_cli *cli, GError **error)
         struct vt_dump dump = {reading.capture, &reading.selection, reading.engine, cli->json,
                                g_array_index(reading.selection.vcpus, unsigned, i)};
 
-        if (!(packets ? vt_dump_packets : instructions ? vt_dump_instructions : dump_events)(&dump, error))
+        if (!(packets        ? vt_dump_packets
+              : instructions ? vt_dump_instructions
+                             : dump_events)(&dump, error))
             return false;
     }
     return true;

@@ -15,7 +15,8 @@ struct vt_dump {
 bool vt_dump_packets(const struct vt_dump *dump, GError **error);
 bool vt_dump_instructions(const struct vt_dump *dump, GError **error);
 
-/* Nanoseconds from the start of the window. Tracing starts a moment before it, at negative times. */
+/* Nanoseconds from the start of the window. Tracing starts a moment before it, at negative times.
+ */
 int64_t vt_dump_time_ns(const struct vt_dump *dump, uint64_t tsc);
 
 /* A JSON object with the vCPU and the time. */

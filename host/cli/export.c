@@ -13,11 +13,13 @@ bool vt_command_export(struct vt_cli *cli, GError **error)
     };
     unsigned format;
 
-    if (!vt_reading_parse(&reading, cli, entries, error) || !vt_parse_choice("--format", format_name, formats, &format, error))
+    if (!vt_reading_parse(&reading, cli, entries, error) ||
+        !vt_parse_choice("--format", format_name, formats, &format, error))
         return false;
     if (!format_name || !output)
         return vt_cli_fail_usage(cli, error, "both --format and -o are needed");
-    if (!vt_reading_open(&reading, cli, error) || !vt_export_pt(reading.capture, &reading.selection, output, error))
+    if (!vt_reading_open(&reading, cli, error) ||
+        !vt_export_pt(reading.capture, &reading.selection, output, error))
         return false;
     if (cli->json) {
         json_object *result = json_object_new_object();

@@ -55,7 +55,8 @@ static void on_row(void *context, enum vt_table table, GVariant *row)
     }
 }
 
-static bool list(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope scope, GError **error)
+static bool list(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope scope,
+                 GError **error)
 {
     int agent = vt_vm_check_alive(vm, error) ? vt_vm_connect_agent(vm, error) : -1;
 
@@ -65,14 +66,18 @@ static bool list(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope
 
     json_object *result = json_object_new_object();
     struct listing listing = {.functions = cli->json ? vt_json_array(result, "functions") : NULL};
-    struct vt_supervisor *supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
-        .vm = vm, .job = {.scope = scope, .list_functions = true}, .row = on_row, .context = &listing});
+    struct vt_supervisor *supervisor = vt_supervisor_start(
+        &(struct vt_supervisor_options){.vm = vm,
+                                        .job = {.scope = scope, .list_functions = true},
+                                        .row = on_row,
+                                        .context = &listing});
 
     while (poll(&(struct pollfd){vt_supervisor_fd(supervisor), POLLIN, 0}, 1, -1) <= 0)
         ;
     vt_supervisor_free(supervisor);
 
-    bool done = listing.count || !listing.trouble || vt_fail(error, VT_EXIT_FAILED, "%s", listing.trouble);
+    bool done =
+        listing.count || !listing.trouble || vt_fail(error, VT_EXIT_FAILED, "%s", listing.trouble);
 
     if (done && listing.trouble)
         vt_cli_warn(listing.trouble);
@@ -88,10 +93,12 @@ bool vt_command_functions(struct vt_cli *cli, GError **error)
 {
     static const char *const scopes[] = {"all", "kernel", "user", NULL};
     g_autofree char *scope_name = NULL;
-    const GOptionEntry entries[] = {VT_OPTION("scope", 0, &scope_name, "all|kernel|user", "Whose functions"), {0}};
+    const GOptionEntry entries[] = {
+        VT_OPTION("scope", 0, &scope_name, "all|kernel|user", "Whose functions"), {0}};
     unsigned scope = VT_SCOPE_ALL;
 
-    if (!vt_cli_parse(cli, entries, error) || !vt_parse_choice("--scope", scope_name, scopes, &scope, error))
+    if (!vt_cli_parse(cli, entries, error) ||
+        !vt_parse_choice("--scope", scope_name, scopes, &scope, error))
         return false;
 
     g_autoptr(vt_hv) hv = vt_hv_new(cli->uri, "", error);

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 /* Reads `count` numbers with slashes between them, such as 6/94/3. */
-static bool parse_numbers(const char *option, const char *text, const char *example, uint32_t *const *numbers,
-                          unsigned count, GError **error)
+static bool parse_numbers(const char *option, const char *text, const char *example,
+                          uint32_t *const *numbers, unsigned count, GError **error)
 {
     g_auto(GStrv) parts = text ? g_strsplit(text, "/", -1) : NULL;
     bool valid = !text || g_strv_length(parts) == count;
@@ -14,10 +14,12 @@ static bool parse_numbers(const char *option, const char *text, const char *exam
         bool hex = g_str_has_prefix(parts[i], "0x");
         guint64 number = 0;
 
-        valid = g_ascii_string_to_unsigned(parts[i] + 2 * hex, hex ? 16 : 10, 0, G_MAXUINT32, &number, NULL);
+        valid = g_ascii_string_to_unsigned(parts[i] + 2 * hex, hex ? 16 : 10, 0, G_MAXUINT32,
+                                           &number, NULL);
         *numbers[i] = number;
     }
-    return valid || vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nWrite it like %s.", option, text, example);
+    return valid || vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nWrite it like %s.", option,
+                            text, example);
 }
 
 static bool parse_filter(char *text, struct vt_pt_params *params, GError **error)
@@ -31,7 +33,8 @@ static bool parse_filter(char *text, struct vt_pt_params *params, GError **error
             return false;
     }
     return params->filter_first < params->filter_last ||
-           vt_fail(error, VT_EXIT_USAGE, "--filter needs a low and a higher address.\nWrite it like 0x400000-0x4b6000.");
+           vt_fail(error, VT_EXIT_USAGE,
+                   "--filter needs a low and a higher address.\nWrite it like 0x400000-0x4b6000.");
 }
 
 static bool parse_code(char **words, GArray *code, GError **error)
@@ -41,7 +44,8 @@ static bool parse_code(char **words, GArray *code, GError **error)
         struct vt_code_file file = {.path = *words};
 
         if (!at)
-            return vt_fail(error, VT_EXIT_USAGE, "--code %s has no address.\nWrite it like %s@0x400000.", *words, *words);
+            return vt_fail(error, VT_EXIT_USAGE,
+                           "--code %s has no address.\nWrite it like %s@0x400000.", *words, *words);
         *at = '\0';
         if (!vt_parse_address("--code", at + 1, &file.address, error))
             return false;
@@ -57,15 +61,18 @@ static bool same_file(const char *path, const char *other)
     return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-static bool import(const struct vt_cli *cli, const struct vt_import_options *options, const char *output, GError **error)
+static bool import(const struct vt_cli *cli, const struct vt_import_options *options,
+                   const char *output, GError **error)
 {
     if (same_file(options->input, output))
         return vt_cli_fail_usage(cli, error, "the capture would replace its own input");
 
-    __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {.source = g_strdup("import")};
+    __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {
+        .source = g_strdup("import")};
     g_autoptr(vt_writer) writer = vt_writer_create(output, error);
 
-    return writer && vt_import(options, writer, &info, error) && vt_cli_finish_capture(cli, output, writer, &info, error);
+    return writer && vt_import(options, writer, &info, error) &&
+           vt_cli_finish_capture(cli, output, writer, &info, error);
 }
 
 bool vt_command_import(struct vt_cli *cli, GError **error)
@@ -78,14 +85,17 @@ bool vt_command_import(struct vt_cli *cli, GError **error)
     const GOptionEntry entries[] = {
         VT_OPTION("output", 'o', &output, "CAPTURE", "The capture to make"),
         VT_OPTION("pt", 0, &raw, "FILE", "A bare PT stream, taken as it is"),
-        {"code", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &code_words, "Raw bytes in every address space; may be repeated", "FILE@ADDRESS"},
+        {"code", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &code_words,
+         "Raw bytes in every address space; may be repeated", "FILE@ADDRESS"},
         VT_OPTION("cpu-model", 0, &cpu, "F/M/S", "Family, model and stepping, for the errata"),
         VT_OPTION("filter", 0, &filter, "LO-HI", "The address filter that was in force"),
-        VT_OPTION("timing", 0, &timing, "EAX/EBX/MTC/NOM", "CPUID 0x15, the MTC period and the nominal ratio"),
+        VT_OPTION("timing", 0, &timing, "EAX/EBX/MTC/NOM",
+                  "CPUID 0x15, the MTC period and the nominal ratio"),
         {"tsc-hz", 0, 0, G_OPTION_ARG_INT64, &tsc_hz, "The rate of the TSC", "N"},
         VT_OPTION("kallsyms", 0, &kallsyms, "FILE", "Names for the kernel's code"),
         VT_FLAG("guest", &guest, "Keep only what ran in guests"),
-        VT_OPTION("guest-kallsyms", 0, &guest_kallsyms, "FILE", "Both of those, for a guest's kernel"),
+        VT_OPTION("guest-kallsyms", 0, &guest_kallsyms, "FILE",
+                  "Both of those, for a guest's kernel"),
         {0},
     };
     g_autoptr(GArray) code = g_array_new(false, false, sizeof(struct vt_code_file));
@@ -99,12 +109,18 @@ bool vt_command_import(struct vt_cli *cli, GError **error)
         return vt_cli_fail_usage(cli, error, "name the capture with -o");
     if (tsc_hz < 0)
         return vt_cli_fail_usage(cli, error, "--tsc-hz cannot be negative");
-    if (!parse_numbers("--cpu-model", cpu, "6/94/3", (uint32_t *[]){&params.family, &params.model, &params.stepping}, 3, error) ||
-        !parse_numbers("--timing", timing, "2/250/3/30", (uint32_t *[]){&params.cpuid_0x15_eax, &params.cpuid_0x15_ebx,
-                       &params.mtc_period, &params.nominal_ratio}, 4, error) ||
+    if (!parse_numbers("--cpu-model", cpu, "6/94/3",
+                       (uint32_t *[]){&params.family, &params.model, &params.stepping}, 3, error) ||
+        !parse_numbers("--timing", timing, "2/250/3/30",
+                       (uint32_t *[]){&params.cpuid_0x15_eax, &params.cpuid_0x15_ebx,
+                                      &params.mtc_period, &params.nominal_ratio},
+                       4, error) ||
         (filter && !parse_filter(filter, &params, error)) || !parse_code(code_words, code, error))
         return false;
 
-    return import(cli, &(struct vt_import_options){raw ?: cli->arguments[0], raw, params, tsc_hz, (const void *)code->data,
-                                                   code->len, guest_kallsyms ?: kallsyms, guest || guest_kallsyms}, output, error);
+    return import(cli,
+                  &(struct vt_import_options){raw ?: cli->arguments[0], raw, params, tsc_hz,
+                                              (const void *)code->data, code->len,
+                                              guest_kallsyms ?: kallsyms, guest || guest_kallsyms},
+                  output, error);
 }

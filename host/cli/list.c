@@ -6,7 +6,9 @@
 
 static const char *agent_state(const struct vt_vm *vm)
 {
-    return !vm->has_agent_channel ? "no-channel" : vm->agent_connected ? "connected" : "not-running";
+    return !vm->has_agent_channel ? "no-channel"
+           : vm->agent_connected  ? "connected"
+                                  : "not-running";
 }
 
 /* The CPUs that a vCPU is confined to, as "0,2-3"; NULL if it may use any. */
@@ -62,10 +64,11 @@ static void print_row(const struct vt_vm *vm, int name_width)
         g_autofree char *cpus = pinning_of(&vm->vcpus[i]);
 
         if (cpus)
-            g_string_append_printf(pinning, "%s%u:%s", pinning->len ? " " : "", vm->vcpus[i].index, cpus);
+            g_string_append_printf(pinning, "%s%u:%s", pinning->len ? " " : "", vm->vcpus[i].index,
+                                   cpus);
     }
-    printf("%-*s  %-7s  %5u  %-11s  %s", name_width, name, vt_vm_state_name(vm->state), vm->configured_vcpus,
-           agent_state(vm), pinning->len ? pinning->str : "-");
+    printf("%-*s  %-7s  %5u  %-11s  %s", name_width, name, vt_vm_state_name(vm->state),
+           vm->configured_vcpus, agent_state(vm), pinning->len ? pinning->str : "-");
     printf(nova_name ? "  (%s)\n" : "\n", nova_name);
 }
 
@@ -87,7 +90,8 @@ bool vt_command_list(struct vt_cli *cli, GError **error)
     }
     for (unsigned i = 0; i < vms->len; i++)
         name_width = MAX(name_width, (int)strlen(((struct vt_vm *)vms->pdata[i])->name));
-    printf("%-*s  %-7s  %5s  %-11s  %s\n", name_width, "NAME", "STATE", "VCPUS", "AGENT", "PINNING");
+    printf("%-*s  %-7s  %5s  %-11s  %s\n", name_width, "NAME", "STATE", "VCPUS", "AGENT",
+           "PINNING");
     for (unsigned i = 0; i < vms->len; i++)
         print_row(vms->pdata[i], name_width);
     return true;

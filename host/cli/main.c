@@ -1,6 +1,6 @@
+#include "host/worker/main.h"
 #include "host/cli/cli.h"
 #include "host/worker/link.h"
-#include "host/worker/main.h"
 
 #include <errno.h>
 #include <locale.h>
@@ -9,22 +9,28 @@
 static const struct vt_command commands[] = {
     {"doctor", "[VM]", "Check each capability of this host, or of a VM", 0, 1, vt_command_doctor},
     {"list", "", "List the VMs of this host", 0, 0, vt_command_list},
-    {"functions", "VM", "List the functions that a VM's agent can name", 1, 1, vt_command_functions},
+    {"functions", "VM", "List the functions that a VM's agent can name", 1, 1,
+     vt_command_functions},
     {"record", "VM --for DURATION", "Trace a running VM into a capture", 1, 1, vt_command_record},
     {"report", "CAPTURE", "Show which functions ran, and for how long", 1, 1, vt_command_report},
-    {"dump", "CAPTURE --packets|--instructions|--events", "Print a capture, item by item", 1, 1, vt_command_dump},
-    {"import", "PERF.DATA|--pt FILE -o CAPTURE", "Make a capture of another tool's recording", 0, 1, vt_command_import},
-    {"export", "CAPTURE --format pt -o OUT", "Write a capture for other tools", 1, 1, vt_command_export},
+    {"dump", "CAPTURE --packets|--instructions|--events", "Print a capture, item by item", 1, 1,
+     vt_command_dump},
+    {"import", "PERF.DATA|--pt FILE -o CAPTURE", "Make a capture of another tool's recording", 0, 1,
+     vt_command_import},
+    {"export", "CAPTURE --format pt -o OUT", "Write a capture for other tools", 1, 1,
+     vt_command_export},
 };
 
 static void print_help(FILE *out)
 {
     fputs("Usage: virt-trace [-c URI] COMMAND [OPTION]...\n"
-          "Shows from the host what a KVM guest executes, with Intel Processor Trace.\n\n", out);
+          "Shows from the host what a KVM guest executes, with Intel Processor Trace.\n\n",
+          out);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
     fputs("\nA VM is a libvirt name, id or UUID, a Nova name, or qmp:SOCKET.\n"
-          "Each command has --help. Start with: virt-trace record VM --for 500ms\n", out);
+          "Each command has --help. Start with: virt-trace record VM --for 500ms\n",
+          out);
 }
 
 /* The command's name may follow -c URI or --json, which it then parses as its own. */
@@ -45,7 +51,8 @@ static bool run(int argc, char **argv, int word, GError **error)
         if (g_str_equal(argv[word], commands[i].name))
             command = &commands[i];
     if (!command)
-        return vt_fail(error, VT_EXIT_USAGE, "there is no command '%s'.\nSee 'virt-trace --help'.", argv[word]);
+        return vt_fail(error, VT_EXIT_USAGE, "there is no command '%s'.\nSee 'virt-trace --help'.",
+                       argv[word]);
 
     g_autofree char *name = g_strconcat("virt-trace ", command->name, NULL);
     g_autoptr(GOptionContext) context = g_option_context_new(command->usage);
@@ -80,7 +87,8 @@ int main(int argc, char **argv)
 
     if (argc > 1 && g_str_equal(argv[1], "--version")) {
         puts("virt-trace " VT_VERSION);
-    } else if (argc > 1 && g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1])) {
+    } else if (argc > 1 &&
+               g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1])) {
         print_help(stdout);
     } else if (word >= argc) {
         print_help(stderr);

@@ -1,12 +1,14 @@
 #include "host/cli/reading.h"
 
-bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries, GError **error)
+bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
+                      GError **error)
 {
     static const char *const engines[] = {"fast", "libipt", NULL};
     const GOptionEntry selection[] = {
         VT_OPTION("vcpu", 0, &reading->vcpu_list, "LIST", "Only these vCPUs, such as 0,2-3"),
         VT_OPTION("process", 0, &reading->process, "NAME|PID", "Only this process"),
-        VT_OPTION("since", 0, &reading->since, "TIME", "From the window's start, or if negative its end"),
+        VT_OPTION("since", 0, &reading->since, "TIME",
+                  "From the window's start, or if negative its end"),
         VT_OPTION("until", 0, &reading->until, "TIME", "Likewise"),
         VT_OPTION("engine", 0, &reading->engine_name, "fast|libipt", "The decoder"),
         {0},
@@ -18,7 +20,8 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
            vt_parse_choice("--engine", reading->engine_name, engines, &reading->engine, error);
 }
 
-static bool choose_time(const struct vt_capture *capture, const char *option, const char *text, uint64_t *tsc, GError **error)
+static bool choose_time(const struct vt_capture *capture, const char *option, const char *text,
+                        uint64_t *tsc, GError **error)
 {
     const struct vt_capture_info *info = &capture->info;
     int64_t ns;
@@ -28,10 +31,13 @@ static bool choose_time(const struct vt_capture *capture, const char *option, co
     if (!vt_parse_duration(option, text, &ns, error))
         return false;
     if (!info->tsc_hz || !info->end_tsc)
-        return vt_fail(error, VT_EXIT_USAGE, "%s has no times, so %s cannot be used.\n"
-                       "If its trace has TSC packets, import it again with --tsc-hz.", capture->path, option);
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "%s has no times, so %s cannot be used.\n"
+                       "If its trace has TSC packets, import it again with --tsc-hz.",
+                       capture->path, option);
 
-    __int128 moment = (ns < 0 ? info->end_tsc : info->begin_tsc) + (__int128)ns * info->tsc_hz / 1000000000;
+    __int128 moment =
+        (ns < 0 ? info->end_tsc : info->begin_tsc) + (__int128)ns * info->tsc_hz / 1000000000;
 
     *tsc = CLAMP(moment, 0, (__int128)UINT64_MAX);
     return true;
@@ -50,7 +56,8 @@ static bool choose_vcpus(struct vt_reading *reading, GError **error)
         while (at < all->len && g_array_index(all, unsigned, at) != vcpu)
             at++;
         if (at == all->len)
-            return vt_fail(error, VT_EXIT_USAGE, "%s has no vCPU %u.\nIts report lists those that it has.",
+            return vt_fail(error, VT_EXIT_USAGE,
+                           "%s has no vCPU %u.\nIts report lists those that it has.",
                            reading->capture->path, vcpu);
     }
     return chosen;
@@ -63,8 +70,9 @@ static bool check_process(const struct vt_reading *reading, GError **error)
     for (unsigned i = 0; i < spaces->len; i++)
         if (vt_selection_has_space(&reading->selection, spaces->pdata[i]))
             return true;
-    return vt_fail(error, VT_EXIT_FAILED, "no process %s ran in %s.\nIts report lists those that did.",
-                   reading->process, reading->capture->path);
+    return vt_fail(error, VT_EXIT_FAILED,
+                   "no process %s ran in %s.\nIts report lists those that did.", reading->process,
+                   reading->capture->path);
 }
 
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
@@ -73,8 +81,10 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
     struct vt_selection *selection = &reading->selection;
 
     if (!vt_cli_is_file(path) && !g_file_test(path, G_FILE_TEST_EXISTS))
-        return vt_fail(error, VT_EXIT_FAILED, "there is no capture %s.\n"
-                       "If that is a VM, record it first: virt-trace record %s --for 500ms", path, path);
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "there is no capture %s.\n"
+                       "If that is a VM, record it first: virt-trace record %s --for 500ms",
+                       path, path);
     *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
     reading->capture = vt_capture_open(path, error);
     if (!reading->capture || !choose_vcpus(reading, error) ||

@@ -15,7 +15,8 @@ struct vt_reading {
 };
 
 /* Parses the command's own options and the selection's. */
-bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries, GError **error);
+bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
+                      GError **error);
 
 /* Opens the capture that the first argument names. */
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);

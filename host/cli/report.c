@@ -17,7 +17,8 @@ struct report {
     bool timed;
 };
 
-static const char *const state_keys[VT_N_VCPU_STATES] = {"guest_ns", "host_ns", "preempted_ns", "asleep_ns", "unknown_ns"};
+static const char *const state_keys[VT_N_VCPU_STATES] = {"guest_ns", "host_ns", "preempted_ns",
+                                                         "asleep_ns", "unknown_ns"};
 
 static uint64_t to_ns(const struct report *report, double ticks)
 {
@@ -50,7 +51,8 @@ static void add_vcpu(const struct report *report, unsigned index, json_object *i
     vt_json_number_if(item, "exits", report->times, time.exits);
     vt_json_number_if(item, "switches", report->times, time.switches);
     for (int state = 0; state < VT_N_VCPU_STATES; state++)
-        vt_json_number_if(item, state_keys[state], report->times, vt_capture_ns(report->info, time.ticks[state]));
+        vt_json_number_if(item, state_keys[state], report->times,
+                          vt_capture_ns(report->info, time.ticks[state]));
 }
 
 static void print_json(const struct report *report)
@@ -62,7 +64,9 @@ static void print_json(const struct report *report)
     vt_json_number(result, "instructions", profile->instructions);
     vt_json_number(result, "calls", profile->calls);
     vt_json_number(result, "decode_errors", profile->decode_errors);
-    json_object_object_add(result, "coverage", isnan(profile->coverage) ? NULL : json_object_new_double(profile->coverage));
+    json_object_object_add(result, "coverage",
+                           isnan(profile->coverage) ? NULL
+                                                    : json_object_new_double(profile->coverage));
     vt_json_bool(result, "estimated", false);
 
     list = vt_json_array(result, "vcpus");
@@ -75,8 +79,10 @@ static void print_json(const struct report *report)
 
         vt_json_number(item, "vcpu", gap->vcpu);
         vt_json_text(item, "cause", gap->cause);
-        vt_json_number_if(item, "start_ns", report->timed, vt_capture_time_ns(report->info, gap->begin_tsc));
-        vt_json_number_if(item, "end_ns", report->timed, vt_capture_time_ns(report->info, gap->end_tsc));
+        vt_json_number_if(item, "start_ns", report->timed,
+                          vt_capture_time_ns(report->info, gap->begin_tsc));
+        vt_json_number_if(item, "end_ns", report->timed,
+                          vt_capture_time_ns(report->info, gap->end_tsc));
     }
     list = vt_json_array(result, "functions");
     for (unsigned i = 0; i < profile->rows->len; i++)
@@ -89,11 +95,14 @@ static void print_heading(const struct report *report)
     const struct vt_capture_info *info = report->info;
     const struct vt_profile *profile = report->profile;
     g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(info->begin_unix_ns / 1000000000);
-    g_autofree char *when = start && info->begin_unix_ns ? g_date_time_format(start, " from %F %T UTC") : NULL;
+    g_autofree char *when =
+        start && info->begin_unix_ns ? g_date_time_format(start, " from %F %T UTC") : NULL;
 
-    printf("%s: %u vCPU%s", info->vm_name ?: "Imported", report->vcpus->len, report->vcpus->len == 1 ? "" : "s");
+    printf("%s: %u vCPU%s", info->vm_name ?: "Imported", report->vcpus->len,
+           report->vcpus->len == 1 ? "" : "s");
     if (report->timed)
-        printf(", %s%s", vt_format_duration(vt_capture_time_ns(info, info->end_tsc)).text, when ?: "");
+        printf(", %s%s", vt_format_duration(vt_capture_time_ns(info, info->end_tsc)).text,
+               when ?: "");
     if (info->scope)
         printf(", scope %s", info->scope);
     if (info->only_function)
@@ -111,14 +120,17 @@ static void print_heading(const struct report *report)
 
 static void print_vcpus(const struct report *report)
 {
-    printf("\n%5s %9s %9s %9s %9s %9s %10s %9s\n", "VCPU", "GUEST", "HOST", "PREEMPTED", "ASLEEP", "UNKNOWN", "EXITS", "SWITCHES");
+    printf("\n%5s %9s %9s %9s %9s %9s %10s %9s\n", "VCPU", "GUEST", "HOST", "PREEMPTED", "ASLEEP",
+           "UNKNOWN", "EXITS", "SWITCHES");
     for (unsigned i = 0; i < report->vcpus->len; i++) {
         const struct vt_vcpu_time *time = &report->times[i];
 
         printf("%5u", g_array_index(report->vcpus, unsigned, i));
         for (int state = 0; state < VT_N_VCPU_STATES; state++)
-            printf(" %9s", vt_format_duration(vt_capture_ns(report->info, time->ticks[state])).text);
-        printf(" %10s %9s\n", vt_format_count(time->exits).text, vt_format_count(time->switches).text);
+            printf(" %9s",
+                   vt_format_duration(vt_capture_ns(report->info, time->ticks[state])).text);
+        printf(" %10s %9s\n", vt_format_count(time->exits).text,
+               vt_format_count(time->switches).text);
     }
 }
 
@@ -136,11 +148,14 @@ static void print_functions(const struct report *report, unsigned limit)
         if (i < shown && row->function->module)
             module_width = CLAMP((int)strlen(row->function->module), module_width, 32);
     }
-    printf("\n%6s %14s %10s   %-16s %-*s %s\n", "SELF", "INSTRUCTIONS", "CALLS", "PROCESS", module_width, "MODULE", "FUNCTION");
+    printf("\n%6s %14s %10s   %-16s %-*s %s\n", "SELF", "INSTRUCTIONS", "CALLS", "PROCESS",
+           module_width, "MODULE", "FUNCTION");
     for (unsigned i = 0; i < shown; i++) {
         const struct vt_row *row = rows->pdata[i];
-        g_autofree char *unnamed = row->process->root ? g_strdup_printf("cr3:%" PRIx64, row->process->root) : NULL;
-        double share = all_ticks > 0 ? row->self_ticks / all_ticks : (double)row->instructions / report->profile->instructions;
+        g_autofree char *unnamed =
+            row->process->root ? g_strdup_printf("cr3:%" PRIx64, row->process->root) : NULL;
+        double share = all_ticks > 0 ? row->self_ticks / all_ticks
+                                     : (double)row->instructions / report->profile->instructions;
 
         printf("%5.1f%% %14s %10s   %-16s %-*s %s\n", 100 * share, vt_format_count(row->instructions).text,
                vt_format_count(row->calls).text, row->process->name ?: unnamed ?: "?", module_width,
@@ -185,8 +200,10 @@ static void print_gaps(const struct report *report)
             continue;
         printf("  vCPU %u", gap->vcpu);
         if (report->timed)
-            printf(" at %s for %s", vt_format_duration(vt_capture_time_ns(report->info, gap->begin_tsc)).text,
-                   vt_format_duration(vt_capture_ns(report->info, gap->end_tsc - gap->begin_tsc)).text);
+            printf(" at %s for %s",
+                   vt_format_duration(vt_capture_time_ns(report->info, gap->begin_tsc)).text,
+                   vt_format_duration(vt_capture_ns(report->info, gap->end_tsc - gap->begin_tsc))
+                       .text);
         printf(first ? ": %s (%s)\n" : ": %s\n", gap->cause, explain(gap->cause));
     }
     if (gaps->len > SHOWN_GAPS)
@@ -197,22 +214,28 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
 {
     VT_AUTO_READING reading = {0};
     int top = DEFAULT_ROWS;
-    const GOptionEntry entries[] = {{"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N functions (40); 0 for all", "N"}, {0}};
+    const GOptionEntry entries[] = {
+        {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N functions (40); 0 for all", "N"}, {0}};
 
     if (!vt_reading_parse(&reading, cli, entries, error) ||
-        (top < 0 && !vt_cli_fail_usage(cli, error, "--top cannot be negative")) || !vt_reading_open(&reading, cli, error))
+        (top < 0 && !vt_cli_fail_usage(cli, error, "--top cannot be negative")) ||
+        !vt_reading_open(&reading, cli, error))
         return false;
 
     const struct vt_capture_info *info = &reading.capture->info;
     const GArray *vcpus = reading.selection.vcpus;
-    g_autofree struct vt_vcpu_time *times = info->scope ? g_new(struct vt_vcpu_time, vcpus->len) : NULL;
-    g_autoptr(vt_profile) profile = vt_profile_build(reading.capture, &reading.selection, reading.engine, error);
-    struct report report = {reading.capture, info, vcpus, profile, times, info->tsc_hz && info->end_tsc};
+    g_autofree struct vt_vcpu_time *times =
+        info->scope ? g_new(struct vt_vcpu_time, vcpus->len) : NULL;
+    g_autoptr(vt_profile) profile =
+        vt_profile_build(reading.capture, &reading.selection, reading.engine, error);
+    struct report report = {reading.capture, info,  vcpus,
+                            profile,         times, info->tsc_hz && info->end_tsc};
 
     if (!profile)
         return false;
     for (unsigned i = 0; times && i < vcpus->len; i++)
-        if (!vt_vcpu_time_read(reading.capture, g_array_index(vcpus, unsigned, i), &reading.selection, &times[i], error))
+        if (!vt_vcpu_time_read(reading.capture, g_array_index(vcpus, unsigned, i),
+                               &reading.selection, &times[i], error))
             return false;
     if (cli->json) {
         print_json(&report);

@@ -30,27 +30,33 @@ static bool parse_quantity(const char *text, const struct unit *units, double li
 
 bool vt_parse_duration(const char *option, const char *text, int64_t *ns, GError **error)
 {
-    static const struct unit units[] = {{"ns", 1},  {"us", 1e3},  {"\xc2\xb5s", 1e3}, {"ms", 1e6},
-                                        {"s", 1e9}, {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}, {0}};
+    static const struct unit units[] = {{"ns", 1},     {"us", 1e3},   {"\xc2\xb5s", 1e3},
+                                        {"ms", 1e6},   {"s", 1e9},    {"m", 60e9},
+                                        {"min", 60e9}, {"h", 3600e9}, {0}};
     double value = 0;
 
     if (!g_str_equal(text, "0") && !parse_quantity(text, units, 1e18, &value))
-        return vt_fail(error, VT_EXIT_USAGE, "%s: '%s' is not a duration.\n"
-                       "Give a number and a unit (ns, us, ms, s, m or h), such as 500ms.", option, text);
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "%s: '%s' is not a duration.\n"
+                       "Give a number and a unit (ns, us, ms, s, m or h), such as 500ms.",
+                       option, text);
     *ns = value;
     return true;
 }
 
 bool vt_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error)
 {
-    static const struct unit units[] = {
-        {"", 1},       {"b", 1},       {"k", 0x1p10},  {"kb", 0x1p10}, {"kib", 0x1p10}, {"m", 0x1p20},
-        {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30}, {"gb", 0x1p30}, {"gib", 0x1p30}, {0}};
+    static const struct unit units[] = {{"", 1},        {"b", 1},        {"k", 0x1p10},
+                                        {"kb", 0x1p10}, {"kib", 0x1p10}, {"m", 0x1p20},
+                                        {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30},
+                                        {"gb", 0x1p30}, {"gib", 0x1p30}, {0}};
     double value;
 
     if (!parse_quantity(text, units, 0x1p40, &value) || value < 1)
-        return vt_fail(error, VT_EXIT_USAGE, "%s: '%s' is not a size.\n"
-                       "Give a number and a unit (K, M or G), such as 16M.", option, text);
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "%s: '%s' is not a size.\n"
+                       "Give a number and a unit (K, M or G), such as 16M.",
+                       option, text);
     *bytes = value;
     return true;
 }
@@ -66,13 +72,16 @@ GArray *vt_parse_list(const char *option, const char *text, GError **error)
 
         if (dash)
             *dash = '\0';
-        valid = g_ascii_string_to_unsigned(g_strstrip(*item), 10, 0, MAX_LIST_NUMBER, &first, NULL) &&
-                g_ascii_string_to_unsigned(dash ? g_strstrip(dash + 1) : *item, 10, first, MAX_LIST_NUMBER, &last, NULL);
+        valid =
+            g_ascii_string_to_unsigned(g_strstrip(*item), 10, 0, MAX_LIST_NUMBER, &first, NULL) &&
+            g_ascii_string_to_unsigned(dash ? g_strstrip(dash + 1) : *item, 10, first,
+                                       MAX_LIST_NUMBER, &last, NULL);
         while (valid && first <= last)
             chosen[first++] = true;
     }
     if (!valid) {
-        vt_fail(error, VT_EXIT_USAGE, "%s: '%s' is not a list.\nGive numbers and ranges, such as 0,2-3.", option, text);
+        vt_fail(error, VT_EXIT_USAGE,
+                "%s: '%s' is not a list.\nGive numbers and ranges, such as 0,2-3.", option, text);
         return NULL;
     }
 
@@ -89,11 +98,12 @@ bool vt_parse_address(const char *option, const char *text, uint64_t *address, G
     const char *digits = text + (g_ascii_strncasecmp(text, "0x", 2) ? 0 : 2);
 
     return g_ascii_string_to_unsigned(digits, 16, 0, G_MAXUINT64, address, NULL) ||
-           vt_fail(error, VT_EXIT_USAGE, "%s: '%s' is not an address.\nGive it in hex, such as 0x400000.", option, text);
+           vt_fail(error, VT_EXIT_USAGE,
+                   "%s: '%s' is not an address.\nGive it in hex, such as 0x400000.", option, text);
 }
 
-bool vt_parse_choice(const char *option, const char *text, const char *const *choices, unsigned *index,
-                     GError **error)
+bool vt_parse_choice(const char *option, const char *text, const char *const *choices,
+                     unsigned *index, GError **error)
 {
     for (unsigned i = 0; text && choices[i]; i++) {
         if (g_str_equal(text, choices[i])) {
@@ -104,7 +114,8 @@ bool vt_parse_choice(const char *option, const char *text, const char *const *ch
 
     g_autofree char *all = g_strjoinv(", ", (char **)choices);
 
-    return !text || vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nChoose one of: %s.", option, text, all);
+    return !text || vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nChoose one of: %s.", option,
+                            text, all);
 }
 
 struct vt_text vt_format_duration(uint64_t ns)
@@ -116,7 +127,11 @@ struct vt_text vt_format_duration(uint64_t ns)
 
     for (; unit < 3 && value >= 999.5; unit++)
         value /= 1000;
-    g_snprintf(out.text, sizeof out.text, "%.*f%s", !unit || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2, value, units[unit]);
+    g_snprintf(out.text, sizeof out.text, "%.*f%s",
+               !unit || value >= 99.95 ? 0
+               : value >= 9.995        ? 1
+                                       : 2,
+               value, units[unit]);
     return out;
 }
 
@@ -125,6 +140,7 @@ struct vt_text vt_format_count(uint64_t count)
     struct vt_text out = count >= 1000 ? vt_format_count(count / 1000) : (struct vt_text){""};
     size_t used = strlen(out.text);
 
-    g_snprintf(out.text + used, sizeof out.text - used, used ? ",%03u" : "%u", (unsigned)(count % 1000));
+    g_snprintf(out.text + used, sizeof out.text - used, used ? ",%03u" : "%u",
+               (unsigned)(count % 1000));
     return out;
 }

@@ -20,8 +20,8 @@ GArray *vt_parse_list(const char *option, const char *text, GError **error);
 bool vt_parse_address(const char *option, const char *text, uint64_t *address, GError **error);
 
 /* The index of `text` in `choices`, which end with NULL. A NULL text leaves it alone. */
-bool vt_parse_choice(const char *option, const char *text, const char *const *choices, unsigned *index,
-                     GError **error);
+bool vt_parse_choice(const char *option, const char *text, const char *const *choices,
+                     unsigned *index, GError **error);
 
 struct vt_text {
     char text[32];

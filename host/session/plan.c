@@ -10,7 +10,8 @@
 const char *const vt_mode_names[] = {"auto", "thread", "core", NULL};
 const char *const vt_scope_names[] = {"all", "kernel", "user", "host", NULL};
 
-bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode, GError **error)
+bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode,
+                  GError **error)
 {
     bool can_split = facts->has_mtc && facts->has_tracepoints;
 
@@ -18,12 +19,14 @@ bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum v
     if (wanted == VT_MODE_AUTO)
         *mode = can_split && (facts->usage == VT_PT_USAGE_CORE ||
                               (facts->usage == VT_PT_USAGE_NONE && facts->has_own_cpus))
-                    ? VT_MODE_CORE : VT_MODE_THREAD;
+                    ? VT_MODE_CORE
+                    : VT_MODE_THREAD;
     if (*mode == VT_MODE_CORE && !can_split)
-        return vt_fail(error, VT_EXIT_UNSUPPORTED,
-                       "core mode needs %s to tell the VMs on a CPU apart, and this host has none.\n"
-                       "Use --mode thread, or see 'virt-trace doctor'.",
-                       facts->has_mtc ? "KVM's tracepoints" : "MTC packets");
+        return vt_fail(
+            error, VT_EXIT_UNSUPPORTED,
+            "core mode needs %s to tell the VMs on a CPU apart, and this host has none.\n"
+            "Use --mode thread, or see 'virt-trace doctor'.",
+            facts->has_mtc ? "KVM's tracepoints" : "MTC packets");
     return true;
 }
 
@@ -35,7 +38,8 @@ static uint64_t power_of_two_within(uint64_t bytes, uint64_t least)
 size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_events)
 {
     uint64_t usual = request->fill == VT_PT_FILL_DRAIN ? 16 * MIB : 64 * MIB;
-    uint64_t total = request->buffer_bytes ? request->buffer_bytes * n_vcpus : MIN(usual * n_vcpus, ALL_BUFFERS_BYTES);
+    uint64_t total = request->buffer_bytes ? request->buffer_bytes * n_vcpus
+                                           : MIN(usual * n_vcpus, ALL_BUFFERS_BYTES);
 
     return power_of_two_within(total / n_events, VT_PT_MIN_AUX_BYTES);
 }

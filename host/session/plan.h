@@ -33,7 +33,8 @@ struct vt_mode_facts {
     bool has_own_cpus; /* the vCPUs are pinned, and no other VM may use their CPUs */
 };
 
-bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode, GError **error);
+bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode,
+                  GError **error);
 
 /* The size of each of `n_events` buffers, which share what `n_vcpus` were given. */
 size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_events);

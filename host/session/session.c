@@ -48,8 +48,9 @@ static const struct vt_vcpu *find_vcpu(const struct vt_vm *vm, unsigned index, G
     for (unsigned i = 0; i < vm->n_vcpus; i++)
         if (vm->vcpus[i].index == index)
             return &vm->vcpus[i];
-    vt_fail(error, VT_EXIT_USAGE, "it has no vCPU %u.\nIt has %u, counted from 0: see 'virt-trace list'.",
-            index, vm->n_vcpus);
+    vt_fail(error, VT_EXIT_USAGE,
+            "it has no vCPU %u.\nIt has %u, counted from 0: see 'virt-trace list'.", index,
+            vm->n_vcpus);
     return NULL;
 }
 
@@ -64,9 +65,12 @@ static bool open_tracks(struct session *s, GError **error)
     if (missing)
         vt_writer_warn(s->writer, "VM entries and exits are not recorded: %s", missing->message);
     for (unsigned i = 0; i < count; i++) {
-        const struct vt_vcpu *vcpu = chosen ? find_vcpu(s->vm, g_array_index(chosen, unsigned, i), error) : &s->vm->vcpus[i];
-        struct vt_track *track = vcpu ? vt_track_open(vcpu, &s->clock, s->has_tracepoints ? &tracepoints : NULL,
-                                                      vt_plan_events_bytes(s->request, count), s->writer, error) : NULL;
+        const struct vt_vcpu *vcpu =
+            chosen ? find_vcpu(s->vm, g_array_index(chosen, unsigned, i), error) : &s->vm->vcpus[i];
+        struct vt_track *track =
+            vcpu ? vt_track_open(vcpu, &s->clock, s->has_tracepoints ? &tracepoints : NULL,
+                                 vt_plan_events_bytes(s->request, count), s->writer, error)
+                 : NULL;
 
         if (!track)
             return false;
@@ -98,21 +102,23 @@ static bool has_own_cpus(const struct session *s)
 static bool choose_mode(struct session *s, const struct vt_pt_config *config, GError **error)
 {
     bool automatic = s->request->mode == VT_MODE_AUTO;
-    struct vt_mode_facts facts = {automatic ? vt_pt_usage_probe(&s->pmu) : VT_PT_USAGE_NONE, config->mtc,
-                                  s->has_tracepoints, automatic && has_own_cpus(s)};
+    struct vt_mode_facts facts = {automatic ? vt_pt_usage_probe(&s->pmu) : VT_PT_USAGE_NONE,
+                                  config->mtc, s->has_tracepoints, automatic && has_own_cpus(s)};
 
     return vt_plan_mode(s->request->mode, &facts, &s->mode, error);
 }
 
 /* The worker's ranges only narrow what is traced: the sieve enforces the scope. */
-static bool filter_function(struct session *s, const GArray *ranges, struct vt_source_setup *setup, GError **error)
+static bool filter_function(struct session *s, const GArray *ranges, struct vt_source_setup *setup,
+                            GError **error)
 {
     const char *name = s->request->only_function;
     GPtrArray *warnings = vt_writer_warnings(s->writer);
 
     if (!ranges->len)
         return vt_fail(error, VT_EXIT_FAILED, "no function in the scope is named %s.\n%s", name,
-                       warnings->len ? (char *)warnings->pdata[warnings->len - 1] : "See 'virt-trace functions VM'.");
+                       warnings->len ? (char *)warnings->pdata[warnings->len - 1]
+                                     : "See 'virt-trace functions VM'.");
     if (ranges->len > s->pmu.caps.num_address_ranges)
         return vt_fail(error, VT_EXIT_UNSUPPORTED,
                        "%s lies at %u addresses, and this CPU has %u address filters.\n"
@@ -123,13 +129,15 @@ static bool filter_function(struct session *s, const GArray *ranges, struct vt_s
     return true;
 }
 
-static bool open_source(struct session *s, struct vt_source_setup *setup, int cpu, GPtrArray *tracks, GError **error)
+static bool open_source(struct session *s, struct vt_source_setup *setup, int cpu,
+                        GPtrArray *tracks, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     struct vt_source *source = vt_source_open(setup, cpu, tracks, &failure);
 
     /* The sieve can keep to a scope alone, at the cost of more raw trace. */
-    if (!source && setup->event.n_ranges && !s->request->only_function && failure->code == VT_EXIT_UNSUPPORTED) {
+    if (!source && setup->event.n_ranges && !s->request->only_function &&
+        failure->code == VT_EXIT_UNSUPPORTED) {
         setup->event.n_ranges = 0;
         return open_source(s, setup, cpu, tracks, error);
     }
@@ -145,7 +153,8 @@ static bool open_sources(struct session *s, struct vt_source_setup *setup, GErro
     bool core = s->mode == VT_MODE_CORE;
     cpu_set_t traced = allowed_cpus(s);
 
-    setup->event.aux_bytes = vt_plan_buffer_bytes(s->request, s->tracks->len, core ? (unsigned)CPU_COUNT(&traced) : s->tracks->len);
+    setup->event.aux_bytes = vt_plan_buffer_bytes(
+        s->request, s->tracks->len, core ? (unsigned)CPU_COUNT(&traced) : s->tracks->len);
     if (core && !sched_getaffinity(0, sizeof setup->drain_cpus, &setup->drain_cpus))
         for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
             if (CPU_ISSET(cpu, &traced))
@@ -179,24 +188,37 @@ static bool prepare_pt(struct session *s, GError **error)
         vt_writer_warn(s->writer, "this CPU has no cycle packets, so the timing is not fine");
     vt_vm_read_tsc_offsets(s->vm);
     s->info->mode = g_strdup(vt_mode_names[s->mode]);
-    s->info->params = (struct vt_pt_params){
-        .family = pmu->cpu.family, .model = pmu->cpu.model, .stepping = pmu->cpu.stepping,
-        .cpuid_0x15_eax = config.mtc ? pmu->cpuid_0x15_eax : 0, .cpuid_0x15_ebx = config.mtc ? pmu->cpuid_0x15_ebx : 0,
-        .mtc_period = config.mtc_period, .nominal_ratio = pmu->max_nonturbo_ratio};
-    s->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
-        s->vm, {.params = s->info->params, .scope = request->scope}, request->only_function,
-        vt_writer_add_row, s->writer, s->ram, s->writer});
+    s->info->params = (struct vt_pt_params){.family = pmu->cpu.family,
+                                            .model = pmu->cpu.model,
+                                            .stepping = pmu->cpu.stepping,
+                                            .cpuid_0x15_eax = config.mtc ? pmu->cpuid_0x15_eax : 0,
+                                            .cpuid_0x15_ebx = config.mtc ? pmu->cpuid_0x15_ebx : 0,
+                                            .mtc_period = config.mtc_period,
+                                            .nominal_ratio = pmu->max_nonturbo_ratio};
+    s->supervisor = vt_supervisor_start(
+        &(struct vt_supervisor_options){s->vm,
+                                        {.params = s->info->params, .scope = request->scope},
+                                        request->only_function,
+                                        vt_writer_add_row,
+                                        s->writer,
+                                        s->ram,
+                                        s->writer});
 
     const GArray *ranges = vt_supervisor_wait_ready(s->supervisor);
     struct vt_pt_range half;
     struct vt_source_setup setup = {
         .pmu = pmu,
-        .event = {.attr_config = config.attr_config, .fill = request->fill, .ranges = &half,
+        .event = {.attr_config = config.attr_config,
+                  .fill = request->fill,
+                  .ranges = &half,
                   .n_ranges = vt_plan_scope_filter(request->scope, &half)},
-        .params = s->info->params, .scope = request->scope,
-        .supervisor = s->supervisor, .tracks_lock = &s->tracks_lock};
+        .params = s->info->params,
+        .scope = request->scope,
+        .supervisor = s->supervisor,
+        .tracks_lock = &s->tracks_lock};
 
-    return (!request->only_function || filter_function(s, ranges, &setup, error)) && open_sources(s, &setup, error);
+    return (!request->only_function || filter_function(s, ranges, &setup, error)) &&
+           open_sources(s, &setup, error);
 }
 
 /* Returns whether it is a second one. Tools such as timeout send each signal twice. */
@@ -226,12 +248,15 @@ static const char *wait_out_window(struct session *s, int64_t end_us, int pidfd)
     g_autofree struct pollfd *waits = g_new0(struct pollfd, count);
 
     for (unsigned i = 0; i < count; i++) {
-        waits[i].fd = i == 0 ? s->hooks->signal_fd : i == 1 ? pidfd : vt_host_events_fd(track_at(s, i - 2)->events);
+        waits[i].fd = i == 0   ? s->hooks->signal_fd
+                      : i == 1 ? pidfd
+                               : vt_host_events_fd(track_at(s, i - 2)->events);
         waits[i].events = POLLIN;
     }
     for (int64_t left_us; (left_us = end_us - g_get_monotonic_time()) > 0;) {
         left_us = idle ? left_us : MIN(left_us, LOOK_US);
-        ppoll(waits, count, &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
+        ppoll(waits, count,
+              &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
         if (waits[0].revents) {
             take_signal(s);
             return "interrupted";
@@ -287,11 +312,15 @@ static void record_window(struct session *s)
 
 static void wait_for_worker(struct session *s)
 {
-    struct pollfd waits[] = {{vt_supervisor_fd(s->supervisor), POLLIN, 0}, {s->hooks->signal_fd, POLLIN, 0}};
+    struct pollfd waits[] = {{vt_supervisor_fd(s->supervisor), POLLIN, 0},
+                             {s->hooks->signal_fd, POLLIN, 0}};
 
     while (!vt_writer_has_failed(s->writer) && !waits[0].revents) {
-        if (poll(waits, G_N_ELEMENTS(waits), LOOK_US / 1000) > 0 && waits[1].revents && take_signal(s)) {
-            vt_writer_warn(s->writer, "interrupted while the guest's code was being read, so code or names are missing");
+        if (poll(waits, G_N_ELEMENTS(waits), LOOK_US / 1000) > 0 && waits[1].revents &&
+            take_signal(s)) {
+            vt_writer_warn(
+                s->writer,
+                "interrupted while the guest's code was being read, so code or names are missing");
             return;
         }
     }
@@ -317,17 +346,23 @@ bool vt_session_check_host(const struct vt_request *request, GError **error)
 }
 
 bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struct vt_writer *writer,
-                       const struct vt_session_hooks *hooks, struct vt_capture_info *info, GError **error)
+                       const struct vt_session_hooks *hooks, struct vt_capture_info *info,
+                       GError **error)
 {
     __attribute__((cleanup(session_clear))) struct session s = {
-        .request = request, .hooks = hooks, .vm = vm, .writer = writer, .info = info,
+        .request = request,
+        .hooks = hooks,
+        .vm = vm,
+        .writer = writer,
+        .info = info,
         .tracks = g_ptr_array_new_with_free_func((GDestroyNotify)vt_track_close),
         .sources = g_ptr_array_new_with_free_func((GDestroyNotify)vt_source_close)};
     bool with_pt = request->scope != VT_SCOPE_HOST;
 
     g_mutex_init(&s.tracks_lock);
-    if (!(with_pt ? vt_vm_check_traceable : vt_vm_check_alive)(vm, error) || !vt_clock_init(&s.clock, error) ||
-        !open_tracks(&s, error) || (with_pt && !prepare_pt(&s, error)))
+    if (!(with_pt ? vt_vm_check_traceable : vt_vm_check_alive)(vm, error) ||
+        !vt_clock_init(&s.clock, error) || !open_tracks(&s, error) ||
+        (with_pt && !prepare_pt(&s, error)))
         return false;
     if (vm->state == VT_VM_PAUSED)
         vt_writer_warn(writer, "the VM was paused when the window opened");

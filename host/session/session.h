@@ -19,4 +19,5 @@ bool vt_session_check_host(const struct vt_request *request, GError **error);
 
 /* Adds to the writer and fills in `info`; the caller commits. */
 bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struct vt_writer *writer,
-                       const struct vt_session_hooks *hooks, struct vt_capture_info *info, GError **error);
+                       const struct vt_session_hooks *hooks, struct vt_capture_info *info,
+                       GError **error);

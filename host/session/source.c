@@ -29,7 +29,8 @@ static struct vt_owner find_owner(void *context, uint64_t vmcs, uint64_t from_ts
 
     if (source->cpu == VT_ANY_CPU)
         return vt_timeline_thread_owner(source->tracks->pdata[0], vmcs, from_tsc, to_tsc);
-    return vt_timeline_core_owner(source->tracks, source->foreign, source->cpu, vmcs, from_tsc, to_tsc);
+    return vt_timeline_core_owner(source->tracks, source->foreign, source->cpu, vmcs, from_tsc,
+                                  to_tsc);
 }
 
 static void store_chunk(void *context, const struct vt_chunk *chunk)
@@ -92,7 +93,8 @@ static size_t drain(struct vt_source *source)
 static void *keep_draining(void *context)
 {
     struct vt_source *source = context;
-    struct pollfd waits[] = {{source->stop_fd, POLLIN, 0}, {vt_pt_event_fd(source->event), POLLIN, 0}};
+    struct pollfd waits[] = {{source->stop_fd, POLLIN, 0},
+                             {vt_pt_event_fd(source->event), POLLIN, 0}};
     uint64_t wait_ns = VT_PT_TIMER_MIN_NS;
 
     /* On a traced CPU, draining would itself make trace to drain. */
@@ -110,7 +112,8 @@ static void *keep_draining(void *context)
     return NULL;
 }
 
-struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks, GError **error)
+struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks,
+                                 GError **error)
 {
     struct vt_pt_event_options options = setup->event;
 
@@ -124,15 +127,21 @@ struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, G
 
     struct vt_source *source = g_new(struct vt_source, 1);
 
-    *source = (struct vt_source){.setup = *setup, .cpu = cpu, .tracks = g_ptr_array_ref(tracks),
-                                 .foreign = g_hash_table_new(NULL, NULL), .event = event,
+    *source = (struct vt_source){.setup = *setup,
+                                 .cpu = cpu,
+                                 .tracks = g_ptr_array_ref(tracks),
+                                 .foreign = g_hash_table_new(NULL, NULL),
+                                 .event = event,
                                  .stop_fd = eventfd(0, EFD_CLOEXEC)};
-    source->sieve = vt_sieve_new(&setup->params, setup->scope, vt_clock_now_tsc(),
-                                 &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});
+    source->sieve = vt_sieve_new(
+        &setup->params, setup->scope, vt_clock_now_tsc(),
+        &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});
     for (unsigned i = 0; i < tracks->len; i++) {
         const struct vt_vcpu *vcpu = ((struct vt_track *)tracks->pdata[i])->vcpu;
-        struct vt_guest_clock clock = {.told = vcpu->has_tsc_offset, .offset = vcpu->tsc_offset,
-                                       .ratio = vcpu->tsc_ratio, .fraction_bits = vcpu->tsc_ratio_frac_bits};
+        struct vt_guest_clock clock = {.told = vcpu->has_tsc_offset,
+                                       .offset = vcpu->tsc_offset,
+                                       .ratio = vcpu->tsc_ratio,
+                                       .fraction_bits = vcpu->tsc_ratio_frac_bits};
 
         vt_sieve_set_guest_clock(source->sieve, vcpu->index, &clock);
     }

@@ -19,7 +19,8 @@ struct vt_source_setup {
 typedef struct vt_source vt_source;
 
 /* Traces a CPU on which `tracks` may run; or with VT_ANY_CPU, the thread of the one track. */
-struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks, GError **error);
+struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks,
+                                 GError **error);
 void vt_source_close(struct vt_source *source);
 
 void vt_source_start(struct vt_source *source);

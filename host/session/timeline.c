@@ -58,7 +58,8 @@ void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *e
     }
     /* Any event but a switch in shows that the thread was already there. */
     begin(timeline->stays,
-          event->kind == VT_HOST_EVENT_SWITCH_IN ? event->tsc : MIN(timeline->unknown_since_tsc, event->tsc),
+          event->kind == VT_HOST_EVENT_SWITCH_IN ? event->tsc
+                                                 : MIN(timeline->unknown_since_tsc, event->tsc),
           event->cpu);
     if (event->kind == VT_HOST_EVENT_SWITCH_OUT) {
         end(timeline->stays, event->tsc);
@@ -69,7 +70,10 @@ void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *e
 
         /* Without an entry before it, the nested guest has run since we last knew. */
         begin(timeline->nestings,
-              event->kind == VT_HOST_EVENT_NESTED_ENTER ? event->tsc : last ? last->end_tsc : 0, 0);
+              event->kind == VT_HOST_EVENT_NESTED_ENTER ? event->tsc
+              : last                                    ? last->end_tsc
+                                                        : 0,
+              0);
     }
     if (event->kind == VT_HOST_EVENT_NESTED_LEFT)
         end(timeline->nestings, event->tsc);
@@ -95,7 +99,8 @@ static const struct vt_stay *find(const GArray *stays, int cpu, uint64_t from_ts
     return NULL;
 }
 
-bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc, uint64_t to_tsc)
+bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
+                           uint64_t to_tsc)
 {
     return cpu == VT_ANY_CPU || find(timeline->stays, cpu, from_tsc, to_tsc) ||
            find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc);
@@ -120,11 +125,13 @@ static struct vt_owner adopt(struct vt_timeline *timeline, uint64_t vmcs, uint64
 }
 
 /* Here the VMCS can be stale, since other threads load theirs unseen, so it decides only where the
- * tracepoints leave doubt. Without them, the first VMCS to be entered is taken for the vCPU's own. */
-struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs, uint64_t from_tsc,
-                                         uint64_t to_tsc)
+ * tracepoints leave doubt. Without them, the first VMCS to be entered is taken for the vCPU's own.
+ */
+struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs,
+                                         uint64_t from_tsc, uint64_t to_tsc)
 {
-    bool doubt = timeline->sees_nesting ? may_be_nested(timeline, from_tsc, to_tsc) : timeline->has_vmcs;
+    bool doubt =
+        timeline->sees_nesting ? may_be_nested(timeline, from_tsc, to_tsc) : timeline->has_vmcs;
 
     if (!doubt || owns(timeline, vmcs))
         return adopt(timeline, vmcs, 0);
@@ -133,8 +140,8 @@ struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t 
 
 /* A VMCS becomes a vCPU's only if it ran while that thread held the CPU throughout, and it stays
  * that vCPU's only while the thread may have been there: the page can go to another VM. */
-struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu, uint64_t vmcs,
-                                       uint64_t from_tsc, uint64_t to_tsc)
+struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu,
+                                       uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc)
 {
     bool is_foreign = g_hash_table_contains(foreign, (void *)vmcs);
     enum vt_owner_kind kind = VT_OWNER_FOREIGN;
@@ -153,7 +160,8 @@ struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign
     for (unsigned i = 0; i < timelines->len; i++) {
         struct vt_timeline *timeline = timelines->pdata[i];
         const struct vt_stay *stay = find(timeline->stays, cpu, from_tsc, to_tsc);
-        bool throughout = stay && stay->begin_tsc <= from_tsc && stay->end_tsc >= to_tsc && to_tsc != OPEN;
+        bool throughout =
+            stay && stay->begin_tsc <= from_tsc && stay->end_tsc >= to_tsc && to_tsc != OPEN;
         bool nested = may_be_nested(timeline, from_tsc, to_tsc);
 
         if (throughout && nested)

@@ -17,7 +17,7 @@ struct vt_stay {
 
 struct vt_timeline {
     unsigned vcpu;
-    bool sees_nesting; /* it has KVM's tracepoints */
+    bool sees_nesting;                 /* it has KVM's tracepoints */
     GArray *stays, *losses, *nestings; /* struct vt_stay, by time; the last may be open */
     uint64_t unknown_since_tsc;
     bool has_vmcs;
@@ -29,13 +29,14 @@ void vt_timeline_finish(struct vt_timeline *timeline);
 void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *event);
 
 /* Whether the vCPU may have been on the CPU at some moment between the two times. */
-bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc, uint64_t to_tsc);
+bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
+                           uint64_t to_tsc);
 
 /* The owner of a span in the stream of one thread. */
-struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs, uint64_t from_tsc,
-                                         uint64_t to_tsc);
+struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs,
+                                         uint64_t from_tsc, uint64_t to_tsc);
 
 /* The owner of a span in the stream of a CPU, on which these vCPUs (struct vt_timeline) may run.
  * `foreign` is the set of VMCSs known to be others', which this adds to. */
-struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu, uint64_t vmcs,
-                                       uint64_t from_tsc, uint64_t to_tsc);
+struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu,
+                                       uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc);

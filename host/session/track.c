@@ -39,11 +39,13 @@ static void append(GPtrArray **rows, GVariant *row)
     g_ptr_array_add(*rows, g_variant_ref_sink(row));
 }
 
-void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
+void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc,
+                      uint64_t end_tsc)
 {
     GPtrArray *rows = NULL;
 
-    append(&rows, g_variant_new(VT_ROW_GAPS, (int64_t)track->vcpu->index, cause, begin_tsc, end_tsc));
+    append(&rows,
+           g_variant_new(VT_ROW_GAPS, (int64_t)track->vcpu->index, cause, begin_tsc, end_tsc));
     vt_spool_add_rows(track->spool, VT_TABLE_GAPS, rows);
 }
 
@@ -74,9 +76,9 @@ static void on_event(void *context, const struct vt_host_event *event)
     if (event->kind == VT_HOST_EVENT_LOST)
         vt_track_add_gap(track, VT_GAP_HOST_EVENTS, event->tsc, event->lost_until_tsc);
     if (name_of(event))
-        append(&track->rows,
-                          g_variant_new(VT_ROW_HOST_EVENTS, (int64_t)track->vcpu->index, event->tsc,
-                                        name_of(event), (int64_t)event->cpu, exit, (int64_t)event->exit_reason));
+        append(&track->rows, g_variant_new(VT_ROW_HOST_EVENTS, (int64_t)track->vcpu->index,
+                                           event->tsc, name_of(event), (int64_t)event->cpu, exit,
+                                           (int64_t)event->exit_reason));
 }
 
 void vt_track_drain(struct vt_track *track)

@@ -20,7 +20,8 @@ struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock
                                struct vt_writer *writer, GError **error);
 void vt_track_close(struct vt_track *track);
 
-void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc, uint64_t end_tsc);
+void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc,
+                      uint64_t end_tsc);
 
 /* Takes in the events so far. The caller keeps other threads from the track meanwhile. */
 void vt_track_drain(struct vt_track *track);

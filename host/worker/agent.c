@@ -30,7 +30,8 @@ typedef void page_fn(json_object *reply, void *context);
 static void note_trouble(struct vt_agent *agent, const char *what, const char *fix)
 {
     if (!agent->trouble)
-        agent->trouble = g_strdup_printf("the guest's agent %s, so names are missing. %s.", what, fix);
+        agent->trouble =
+            g_strdup_printf("the guest's agent %s, so names are missing. %s.", what, fix);
 }
 
 static bool give_up(struct vt_agent *agent, const char *what, const char *fix)
@@ -55,7 +56,8 @@ static const char *string_of(json_object *object, const char *key)
 
 static json_object *element(json_object *array, size_t index)
 {
-    return json_object_is_type(array, json_type_array) ? json_object_array_get_idx(array, index) : NULL;
+    return json_object_is_type(array, json_type_array) ? json_object_array_get_idx(array, index)
+                                                       : NULL;
 }
 
 static uint64_t to_number(const char *hex)
@@ -132,7 +134,8 @@ static const char *error_code(json_object *reply)
     return string_of(field(reply, "error", json_type_object), "code");
 }
 
-static void ask_pages(struct vt_agent *agent, const char *op, const char *fields, page_fn *fn, void *context)
+static void ask_pages(struct vt_agent *agent, const char *op, const char *fields, page_fn *fn,
+                      void *context)
 {
     g_autofree char *all = g_strdup(fields);
 
@@ -159,15 +162,22 @@ struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
     /* Replies to an earlier client may still be on their way. */
     if (getrandom(&first_id, sizeof first_id, GRND_NONBLOCK) < 0)
         first_id = g_get_monotonic_time();
-    *agent = (struct vt_agent){.fd = fd, .limits = *limits, .left_us = limits->total_ms * INT64_C(1000),
-                               .last_id = first_id, .input = g_string_new(NULL), .dead = fd < 0};
+    *agent = (struct vt_agent){.fd = fd,
+                               .limits = *limits,
+                               .left_us = limits->total_ms * INT64_C(1000),
+                               .last_id = first_id,
+                               .input = g_string_new(NULL),
+                               .dead = fd < 0};
 
-    g_autoptr(json_object) reply = ask(agent, VT_AGENT_OP_HELLO,
-        ",\"major\":" G_STRINGIFY(VT_AGENT_MAJOR) ",\"minor\":" G_STRINGIFY(VT_AGENT_MINOR), limits->hello_ms);
+    g_autoptr(json_object) reply =
+        ask(agent, VT_AGENT_OP_HELLO,
+            ",\"major\":" G_STRINGIFY(VT_AGENT_MAJOR) ",\"minor\":" G_STRINGIFY(VT_AGENT_MINOR),
+            limits->hello_ms);
     int levels = json_object_get_int(field(reply, "paging_levels", json_type_int));
 
     if (reply && json_object_get_int(field(reply, "major", json_type_int)) != VT_AGENT_MAJOR)
-        give_up(agent, "speaks another version of the protocol", "Install the host's version of it");
+        give_up(agent, "speaks another version of the protocol",
+                "Install the host's version of it");
     else if (reply && !json_object_get_boolean(field(reply, "anchors", json_type_boolean)))
         note_trouble(agent, "cannot see page frame numbers", "Run it as root");
     agent->paging_levels = levels == 4 || levels == 5 ? levels : 0;
@@ -222,10 +232,11 @@ static struct vt_agent_map read_map(json_object *item)
     bool valid = key && strlen(key) < VT_AGENT_MAX_MODULE_KEY_BYTES &&
                  !key[strspn(key, "0123456789abcdefghijklmnopqrstuvwxyz-")];
 
-    return (struct vt_agent_map){to_number(string_of(item, "start")), to_number(string_of(item, "end")),
-                                 to_number(string_of(item, "offset")), to_number(string_of(item, "bias")),
-                                 printable_of(item, "path"), printable_of(item, "build_id"),
-                                 valid ? g_strdup(key) : NULL};
+    return (struct vt_agent_map){
+        to_number(string_of(item, "start")),  to_number(string_of(item, "end")),
+        to_number(string_of(item, "offset")), to_number(string_of(item, "bias")),
+        printable_of(item, "path"),           printable_of(item, "build_id"),
+        valid ? g_strdup(key) : NULL};
 }
 
 static void add_processes(json_object *reply, void *processes)
@@ -240,11 +251,14 @@ static void add_processes(json_object *reply, void *processes)
 
         struct vt_agent_process *process = g_new(struct vt_agent_process, 1);
 
-        *process = (struct vt_agent_process){json_object_get_int(pid), printable_of(entry, "name"),
-                                             g_array_new(false, false, sizeof(struct vt_agent_anchor)),
-                                             g_array_new(false, false, sizeof(struct vt_agent_map))};
+        *process =
+            (struct vt_agent_process){json_object_get_int(pid), printable_of(entry, "name"),
+                                      g_array_new(false, false, sizeof(struct vt_agent_anchor)),
+                                      g_array_new(false, false, sizeof(struct vt_agent_map))};
         g_array_set_clear_func(process->maps, map_clear);
-        for (size_t j = 0; j < VT_AGENT_MAX_ANCHORS && (item = element(field(entry, "anchors", json_type_array), j)); j++) {
+        for (size_t j = 0; j < VT_AGENT_MAX_ANCHORS &&
+                           (item = element(field(entry, "anchors", json_type_array), j));
+             j++) {
             struct vt_agent_anchor anchor = {to_number(json_object_get_string(element(item, 0))),
                                              to_number(json_object_get_string(element(item, 1)))};
 
@@ -288,14 +302,16 @@ void vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module 
 {
     g_autofree char *fields = key ? g_strdup_printf(",\"module\":\"%s\"", key) : g_strdup("");
 
-    ask_pages(agent, key ? VT_AGENT_OP_SYMBOLS : VT_AGENT_OP_KERNEL_SYMBOLS, fields, add_symbols, module);
+    ask_pages(agent, key ? VT_AGENT_OP_SYMBOLS : VT_AGENT_OP_KERNEL_SYMBOLS, fields, add_symbols,
+              module);
     vt_module_sort(module);
 }
 
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page)
 {
-    g_autofree char *fields = g_strdup_printf(",\"module\":\"%s\",\"offset\":\"0x%" PRIx64 "\",\"size\":\"0x%x\"",
-                                              key, offset, VT_AGENT_PAGE_BYTES);
+    g_autofree char *fields =
+        g_strdup_printf(",\"module\":\"%s\",\"offset\":\"0x%" PRIx64 "\",\"size\":\"0x%x\"", key,
+                        offset, VT_AGENT_PAGE_BYTES);
     g_autoptr(json_object) reply = ask(agent, VT_AGENT_OP_CODE, fields, agent->limits.reply_ms);
     gsize size = 0;
     g_autofree uint8_t *bytes = g_base64_decode(string_of(reply, "data") ?: "", &size);

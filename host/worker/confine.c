@@ -21,7 +21,8 @@ static bool limit(int resource, rlim_t value)
            (now.rlim_max < value || !setrlimit(resource, &(struct rlimit){value, value}));
 }
 
-/* A root without CAP_SETUID, or in a namespace that lacks the user, keeps its id and nothing else. */
+/* A root without CAP_SETUID, or in a namespace that lacks the user, keeps its id and nothing else.
+ */
 static bool drop_privileges(void)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
@@ -38,10 +39,20 @@ static bool drop_privileges(void)
 static bool filter_system_calls(void)
 {
     static const int allowed[] = {
-        SCMP_SYS(brk),        SCMP_SYS(clock_gettime), SCMP_SYS(close),     SCMP_SYS(exit),
-        SCMP_SYS(exit_group), SCMP_SYS(futex),         SCMP_SYS(getrandom), SCMP_SYS(mmap),
-        SCMP_SYS(mremap),     SCMP_SYS(munmap),        SCMP_SYS(poll),      SCMP_SYS(recvfrom),
-        SCMP_SYS(restart_syscall), SCMP_SYS(sendto),
+        SCMP_SYS(brk),
+        SCMP_SYS(clock_gettime),
+        SCMP_SYS(close),
+        SCMP_SYS(exit),
+        SCMP_SYS(exit_group),
+        SCMP_SYS(futex),
+        SCMP_SYS(getrandom),
+        SCMP_SYS(mmap),
+        SCMP_SYS(mremap),
+        SCMP_SYS(munmap),
+        SCMP_SYS(poll),
+        SCMP_SYS(recvfrom),
+        SCMP_SYS(restart_syscall),
+        SCMP_SYS(sendto),
     };
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool done = filter;

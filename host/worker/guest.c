@@ -38,12 +38,14 @@ static void sighting_free(void *pointer)
     g_free(sighting);
 }
 
-static size_t read_from_file(struct vt_guest *guest, const struct vt_space *space, uint64_t gva, uint8_t *page)
+static size_t read_from_file(struct vt_guest *guest, const struct vt_space *space, uint64_t gva,
+                             uint8_t *page)
 {
     const struct vt_map *map = vt_space_find_map(space, gva);
 
-    return map && map->module->source
-               ? vt_agent_code(guest->agent, map->module->source, gva - map->start + map->offset, page) : 0;
+    return map && map->module->source ? vt_agent_code(guest->agent, map->module->source,
+                                                      gva - map->start + map->offset, page)
+                                      : 0;
 }
 
 static size_t read_frame(struct vt_guest *guest, uint64_t gpa, uint8_t *page)
@@ -52,14 +54,16 @@ static size_t read_frame(struct vt_guest *guest, uint64_t gpa, uint8_t *page)
 }
 
 /* A noted frame comes last, since it may have been freed with its process. */
-static size_t read_user_page(struct vt_guest *guest, const struct vt_space *space, uint64_t gva, uint8_t *page)
+static size_t read_user_page(struct vt_guest *guest, const struct vt_space *space, uint64_t gva,
+                             uint8_t *page)
 {
     const struct sighting *sighting = space->source;
     void *noted;
     uint64_t gpa;
     size_t size = 0;
 
-    if (sighting->live && vt_paging_translate(&guest->tables.paging, sighting->root, gva, true, &gpa))
+    if (sighting->live &&
+        vt_paging_translate(&guest->tables.paging, sighting->root, gva, true, &gpa))
         size = read_frame(guest, gpa, page);
     if (!size)
         size = read_from_file(guest, space, gva, page);
@@ -95,7 +99,8 @@ static GPtrArray *list_processes(struct vt_guest *guest)
     return guest->scope == VT_SCOPE_KERNEL ? g_ptr_array_new() : vt_agent_processes(guest->agent);
 }
 
-struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read, void *context)
+struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read,
+                              void *context)
 {
     struct vt_guest *guest = g_new0(struct vt_guest, 1);
 
@@ -131,7 +136,8 @@ struct vt_image *vt_guest_image(struct vt_guest *guest)
 }
 
 /* Pages migrate, so most of the anchors will do; but they must fit one process only. */
-static const struct vt_agent_process *match(struct vt_guest *guest, const uint64_t *root, GPtrArray *processes)
+static const struct vt_agent_process *match(struct vt_guest *guest, const uint64_t *root,
+                                            GPtrArray *processes)
 {
     const struct vt_agent_process *found = NULL;
 
@@ -142,8 +148,9 @@ static const struct vt_agent_process *match(struct vt_guest *guest, const uint64
         uint64_t gpa;
 
         for (unsigned j = 0; j < process->anchors->len; j++)
-            agreeing += vt_paging_translate(&guest->tables.paging, root, anchors[j].gva, false, &gpa) &&
-                        gpa == anchors[j].gpa;
+            agreeing +=
+                vt_paging_translate(&guest->tables.paging, root, anchors[j].gva, false, &gpa) &&
+                gpa == anchors[j].gpa;
         if (2 * agreeing <= process->anchors->len)
             continue;
         /* After vfork, two processes share one space, and the elder comes first. */
@@ -179,7 +186,8 @@ static void note_frames(struct vt_guest *guest, struct sighting *sighting)
     guest->budget -= granted - left;
 }
 
-static struct sighting *add_sighting(struct vt_guest *guest, uint64_t root, uint64_t tsc, const uint64_t *table)
+static struct sighting *add_sighting(struct vt_guest *guest, uint64_t root, uint64_t tsc,
+                                     const uint64_t *table)
 {
     struct sighting *sighting = g_new0(struct sighting, 1);
 
@@ -264,7 +272,8 @@ void vt_guest_name_spaces(struct vt_guest *guest)
     vt_tables_refresh(&guest->tables);
     for (unsigned i = 0; i < sightings->len; i++) {
         struct sighting *sighting = sightings->pdata[i];
-        const struct vt_agent_process *now = sighting->live ? match(guest, sighting->root, guest->after) : NULL;
+        const struct vt_agent_process *now =
+            sighting->live ? match(guest, sighting->root, guest->after) : NULL;
 
         if (now) {
             sighting->process = now;
@@ -282,7 +291,8 @@ void vt_guest_name_spaces(struct vt_guest *guest)
         const struct sighting *holder = g_hash_table_lookup(holders, (void *)process->pid);
 
         /* A forked child has its parent's old anchors, and its program, but not its pid. */
-        if (sighting->space->pid < 0 && (!holder || vt_tables_same_space(holder->root, sighting->root))) {
+        if (sighting->space->pid < 0 &&
+            (!holder || vt_tables_same_space(holder->root, sighting->root))) {
             sighting->space->pid = process->pid;
             g_hash_table_insert(holders, (void *)process->pid, sighting);
         }

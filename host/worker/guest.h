@@ -3,7 +3,8 @@
 /* Builds the image of a live guest: code from its RAM, and names from its agent.
  *
  * While the window is open, each root that runs is looked at, and the frames of its code are noted,
- * since its process may be gone by the end. Pages themselves are read only if the flow reaches them. */
+ * since its process may be gone by the end. Pages themselves are read only if the flow reaches
+ * them. */
 
 #include "decoder/image/image.h"
 #include "decoder/pt/sieve.h"
@@ -13,7 +14,8 @@
 typedef struct vt_guest vt_guest;
 
 /* Asks the agent what runs now. Outside the scope, it asks and reads nothing. */
-struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read, void *context);
+struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read,
+                              void *context);
 void vt_guest_free(struct vt_guest *guest);
 
 /* It loads pages and symbols as they are wanted. */

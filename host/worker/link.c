@@ -10,7 +10,7 @@ struct header {
 static const char *type_of(unsigned kind)
 {
     static const char *const types[VT_N_MESSAGES] = {
-        [VT_MESSAGE_JOB] = "(ayms)",  [VT_MESSAGE_READ] = "t",       [VT_MESSAGE_PAGE] = "ay",
+        [VT_MESSAGE_JOB] = "(ayms)",  [VT_MESSAGE_READ] = "t",      [VT_MESSAGE_PAGE] = "ay",
         [VT_MESSAGE_READY] = "a(tt)", [VT_MESSAGE_ROOTS] = "a(tt)", [VT_MESSAGE_CHUNK] = "(uutay)",
     };
 

@@ -9,7 +9,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static const struct vt_agent_limits agent_limits = {.hello_ms = 4000, .reply_ms = 30000, .total_ms = 100000};
+static const struct vt_agent_limits agent_limits = {
+    .hello_ms = 4000, .reply_ms = 30000, .total_ms = 100000};
 
 static void tell(unsigned kind, GVariant *body)
 {
@@ -60,14 +61,16 @@ static void list_functions(struct vt_guest *guest)
     for (unsigned i = 0; i < modules->len; i++) {
         const struct vt_module *module = modules->pdata[i];
 
-        send_row(NULL, VT_TABLE_MODULES, g_variant_new(VT_ROW_MODULES, module->id, module->path, module->build_id));
+        send_row(NULL, VT_TABLE_MODULES,
+                 g_variant_new(VT_ROW_MODULES, module->id, module->path, module->build_id));
         for (unsigned j = 0; j < module->symbols->len; j++) {
             const struct vt_symbol *symbol = &g_array_index(module->symbols, struct vt_symbol, j);
             g_autofree char *name = vt_demangle(symbol->name);
 
             if (*name)
                 send_row(NULL, VT_TABLE_SYMBOLS,
-                         g_variant_new(VT_ROW_SYMBOLS, module->id, symbol->address, symbol->size_bytes, name));
+                         g_variant_new(VT_ROW_SYMBOLS, module->id, symbol->address,
+                                       symbol->size_bytes, name));
         }
     }
 }
@@ -90,10 +93,12 @@ static GVariant *find_function(struct vt_guest *guest, const char *name)
         const struct vt_map *map = &g_array_index(maps, struct vt_map, i);
 
         for (unsigned j = 0; j < map->module->symbols->len; j++) {
-            const struct vt_symbol *symbol = &g_array_index(map->module->symbols, struct vt_symbol, j);
+            const struct vt_symbol *symbol =
+                &g_array_index(map->module->symbols, struct vt_symbol, j);
             uint64_t gva = symbol->address + map->bias;
 
-            if (gva >= map->start && gva < map->end && is_called(symbol, name) && g_hash_table_add(found, (void *)gva))
+            if (gva >= map->start && gva < map->end && is_called(symbol, name) &&
+                g_hash_table_add(found, (void *)gva))
                 g_variant_builder_add(&ranges, "(tt)", gva, symbol->size_bytes);
         }
     }
@@ -141,7 +146,8 @@ int vt_worker_main(void)
 {
     prctl(PR_SET_NAME, "vt-worker");
     if (!vt_confine()) {
-        warn("the worker could not confine itself, so it did not start. Use a kernel with seccomp.");
+        warn(
+            "the worker could not confine itself, so it did not start. Use a kernel with seccomp.");
         return 1;
     }
 
@@ -153,7 +159,8 @@ int vt_worker_main(void)
     g_variant_get(message, "(@aym&s)", &bytes, &function);
     g_variant_store(bytes, &job);
 
-    g_autoptr(vt_agent) agent = vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
+    g_autoptr(vt_agent) agent =
+        vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
     g_autoptr(vt_guest) guest = vt_guest_new(agent, job.scope, read_page, NULL);
     const char *early_trouble = NULL;
 

@@ -129,8 +129,9 @@ static void send_chunk(void *context, const struct vt_chunk *chunk)
         return;
     sv->wants_chunk = false;
     sv->deadline_us += TIME_PER_CHUNK_US;
-    answer(sv, VT_MESSAGE_CHUNK, g_variant_new("(uut@ay)", chunk->vcpu, chunk->joint, chunk->begin_tsc,
-                                               vt_link_bytes(chunk->bytes, chunk->size_bytes)));
+    answer(sv, VT_MESSAGE_CHUNK,
+           g_variant_new("(uut@ay)", chunk->vcpu, chunk->joint, chunk->begin_tsc,
+                         vt_link_bytes(chunk->bytes, chunk->size_bytes)));
     serve(sv);
 }
 
@@ -141,7 +142,8 @@ static void converse(struct vt_supervisor *sv, const struct vt_job *job)
     sv->broken = sv->done = sv->wants_chunk = sv->told_closed = false;
     sv->rows_bytes = 0;
     sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
-    answer(sv, VT_MESSAGE_JOB, g_variant_new("(@ayms)", vt_link_bytes(job, sizeof *job), sv->options.only_function));
+    answer(sv, VT_MESSAGE_JOB,
+           g_variant_new("(@ayms)", vt_link_bytes(job, sizeof *job), sv->options.only_function));
     serve(sv);
     if (!sv->told_closed)
         return;
@@ -163,10 +165,12 @@ static bool spawn(int link, int agent, GPid *pid, GError **error)
     g_auto(GStrv) environment = g_new0(char *, 1);
 
     if (g_getenv("LD_LIBRARY_PATH"))
-        environment = g_environ_setenv(environment, "LD_LIBRARY_PATH", g_getenv("LD_LIBRARY_PATH"), true);
+        environment =
+            g_environ_setenv(environment, "LD_LIBRARY_PATH", g_getenv("LD_LIBRARY_PATH"), true);
     return g_spawn_async_with_pipes_and_fds(
         "/", argv, (const char *const *)environment,
-        G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_STDERR_TO_DEV_NULL,
+        G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL |
+            G_SPAWN_STDERR_TO_DEV_NULL,
         detach, NULL, -1, -1, -1, ours, theirs, agent < 0 ? 1 : 2, pid, NULL, NULL, NULL, error);
 }
 

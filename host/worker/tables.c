@@ -26,8 +26,11 @@ static const uint64_t *read_table(void *context, uint64_t gpa)
 
 void vt_tables_init(struct vt_tables *tables, unsigned levels, vt_read_page_fn *read, void *context)
 {
-    *tables = (struct vt_tables){{levels, read_table, tables}, read, context,
-                                 g_hash_table_new_full(NULL, NULL, NULL, g_free), {0}};
+    *tables = (struct vt_tables){{levels, read_table, tables},
+                                 read,
+                                 context,
+                                 g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                                 {0}};
     for (int i = 0; i < HALF; i++)
         tables->kernel_entries[i] = g_array_new(false, false, sizeof(struct candidate));
 }
@@ -77,7 +80,8 @@ const uint64_t *vt_tables_read_root(struct vt_tables *tables, uint64_t root)
 bool vt_tables_same_space(const uint64_t *root, const uint64_t *other)
 {
     for (int i = 0; i < HALF; i++)
-        if (vt_paging_entry_gpa(root[i]) && vt_paging_entry_gpa(root[i]) == vt_paging_entry_gpa(other[i]))
+        if (vt_paging_entry_gpa(root[i]) &&
+            vt_paging_entry_gpa(root[i]) == vt_paging_entry_gpa(other[i]))
             return true;
     return false;
 }
@@ -88,7 +92,8 @@ bool vt_tables_find_kernel_code(struct vt_tables *tables, uint64_t gva, uint64_t
     uint64_t root[VT_PAGE_ENTRIES] = {0};
 
     for (unsigned i = 0; index >= HALF && i < tables->kernel_entries[index - HALF]->len; i++) {
-        root[index] = g_array_index(tables->kernel_entries[index - HALF], struct candidate, i).entry;
+        root[index] =
+            g_array_index(tables->kernel_entries[index - HALF], struct candidate, i).entry;
         if (vt_paging_translate(&tables->paging, root, gva, true, gpa))
             return true;
     }

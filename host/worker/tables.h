@@ -17,7 +17,8 @@ struct vt_tables {
     GArray *kernel_entries[VT_PAGE_ENTRIES / 2];
 };
 
-void vt_tables_init(struct vt_tables *tables, unsigned levels, vt_read_page_fn *read, void *context);
+void vt_tables_init(struct vt_tables *tables, unsigned levels, vt_read_page_fn *read,
+                    void *context);
 void vt_tables_finish(struct vt_tables *tables);
 
 /* Forgets what was read, which ends the life of every table returned so far. */

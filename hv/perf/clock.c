@@ -62,8 +62,9 @@ static void calibrate(struct vt_clock *clock)
 
     clock->calibrated = true;
     clock->time_shift = CALIBRATED_SHIFT;
-    clock->time_mult = ((unsigned __int128)(last.realtime_ns - first.realtime_ns)
-                        << CALIBRATED_SHIFT) / (last.tsc - first.tsc);
+    clock->time_mult =
+        ((unsigned __int128)(last.realtime_ns - first.realtime_ns) << CALIBRATED_SHIFT) /
+        (last.tsc - first.tsc);
     clock->time_zero = last.realtime_ns - scale(clock, last.tsc);
 }
 
@@ -86,7 +87,8 @@ bool vt_clock_init(struct vt_clock *clock, GError **error)
 {
     struct perf_event_attr attr = {
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1};
-    __attribute__((cleanup(vt_ring_close))) struct vt_ring ring = {vt_perf_open(&attr, 0, -1), 0, 0};
+    __attribute__((cleanup(vt_ring_close))) struct vt_ring ring = {vt_perf_open(&attr, 0, -1), 0,
+                                                                   0};
 
     *clock = (struct vt_clock){0};
     if (ring.fd < 0)

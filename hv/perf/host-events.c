@@ -140,8 +140,10 @@ static bool read_sample(const struct vt_host_events *events, const uint8_t *raw,
 
 static void report_loss(struct vt_host_events *events, uint64_t until_tsc)
 {
-    struct vt_host_event event = {
-        .kind = VT_HOST_EVENT_LOST, .tsc = events->last_tsc, .cpu = -1, .lost_until_tsc = until_tsc};
+    struct vt_host_event event = {.kind = VT_HOST_EVENT_LOST,
+                                  .tsc = events->last_tsc,
+                                  .cpu = -1,
+                                  .lost_until_tsc = until_tsc};
 
     events->fn(events->context, &event);
 }
@@ -149,7 +151,8 @@ static void report_loss(struct vt_host_events *events, uint64_t until_tsc)
 static void on_record(void *context, const struct perf_event_header *record)
 {
     struct vt_host_events *events = context;
-    const uint8_t *body = (const uint8_t *)(record + 1), *end = (const uint8_t *)record + record->size;
+    const uint8_t *body = (const uint8_t *)(record + 1),
+                  *end = (const uint8_t *)record + record->size;
     bool sample = record->type == PERF_RECORD_SAMPLE;
     const struct stamp *stamp = (const void *)(sample ? body : end - sizeof *stamp);
     const uint8_t *raw = body + sizeof *stamp + sizeof(uint32_t);

@@ -59,7 +59,8 @@ struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
         .config = options->attr_config,
         .sample_period = 1,
         .disabled = 1,
-        /* The watermark is also where the driver asks for an interrupt, which restarts the event. */
+        /* The watermark is also where the driver asks for an interrupt, which restarts the event.
+         */
         .aux_watermark = MIN(options->aux_bytes / (options->fill == VT_PT_FILL_DRAIN ? 4 : 1),
                              UINT32_C(1) << 31),
     };
@@ -188,12 +189,14 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
     bool records_lost = vt_ring_drain(&event->ring, note_loss, event);
 
     /* A start that finds no space disables the event with no record (perf_aux_output_begin). */
-    bool unsure = head - begin + 1 >= event->aux_bytes ||
-                  (head == begin && head - event->previous_tail + 1 == event->aux_bytes) ||
+    uint64_t told_tail = event->ring.page->aux_tail;
+    bool unsure = head - told_tail + 1 >= event->aux_bytes ||
+                  head - event->previous_tail + 1 == event->aux_bytes ||
                   (records_lost && event->fill == VT_PT_FILL_DRAIN);
 
     /* On CPU 0 before Linux 6.16 the kernel fails to disable it, and ENABLE alone does nothing. */
-    bool restart = (unsure || event->marks->len) && control_if_enabled(event, PERF_EVENT_IOC_DISABLE);
+    bool restart =
+        (unsure || event->marks->len) && control_if_enabled(event, PERF_EVENT_IOC_DISABLE);
 
     if (restart) {
         head = load_head(event);
@@ -213,8 +216,12 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
         sink->broke(sink->context, VT_PT_BREAK_FULL);
     g_array_set_size(event->marks, 0);
 
-    event->previous_tail = restart ? event->tail : begin;
-    __atomic_store_n(&event->ring.page->aux_tail, event->tail, __ATOMIC_RELEASE);
+    /* With a tail inside a page, pt_buffer_reset_markers() can put the STOP mark behind the head
+     * when the buffer is nearly full, and the CPU then overwrites what we have not read. */
+    uint64_t tail = event->tail - event->tail % VT_PERF_PAGE_BYTES;
+
+    event->previous_tail = restart ? tail : told_tail;
+    __atomic_store_n(&event->ring.page->aux_tail, tail, __ATOMIC_RELEASE);
     if (restart)
         control_if_enabled(event, PERF_EVENT_IOC_ENABLE);
     return event->tail - begin;

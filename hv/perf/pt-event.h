@@ -1,8 +1,8 @@
 #pragma once
 
 /* One Intel PT event and its buffer. CPL0 and CPL3 are always both traced. Its descriptor is
- * close-on-exec, and a forked child does not get its mappings. One thread may drain it while another
- * disables it. */
+ * close-on-exec, and a forked child does not get its mappings. One thread may drain it while
+ * another disables it. */
 
 #include "hv/perf/pt-pmu.h"
 #include "hv/perf/pt-sink.h"

@@ -41,9 +41,9 @@ static struct vt_cpu_id read_cpu(const char *root)
     g_autofree char *cpuinfo = vt_read_text("%s/proc/cpuinfo", root);
     g_autofree char *vendor = vt_text_field(cpuinfo, "vendor_id");
 
-    return (struct vt_cpu_id){!g_strcmp0(vendor, "GenuineIntel"),
-                              cpuinfo_number(cpuinfo, "cpu family"),
-                              cpuinfo_number(cpuinfo, "model"), cpuinfo_number(cpuinfo, "stepping")};
+    return (struct vt_cpu_id){
+        !g_strcmp0(vendor, "GenuineIntel"), cpuinfo_number(cpuinfo, "cpu family"),
+        cpuinfo_number(cpuinfo, "model"), cpuinfo_number(cpuinfo, "stepping")};
 }
 
 bool vt_pt_pmu_read(struct vt_pt_pmu *pmu, const char *root, GError **error)
@@ -69,7 +69,8 @@ bool vt_pt_pmu_read(struct vt_pt_pmu *pmu, const char *root, GError **error)
     }
     if (pmu->type)
         return true;
-    return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED, "this host has no Intel PT: %s.\n"
+    return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                      "this host has no Intel PT: %s.\n"
                       "Use a bare-metal Intel host, Skylake or later; --scope host needs no PT.",
                       pmu->cpu.intel ? "its kernel has no intel_pt PMU, as is usual inside a VM"
                                      : "its CPU is not Intel's");
@@ -96,7 +97,8 @@ struct vt_pt_config vt_pt_pmu_configure(const struct vt_pt_pmu *pmu, enum vt_pt_
                                         uint64_t tsc_hz)
 {
     struct vt_pt_config config = {
-        .attr_config = pmu->format.pt | pmu->format.branch | pmu->format.tsc | pmu->format.noretcomp,
+        .attr_config =
+            pmu->format.pt | pmu->format.branch | pmu->format.tsc | pmu->format.noretcomp,
         .mtc = pmu->caps.mtc && pmu->caps.mtc_periods && pmu->cpuid_0x15_eax && pmu->cpuid_0x15_ebx,
         .cyc = timing == VT_PT_TIMING_FINE && pmu->caps.psb_cyc,
     };

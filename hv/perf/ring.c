@@ -40,7 +40,8 @@ bool vt_perf_fail_map(GError **error, size_t size_bytes, int errnum)
     if (errnum == EPERM)
         return vt_hv_fail(error, VT_HV_ERROR_REFUSED,
                           "a buffer of %s is over the limit on locked memory.\nUse a smaller "
-                          "--buffer, raise 'ulimit -l', or run with CAP_IPC_LOCK.", size);
+                          "--buffer, raise 'ulimit -l', or run with CAP_IPC_LOCK.",
+                          size);
     return vt_hv_fail(error, VT_HV_ERROR_FAILED,
                       "the kernel would not give a buffer of %s: %s.\nUse a smaller --buffer.",
                       size, g_strerror(errnum));

@@ -36,8 +36,11 @@ bool vt_tracepoints_load(struct vt_tracepoints *tracepoints, const char *root, G
 {
     /* Linux 6.1 renamed kvm_nested_vmrun, and first used it on VMX too. */
     static const char *const names[VT_N_TRACEPOINTS][2] = {
-        {"kvm_entry"},         {"kvm_exit"}, {"kvm_nested_vmenter", "kvm_nested_vmrun"},
-        {"kvm_nested_vmexit"}, {"kvm_nested_vmexit_inject"},
+        {"kvm_entry"},
+        {"kvm_exit"},
+        {"kvm_nested_vmenter", "kvm_nested_vmrun"},
+        {"kvm_nested_vmexit"},
+        {"kvm_nested_vmexit_inject"},
     };
     g_autoptr(tep_handle) tep = tep_alloc();
 
@@ -52,7 +55,8 @@ bool vt_tracepoints_load(struct vt_tracepoints *tracepoints, const char *root, G
                          find_offset(event, "isa", &tracepoints->isa_offset))))
             return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                               "the tracepoint kvm:%s cannot be read.\nAs root, load KVM and run: "
-                              "mount -t tracefs tracefs /sys/kernel/tracing", names[i][0]);
+                              "mount -t tracefs tracefs /sys/kernel/tracing",
+                              names[i][0]);
         tracepoints->ids[i] = event->id;
     }
     return true;

@@ -24,7 +24,8 @@ static void probe_kvm(GPtrArray *verdicts, const char *root)
     if (has_module(root, "kvm_intel") || has_module(root, "kvm_amd"))
         vt_verdict_ok(verdicts, "kvm", "KVM is loaded");
     else
-        vt_verdict_lacks(verdicts, "kvm", "neither kvm_intel nor kvm_amd is loaded\n"
+        vt_verdict_lacks(verdicts, "kvm",
+                         "neither kvm_intel nor kvm_amd is loaded\n"
                          "Enable virtualisation in the firmware, and run: modprobe kvm_intel");
 }
 
@@ -39,7 +40,8 @@ static void probe_permission(GPtrArray *verdicts, const char *root)
     else
         vt_verdict_add(verdicts, "perf-permission", VT_VERDICT_FAILED, VT_HV_ERROR_REFUSED,
                        "this user may not trace other processes (perf_event_paranoid is %d)\n"
-                       "Run this as root.", paranoid);
+                       "Run this as root.",
+                       paranoid);
 }
 
 static bool read_msr(const char *root, uint32_t msr, uint64_t *value)
@@ -64,7 +66,8 @@ static void probe_pt_in_vmx(GPtrArray *verdicts, const char *root)
     else if (misc & VMX_MISC_INTEL_PT)
         vt_verdict_ok(verdicts, "pt-vmx", "PT works while guests run");
     else
-        vt_verdict_lacks(verdicts, "pt-vmx", "this CPU cannot trace in VMX operation\n"
+        vt_verdict_lacks(verdicts, "pt-vmx",
+                         "this CPU cannot trace in VMX operation\n"
                          "Use a host with Skylake or later; --scope host needs no PT.");
 }
 
@@ -84,7 +87,8 @@ static void probe_kvm_options(GPtrArray *verdicts, const char *root)
     if (strpbrk(nested_paging, "N0"))
         vt_verdict_lacks(verdicts, "nested-paging",
                          "EPT is off, so the trace would show KVM's shadow page tables\n"
-                         "Stop the VMs and reload KVM's module with %s=1.", ept ? "ept" : "npt");
+                         "Stop the VMs and reload KVM's module with %s=1.",
+                         ept ? "ept" : "npt");
     else
         vt_verdict_ok(verdicts, "nested-paging", "guests use their own page tables");
 }
@@ -119,7 +123,8 @@ static void probe_locked_memory(GPtrArray *verdicts, const char *root)
     else
         vt_verdict_warn(verdicts, "locked-memory",
                         "this user may lock only %" G_GUINT64_FORMAT " KiB for trace buffers\n"
-                        "Raise 'ulimit -l', or run with CAP_IPC_LOCK.", bytes >> 10);
+                        "Raise 'ulimit -l', or run with CAP_IPC_LOCK.",
+                        bytes >> 10);
 }
 
 static void probe_usage(GPtrArray *verdicts, const char *root, const struct vt_pt_pmu *pmu)
@@ -134,9 +139,10 @@ static void probe_usage(GPtrArray *verdicts, const char *root, const struct vt_p
         vt_verdict_add(verdicts, "pt-free", VT_VERDICT_FAILED, VT_HV_ERROR_FAILED,
                        "another program holds PT on every CPU (%s)\nStop it.", who);
     else
-        vt_verdict_warn(verdicts, "pt-free", "another program is using PT (%s)\n"
-                        "Only --mode %s works until it stops, and --mode auto picks that.", who,
-                        usage == VT_PT_USAGE_CORE ? "core" : "thread");
+        vt_verdict_warn(verdicts, "pt-free",
+                        "another program is using PT (%s)\n"
+                        "Only --mode %s works until it stops, and --mode auto picks that.",
+                        who, usage == VT_PT_USAGE_CORE ? "core" : "thread");
 }
 
 static void probe_features(GPtrArray *verdicts, const struct vt_pt_pmu *pmu)
@@ -145,12 +151,14 @@ static void probe_features(GPtrArray *verdicts, const struct vt_pt_pmu *pmu)
         vt_verdict_ok(verdicts, "address-filters", "PT has %u address filters",
                       pmu->caps.num_address_ranges);
     else
-        vt_verdict_warn(verdicts, "address-filters", "PT has no address filters\n"
+        vt_verdict_warn(verdicts, "address-filters",
+                        "PT has no address filters\n"
                         "Use --scope all, or a host with Skylake or later.");
     if (vt_pt_pmu_configure(pmu, VT_PT_TIMING_NORMAL, 1000000000).mtc)
         vt_verdict_ok(verdicts, "mtc", "PT has timing packets");
     else
-        vt_verdict_warn(verdicts, "mtc", "PT has no usable MTC, so times are coarse\n"
+        vt_verdict_warn(verdicts, "mtc",
+                        "PT has no usable MTC, so times are coarse\n"
                         "Use a host with Skylake or later, which also allows --mode core.");
 }
 

@@ -9,8 +9,10 @@ static void probe_ram(GPtrArray *verdicts, const struct vt_vm *vm)
     g_autoptr(vt_ram) ram = vt_ram_open(vm, &error);
 
     if (ram && !vt_ram_is_direct(ram))
-        vt_verdict_warn(verdicts, "vm-ram", "its RAM can be read only slowly, through the hypervisor\n"
-                        "Allow ptrace access to QEMU, pid %d.", vm->pid);
+        vt_verdict_warn(verdicts, "vm-ram",
+                        "its RAM can be read only slowly, through the hypervisor\n"
+                        "Allow ptrace access to QEMU, pid %d.",
+                        vm->pid);
     else
         vt_verdict_from_error(verdicts, "vm-ram", VT_VERDICT_FAILED, &error, "its RAM can be read");
 }

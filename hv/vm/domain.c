@@ -122,10 +122,10 @@ struct vt_vm *vt_vm_from_domain(virDomainPtr domain, const char *root, GError **
         return g_steal_pointer(&vm);
 
     vm->id = virDomainGetID(domain);
-    vm->state = state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED ||
-                        state == VIR_DOMAIN_CRASHED
-                    ? VT_VM_PAUSED
-                    : VT_VM_RUNNING;
+    vm->state =
+        state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED || state == VIR_DOMAIN_CRASHED
+            ? VT_VM_PAUSED
+            : VT_VM_RUNNING;
     vm->pid = read_pid(vm);
     vt_vm_find_threads(vm);
     return g_steal_pointer(&vm);

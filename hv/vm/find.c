@@ -2,10 +2,10 @@
 
 #include "hv/vm/origin.h"
 
+#include <errno.h>
 #include <libvirt/virterror.h>
 #include <stdlib.h>
 #include <string.h>
-#include <errno.h>
 
 #define MAX_NAMES_SHOWN 8
 
@@ -28,7 +28,8 @@ struct vt_hv *vt_hv_new(const char *uri, const char *root, GError **error)
     if (!g_regex_match_simple("^[a-z]+(\\+unix)?:///", uri, 0, 0)) {
         vt_hv_fail(error, VT_HV_ERROR_USAGE,
                    "%s is not a local libvirt URI.\nRun virt-trace on the VM's own host, with a "
-                   "URI such as qemu:///system.", uri);
+                   "URI such as qemu:///system.",
+                   uri);
         return NULL;
     }
 
@@ -136,7 +137,8 @@ static struct vt_vm *find_by_nova_name(struct vt_hv *hv, const char *name, GErro
     if (matches)
         vt_hv_fail(error, VT_HV_ERROR_FAILED,
                    "%u VMs have that Nova name.\nUse the libvirt name or the UUID: see "
-                   "'virt-trace list'.", matches);
+                   "'virt-trace list'.",
+                   matches);
     else if (vms)
         fail_unknown(vms, error);
     return NULL;

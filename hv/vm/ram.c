@@ -17,7 +17,6 @@
 /* A page can change between our read and the hypervisor's, so one that differs proves nothing. */
 #define CHECK_ATTEMPTS 4
 #define CHECK_SCAN_PAGES 4096
-#define CHECK_SCAN_PLACES 64
 
 /* A stretch of guest RAM, or of QEMU's address space. */
 struct region {
@@ -25,7 +24,11 @@ struct region {
     uint64_t hva; /* 0: read it through the hypervisor */
 };
 
-enum match { DIFFERS, EMPTY, SAME };
+enum match {
+    DIFFERS,
+    EMPTY,
+    SAME
+};
 
 struct vt_ram {
     const struct vt_vm *vm;
@@ -59,15 +62,15 @@ static bool is_zero(const uint8_t *page)
     return !page[0] && !memcmp(page, page + 1, PAGE - 1);
 }
 
-/* Compares resident pages from places spread over the region with the hypervisor's view. */
+/* Compares a few resident pages of the region with the hypervisor's view. */
 static enum match check(const struct vt_ram *ram, const struct region *region)
 {
     uint64_t pages = region->size_bytes / PAGE, entries[CHECK_SCAN_PAGES];
-    uint64_t stride = MAX(pages / CHECK_SCAN_PLACES, CHECK_SCAN_PAGES);
     uint8_t ours[PAGE], theirs[PAGE];
     unsigned attempts = 0;
 
-    for (uint64_t first = 0; first < pages && attempts < CHECK_ATTEMPTS; first += stride) {
+    for (uint64_t first = 0; first < pages && attempts < CHECK_ATTEMPTS;
+         first += CHECK_SCAN_PAGES) {
         size_t count = read_pagemap(ram, region->hva + first * PAGE, entries,
                                     MIN(pages - first, CHECK_SCAN_PAGES));
 
@@ -221,7 +224,8 @@ struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error)
         vt_hv_fail(error, VT_HV_ERROR_REFUSED,
                    "the guest's RAM cannot be read, from QEMU's memory or through the hypervisor.\n"
                    "Run this as root, and check that no security module denies it ptrace access "
-                   "to pid %d.", vm->pid);
+                   "to pid %d.",
+                   vm->pid);
         return NULL;
     }
     return g_steal_pointer(&ram);

@@ -19,7 +19,8 @@ int vt_socket_connect(const char *path, int timeout_ms, GError **error)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    bool fits = g_strlcpy(address.sun_path, path, sizeof address.sun_path) < sizeof address.sun_path;
+    bool fits =
+        g_strlcpy(address.sun_path, path, sizeof address.sun_path) < sizeof address.sun_path;
 
     if (fd >= 0 && fits && !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) &&
         !connect(fd, (struct sockaddr *)&address, sizeof address))

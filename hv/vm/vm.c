@@ -55,7 +55,8 @@ static void read_tsc_offset(const struct vt_vm *vm, struct vt_vcpu *vcpu)
         vcpu->has_tsc_offset = offset;
         vcpu->tsc_offset = offset ? g_ascii_strtoll(offset, NULL, 10) : 0;
         vcpu->tsc_ratio = vt_read_number(1, 10, "%s/tsc-scaling-ratio", *folder);
-        vcpu->tsc_ratio_frac_bits = vt_read_number(0, 10, "%s/tsc-scaling-ratio-frac-bits", *folder);
+        vcpu->tsc_ratio_frac_bits =
+            vt_read_number(0, 10, "%s/tsc-scaling-ratio-frac-bits", *folder);
         return;
     }
 }
@@ -196,9 +197,10 @@ int vt_vm_open_pidfd(const struct vt_vm *vm)
 int vt_vm_connect_agent(const struct vt_vm *vm, GError **error)
 {
     if (!vm->has_agent_channel)
-        vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
-                   "the VM has no agent channel.\nAdd the virtio-serial channel "
-                   VT_AGENT_CHANNEL_NAME ", and run virt-trace-agent in the guest.");
+        vt_hv_fail(
+            error, VT_HV_ERROR_UNSUPPORTED,
+            "the VM has no agent channel.\nAdd the virtio-serial channel " VT_AGENT_CHANNEL_NAME
+            ", and run virt-trace-agent in the guest.");
     else if (!vm->agent_socket)
         vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                    "the agent's channel is not a Unix socket.\nMake it one that QEMU listens on.");

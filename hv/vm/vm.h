@@ -22,7 +22,8 @@ struct vt_vcpu {
     cpu_set_t allowed_cpus;
 
     /* guest TSC = (host TSC * tsc_ratio >> tsc_ratio_frac_bits) + tsc_offset. Filled in by
-     * vt_vm_read_tsc_offsets(), if KVM's debugfs is readable. Without scaling the ratio is 1, with 0 fraction bits. */
+     * vt_vm_read_tsc_offsets(), if KVM's debugfs is readable. Without scaling the ratio is 1, with
+     * 0 fraction bits. */
     bool has_tsc_offset;
     int64_t tsc_offset;
     uint64_t tsc_ratio;
@@ -32,9 +33,9 @@ struct vt_vcpu {
 /* A VM as it was when it was found. Find it again to see a hot-plugged vCPU or new pinning. */
 struct vt_vm {
     char *name;
-    char *uuid;         /* NULL if it has none */
-    char *nova_name;    /* NULL outside OpenStack */
-    int id;             /* libvirt's; -1 if stopped or outside libvirt */
+    char *uuid;      /* NULL if it has none */
+    char *nova_name; /* NULL outside OpenStack */
+    int id;          /* libvirt's; -1 if stopped or outside libvirt */
     enum vt_vm_state state;
     bool kvm;
     bool confidential;

@@ -1,0 +1,1 @@
+executable('bench-sieve', 'sieve.c', dependencies: support_dep)

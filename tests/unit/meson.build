@@ -1,11 +1,43 @@
-# Each test file is one program: it defines vt_test_suite(), and main.c runs that.
-unit_main = declare_dependency(
-  link_with: static_library('unit-main', 'main.c', include_directories: top, dependencies: check),
-  include_directories: top,
-  dependencies: check,
+# The benchmarks use the random machine too.
+support_dep = declare_dependency(
+  link_with: static_library(
+    'support',
+    'support/decode.c',
+    'support/encoder.c',
+    'support/machine.c',
+    'support/peer.c',
+    dependencies: decoder_dep,
+  ),
+  dependencies: host_dep,
 )
 
-subdir('hv')
-subdir('agent')
-subdir('decoder')
-subdir('host')
+# Each test file is one program: it defines vt_test_suite(), and main.c runs that.
+unit_main = static_library('unit-main', 'main.c', include_directories: top, dependencies: check)
+
+foreach path : [
+  'decoder/flow',
+  'decoder/guest-clock',
+  'decoder/paging',
+  'decoder/sieve',
+  'decoder/stack',
+  'host/agent',
+  'host/confine',
+  'host/plan',
+  'host/timeline',
+  'hv/probe',
+  'hv/qmp',
+  'hv/ram',
+]
+  name = path.replace('/', '-')
+  test(
+    name,
+    executable(name, path + '.c', link_with: unit_main, dependencies: [check, support_dep]),
+    env: {
+      'CK_XML_LOG_FILE_NAME': meson.project_build_root() / 'meson-logs' / 'check-' + name + '.xml',
+      'G_SLICE': 'always-malloc',
+      'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+    },
+    suite: 'unit',
+    timeout: 600,
+  )
+endforeach

@@ -49,7 +49,8 @@ static void add_stretch(void *context, const struct vt_stretch *stretch)
 {
     struct flow *flow = context;
 
-    for (size_t i = 0, done = 0; i < stretch->n_steps; done += stretch->steps[i++]->n_instructions) {
+    for (size_t i = 0, done = 0; i < stretch->n_steps;
+         done += stretch->steps[i++]->n_instructions) {
         const struct vt_block *step = stretch->steps[i];
         uint64_t ip = step->ip;
 
@@ -58,7 +59,8 @@ static void add_stretch(void *context, const struct vt_stretch *stretch)
             continue;
         }
         if (flow->broken)
-            g_array_append_vals(flow->runs, &(struct run){flow->addresses->len, 0, stretch->begin_tsc, 0}, 1);
+            g_array_append_vals(flow->runs,
+                                &(struct run){flow->addresses->len, 0, stretch->begin_tsc, 0}, 1);
         flow->broken = false;
         g_array_index(flow->runs, struct run, flow->runs->len - 1).count += step->n_instructions;
         for (unsigned j = 0; j < step->n_instructions; ip += step->lengths[j++]) {
@@ -68,7 +70,8 @@ static void add_stretch(void *context, const struct vt_stretch *stretch)
     }
 }
 
-/* Finds each run in the log, whole, in order, and starting when it says. Returns how many it found. */
+/* Finds each run in the log, whole, in order, and starting when it says. Returns how many it found.
+ */
 static unsigned place_runs(struct flow *flow, const struct log_thread *thread)
 {
     const uint64_t *truth = (const void *)thread->addresses->data;
@@ -98,18 +101,21 @@ static bool is_declared(unsigned vcpu, const struct log_block *block)
         const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
 
         if (gap->vcpu == vcpu && !g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) &&
-            block->end_tsc + slack_ticks >= gap->begin_tsc && block->begin_tsc <= gap->end_tsc + slack_ticks)
+            block->end_tsc + slack_ticks >= gap->begin_tsc &&
+            block->begin_tsc <= gap->end_tsc + slack_ticks)
             return true;
     }
     return block->begin_tsc <= capture->info.begin_tsc || block->end_tsc >= capture->info.end_tsc;
 }
 
-static uint64_t count_undeclared(const struct flow *flow, const struct log_thread *thread, unsigned vcpu)
+static uint64_t count_undeclared(const struct flow *flow, const struct log_thread *thread,
+                                 unsigned vcpu)
 {
     uint64_t count = 0;
 
     for (size_t i = 0, at = 0; i <= flow->runs->len; i++) {
-        const struct run *run = i < flow->runs->len ? &g_array_index(flow->runs, struct run, i) : NULL;
+        const struct run *run =
+            i < flow->runs->len ? &g_array_index(flow->runs, struct run, i) : NULL;
         const struct log_block *last = NULL;
         bool declared = true;
 
@@ -128,7 +134,8 @@ static uint64_t count_undeclared(const struct flow *flow, const struct log_threa
 /* Prints how often the log has each address under each root, within the runs. */
 static uint64_t print_counts(const struct flow *flow, const struct log_thread *thread)
 {
-    g_autoptr(GHashTable) by_root = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
+    g_autoptr(GHashTable) by_root =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
     uint64_t wrong_roots = 0;
     const char *comma = "";
     GHashTableIter roots, addresses;
@@ -143,12 +150,14 @@ static uint64_t print_counts(const struct flow *flow, const struct log_thread *t
             wrong_roots += (uintptr_t)root != g_array_index(flow->roots, uint64_t, run->first + j);
             if (!(counts = g_hash_table_lookup(by_root, root)))
                 g_hash_table_insert(by_root, root, counts = g_hash_table_new(NULL, NULL));
-            g_hash_table_insert(counts, address, (void *)((uintptr_t)g_hash_table_lookup(counts, address) + 1));
+            g_hash_table_insert(counts, address,
+                                (void *)((uintptr_t)g_hash_table_lookup(counts, address) + 1));
         }
     }
     printf("\"counts\": [");
     for (g_hash_table_iter_init(&roots, by_root); g_hash_table_iter_next(&roots, &root, &counts);)
-        for (g_hash_table_iter_init(&addresses, counts); g_hash_table_iter_next(&addresses, &address, &count); comma = ",")
+        for (g_hash_table_iter_init(&addresses, counts);
+             g_hash_table_iter_next(&addresses, &address, &count); comma = ",")
             printf("%s[%zu,%zu,%zu]", comma, (size_t)root, (size_t)address, (size_t)count);
     printf("], ");
     return wrong_roots;
@@ -174,9 +183,11 @@ static unsigned count_stray_spans(const struct flow *flow, unsigned vcpu)
     for (unsigned i = 0; i < flow->spans->len; i++) {
         const struct span *span = &g_array_index(flow->spans, struct span, i);
 
-        while (next < visits->len && g_array_index(visits, struct span, next).begin_tsc <= span->begin_tsc + slack_ticks)
+        while (next < visits->len &&
+               g_array_index(visits, struct span, next).begin_tsc <= span->begin_tsc + slack_ticks)
             next++;
-        strays += !next || g_array_index(visits, struct span, next - 1).end_tsc + slack_ticks < span->end_tsc;
+        strays += !next || g_array_index(visits, struct span, next - 1).end_tsc + slack_ticks <
+                               span->end_tsc;
     }
     return strays;
 }
@@ -213,12 +224,14 @@ static void compare_vcpu(unsigned vcpu, GPtrArray *threads, enum vt_engine engin
         placed = MAX(placed, found);
         match = found == runs->len ? thread : NULL;
     }
-    printf("{\"vcpu\": %u, \"instructions\": %u, \"errors\": %" PRIu64 ", \"runs\": %u, \"runs_in_log\": %u, ", vcpu,
-           addresses->len, flow.errors, runs->len, placed);
+    printf("{\"vcpu\": %u, \"instructions\": %u, \"errors\": %" PRIu64
+           ", \"runs\": %u, \"runs_in_log\": %u, ",
+           vcpu, addresses->len, flow.errors, runs->len, placed);
     if (match) {
         note_target(match);
         printf("\"wrong_roots\": %" PRIu64 ", ", print_counts(&flow, match));
-        printf("\"undeclared\": %" PRIu64 ", \"vmcb\": %" PRIu64 ", ", count_undeclared(&flow, match, vcpu), match->vmcb);
+        printf("\"undeclared\": %" PRIu64 ", \"vmcb\": %" PRIu64 ", ",
+               count_undeclared(&flow, match, vcpu), match->vmcb);
     }
     printf("\"spans\": %u, \"stray_spans\": %u}", spans->len, count_stray_spans(&flow, vcpu));
 }
@@ -231,7 +244,8 @@ struct leaks {
 /* By libipt's packet decoder, not ours. */
 static void find_leaks(void *context, const struct vt_chunk *chunk)
 {
-    struct pt_config config = {.size = sizeof config, .begin = (uint8_t *)chunk->bytes,
+    struct pt_config config = {.size = sizeof config,
+                               .begin = (uint8_t *)chunk->bytes,
                                .end = (uint8_t *)chunk->bytes + chunk->size_bytes};
     struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
     struct leaks *leaks = context;
@@ -240,9 +254,11 @@ static void find_leaks(void *context, const struct vt_chunk *chunk)
     int status = pt_pkt_sync_set(decoder, 0);
 
     while (status >= 0 && (status = pt_pkt_next(decoder, &packet, sizeof packet)) >= 0) {
-        bool has_ip = packet.type == ppt_tip || packet.type == ppt_tip_pge || packet.type == ppt_tip_pgd || packet.type == ppt_fup;
+        bool has_ip = packet.type == ppt_tip || packet.type == ppt_tip_pge ||
+                      packet.type == ppt_tip_pgd || packet.type == ppt_fup;
 
-        leaks->packets += packet.type == ppt_vmcs || (packet.type == ppt_pip && !packet.payload.pip.nr);
+        leaks->packets +=
+            packet.type == ppt_vmcs || (packet.type == ppt_pip && !packet.payload.pip.nr);
         if (!has_ip || packet.payload.ip.ipc == pt_ipc_suppressed)
             continue;
         ip = vt_ip_expand(ip, packet.payload.ip.ipc, packet.payload.ip.ip);
@@ -262,7 +278,8 @@ static unsigned count_foreign_pages(void)
     for (unsigned i = 0; i < capture->image->spaces->len; i++) {
         const struct vt_space *space = capture->image->spaces->pdata[i];
 
-        for (g_hash_table_iter_init(&pages, space->pages); g_hash_table_iter_next(&pages, &gva, NULL);)
+        for (g_hash_table_iter_init(&pages, space->pages);
+             g_hash_table_iter_next(&pages, &gva, NULL);)
             count += !g_hash_table_contains(target_pages, gva);
     }
     return count;
@@ -285,10 +302,13 @@ static void print_isolation(GPtrArray *threads)
             blocks[thread->vmcb != 0][g_array_index(thread->blocks, struct log_block, j).traced]++;
     }
     for (unsigned i = 0; i < capture->vcpus->len; i++)
-        vt_capture_read_chunks(capture, g_array_index(capture->vcpus, unsigned, i), find_leaks, &leaks, NULL);
+        vt_capture_read_chunks(capture, g_array_index(capture->vcpus, unsigned, i), find_leaks,
+                               &leaks, NULL);
     printf("\"host_traced\": %" PRIu64 ", \"others_ran\": %" PRIu64 ", \"others_traced\": %" PRIu64
-           ", \"foreign_packets\": %" PRIu64 ", \"foreign_addresses\": %" PRIu64 ", \"foreign_pages\": %u",
-           blocks[0][1], blocks[1][0] + blocks[1][1], blocks[1][1], leaks.packets, leaks.addresses, count_foreign_pages());
+           ", \"foreign_packets\": %" PRIu64 ", \"foreign_addresses\": %" PRIu64
+           ", \"foreign_pages\": %u",
+           blocks[0][1], blocks[1][0] + blocks[1][1], blocks[1][1], leaks.packets, leaks.addresses,
+           count_foreign_pages());
 }
 
 int main(int argc, char **argv)
@@ -298,7 +318,8 @@ int main(int argc, char **argv)
     g_assert(argc == 4 && (capture = vt_capture_open(argv[1], NULL)));
 
     uint64_t mask = g_str_equal(capture->info.scope, "all") ? 0 : UINT64_C(1) << 63;
-    g_autoptr(GPtrArray) threads = log_read(argv[2], mask, g_str_equal(capture->info.scope, "kernel") ? mask : 0);
+    g_autoptr(GPtrArray) threads =
+        log_read(argv[2], mask, g_str_equal(capture->info.scope, "kernel") ? mask : 0);
 
     vt_pt_clock_init(&clock, &capture->info.params, 0);
     slack_ticks = 2 * vt_pt_clock_mtc_ticks(&clock);

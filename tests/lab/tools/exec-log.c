@@ -47,8 +47,8 @@ GPtrArray *log_read(const char *path, uint64_t mask, uint64_t half)
         at += sizeof header;
 
         struct log_thread *thread = thread_of(threads, &header);
-        struct log_block block = {thread->addresses->len, header.cr3 & ~UINT64_C(0xfff), header.begin_tsc,
-                                  header.end_tsc, header.traced};
+        struct log_block block = {thread->addresses->len, header.cr3 & ~UINT64_C(0xfff),
+                                  header.begin_tsc, header.end_tsc, header.traced};
 
         for (const uint8_t *stop = at + header.size; at < stop; at += *at ? 1 : 9) {
             address += *at;
@@ -71,7 +71,8 @@ static unsigned count_up_to(const struct log_thread *thread, size_t offset, uint
     while (low < high) {
         unsigned middle = (low + high) / 2;
 
-        if (G_STRUCT_MEMBER(uint64_t, &g_array_index(thread->blocks, struct log_block, middle), offset) <= value)
+        if (G_STRUCT_MEMBER(uint64_t, &g_array_index(thread->blocks, struct log_block, middle),
+                            offset) <= value)
             low = middle + 1;
         else
             high = middle;
@@ -89,6 +90,7 @@ size_t log_index_at(const struct log_thread *thread, uint64_t tsc)
 {
     unsigned before = count_up_to(thread, offsetof(struct log_block, end_tsc), tsc - 1);
 
-    return before < thread->blocks->len ? g_array_index(thread->blocks, struct log_block, before).first
-                                        : thread->addresses->len;
+    return before < thread->blocks->len
+               ? g_array_index(thread->blocks, struct log_block, before).first
+               : thread->addresses->len;
 }

@@ -1,0 +1,11 @@
+#pragma once
+
+/* Private to the sieve: its hot loop. */
+
+#include "decoder/pt/clock.h"
+
+/* Passes over PADs, TNTs, TIPs, MTCs and CYCs, keeping the last IP and the clock up to date. Stops
+ * at any other packet, at a TIP whose bits under `half_mask` are not `half`, or somewhat before
+ * `end`. The last IP must have those bits to begin with. */
+const uint8_t *vt_skim(const uint8_t *at, const uint8_t *end, uint64_t half_mask, uint64_t half,
+                       uint64_t *last_ip, struct vt_pt_clock *clock);

@@ -1,0 +1,105 @@
+"""The agent, on its standard input, against binutils and /proc. It is asked only about
+processes that the test starts."""
+
+import base64
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from product import AGENT
+
+
+class Agent:
+    def __init__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen([AGENT, "--stdio"], text=True, **pipes)
+
+    def ask(self, op, **fields):
+        print(json.dumps({"id": 7, "op": op, **fields}), file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline() == "\n"
+        reply = json.loads(self.process.stdout.readline())
+        assert reply["id"] == 7
+        return reply
+
+    def maps(self, pid):
+        (process,) = self.ask("processes", pids=[pid])["processes"]
+        return {Path(entry["path"] or "").name: entry for entry in process["maps"]}
+
+    def symbols(self, module):
+        rows, reply = [], {"next": 0}
+        while "next" in reply:
+            reply = self.ask("symbols", module=module, cursor=reply["next"])
+            rows += [line.split(" ", 2) for line in reply["table"].splitlines()]
+        return [(int(address, 16), int(size, 16), name) for address, size, name in rows]
+
+
+@pytest.fixture
+def agent():
+    agent = Agent()
+    yield agent
+    agent.process.communicate()
+    assert agent.process.returncode == 0
+
+
+@pytest.fixture
+def cat(tmp_path):
+    """A running copy of cat, under an awkward name."""
+    program = shutil.copy("/bin/cat", tmp_path / "a) b\x1b")
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+        process.stdout.readline()
+        yield process
+
+
+def binutils(*words):
+    return subprocess.check_output(words, text=True)
+
+
+def test_versions(agent):
+    assert agent.ask("hello", major=1, minor=99, unknown=1)["minor"] == 0
+    assert agent.ask("hello", major=2, minor=0)["error"]["code"] == "version"
+
+
+def test_bad_requests(agent):
+    print("junk\n[]\n{}\n" + "x" * 200_000, file=agent.process.stdin)
+    assert agent.ask("exec", command="true")["error"]["code"] == "unknown-op"
+    assert agent.ask("processes", cursor="a")["error"]["code"] == "bad-request"
+    assert agent.ask("symbols", module="/etc/passwd")["error"]["code"] == "unknown-module"
+
+
+def test_maps_agree_with_proc_and_readelf(agent, cat):
+    (process,) = agent.ask("processes", pids=[cat.pid])["processes"]
+    assert process["name"] == r"a) b\x1b"
+    truth = re.findall(r"^(\w+)-(\w+) ..x", Path(f"/proc/{cat.pid}/maps").read_text(), re.M)
+    assert [(m["start"][2:], m["end"][2:]) for m in process["maps"]] == truth
+    libc = agent.maps(cat.pid)["libc.so.6"]
+    assert f"Build ID: {libc['build_id']}" in binutils("readelf", "-n", libc["path"])
+
+
+def test_symbols_agree_with_nm_and_objdump(agent, cat):
+    maps = agent.maps(cat.pid)
+    libc = maps["libc.so.6"]
+    rows = agent.symbols(libc["module"])
+    assert all(a[0] + a[1] <= b[0] for a, b in zip(rows, rows[1:]))
+    truth = re.findall(r"(\w+) (\w+) [TW] (\w+)", binutils("nm", "-DS", libc["path"]))
+    assert {(int(a, 16), int(s, 16)) for a, s, _ in truth} <= {row[:2] for row in rows}
+    assert {"malloc", ""} <= {name for _, _, name in rows}
+
+    stubs = re.findall(r"^(\w+) <(\w+@plt)>:", binutils("objdump", "-d", "/bin/cat"), re.M)
+    ours = {(address, name) for address, _, name in agent.symbols(maps[r"a) b\x1b"]["module"])}
+    assert stubs and {(int(address, 16), name) for address, name in stubs} <= ours
+    assert any("clock_gettime" in name for _, _, name in agent.symbols(maps["[vdso]"]["module"]))
+
+
+def test_code_is_only_code(agent, cat):
+    libc = agent.maps(cat.pid)["libc.so.6"]
+    offset = int(libc["offset"], 16)
+    for size in (1, 2, 4096):
+        data = agent.ask("code", module=libc["module"], offset=hex(offset), size=hex(size))["data"]
+        assert base64.b64decode(data) == Path(libc["path"]).read_bytes()[offset : offset + size]
+    reply = agent.ask("code", module=libc["module"], offset="0x0", size="0x10")
+    assert reply["error"]["code"] == "not-code"

@@ -1,0 +1,67 @@
+"""The emulator's output and our import of it, against perf, on the lab's Intel CPU. The name makes
+these run first, so that this lab is gone before the other boots."""
+
+import subprocess
+
+import pytest
+from lab.host import boot
+from product import output_of, report
+from rig import PROGRAMS, QUIRKS, quirks
+
+RECORD = "perf record -q -N -m 64,16M"
+
+
+@pytest.fixture(scope="module")
+def intel():
+    with boot(cpu="intel") as lab:
+        yield lab
+
+
+def perf_flow(data):
+    """Each instruction's address, or the error, by perf's own decoder."""
+    command = ["perf", "script", "--force", "--itrace=i1ie", "-F", "ip", "-i", data]
+    return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).split()
+
+
+def our_flow(capture, engine):
+    lines = output_of("dump", capture, "--instructions", "--engine", engine).splitlines()
+    return [line.split()[0].lstrip("0") for line in lines if line[0] != "["]
+
+
+@pytest.mark.parametrize(
+    "event, options, program, switched_on",
+    [
+        ("intel_pt//u", "", "exact-pie", []),
+        ("intel_pt//u", "--per-thread", "exact-static", []),
+        ("intel_pt/cyc/u", "", "exact-static", ["pad", "long-tnt"]),
+    ],
+)
+@pytest.mark.parametrize("form", ["file", "pipe"])
+def test_import_agrees_with_perf_script(
+    intel, tmp_path, event, options, program, switched_on, form
+):
+    assert set(switched_on) <= set(QUIRKS)
+    data, capture = intel.work / "perf.data", tmp_path / "perf.vtrace"
+    output = f"-o {data}" if form == "file" else f"-o - >{data}"
+    with quirks(intel, *switched_on):
+        intel.check(f"taskset -c 1 {RECORD} {options} -e {event} {output} {PROGRAMS}/{program} 100")
+    output_of("import", data, "-o", capture)
+
+    truth = perf_flow(data)
+    assert "error" not in truth and len(truth) > 100_000
+    for engine in ("fast", "libipt"):
+        assert our_flow(capture, engine) == truth
+    result = report(capture)
+    assert result["decode_errors"] == 0
+    (row,) = [row for row in result["functions"] if row["name"] == "exact_round"]
+    assert (row["calls"], row["process"], row["module"]) == (100, program, program)
+
+
+def test_processes_that_share_a_cpu(intel, tmp_path):
+    data, capture = intel.work / "perf.data", tmp_path / "perf.vtrace"
+    both = f"{PROGRAMS}/exact-pie 3000 & {PROGRAMS}/exact-static 2000; wait"
+    intel.check(f"taskset -c 1 {RECORD} -e intel_pt//u -o {data} sh -c '{both}'")
+    output_of("import", data, "-o", capture)
+    result = report(capture)
+    rounds = {r["process"]: r["calls"] for r in result["functions"] if r["name"] == "exact_round"}
+    assert (rounds, result["decode_errors"]) == ({"exact-pie": 3000, "exact-static": 2000}, 0)

@@ -1,0 +1,36 @@
+"""The reproducers of the three nested-SVM bugs that qemu-patches/ fixes. Without its patch, each
+ends in a dead host, a dead guest or a SIGILL."""
+
+import time
+
+from rig import PROGRAMS, running
+
+
+def assert_healthy(lab, guest):
+    assert lab.in_guest(guest, "dmesg | grep -cE 'BUG|Oops|WARNING|segfault'; true").strip() == "0"
+
+
+def test_fxrstor_on_one_cpu_leaves_the_other_alone(lab):
+    lab.check("virsh vcpupin web 0 0")
+    try:
+        with running(lab, "web", "taskset 1 helper exits"):
+            done = lab.run(f"taskset -c 1 timeout 10 {PROGRAMS}/helper fxrstor")
+    finally:
+        lab.check("virsh vcpupin web 0 0,1")
+    assert done.returncode == 124
+    assert_healthy(lab, "web")
+
+
+def test_xsetbv_is_intercepted(lab):
+    assert lab.in_guest("web", f"{PROGRAMS}/helper avx; echo $?").strip() == "0"
+    assert_healthy(lab, "web")
+
+
+def test_injected_interrupt_survives_a_kick(lab):
+    with running(lab, "web", "castor", "castor"), running(lab, "plain", "castor"):
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline:
+            lab.qmp("stop")
+            lab.qmp("cont")
+    assert_healthy(lab, "web")
+    assert_healthy(lab, "plain")

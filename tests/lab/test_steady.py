@@ -1,0 +1,25 @@
+import itertools
+import time
+
+import pytest
+from product import report
+from rig import PLAIN, record, running
+from test_emulator import assert_healthy
+
+FORKER = "sh -c 'while :; do /busybox/true; : $((x + 1)); done'"
+
+
+@pytest.mark.full
+def test_five_minutes_of_tracing(lab):
+    settings = itertools.product(["", "--buffer 64K"], ["thread", "core"], ["web", PLAIN])
+    deadline = time.monotonic() + 300
+    with running(lab, "web", "castor", "pollux", FORKER), running(lab, "plain", "castor", FORKER):
+        for buffer, mode, vm in itertools.cycle(list(settings)):
+            capture = record(lab, vm, f"--for 300ms --mode {mode} {buffer}")
+            assert "castor_step" in {row["name"] for row in report(capture)["functions"]}
+            capture.unlink()
+            if time.monotonic() > deadline:
+                break
+    assert_healthy(lab, "web")
+    assert_healthy(lab, "plain")
+    assert lab.run("dmesg | grep -E 'BUG|Oops|WARNING'").stdout == ""

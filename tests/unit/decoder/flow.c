@@ -1,0 +1,248 @@
+#include "tests/unit/support/decode.h"
+#include "tests/unit/support/encoder.h"
+#include "tests/unit/support/machine.h"
+#include "tests/unit/unit.h"
+
+#define BASE 0x1000
+#define SYNC PACKET(psb), PACKET_MODE(1), PACKET_IP(fup, BASE), PACKET(psbend)
+#define STOP_AT(ip) PACKET_IP(fup, BASE + (ip)), PACKET(tip_pgd)
+
+static const struct vt_pt_params skylake = {.family = 6, .model = 94, .stepping = 3};
+
+static void assert_flow(const struct vt_pt_params *params, const GByteArray *stream,
+                        const char *code, size_t code_bytes, const char *expected)
+{
+    g_autoptr(vt_image) image = vt_image_new();
+
+    vt_space_add_code(image->shared, BASE, (const uint8_t *)code, code_bytes);
+    for (enum vt_engine engine = VT_ENGINE_FAST; engine <= VT_ENGINE_LIBIPT; engine++) {
+        g_autoptr(decoded) flow = decode_with_engine(engine, params, stream, image);
+        g_autoptr(GString) text = g_string_new(NULL);
+
+        for (unsigned i = 0; i < MIN(flow->ips->len, 20); i++)
+            g_string_append_printf(text, "%d ",
+                                   (int)(g_array_index(flow->ips, uint64_t, i) - BASE));
+        g_string_append_printf(text, "errors=%u gaps=%u", flow->errors, flow->gaps);
+        ck_assert_msg(g_str_equal(text->str, expected), "engine %d gave '%s', not '%s'", engine,
+                      text->str, expected);
+    }
+}
+
+static GByteArray *stream_of(const struct pt_packet *packets, size_t count)
+{
+    GByteArray *stream = g_byte_array_new();
+
+    for (size_t i = 0; i < count; i++)
+        encode(stream, packets[i]);
+    return stream;
+}
+
+#define STREAM(...) \
+    stream_of((struct pt_packet[]){__VA_ARGS__}, G_N_ELEMENTS(((struct pt_packet[]){__VA_ARGS__})))
+
+/* Code, the offsets that both engines must give, and the packets. */
+#define CHECK(params, code, expected, ...)                             \
+    do {                                                               \
+        g_autoptr(GByteArray) stream = STREAM(__VA_ARGS__);            \
+        assert_flow(params, stream, code, sizeof(code) - 1, expected); \
+    } while (0)
+
+START_TEST(deferred_tip_and_long_tnt)
+{
+    /* 0: jz 2;  2: jmp rax;  4: jz 7;  6: nop;  7: nop */
+    CHECK(&skylake, "\x74\x00\xff\xe0\x74\x01\x90\x90", "0 2 4 7 errors=0 gaps=0", SYNC,
+          PACKET_WITH(tnt_64, tnt, 2, 1), PACKET(pad), PACKET_IP(tip, BASE + 4), STOP_AT(8));
+}
+END_TEST
+
+START_TEST(compressed_return_skips_a_call_for_the_ip)
+{
+    /* 0: call 6;  5: nop;  6: call 11;  11: ret */
+    CHECK(&skylake, "\xe8\x01\0\0\0\x90\xe8\0\0\0\0\xc3", "0 6 11 5 errors=0 gaps=0", SYNC,
+          PACKET_TNT(1, 1), STOP_AT(6));
+}
+END_TEST
+
+START_TEST(bdm70_on_any_cpu)
+{
+    CHECK(&(struct vt_pt_params){0}, "\x90\x90\x90", "1 errors=0 gaps=0", SYNC,
+          PACKET_IP(tip_pge, BASE + 1), STOP_AT(2));
+}
+END_TEST
+
+START_TEST(skz84_junk_byte)
+{
+    g_autoptr(GByteArray) stream = STREAM(SYNC, PACKET_WITH(tsc, tsc, 100));
+    g_autoptr(GByteArray) rest = STREAM(STOP_AT(2));
+
+    g_byte_array_append(stream, (const uint8_t *)"\x02\x73\x01\x02\xff\x04\xff\x0d", 8);
+    g_byte_array_append(stream, rest->data, rest->len);
+    assert_flow(&(struct vt_pt_params){.family = 6, .model = 85, .stepping = 4}, stream,
+                "\x90\x90\x90", 3, "0 1 errors=0 gaps=0");
+}
+END_TEST
+
+START_TEST(overflow_with_and_without_a_fup)
+{
+    /* 0: jz 2;  2: nop ... */
+    CHECK(&skylake, "\x74\x00\x90\x90\x90\x90", "0 4 errors=0 gaps=1", SYNC, PACKET_TNT(1, 1),
+          PACKET(ovf), PACKET_IP(fup, BASE + 4), STOP_AT(5));
+    CHECK(&skylake, "\x74\x00\x90\x90\x90\x90", "0 3 4 errors=0 gaps=1", SYNC, PACKET_TNT(1, 1),
+          PACKET(ovf), PACKET_IP(tip_pge, BASE + 3), STOP_AT(5));
+}
+END_TEST
+
+START_TEST(direct_call_out_of_the_filter)
+{
+    struct vt_pt_params filtered = skylake;
+
+    filtered.filter_first = BASE;
+    filtered.filter_last = BASE + 7;
+    /* 0: nop;  1: call 0x106;  6: nop. Under erratum SKL014 the TIP.PGD has no IP. */
+    CHECK(&skylake, "\x90\xe8\0\1\0\0\x90\x90", "0 1 6 errors=0 gaps=0", SYNC,
+          PACKET_IP(tip_pgd, BASE + 0x106), PACKET_IP(tip_pge, BASE + 6), STOP_AT(7));
+    CHECK(&filtered, "\x90\xe8\0\1\0\0\x90\x90", "0 1 6 errors=0 gaps=0", SYNC, PACKET(tip_pgd),
+          PACKET_IP(tip_pge, BASE + 6), STOP_AT(7));
+}
+END_TEST
+
+START_TEST(mode_changes_at_a_far_branch)
+{
+    /* 0: retf;  1: in 32-bit code, inc eax and nop; in 64-bit code, one nop with a REX. */
+    CHECK(&skylake, "\xcb\x40\x90\x90", "0 1 2 errors=0 gaps=0", SYNC, PACKET_MODE(0),
+          PACKET_IP(tip, BASE + 1), STOP_AT(3));
+}
+END_TEST
+
+START_TEST(transaction_begins_and_aborts)
+{
+    /* 0: xbegin 8;  6: nop;  7: nop;  8: nop */
+    CHECK(&skylake, "\xc7\xf8\2\0\0\0\x90\x90\x90\x90", "0 6 8 errors=0 gaps=0", SYNC,
+          PACKET_WITH(mode, mode, .leaf = pt_mol_tsx, .bits.tsx.intx = 1), PACKET_IP(fup, BASE),
+          PACKET_WITH(mode, mode, .leaf = pt_mol_tsx, .bits.tsx.abrt = 1), PACKET_IP(fup, BASE + 7),
+          PACKET_IP(tip, BASE + 8), STOP_AT(9));
+}
+END_TEST
+
+START_TEST(ptwrite_and_power_events_are_no_branches)
+{
+    /* 0: ptwrite eax;  4: hlt;  5: nop */
+    CHECK(&skylake, "\xf3\x0f\xae\xe0\xf4\x90\x90", "0 4 5 errors=0 gaps=0", SYNC,
+          PACKET_WITH(ptw, ptw, .payload = 7, .ip = 1), PACKET_IP(fup, BASE),
+          PACKET_WITH(exstop, exstop, 1), PACKET_IP(fup, BASE + 5), PACKET_WITH(cbr, cbr, 20),
+          STOP_AT(6));
+}
+END_TEST
+
+START_TEST(missing_code_is_an_error_until_the_next_psb)
+{
+    CHECK(&skylake, "\x90\xff\xe0", "0 1 0 errors=1 gaps=0", SYNC, PACKET_IP(tip, 0x9000),
+          PACKET_TNT(1, 1), SYNC, STOP_AT(1));
+}
+END_TEST
+
+START_TEST(a_fault_on_missing_code_is_none)
+{
+    CHECK(&skylake, "\x90\xff\xe0", "0 1 0 errors=0 gaps=0", SYNC, PACKET_IP(tip, 0x9000),
+          PACKET_IP(fup, 0x9000), PACKET_IP(tip, BASE), STOP_AT(1));
+}
+END_TEST
+
+START_TEST(an_endless_jump_ends)
+{
+    CHECK(&skylake, "\xeb\xfe", "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 errors=1 gaps=0", SYNC,
+          PACKET_TNT(1, 1));
+}
+END_TEST
+
+static struct machine *random_program(uint32_t seed, bool overflow)
+{
+    return machine_run(&(struct machine_options){.seed = seed,
+                                                 .n_instructions = 50000,
+                                                 .span_instructions = seed % 3 ? 0 : 500,
+                                                 .mtc_period = seed % 10,
+                                                 .compress_returns = seed & 1,
+                                                 .pad = seed & 2,
+                                                 .long_tnt = seed & 4,
+                                                 .deferred_tip = seed & 8,
+                                                 .cyc = seed & 16,
+                                                 .overflow = overflow});
+}
+
+START_TEST(engines_equal_stock_libipt_on_random_programs)
+{
+    for (uint32_t seed = 0; seed < 64; seed++) {
+        g_autoptr(machine) run = random_program(seed, seed & 32);
+        g_autoptr(decoded) truth =
+            decode_with_stock_libipt(run->stream->data, run->stream->len, run->image);
+
+        ck_assert_uint_gt(truth->ips->len, 1000);
+        for (enum vt_engine engine = VT_ENGINE_FAST; engine <= VT_ENGINE_LIBIPT; engine++) {
+            g_autoptr(decoded) flow =
+                decode_with_engine(engine, &run->params, run->stream, run->image);
+
+            ck_assert_msg(same_ips(flow, truth) && flow->errors == truth->errors &&
+                              flow->gaps == truth->gaps,
+                          "seed %u, engine %d", seed, engine);
+        }
+    }
+}
+END_TEST
+
+START_TEST(instructions_are_dated_within_two_mtc_periods)
+{
+    for (uint32_t seed = 4; seed < 32; seed += 2) {
+        g_autoptr(machine) run = random_program(seed, false);
+        g_autoptr(decoded) flow =
+            decode_with_engine(VT_ENGINE_FAST, &run->params, run->stream, run->image);
+        int64_t worst_ticks = 0;
+
+        ck_assert_uint_eq(flow->times->len, run->executed->len);
+        for (unsigned i = 0; i < flow->times->len; i++)
+            worst_ticks = MAX(
+                worst_ticks, llabs((int64_t)(g_array_index(flow->times, uint64_t, i) -
+                                             (g_array_index(run->executed, struct executed, i).tsc &
+                                              VT_TSC_MASK))));
+        /* An instruction is known to have run only when a later branch is reported. */
+        ck_assert_int_le(worst_ticks, 2 * (10 << run->params.mtc_period) + 400);
+    }
+}
+END_TEST
+
+START_TEST(damage_neither_crashes_nor_hangs)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(7);
+
+    for (uint32_t seed = 0; seed < 32; seed++) {
+        g_autoptr(machine) run = random_program(seed, false);
+
+        for (int i = 0; i < 40; i++) {
+            uint32_t junk = g_rand_int(random);
+
+            run->stream->data[g_rand_int_range(random, 0, run->stream->len)] = junk;
+            vt_space_add_code(
+                run->image->shared,
+                g_array_index(run->executed, struct executed, junk % run->executed->len).ip,
+                (uint8_t *)&junk, 4);
+        }
+        for (enum vt_engine engine = VT_ENGINE_FAST; engine <= VT_ENGINE_LIBIPT; engine++) {
+            g_autoptr(decoded) flow =
+                decode_with_engine(engine, &run->params, run->stream, run->image);
+
+            ck_assert_uint_gt(flow->errors, 0);
+        }
+    }
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("flow", deferred_tip_and_long_tnt, compressed_return_skips_a_call_for_the_ip,
+                    bdm70_on_any_cpu, skz84_junk_byte, overflow_with_and_without_a_fup,
+                    direct_call_out_of_the_filter, mode_changes_at_a_far_branch,
+                    transaction_begins_and_aborts, ptwrite_and_power_events_are_no_branches,
+                    missing_code_is_an_error_until_the_next_psb, a_fault_on_missing_code_is_none,
+                    an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
+                    instructions_are_dated_within_two_mtc_periods,
+                    damage_neither_crashes_nor_hangs);
+}

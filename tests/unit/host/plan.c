@@ -1,0 +1,62 @@
+#include "host/session/plan.h"
+#include "host/cli/values.h"
+#include "tests/unit/unit.h"
+
+static int mode_for(enum vt_mode wanted, struct vt_mode_facts facts)
+{
+    enum vt_mode mode;
+
+    return vt_plan_mode(wanted, &facts, &mode, NULL) ? (int)mode : -1;
+}
+
+START_TEST(core_mode_needs_mtc_and_tracepoints)
+{
+    ck_assert_int_eq(
+        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, true, true}),
+        VT_MODE_CORE);
+    ck_assert_int_eq(
+        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, false, true, true}),
+        VT_MODE_THREAD);
+    ck_assert_int_eq(
+        mode_for(VT_MODE_CORE, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, false, true}), -1);
+}
+END_TEST
+
+START_TEST(buffers_stay_within_what_was_asked)
+{
+    ck_assert_uint_eq(vt_plan_buffer_bytes(&(struct vt_request){.buffer_bytes = 3 << 20}, 2, 2),
+                      2 << 20);
+    ck_assert_uint_eq(vt_plan_buffer_bytes(&(struct vt_request){.buffer_bytes = 1 << 20}, 1, 8),
+                      128 << 10);
+    ck_assert_uint_eq(vt_plan_buffer_bytes(&(struct vt_request){0}, 128, 128), 4 << 20);
+    ck_assert_uint_eq(vt_plan_buffer_bytes(&(struct vt_request){.buffer_bytes = 1}, 1, 8),
+                      VT_PT_MIN_AUX_BYTES);
+}
+END_TEST
+
+START_TEST(values_as_people_type_them)
+{
+    static const char *const sizes[] = {"512M", "512MiB", "512 mb", "0.5G", "536870912"};
+    static const char *const bad[] = {"",          "ms",           "5",  "1.2.3s", "1e9s",
+                                      "5 parsecs", "99999999999h", "nan"};
+    g_autoptr(GArray) list = vt_parse_list("", "3, 0-1,1", NULL);
+    uint64_t bytes;
+    int64_t ns;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
+        ck_assert(vt_parse_size("", sizes[i], &bytes, NULL) && bytes == 512 << 20);
+    for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
+        ck_assert_msg(!vt_parse_duration("", bad[i], &ns, NULL), "%s", bad[i]);
+    ck_assert(vt_parse_duration("", "-1.5 s", &ns, NULL) && ns == -1500000000);
+    ck_assert_uint_eq(list->len, 3);
+    ck_assert_mem_eq(list->data, ((unsigned[]){0, 1, 3}), 3 * sizeof(unsigned));
+    ck_assert(!vt_parse_list("", "2-1", NULL) && !vt_parse_list("", "1,", NULL) &&
+              !vt_parse_list("", "", NULL));
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("plan", core_mode_needs_mtc_and_tracepoints, buffers_stay_within_what_was_asked,
+                    values_as_people_type_them);
+}

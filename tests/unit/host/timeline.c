@@ -1,0 +1,126 @@
+#include "host/session/timeline.h"
+#include "tests/unit/unit.h"
+
+enum {
+    OURS = 0x1000,
+    THEIRS = 0x2000,
+    INNER = 0x3000
+};
+
+static struct vt_timeline timeline;
+static GPtrArray *timelines;
+static GHashTable *foreign;
+
+static void start(bool sees_nesting)
+{
+    vt_timeline_init(&timeline, 3, sees_nesting);
+    timelines = g_ptr_array_new();
+    foreign = g_hash_table_new(NULL, NULL);
+    g_ptr_array_add(timelines, &timeline);
+}
+
+#define EVENT(name, time, on)                           \
+    vt_timeline_add(&timeline, &(struct vt_host_event){ \
+                                   .kind = VT_HOST_EVENT_##name, .tsc = (time), .cpu = (on)})
+
+static struct vt_owner on_core(int cpu, uint64_t vmcs, uint64_t tsc)
+{
+    return vt_timeline_core_owner(timelines, foreign, cpu, vmcs, tsc - 10, tsc + 10);
+}
+
+static enum vt_owner_kind on_thread(uint64_t vmcs, uint64_t tsc)
+{
+    return vt_timeline_thread_owner(&timeline, vmcs, tsc - 10, tsc + 10).kind;
+}
+
+START_TEST(a_vmcs_is_adopted_only_beyond_doubt)
+{
+    start(true);
+    EVENT(SWITCH_IN, 100, 1);
+    EVENT(SWITCH_OUT, 200, 1);
+    ck_assert_int_eq(on_core(1, THEIRS, 95).kind, VT_OWNER_UNKNOWN);
+    ck_assert_int_eq(on_core(1, OURS, 105).kind, VT_OWNER_UNKNOWN);
+    ck_assert_int_eq(on_core(1, OURS, 150).kind, VT_OWNER_TARGET);
+    ck_assert_uint_eq(on_core(1, OURS, 195).vcpu, 3);
+    ck_assert_int_eq(on_core(1, THEIRS, 205).kind, VT_OWNER_FOREIGN);
+}
+END_TEST
+
+START_TEST(a_wrong_time_cannot_make_a_neighbour_ours)
+{
+    start(true);
+    EVENT(SWITCH_IN, 100, 1);
+    ck_assert_int_eq(on_core(1, THEIRS, 50).kind, VT_OWNER_FOREIGN);
+    ck_assert_int_eq(on_core(1, THEIRS, 150).kind, VT_OWNER_UNKNOWN);
+    ck_assert_int_eq(on_core(1, OURS, 160).kind, VT_OWNER_TARGET);
+    ck_assert_int_eq(on_core(1, INNER, 170).kind, VT_OWNER_UNKNOWN);
+}
+END_TEST
+
+START_TEST(a_reused_vmcs_page_is_not_ours)
+{
+    start(true);
+    EVENT(KVM_EXIT, 100, 1);
+    EVENT(SWITCH_OUT, 200, 1);
+    ck_assert_int_eq(on_core(1, OURS, 50).kind, VT_OWNER_TARGET);
+    ck_assert_int_ne(on_core(1, OURS, 500).kind, VT_OWNER_TARGET);
+}
+END_TEST
+
+START_TEST(each_move_is_a_new_turn)
+{
+    start(true);
+    for (int i = 1; i <= 4; i++) {
+        EVENT(SWITCH_IN, 100 * i, i / 2 % 2);
+        EVENT(SWITCH_OUT, 100 * i + 60, i / 2 % 2);
+    }
+    ck_assert_uint_eq(on_core(0, OURS, 130).turn, 0);
+    ck_assert_uint_eq(on_core(0, OURS, 430).turn, 2);
+    ck_assert_uint_eq(on_core(1, OURS, 230).turn, 1);
+    ck_assert_uint_eq(on_core(1, OURS, 330).turn, 1);
+}
+END_TEST
+
+START_TEST(nothing_is_adopted_while_events_are_lost)
+{
+    start(true);
+    EVENT(SWITCH_IN, 100, 1);
+    vt_timeline_add(&timeline, &(struct vt_host_event){
+                                   .kind = VT_HOST_EVENT_LOST, .tsc = 100, .lost_until_tsc = 300});
+    EVENT(KVM_ENTRY, 400, 1);
+    ck_assert_int_eq(on_core(1, THEIRS, 200).kind, VT_OWNER_UNKNOWN);
+    ck_assert_int_eq(on_core(1, OURS, 350).kind, VT_OWNER_TARGET);
+}
+END_TEST
+
+START_TEST(a_window_that_opens_in_a_nested_guest)
+{
+    start(true);
+    EVENT(NESTED_EXIT_SEEN, 100, 1);
+    EVENT(NESTED_LEFT, 200, 1);
+    EVENT(NESTED_ENTER, 300, 1);
+    ck_assert_int_eq(on_thread(INNER, 50), VT_OWNER_NESTED);
+    ck_assert_int_eq(on_thread(OURS, 250), VT_OWNER_TARGET);
+    ck_assert_int_eq(on_thread(OURS, 295), VT_OWNER_TARGET);
+    ck_assert_int_eq(on_thread(INNER, 305), VT_OWNER_NESTED);
+    ck_assert_int_eq(on_core(1, INNER, 400).kind, VT_OWNER_NESTED);
+}
+END_TEST
+
+START_TEST(a_stale_vmcs_matters_only_without_tracepoints)
+{
+    start(true);
+    ck_assert(on_thread(OURS, 100) == VT_OWNER_TARGET && on_thread(THEIRS, 200) == VT_OWNER_TARGET);
+    timeline.sees_nesting = false;
+    ck_assert_int_eq(on_thread(INNER, 300), VT_OWNER_UNKNOWN);
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("timeline", a_vmcs_is_adopted_only_beyond_doubt,
+                    a_wrong_time_cannot_make_a_neighbour_ours, a_reused_vmcs_page_is_not_ours,
+                    each_move_is_a_new_turn, nothing_is_adopted_while_events_are_lost,
+                    a_window_that_opens_in_a_nested_guest,
+                    a_stale_vmcs_matters_only_without_tracepoints);
+}
