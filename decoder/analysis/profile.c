@@ -166,8 +166,9 @@ static void on_event(struct builder *b, const struct vt_block *event, uint64_t t
     case VT_STEP_SUSPEND:
         if (event->ip)
             arrive_at(b, event->ip);
-        else if (b->how == VT_STEP_RETURN || b->how == VT_STEP_FAR_RETURN)
-            unwind(b); /* It has returned out of the address filter. */
+        else if (b->how != VT_STEP_CALL && b->how != VT_STEP_INDIRECT_CALL &&
+                 b->how != VT_STEP_FAR_CALL)
+            unwind(b); /* It has left the address filter, and no return will bring it back. */
         b->suspended_ip = event->ip;
         break;
     case VT_STEP_INTERRUPT:

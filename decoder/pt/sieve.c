@@ -282,6 +282,9 @@ static bool recover_time(struct vt_sieve *sieve, const struct vt_psb_plus *plus)
     struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context, sieve->vmcs, 0, UINT64_MAX);
     struct vcpu *vcpu = owner.kind == VT_OWNER_TARGET ? vcpu_of(sieve, owner.vcpu) : NULL;
 
+    /* Until the host's TMA has been seen, as at the start of a ring, the MTCs mean nothing. */
+    if (slack(sieve) && !sieve->state.clock.tied)
+        return false;
     return (plus->tsc.type && take_guest_tsc(sieve, vcpu, plus->tsc.payload)) ||
            (!slack(sieve) && now(sieve));
 }

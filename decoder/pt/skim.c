@@ -1,6 +1,6 @@
 /* Reading packet by packet is bound by latency: each length waits for a load, which waits for the
  * length before. So this classifies 56 bytes at once, as if each began a packet, into masks with a
- * bit for each byte. Following the packets of more than one byte is then arithmetic on the masks,
+ * bit for each byte. Finding which bytes really do is then arithmetic on the masks,
  * and only the last TIPs and the timing packets of a block are read at all. */
 
 #include "decoder/pt/skim.h"
@@ -100,20 +100,22 @@ static inline unsigned skim_block(const uint8_t *at, uint64_t half_mask, uint64_
     uint64_t one_byte = (~masks.odd & ~masks.extended) | (masks.cyc & ~masks.cyc_continues);
     uint64_t other_half = !half_mask ? 0 : half ? ~(masks.high >> 6) : masks.high >> 6;
     uint64_t seven_bytes = masks.tips[UPDATE_48] | (masks.tips[EXTEND_48] & ~other_half);
-    uint64_t pending = ~one_byte | ~BLOCK_MASK, starts = ~UINT64_C(0);
+    uint64_t five_or_more = seven_bytes | masks.tips[UPDATE_32];
+    uint64_t three_or_more = five_or_more | masks.tips[UPDATE_16];
+    uint64_t two_or_more = three_or_more | two_bytes;
+    uint64_t starts = ~UINT64_C(0);
 
-    for (;;) {
-        uint64_t first = pending & -pending & BLOCK_MASK;
-        uint64_t next = (first & two_bytes) << 2 | (first & masks.tips[UPDATE_16]) << 3 |
-                        (first & masks.tips[UPDATE_32]) << 5 | (first & seven_bytes) << 7;
+    /* A byte starts a packet unless it is in the payload of one that does. Guess that all do, and
+     * correct the guess until it holds: that takes two or three rounds. */
+    for (uint64_t guess = 0; guess != starts;) {
+        uint64_t from = (guess = starts) & BLOCK_MASK;
 
-        if (!next)
-            break;
-        starts ^= next - 2 * first;
-        pending &= -next;
+        starts =
+            ~((from & two_or_more) << 1 | (from & three_or_more) << 2 | (from & five_or_more) << 3 |
+              (from & five_or_more) << 4 | (from & seven_bytes) << 5 | (from & seven_bytes) << 6);
     }
 
-    unsigned passed = __builtin_ctzll(pending);
+    unsigned passed = __builtin_ctzll(starts & ~((one_byte | two_or_more) & BLOCK_MASK));
 
     starts &= (UINT64_C(1) << passed) - 1;
 

@@ -5,24 +5,33 @@
 /* A decoder that meets an error loses all up to the next PSB. */
 #define PSB_SPACING_BYTES 2048
 
-void vt_stream_writer_copy(struct vt_stream_writer *out, const uint8_t *bytes, size_t size)
+/* Where the next `size` bytes go. A chunk is cut well before it would outgrow its first buffer,
+ * whose pages cost nothing until they are used. */
+static inline uint8_t *room_for(struct vt_stream_writer *out, size_t size)
 {
-    if (out->chunk.size_bytes + size > out->capacity) {
-        out->capacity = 2 * (out->chunk.size_bytes + size);
+    if (G_UNLIKELY(out->chunk.size_bytes + size > out->capacity)) {
+        out->capacity = MAX(2 * (out->chunk.size_bytes + size), 3 * VT_CHUNK_USUAL_BYTES);
         out->buffer = g_realloc(out->buffer, out->capacity);
     }
-    memcpy(out->buffer + out->chunk.size_bytes, bytes, size);
+    return out->buffer + out->chunk.size_bytes;
+}
+
+void vt_stream_writer_copy(struct vt_stream_writer *out, const uint8_t *bytes, size_t size)
+{
+    memcpy(room_for(out, size), bytes, size);
     out->chunk.size_bytes += size;
 }
 
 /* An opcode of one or two bytes, and its payload. */
-static void put(struct vt_stream_writer *out, unsigned opcode, uint64_t payload, size_t size)
+static inline void put(struct vt_stream_writer *out, unsigned opcode, uint64_t payload, size_t size)
 {
-    uint8_t bytes[10] = {opcode >> 8, opcode};
-    size_t skip = opcode <= 0xff;
+    uint8_t *at = room_for(out, 2 + sizeof payload);
+    size_t opcode_bytes = opcode > 0xff ? 2 : 1;
 
-    memcpy(bytes + 2, &payload, sizeof payload);
-    vt_stream_writer_copy(out, bytes + skip, 2 - skip + size);
+    at[0] = opcode >> 8;
+    at[opcode_bytes - 1] = opcode;
+    memcpy(at + opcode_bytes, &payload, sizeof payload);
+    out->chunk.size_bytes += opcode_bytes + size;
 }
 
 /* Never against the last IP, so that no decoder needs one from before a seam. */

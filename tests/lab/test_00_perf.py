@@ -17,10 +17,11 @@ def intel():
         yield lab
 
 
-def perf_flow(data):
+def perf_flow(data, form):
     """Each instruction's address, or the error, by perf's own decoder."""
-    command = ["perf", "script", "--force", "--itrace=i1ie", "-F", "ip", "-i", data]
-    return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).split()
+    command = ["perf", "script", "--force", "--itrace=i1ie", "-F", "ip", "-i"]
+    source, piped = (data, None) if form == "file" else ("-", data.read_bytes())
+    return subprocess.check_output([*command, source], input=piped).decode().split()
 
 
 def our_flow(capture, engine):
@@ -47,7 +48,7 @@ def test_import_agrees_with_perf_script(
         intel.check(f"taskset -c 1 {RECORD} {options} -e {event} {output} {PROGRAMS}/{program} 100")
     output_of("import", data, "-o", capture)
 
-    truth = perf_flow(data)
+    truth = perf_flow(data, form)
     assert "error" not in truth and len(truth) > 100_000
     for engine in ("fast", "libipt"):
         assert our_flow(capture, engine) == truth

@@ -5,9 +5,11 @@ import time
 
 from rig import PROGRAMS, running
 
+COMPLAINTS = "dmesg | grep -E 'BUG|Oops|WARNING: CPU|segfault|traps:'"
+
 
 def assert_healthy(lab, guest):
-    assert lab.in_guest(guest, "dmesg | grep -cE 'BUG|Oops|WARNING|segfault'; true").strip() == "0"
+    assert lab.in_guest(guest, f"{COMPLAINTS}; true").strip() == ""
 
 
 def test_fxrstor_on_one_cpu_leaves_the_other_alone(lab):

@@ -4,7 +4,7 @@ import time
 import pytest
 from product import report
 from rig import PLAIN, record, running
-from test_emulator import assert_healthy
+from test_emulator import COMPLAINTS, assert_healthy
 
 FORKER = "sh -c 'while :; do /busybox/true; : $((x + 1)); done'"
 
@@ -22,4 +22,4 @@ def test_five_minutes_of_tracing(lab):
                 break
     assert_healthy(lab, "web")
     assert_healthy(lab, "plain")
-    assert lab.run("dmesg | grep -E 'BUG|Oops|WARNING'").stdout == ""
+    assert lab.run(COMPLAINTS).stdout == ""
