@@ -122,7 +122,7 @@ void vt_writer_free(struct vt_writer *writer)
     g_free(writer);
 }
 
-static void bind(sqlite3_stmt *insert, int column, GVariant *value)
+static void bind_value(sqlite3_stmt *insert, int column, GVariant *value)
 {
     g_autoptr(GVariant) inner = NULL;
 
@@ -143,15 +143,15 @@ static void bind(sqlite3_stmt *insert, int column, GVariant *value)
     default:
         inner = g_variant_n_children(value) ? g_variant_get_child_value(value, 0) : NULL;
         if (inner)
-            bind(insert, column, inner);
+            bind_value(insert, column, inner);
     }
 }
 
 void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
 {
     struct vt_writer *writer = pointer;
-    g_autoptr(GVariant) owned = g_variant_ref_sink(row);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    G_GNUC_UNUSED g_autoptr(GVariant) owned = g_variant_ref_sink(row);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
     sqlite3_stmt *insert = writer->inserts[table];
 
     if (table == VT_TABLE_WARNINGS) {
@@ -167,7 +167,7 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
     for (size_t i = 0; i < g_variant_n_children(row); i++) {
         g_autoptr(GVariant) value = g_variant_get_child_value(row, i);
 
-        bind(insert, i + 1, value);
+        bind_value(insert, i + 1, value);
     }
     check(writer, sqlite3_step(insert));
     sqlite3_reset(insert);
@@ -222,7 +222,7 @@ void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn 
 
 void vt_writer_forget_code(struct vt_writer *writer)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
 
     for (int table = 0; table < VT_TABLE_WARNINGS; table++)
         execute(writer, "DELETE FROM %s", vt_tables[table].name);

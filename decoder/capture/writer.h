@@ -14,8 +14,8 @@ struct vt_writer *vt_writer_create(const char *path, GError **error);
 /* Removes the file, unless it was committed. */
 void vt_writer_free(struct vt_writer *writer);
 
-/* A vt_row_fn. The row must have its table's type. */
-void vt_writer_add_row(void *writer, enum vt_table table, GVariant *row);
+/* A vt_row_fn on a writer. The row must have its table's type. */
+void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row);
 
 /* A vt_chunk_fn. */
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk);

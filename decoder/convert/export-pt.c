@@ -24,7 +24,7 @@ static void close_file(struct exporter *ex)
 /* Takes over the name, and returns it as JSON. */
 static json_object *open_file(struct exporter *ex, char *name)
 {
-    g_autofree char *owned = name;
+    G_GNUC_UNUSED g_autofree char *owned = name;
     char *path = g_build_filename(ex->folder, name, NULL);
 
     close_file(ex);

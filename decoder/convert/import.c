@@ -230,7 +230,8 @@ static void sieve_stream(struct importer *im, const struct vt_recorded_stream *s
 static void store_code(struct importer *im)
 {
     struct vt_recording *recording = &im->recording;
-    g_autoptr(vt_local_files) files = vt_local_files_new(recording->image, recording->writer);
+    G_GNUC_UNUSED g_autoptr(vt_local_files) files =
+        vt_local_files_new(recording->image, recording->writer);
     g_autoptr(vt_harvest) harvest = vt_harvest_new(recording->image, &recording->info->params);
 
     for (unsigned i = 0; i < im->vcpus->len; i++) {

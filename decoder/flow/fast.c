@@ -291,7 +291,7 @@ static void take_pgd(struct engine *e, const struct vt_packet *packet)
 
 /* A PIP or VMCS belongs to the next instruction of its own kind, or else to a far branch or an
  * event. Returns whether the flow is now past it. */
-static bool bind(struct engine *e, enum vt_step_kind kind)
+static bool bind_to(struct engine *e, enum vt_step_kind kind)
 {
     if (e->in_psb || e->in_event)
         return false;
@@ -312,7 +312,7 @@ static bool bind(struct engine *e, enum vt_step_kind kind)
 static void take_pip(struct engine *e, uint64_t root)
 {
     e->next_root = root;
-    e->has_next_root = !bind(e, VT_STEP_SET_CR3);
+    e->has_next_root = !bind_to(e, VT_STEP_SET_CR3);
     if (!e->has_next_root)
         vt_flow_set_root(e->flow, root);
 }
@@ -396,7 +396,7 @@ static void take_packet(struct engine *e, const struct vt_packet *packet)
         take_pip(e, vt_packet_root(packet));
         return;
     case VT_PACKET_VMCS:
-        bind(e, VT_STEP_SET_VMCS);
+        bind_to(e, VT_STEP_SET_VMCS);
         return;
     case VT_PACKET_PSB:
         e->state = e->state == LOST ? OFF : e->state;

@@ -46,8 +46,8 @@ typedef struct vt_flow vt_flow;
 
 struct vt_flow *vt_flow_new(const struct vt_flow_options *options);
 
-/* A vt_chunk_fn, which takes the vCPU's chunks in order. They may hold anything. */
-void vt_flow_feed(void *flow, const struct vt_chunk *chunk);
+/* A vt_chunk_fn on a flow, which takes the vCPU's chunks in order. They may hold anything. */
+void vt_flow_feed(void *pointer, const struct vt_chunk *chunk);
 
 /* Hands over the last steps, and frees the flow. */
 void vt_flow_finish(struct vt_flow *flow);

@@ -40,7 +40,7 @@ static void add_function(struct listing *listing, GVariant *row)
 static void on_row(void *context, enum vt_table table, GVariant *row)
 {
     struct listing *listing = context;
-    g_autoptr(GVariant) owned = g_variant_ref_sink(row);
+    G_GNUC_UNUSED g_autoptr(GVariant) owned = g_variant_ref_sink(row);
     const char *text;
 
     if (table == VT_TABLE_SYMBOLS) {

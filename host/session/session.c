@@ -234,7 +234,7 @@ static bool take_signal(struct session *s)
 
 static void drain_tracks(struct session *s)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&s->tracks_lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&s->tracks_lock);
 
     for (unsigned i = 0; i < s->tracks->len; i++)
         vt_track_drain(track_at(s, i));

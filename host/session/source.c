@@ -25,7 +25,7 @@ struct vt_source {
 static struct vt_owner find_owner(void *context, uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc)
 {
     struct vt_source *source = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
 
     if (source->cpu == VT_ANY_CPU)
         return vt_timeline_thread_owner(source->tracks->pdata[0], vmcs, from_tsc, to_tsc);
@@ -48,7 +48,7 @@ static void store_chunk(void *context, const struct vt_chunk *chunk)
 static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
 {
     struct vt_source *source = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
 
     for (unsigned i = 0; i < source->tracks->len; i++) {
         struct vt_track *track = source->tracks->pdata[i];

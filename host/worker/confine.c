@@ -11,7 +11,13 @@
 #include <unistd.h>
 
 #define NOBODY 65534
+
+/* AddressSanitizer reserves terabytes of address space. */
+#ifdef __SANITIZE_ADDRESS__
+#define MEMORY_BYTES RLIM_INFINITY
+#else
 #define MEMORY_BYTES (UINT64_C(2) << 30)
+#endif
 
 static bool limit(int resource, rlim_t value)
 {

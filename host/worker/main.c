@@ -55,7 +55,7 @@ static void warn(const char *text)
 
 static void list_functions(struct vt_guest *guest)
 {
-    g_autoptr(GArray) maps = vt_guest_all_maps(guest);
+    G_GNUC_UNUSED g_autoptr(GArray) maps = vt_guest_all_maps(guest);
     GPtrArray *modules = vt_guest_image(guest)->modules;
 
     for (unsigned i = 0; i < modules->len; i++) {

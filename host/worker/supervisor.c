@@ -68,7 +68,7 @@ static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
 
 static void become_ready(struct vt_supervisor *sv, GVariant *ranges)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
     struct vt_pt_range range;
 
     for (size_t i = 0; !sv->ready && ranges && i < g_variant_n_children(ranges); i++) {
@@ -177,7 +177,7 @@ static bool spawn(int link, int agent, GPid *pid, GError **error)
 /* Returns false if the work was cancelled. A new worker has to hear of every root again. */
 static bool set_link(struct vt_supervisor *sv, int link)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
     GHashTableIter iter;
     void *root, *tsc;
 
@@ -277,7 +277,7 @@ void vt_supervisor_free(struct vt_supervisor *sv)
 
 const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
 
     while (!sv->ready)
         g_cond_wait(&sv->changed, &sv->lock);
@@ -286,7 +286,7 @@ const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv)
 
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
     void *last;
     bool known = g_hash_table_lookup_extended(sv->last_seen, (void *)root, NULL, &last);
 
@@ -300,7 +300,7 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t ts
 
 void vt_supervisor_close_window(struct vt_supervisor *sv)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
 
     sv->window_closed = true;
     g_cond_broadcast(&sv->changed);

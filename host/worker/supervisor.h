@@ -27,19 +27,19 @@ typedef struct vt_supervisor vt_supervisor;
 struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *options);
 
 /* Ends the worker if it is still at work. What it has sent is kept. */
-void vt_supervisor_free(struct vt_supervisor *supervisor);
+void vt_supervisor_free(struct vt_supervisor *sv);
 
 /* Waits until the worker has seen the guest as it is before the window, or has failed for good.
  * Returns the function's struct vt_pt_range, which the supervisor owns. */
-const GArray *vt_supervisor_wait_ready(struct vt_supervisor *supervisor);
+const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv);
 
 /* From any thread, as often as a root runs. */
-void vt_supervisor_see_root(struct vt_supervisor *supervisor, uint64_t root, uint64_t tsc);
+void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc);
 
 /* Lets the worker decode. No more chunks may be added to the writer. */
-void vt_supervisor_close_window(struct vt_supervisor *supervisor);
+void vt_supervisor_close_window(struct vt_supervisor *sv);
 
 /* Polls readable when all is done. */
-int vt_supervisor_fd(const struct vt_supervisor *supervisor);
+int vt_supervisor_fd(const struct vt_supervisor *sv);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_supervisor, vt_supervisor_free)

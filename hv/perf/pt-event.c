@@ -110,7 +110,7 @@ void vt_pt_event_enable(struct vt_pt_event *event)
 
 void vt_pt_event_disable(struct vt_pt_event *event)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
 
     event->enabled = false;
     ioctl(event->ring.fd, PERF_EVENT_IOC_DISABLE, 0);
@@ -119,7 +119,7 @@ void vt_pt_event_disable(struct vt_pt_event *event)
 /* Returns whether the event is meant to be on. */
 static bool control_if_enabled(struct vt_pt_event *event, unsigned long request)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
 
     if (event->enabled)
         ioctl(event->ring.fd, request, 0);

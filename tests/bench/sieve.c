@@ -66,7 +66,10 @@ static int compare_times(const void *a, const void *b)
 static double median_rate(gint64 *times_us, size_t bytes)
 {
     qsort(times_us, ROUNDS, sizeof *times_us, compare_times);
-    return (double)bytes / times_us[ROUNDS / 2];
+
+    gint64 median_us = times_us[ROUNDS / 2];
+
+    return (double)bytes / median_us;
 }
 
 static bool measure(const char *name, struct machine_options options)
