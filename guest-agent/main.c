@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 
 static const char usage[] =
     "Usage: virt-trace-agent [--stdio]\n"
@@ -113,11 +114,24 @@ static void serve_port(void)
     }
 }
 
+/* Any user can truncate a file that we have mapped. Its lost pages then read as zeros. */
+static void on_bus_error(int number, siginfo_t *info, void *context)
+{
+    void *page = (void *)((uintptr_t)info->si_addr & -(uintptr_t)VT_AGENT_PAGE_BYTES);
+
+    (void)context;
+    if (mmap(page, VT_AGENT_PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) == MAP_FAILED)
+        _exit(128 + number);
+}
+
 int main(int argc, char **argv)
 {
     const char *option = argc == 2 ? argv[1] : "";
 
     signal(SIGPIPE, SIG_IGN);
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
+              NULL);
     if (argc == 1) {
         serve_port();
     } else if (!strcmp(option, "--stdio")) {

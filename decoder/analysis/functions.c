@@ -38,6 +38,9 @@ char *vt_demangle(const char *name)
 
     if (name[0] != '_' || strlen(name) > MAX_MANGLED_BYTES)
         return g_strdup(name);
+    /* libiberty counts through a Rust binder's lifetimes one by one, even where it prints none. */
+    if (name[1] == 'R' && g_regex_match_simple("G[0-9A-Za-z]{3,}_", name, G_REGEX_RAW, 0))
+        return g_strdup(name);
     if (setjmp(out.too_long))
         return g_strdup(name);
     if (rust_demangle_callback(name, DMGL_NO_OPTS, append, &out))

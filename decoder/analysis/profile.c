@@ -17,6 +17,7 @@ struct builder {
     const struct vt_capture *capture;
     const struct vt_selection *selection;
     GHashTable *by_identity, *by_space;
+    GHashTable *left; /* the processes that were switched away from since the last gap */
     double since_ticks, until_ticks; /* all times here are from the start of the window */
 
     unsigned vcpu;
@@ -37,6 +38,7 @@ static void process_free(void *pointer)
     struct process *process = pointer;
 
     g_hash_table_unref(process->rows);
+    g_free(process->stack.frames);
     g_free(process);
 }
 
@@ -123,9 +125,10 @@ static void unwind_all(struct builder *b)
     void *process;
 
     unwind(b);
-    g_hash_table_iter_init(&iter, b->by_identity);
-    while (g_hash_table_iter_next(&iter, NULL, &process))
+    g_hash_table_iter_init(&iter, b->left);
+    while (g_hash_table_iter_next(&iter, &process, NULL))
         vt_stack_unwind(&((struct process *)process)->stack);
+    g_hash_table_remove_all(b->left);
 }
 
 static void close_gap(struct builder *b, uint64_t tsc)
@@ -177,6 +180,7 @@ static void on_event(struct builder *b, const struct vt_block *event, uint64_t t
         b->return_ip = event->ip;
         break;
     case VT_STEP_SPACE:
+        g_hash_table_add(b->left, b->process);
         b->space = event->space;
         b->process = process_of(b, event->space);
         b->row = NULL;
@@ -267,6 +271,7 @@ struct vt_profile *vt_profile_build(struct vt_capture *capture,
     g_autoptr(GHashTable) by_space = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) by_identity =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, process_free);
+    g_autoptr(GHashTable) left = g_hash_table_new(NULL, NULL);
     uint64_t origin = capture->info.begin_tsc;
     struct builder b = {
         .profile = profile,
@@ -274,6 +279,7 @@ struct vt_profile *vt_profile_build(struct vt_capture *capture,
         .selection = selection,
         .by_identity = by_identity,
         .by_space = by_space,
+        .left = left,
         .since_ticks =
             selection->since_tsc ? (double)(int64_t)(selection->since_tsc - origin) : -G_MAXDOUBLE,
         .until_ticks = selection->until_tsc < UINT64_MAX

@@ -29,6 +29,10 @@ static void push(struct vt_stack *stack, enum vt_frame_kind kind, uint64_t retur
 {
     if (stack->depth == VT_STACK_MAX_DEPTH)
         pop_to(stack, VT_STACK_MAX_DEPTH / 2);
+    if (stack->depth == stack->capacity) {
+        stack->capacity = MAX(2 * stack->capacity, 2);
+        stack->frames = g_renew(struct vt_frame, stack->frames, stack->capacity);
+    }
     stack->frames[stack->depth++] =
         (struct vt_frame){row, return_ip, kind, stack->running_ticks, stack->wall_ticks};
     row->depth++;

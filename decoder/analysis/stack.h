@@ -37,7 +37,8 @@ struct vt_stack {
     bool counting;
 
     unsigned depth;
-    struct vt_frame frames[VT_STACK_MAX_DEPTH];
+    unsigned capacity;
+    struct vt_frame *frames; /* the caller frees them */
 };
 
 /* The flow goes from a step of kind `how`, whose next instruction was at `return_ip`, to `ip` in

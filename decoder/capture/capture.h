@@ -12,13 +12,6 @@ struct vt_gap {
     uint64_t begin_tsc, end_tsc;
 };
 
-struct vt_capture_event {
-    uint64_t tsc;
-    const char *kind;
-    int cpu;
-    int64_t reason; /* of an exit; otherwise -1 */
-};
-
 typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *event);
 
 struct vt_capture {

@@ -48,8 +48,10 @@ const struct vt_info_field vt_info_fields[] = {
     {NUMBER("cpuid_0x15_ebx", params.cpuid_0x15_ebx)},
     {NUMBER("mtc_period", params.mtc_period)},
     {NUMBER("nominal_ratio", params.nominal_ratio)},
-    {NUMBER("filter_first", params.filter_first)},
-    {NUMBER("filter_last", params.filter_last)},
+    {NUMBER("filter0_first", params.filters[0].first)},
+    {NUMBER("filter0_last", params.filters[0].last)},
+    {NUMBER("filter1_first", params.filters[1].first)},
+    {NUMBER("filter1_last", params.filters[1].last)},
     {0},
 };
 

@@ -60,6 +60,13 @@ typedef void vt_row_fn(void *context, enum vt_table table, GVariant *row);
 #define VT_EVENT_ENTRY "entry"
 #define VT_EVENT_EXIT "exit"
 
+struct vt_capture_event {
+    uint64_t tsc;
+    const char *kind;
+    int cpu;
+    int64_t reason; /* of an exit; otherwise -1 */
+};
+
 /* The one cause of a gap in which the flow is whole. */
 #define VT_GAP_HOST_EVENTS "host-events-lost"
 

@@ -179,6 +179,26 @@ void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
     vt_writer_add_row(writer, VT_TABLE_CHUNKS, vt_chunk_pack(chunk));
 }
 
+/* Without a GVariant for each: a vCPU can make a million a second. */
+void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
+                          const struct vt_capture_event *events, size_t count)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    sqlite3_stmt *insert = writer->inserts[VT_TABLE_HOST_EVENTS];
+
+    sqlite3_bind_int64(insert, 1, vcpu);
+    for (size_t i = 0; i < count && !writer->errnum; i++) {
+        sqlite3_bind_int64(insert, 2, events[i].tsc);
+        sqlite3_bind_text(insert, 3, events[i].kind, -1, SQLITE_STATIC);
+        sqlite3_bind_int(insert, 4, events[i].cpu);
+        sqlite3_bind_null(insert, 5);
+        if (events[i].reason >= 0)
+            sqlite3_bind_int64(insert, 5, events[i].reason);
+        check(writer, sqlite3_step(insert));
+        sqlite3_reset(insert);
+    }
+}
+
 void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu)
 {
     vt_writer_add_row(writer, VT_TABLE_STREAMS, g_variant_new(VT_ROW_STREAMS, (int64_t)vcpu));

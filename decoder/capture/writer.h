@@ -20,6 +20,9 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row);
 /* A vt_chunk_fn. */
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk);
 
+void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
+                          const struct vt_capture_event *events, size_t count);
+
 void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu);
 void vt_writer_add_gap(struct vt_writer *writer, unsigned vcpu, const char *cause,
                        uint64_t begin_tsc, uint64_t end_tsc);

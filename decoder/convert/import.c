@@ -1,5 +1,6 @@
 #include "decoder/convert/import.h"
 
+#include "decoder/capture/capture.h"
 #include "decoder/capture/harvest.h"
 #include "decoder/convert/local-files.h"
 #include "decoder/convert/recording.h"
@@ -14,6 +15,7 @@ struct importer {
     struct vt_recording recording;
     GArray *vcpus; /* those that have chunks */
     GArray *vmcses;
+    GArray *gaps; /* the sieve's: any vCPU may have run in them */
 
     /* Of the stream that is being cut. */
     struct vt_chunk chunk;
@@ -191,25 +193,25 @@ static void cut_stream(struct importer *im, const struct vt_recorded_stream *str
 }
 
 /* Where a vCPU moved between CPUs, only time can put its chunks in order. */
-static struct vt_owner number_vmcs(void *context, uint64_t vmcs, uint64_t from_tsc,
-                                   G_GNUC_UNUSED uint64_t to_tsc)
+static struct vt_owner number_vmcs(void *context, const struct vt_span *span)
 {
     struct importer *im = context;
+    uint64_t vmcs = span->vmcs;
     unsigned i = 0;
 
     while (i < im->vmcses->len && g_array_index(im->vmcses, uint64_t, i) != vmcs)
         i++;
     if (i == im->vmcses->len)
         g_array_append_val(im->vmcses, vmcs);
-    return (struct vt_owner){VT_OWNER_TARGET, i, im->recording.streams->len > 1 ? from_tsc : 0};
+    return (struct vt_owner){VT_OWNER_TARGET, i,
+                             im->recording.streams->len > 1 ? span->from_tsc : 0};
 }
 
 static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
 {
     struct importer *im = context;
 
-    for (unsigned vcpu = 0; vcpu < im->vmcses->len; vcpu++)
-        vt_writer_add_gap(im->recording.writer, vcpu, cause, begin_tsc, end_tsc);
+    g_array_append_vals(im->gaps, (&(struct vt_gap){0, cause, begin_tsc, end_tsc}), 1);
 }
 
 static void sieve_stream(struct importer *im, const struct vt_recorded_stream *stream)
@@ -242,6 +244,11 @@ static void store_code(struct importer *im)
         struct vt_flow *flow = vt_harvest_flow(harvest, resident, count);
 
         vt_writer_add_stream(recording->writer, vcpu);
+        for (unsigned j = 0; j < im->gaps->len; j++) {
+            const struct vt_gap *gap = &g_array_index(im->gaps, struct vt_gap, j);
+
+            vt_writer_add_gap(recording->writer, vcpu, gap->cause, gap->begin_tsc, gap->end_tsc);
+        }
         vt_writer_read_chunks(recording->writer, vcpu, vt_flow_feed, flow);
         vt_flow_finish(flow);
         for (; count--; resident++)
@@ -270,9 +277,14 @@ bool vt_import(const struct vt_import_options *options, struct vt_writer *writer
     g_autoptr(GArray) streams = g_array_new(false, false, sizeof(struct vt_recorded_stream));
     g_autoptr(GArray) vcpus = g_array_new(false, false, sizeof(unsigned));
     g_autoptr(GArray) vmcses = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) gaps = g_array_new(false, false, sizeof(struct vt_gap));
     g_autoptr(GByteArray) pending = g_byte_array_new();
-    struct importer im = {
-        {options->input, writer, info, image, streams, 0}, vcpus, vmcses, {0}, pending};
+    struct importer im = {{options->input, writer, info, image, streams, 0, false},
+                          vcpus,
+                          vmcses,
+                          gaps,
+                          {0},
+                          pending};
     struct vt_segment whole = {0};
 
     g_array_set_clear_func(streams, stream_clear);
@@ -286,6 +298,9 @@ bool vt_import(const struct vt_import_options *options, struct vt_writer *writer
         return false;
     override(info, options);
     info->sieved = options->guest_only;
+    if (options->guest_only && im.recording.compresses_returns)
+        vt_writer_warn(writer, "returns are compressed, which makes a guest's flow unreliable "
+                               "after each VM exit; record with -e intel_pt/noretcomp/");
 
     for (unsigned i = 0; i < streams->len; i++)
         (options->guest_only ? sieve_stream : cut_stream)(
@@ -293,7 +308,7 @@ bool vt_import(const struct vt_import_options *options, struct vt_writer *writer
     if (!vcpus->len && options->guest_only)
         return vt_decoder_fail(error,
                                "%s holds no guest's trace.\nRecord QEMU's threads with the "
-                               "kernel included (-e intel_pt//), or import it as it is.",
+                               "kernel included (-e intel_pt/noretcomp/), or import it as it is.",
                                options->input);
     if (!vcpus->len)
         return vt_decoder_fail(error,

@@ -16,6 +16,7 @@ enum info_word {
     INFO_TIME_MULT,
     INFO_TIME_ZERO,
     INFO_CAP_USER_TIME_ZERO,
+    INFO_NORETCOMP_BIT = 6,
     INFO_SNAPSHOT_MODE = 8,
     INFO_PER_CPU_MMAPS,
     INFO_MTC_FREQ_BITS = 11,
@@ -75,11 +76,14 @@ static bool read_info(struct importer *im, const struct vt_perf_record *record)
     if (words[INFO_TIME_MULT])
         info->tsc_hz = ((unsigned __int128)1000000000 << (words[INFO_TIME_SHIFT] & 63)) /
                        words[INFO_TIME_MULT];
-    for (unsigned i = 0; i < im->file.attrs->len && words[INFO_MTC_FREQ_BITS]; i++) {
+    for (unsigned i = 0; i < im->file.attrs->len; i++) {
         const struct perf_event_attr *attr =
             &g_array_index(im->file.attrs, struct perf_event_attr, i);
 
-        if (attr->type == words[INFO_PMU_TYPE])
+        if (attr->type != words[INFO_PMU_TYPE])
+            continue;
+        im->recording->compresses_returns = !(attr->config & words[INFO_NORETCOMP_BIT]);
+        if (words[INFO_MTC_FREQ_BITS])
             params->mtc_period = (attr->config & words[INFO_MTC_FREQ_BITS]) >>
                                  __builtin_ctzll(words[INFO_MTC_FREQ_BITS]);
     }

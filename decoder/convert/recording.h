@@ -24,6 +24,7 @@ struct vt_recording {
     struct vt_image *image;
     GArray *streams;
     uint64_t near_tsc;
+    bool compresses_returns;
 };
 
 struct vt_recorded_stream *vt_recording_stream(struct vt_recording *recording, unsigned vcpu);

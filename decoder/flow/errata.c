@@ -14,10 +14,12 @@ struct pt_config vt_libipt_config(const struct vt_pt_params *params)
     config.cpuid_0x15_ebx = params->cpuid_0x15_ebx;
     config.mtc_freq = params->mtc_period & 15;
     config.nom_freq = params->nominal_ratio;
-    if (params->filter_last) {
-        config.addr_filter.config.ctl.addr0_cfg = 1; /* ADDR0_CFG: FilterEn */
-        config.addr_filter.addr0_a = params->filter_first;
-        config.addr_filter.addr0_b = params->filter_last;
-    }
+    /* An ADDRn_CFG of 1 is FilterEn. */
+    config.addr_filter.config.ctl.addr0_cfg = params->filters[0].last != 0;
+    config.addr_filter.addr0_a = params->filters[0].first;
+    config.addr_filter.addr0_b = params->filters[0].last;
+    config.addr_filter.config.ctl.addr1_cfg = params->filters[1].last != 0;
+    config.addr_filter.addr1_a = params->filters[1].first;
+    config.addr_filter.addr1_b = params->filters[1].last;
     return config;
 }

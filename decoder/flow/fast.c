@@ -259,8 +259,7 @@ static bool leaves(const struct engine *e, const struct vt_block *block,
     if (pgd->ip_bytes)
         return (direct ? block->target_ip : block->next_ip) == e->last_ip;
     return block->kind == VT_STEP_SET_CR3 ||
-           (direct && e->errata.skl014 && params->filter_last &&
-            (block->target_ip < params->filter_first || block->target_ip > params->filter_last));
+           (direct && e->errata.skl014 && vt_pt_params_filter_out(params, block->target_ip));
 }
 
 static void take_pgd(struct engine *e, const struct vt_packet *packet)

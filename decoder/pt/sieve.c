@@ -25,6 +25,7 @@ struct vt_sieve {
     bool resuming;      /* a PSB+ gave the IP, unless a TIP.PGE comes next (erratum BDM70) */
     bool fup_is_status; /* the next FUP is no event */
     bool has_junk_byte;
+    bool by_guest_clock; /* no TSC packet of the host's has come since a guest's set the time */
 
     /* Set while we look for a PSB. */
     const char *loss;
@@ -158,9 +159,9 @@ static void lose(struct vt_sieve *sieve, const char *cause)
 
 static void ask_owner(struct vt_sieve *sieve)
 {
-    struct vt_owner owner =
-        sieve->hooks.owner(sieve->hooks.context, sieve->vmcs, now(sieve) - slack(sieve) / 2,
-                           now(sieve) + slack(sieve) * 3 / 2);
+    struct vt_span span = {sieve->vmcs, now(sieve) - slack(sieve) / 2,
+                           now(sieve) + slack(sieve) * 3 / 2, sieve->by_guest_clock};
+    struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context, &span);
 
     if (sieve->owner_asked && owner.kind == sieve->owner)
         return;
@@ -253,6 +254,7 @@ static bool take_guest_tsc(struct vt_sieve *sieve, const struct vcpu *vcpu, uint
     uint64_t doubt =
         vcpu ? vt_guest_clock_to_host(&vcpu->clock, payload, clock->near_tsc, &tsc) : UINT64_MAX;
 
+    sieve->by_guest_clock |= doubt != UINT64_MAX;
     if (doubt)
         return vt_pt_clock_set_roughly(clock, tsc, doubt, sieve->ahead, sieve->ahead_end);
     vt_pt_clock_set(clock, MAX(tsc, clock->tsc));
@@ -264,6 +266,7 @@ static void on_time(struct vt_sieve *sieve, const struct vt_packet *packet, cons
     bool exact = packet->type == VT_PACKET_TSC || packet->type == VT_PACKET_TMA;
 
     if (!exact || !sieve->non_root) {
+        sieve->by_guest_clock &= packet->type != VT_PACKET_TSC;
         vt_pt_clock_apply(&sieve->state.clock, packet);
         if (output(sieve))
             vt_stream_writer_copy(output(sieve), bytes, packet->size);
@@ -279,7 +282,8 @@ static void on_time(struct vt_sieve *sieve, const struct vt_packet *packet, cons
 /* After a loss, a guest's PSB+ can be dated only if we know whose it is without knowing when. */
 static bool recover_time(struct vt_sieve *sieve, const struct vt_psb_plus *plus)
 {
-    struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context, sieve->vmcs, 0, UINT64_MAX);
+    struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context,
+                                               &(struct vt_span){sieve->vmcs, 0, UINT64_MAX, true});
     struct vcpu *vcpu = owner.kind == VT_OWNER_TARGET ? vcpu_of(sieve, owner.vcpu) : NULL;
 
     /* Until the host's TMA has been seen, as at the start of a ring, the MTCs mean nothing. */
@@ -294,6 +298,7 @@ static bool take_psb_time(struct vt_sieve *sieve, const struct vt_psb_plus *plus
     struct vt_pt_clock *clock = &sieve->state.clock;
 
     if (!vt_packet_non_root(&plus->pip)) {
+        sieve->by_guest_clock &= !plus->tsc.type;
         vt_pt_clock_apply(clock, &plus->tsc);
         vt_pt_clock_apply(clock, &plus->tma);
     } else if (sieve->loss) {

@@ -43,9 +43,14 @@ struct vt_owner {
     uint64_t turn;
 };
 
+/* A guest ran with this VMCS, at some moment between the two times. */
+struct vt_span {
+    uint64_t vmcs, from_tsc, to_tsc;
+    bool by_guest_clock; /* the times rest on a TSC that a guest can set */
+};
+
 struct vt_sieve_hooks {
-    /* Whose guest ran with this VMCS, at some moment between the two times? */
-    struct vt_owner (*owner)(void *context, uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc);
+    struct vt_owner (*owner)(void *context, const struct vt_span *span);
     vt_chunk_fn *chunk;
     /* Whatever the target ran in this stream between the two times is missing. */
     void (*gap)(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc);

@@ -28,11 +28,11 @@ static bool parse_filter(char *text, struct vt_pt_params *params, GError **error
 
     if (dash) {
         *dash = '\0';
-        if (!vt_parse_address("--filter", text, &params->filter_first, error) ||
-            !vt_parse_address("--filter", dash + 1, &params->filter_last, error))
+        if (!vt_parse_address("--filter", text, &params->filters[0].first, error) ||
+            !vt_parse_address("--filter", dash + 1, &params->filters[0].last, error))
             return false;
     }
-    return params->filter_first < params->filter_last ||
+    return params->filters[0].first < params->filters[0].last ||
            vt_fail(error, VT_EXIT_USAGE,
                    "--filter needs a low and a higher address.\nWrite it like 0x400000-0x4b6000.");
 }

@@ -8,8 +8,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-/* How often a full disk is looked for. */
+/* How often a full disk or a signal is looked for. */
 #define LOOK_US 100000
+#define PATIENCE_US (5 * G_USEC_PER_SEC)
+
+#define ENDED_BY_SIGNAL "interrupted"
 
 struct session {
     const struct vt_request *request;
@@ -114,16 +117,23 @@ static bool filter_function(struct session *s, const GArray *ranges, struct vt_s
 {
     const char *name = s->request->only_function;
     GPtrArray *warnings = vt_writer_warnings(s->writer);
+    unsigned filters = MIN(s->pmu.caps.num_address_ranges, VT_PT_MAX_FILTERS);
 
     if (!ranges->len)
         return vt_fail(error, VT_EXIT_FAILED, "no function in the scope is named %s.\n%s", name,
                        warnings->len ? (char *)warnings->pdata[warnings->len - 1]
                                      : "See 'virt-trace functions VM'.");
-    if (ranges->len > s->pmu.caps.num_address_ranges)
+    if (ranges->len > filters)
         return vt_fail(error, VT_EXIT_UNSUPPORTED,
                        "%s lies at %u addresses, and this CPU has %u address filters.\n"
                        "Narrow it with --scope, or record without --only-function.",
-                       name, ranges->len, s->pmu.caps.num_address_ranges);
+                       name, ranges->len, filters);
+    for (unsigned i = 0; i < ranges->len; i++) {
+        const struct vt_pt_range *range = &g_array_index(ranges, struct vt_pt_range, i);
+
+        s->info->params.filters[i] =
+            (struct vt_pt_filter){range->start, range->start + range->size_bytes - 1};
+    }
     setup->event.ranges = (const void *)ranges->data;
     setup->event.n_ranges = ranges->len;
     return true;
@@ -172,6 +182,33 @@ static bool open_sources(struct session *s, struct vt_source_setup *setup, GErro
     return true;
 }
 
+/* Returns whether it is a second one. Tools such as timeout send each signal twice. */
+static bool take_signal(struct session *s)
+{
+    struct signalfd_siginfo signal;
+    int64_t now_us = g_get_monotonic_time();
+
+    if (read(s->hooks->signal_fd, &signal, sizeof signal) > 0 && !s->signalled_us)
+        s->signalled_us = now_us;
+    return s->signalled_us && now_us - s->signalled_us > G_USEC_PER_SEC;
+}
+
+/* A signal that comes early still gives a capture, unless the guest keeps us waiting. */
+static const GArray *wait_for_guest(struct session *s, GError **error)
+{
+    const GArray *ranges;
+
+    while (!(ranges = vt_supervisor_wait_ready(s->supervisor, LOOK_US))) {
+        if (take_signal(s) && g_get_monotonic_time() - s->signalled_us > PATIENCE_US) {
+            vt_fail(error, VT_EXIT_FAILED,
+                    "interrupted while waiting for the guest's agent.\nCheck the agent, or stop it "
+                    "to record without names.");
+            break;
+        }
+    }
+    return ranges;
+}
+
 static bool prepare_pt(struct session *s, GError **error)
 {
     const struct vt_request *request = s->request;
@@ -204,7 +241,7 @@ static bool prepare_pt(struct session *s, GError **error)
                                         s->ram,
                                         s->writer});
 
-    const GArray *ranges = vt_supervisor_wait_ready(s->supervisor);
+    const GArray *ranges = wait_for_guest(s, error);
     struct vt_pt_range half;
     struct vt_source_setup setup = {
         .pmu = pmu,
@@ -217,19 +254,8 @@ static bool prepare_pt(struct session *s, GError **error)
         .supervisor = s->supervisor,
         .tracks_lock = &s->tracks_lock};
 
-    return (!request->only_function || filter_function(s, ranges, &setup, error)) &&
+    return ranges && (!request->only_function || filter_function(s, ranges, &setup, error)) &&
            open_sources(s, &setup, error);
-}
-
-/* Returns whether it is a second one. Tools such as timeout send each signal twice. */
-static bool take_signal(struct session *s)
-{
-    struct signalfd_siginfo signal;
-    int64_t now_us = g_get_monotonic_time();
-
-    if (read(s->hooks->signal_fd, &signal, sizeof signal) > 0 && !s->signalled_us)
-        s->signalled_us = now_us;
-    return s->signalled_us && now_us - s->signalled_us > G_USEC_PER_SEC;
 }
 
 static void drain_tracks(struct session *s)
@@ -259,7 +285,7 @@ static const char *wait_out_window(struct session *s, int64_t end_us, int pidfd)
               &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
         if (waits[0].revents) {
             take_signal(s);
-            return "interrupted";
+            return ENDED_BY_SIGNAL;
         }
         if (waits[1].revents)
             return "vm-stopped";
@@ -290,7 +316,7 @@ static void record_window(struct session *s)
     info->begin_tsc = anchor.tsc;
     info->begin_unix_ns = anchor.realtime_ns;
     s->hooks->opened(s->hooks->context, info);
-    info->ended = g_strdup(wait_out_window(s, end_us, pidfd));
+    info->ended = g_strdup(s->signalled_us ? ENDED_BY_SIGNAL : wait_out_window(s, end_us, pidfd));
     info->end_tsc = vt_clock_now_tsc();
     close(pidfd);
 
@@ -318,6 +344,7 @@ static void wait_for_worker(struct session *s)
     while (!vt_writer_has_failed(s->writer) && !waits[0].revents) {
         if (poll(waits, G_N_ELEMENTS(waits), LOOK_US / 1000) > 0 && waits[1].revents &&
             take_signal(s)) {
+            g_clear_pointer(&s->supervisor, vt_supervisor_free);
             vt_writer_warn(
                 s->writer,
                 "interrupted while the guest's code was being read, so code or names are missing");

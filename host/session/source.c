@@ -22,15 +22,14 @@ struct vt_source {
     int stop_fd;
 };
 
-static struct vt_owner find_owner(void *context, uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc)
+static struct vt_owner find_owner(void *context, const struct vt_span *span)
 {
     struct vt_source *source = context;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(source->setup.tracks_lock);
 
     if (source->cpu == VT_ANY_CPU)
-        return vt_timeline_thread_owner(source->tracks->pdata[0], vmcs, from_tsc, to_tsc);
-    return vt_timeline_core_owner(source->tracks, source->foreign, source->cpu, vmcs, from_tsc,
-                                  to_tsc);
+        return vt_timeline_thread_owner(source->tracks->pdata[0], span);
+    return vt_timeline_core_owner(source->tracks, source->foreign, source->cpu, span);
 }
 
 static void store_chunk(void *context, const struct vt_chunk *chunk)
@@ -54,7 +53,7 @@ static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint
         struct vt_track *track = source->tracks->pdata[i];
 
         if (vt_timeline_may_be_on(&track->timeline, source->cpu, begin_tsc, end_tsc))
-            vt_track_add_gap(track, cause, begin_tsc, end_tsc);
+            vt_spool_add_gap(track->spool, cause, begin_tsc, end_tsc);
     }
 }
 

@@ -109,7 +109,8 @@ bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t
 static bool may_be_nested(const struct vt_timeline *timeline, uint64_t from_tsc, uint64_t to_tsc)
 {
     return find(timeline->nestings, VT_ANY_CPU, from_tsc, to_tsc) ||
-           (timeline->nestings->len && find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc));
+           ((timeline->nestings->len || timeline->has_vmcs) &&
+            find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc));
 }
 
 static bool owns(const struct vt_timeline *timeline, uint64_t vmcs)
@@ -127,9 +128,9 @@ static struct vt_owner adopt(struct vt_timeline *timeline, uint64_t vmcs, uint64
 /* Here the VMCS can be stale, since other threads load theirs unseen, so it decides only where the
  * tracepoints leave doubt. Without them, the first VMCS to be entered is taken for the vCPU's own.
  */
-struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs,
-                                         uint64_t from_tsc, uint64_t to_tsc)
+struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, const struct vt_span *span)
 {
+    uint64_t vmcs = span->vmcs, from_tsc = span->from_tsc, to_tsc = span->to_tsc;
     bool doubt =
         timeline->sees_nesting ? may_be_nested(timeline, from_tsc, to_tsc) : timeline->has_vmcs;
 
@@ -141,8 +142,9 @@ struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t 
 /* A VMCS becomes a vCPU's only if it ran while that thread held the CPU throughout, and it stays
  * that vCPU's only while the thread may have been there: the page can go to another VM. */
 struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu,
-                                       uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc)
+                                       const struct vt_span *span)
 {
+    uint64_t vmcs = span->vmcs, from_tsc = span->from_tsc, to_tsc = span->to_tsc;
     bool is_foreign = g_hash_table_contains(foreign, (void *)vmcs);
     enum vt_owner_kind kind = VT_OWNER_FOREIGN;
 
@@ -157,11 +159,13 @@ struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign
         stay = stay ?: find(timeline->stays, VT_ANY_CPU, 0, to_tsc);
         return adopt(timeline, vmcs, stay ? stay->turn : 0);
     }
+    /* Or a guest could set its TSC so that a neighbour's entry fell into its own stay. */
+    if (span->by_guest_clock)
+        return (struct vt_owner){.kind = is_foreign ? VT_OWNER_FOREIGN : VT_OWNER_UNKNOWN};
     for (unsigned i = 0; i < timelines->len; i++) {
         struct vt_timeline *timeline = timelines->pdata[i];
         const struct vt_stay *stay = find(timeline->stays, cpu, from_tsc, to_tsc);
-        bool throughout =
-            stay && stay->begin_tsc <= from_tsc && stay->end_tsc >= to_tsc && to_tsc != OPEN;
+        bool throughout = stay && stay->begin_tsc <= from_tsc && stay->end_tsc >= to_tsc;
         bool nested = may_be_nested(timeline, from_tsc, to_tsc);
 
         if (throughout && nested)

@@ -33,10 +33,9 @@ bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t
                            uint64_t to_tsc);
 
 /* The owner of a span in the stream of one thread. */
-struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, uint64_t vmcs,
-                                         uint64_t from_tsc, uint64_t to_tsc);
+struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, const struct vt_span *span);
 
 /* The owner of a span in the stream of a CPU, on which these vCPUs (struct vt_timeline) may run.
  * `foreign` is the set of VMCSs known to be others', which this adds to. */
 struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign, int cpu,
-                                       uint64_t vmcs, uint64_t from_tsc, uint64_t to_tsc);
+                                       const struct vt_span *span);

@@ -14,7 +14,11 @@ struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock
 
     struct vt_track *track = g_new(struct vt_track, 1);
 
-    *track = (struct vt_track){.vcpu = vcpu, .events = events, .spool = vt_spool_new(writer)};
+    *track =
+        (struct vt_track){.vcpu = vcpu,
+                          .events = events,
+                          .spool = vt_spool_new(writer, vcpu->index),
+                          .drained = g_array_new(false, false, sizeof(struct vt_capture_event))};
     vt_timeline_init(&track->timeline, vcpu->index, tracepoints);
     vt_writer_add_stream(writer, vcpu->index);
     return track;
@@ -30,23 +34,8 @@ void vt_track_close(struct vt_track *track)
     vt_track_flush(track);
     vt_host_events_close(track->events);
     vt_timeline_finish(&track->timeline);
+    g_array_unref(track->drained);
     g_free(track);
-}
-
-static void append(GPtrArray **rows, GVariant *row)
-{
-    *rows = *rows ?: g_ptr_array_new_with_free_func((GDestroyNotify)g_variant_unref);
-    g_ptr_array_add(*rows, g_variant_ref_sink(row));
-}
-
-void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc,
-                      uint64_t end_tsc)
-{
-    GPtrArray *rows = NULL;
-
-    append(&rows,
-           g_variant_new(VT_ROW_GAPS, (int64_t)track->vcpu->index, cause, begin_tsc, end_tsc));
-    vt_spool_add_rows(track->spool, VT_TABLE_GAPS, rows);
 }
 
 static const char *name_of(const struct vt_host_event *event)
@@ -74,18 +63,20 @@ static void on_event(void *context, const struct vt_host_event *event)
     if (exit)
         track->isa = event->isa;
     if (event->kind == VT_HOST_EVENT_LOST)
-        vt_track_add_gap(track, VT_GAP_HOST_EVENTS, event->tsc, event->lost_until_tsc);
+        vt_spool_add_gap(track->spool, VT_GAP_HOST_EVENTS, event->tsc, event->lost_until_tsc);
     if (name_of(event))
-        append(&track->rows, g_variant_new(VT_ROW_HOST_EVENTS, (int64_t)track->vcpu->index,
-                                           event->tsc, name_of(event), (int64_t)event->cpu, exit,
-                                           (int64_t)event->exit_reason));
+        g_array_append_vals(track->drained,
+                            (&(struct vt_capture_event){event->tsc, name_of(event), event->cpu,
+                                                        exit ? (int64_t)event->exit_reason : -1}),
+                            1);
 }
 
 void vt_track_drain(struct vt_track *track)
 {
     vt_host_events_drain(track->events, on_event, track);
-    if (track->rows)
-        vt_spool_add_rows(track->spool, VT_TABLE_HOST_EVENTS, g_steal_pointer(&track->rows));
+    if (track->drained->len)
+        vt_spool_add_events(track->spool, (const void *)track->drained->data, track->drained->len);
+    g_array_set_size(track->drained, 0);
 }
 
 void vt_track_note_strays(struct vt_track *track, uint64_t end_tsc)
@@ -94,6 +85,6 @@ void vt_track_note_strays(struct vt_track *track, uint64_t end_tsc)
         const struct vt_stay *stay = &g_array_index(track->timeline.stays, struct vt_stay, i);
 
         if (!CPU_ISSET(stay->cpu, &track->vcpu->allowed_cpus))
-            vt_track_add_gap(track, GAP_MOVED, stay->begin_tsc, MIN(stay->end_tsc, end_tsc));
+            vt_spool_add_gap(track->spool, GAP_MOVED, stay->begin_tsc, MIN(stay->end_tsc, end_tsc));
     }
 }

@@ -11,7 +11,7 @@ struct vt_track {
     const struct vt_vcpu *vcpu;
     struct vt_host_events *events;
     struct vt_spool *spool;
-    GPtrArray *rows; /* of the events of one drain */
+    GArray *drained; /* struct vt_capture_event, during a drain */
     enum vt_kvm_isa isa;
 };
 
@@ -19,9 +19,6 @@ struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock
                                const struct vt_tracepoints *tracepoints, size_t ring_bytes,
                                struct vt_writer *writer, GError **error);
 void vt_track_close(struct vt_track *track);
-
-void vt_track_add_gap(struct vt_track *track, const char *cause, uint64_t begin_tsc,
-                      uint64_t end_tsc);
 
 /* Takes in the events so far. The caller keeps other threads from the track meanwhile. */
 void vt_track_drain(struct vt_track *track);

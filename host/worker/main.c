@@ -82,7 +82,8 @@ static bool is_called(const struct vt_symbol *symbol, const char *wanted)
     return g_str_equal(symbol->name, wanted) || !g_strcmp0(demangled, wanted);
 }
 
-static GVariant *find_function(struct vt_guest *guest, const char *name)
+static GVariant *find_function(struct vt_guest *guest, const char *name,
+                               struct vt_pt_params *params)
 {
     g_autoptr(GArray) maps = name ? vt_guest_all_maps(guest) : NULL;
     g_autoptr(GHashTable) found = g_hash_table_new(NULL, NULL);
@@ -98,8 +99,12 @@ static GVariant *find_function(struct vt_guest *guest, const char *name)
             uint64_t gva = symbol->address + map->bias;
 
             if (gva >= map->start && gva < map->end && is_called(symbol, name) &&
-                g_hash_table_add(found, (void *)gva))
+                g_hash_table_add(found, (void *)gva)) {
+                unsigned index = MIN(g_hash_table_size(found), VT_PT_MAX_FILTERS) - 1;
+
+                params->filters[index] = (struct vt_pt_filter){gva, gva + symbol->size_bytes - 1};
                 g_variant_builder_add(&ranges, "(tt)", gva, symbol->size_bytes);
+            }
         }
     }
     return g_variant_builder_end(&ranges);
@@ -167,7 +172,7 @@ int vt_worker_main(void)
     if (job.list_functions) {
         list_functions(guest);
     } else {
-        GVariant *ranges = find_function(guest, function);
+        GVariant *ranges = find_function(guest, function, &job.params);
 
         warn(early_trouble = vt_agent_trouble(agent));
         tell(VT_MESSAGE_READY, ranges);

@@ -275,13 +275,13 @@ void vt_supervisor_free(struct vt_supervisor *sv)
     g_free(sv);
 }
 
-const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv)
+const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout_us)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
 
-    while (!sv->ready)
-        g_cond_wait(&sv->changed, &sv->lock);
-    return sv->ranges;
+    if (!sv->ready)
+        g_cond_wait_until(&sv->changed, &sv->lock, g_get_monotonic_time() + timeout_us);
+    return sv->ready ? sv->ranges : NULL;
 }
 
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc)

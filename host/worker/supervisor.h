@@ -30,8 +30,9 @@ struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *op
 void vt_supervisor_free(struct vt_supervisor *sv);
 
 /* Waits until the worker has seen the guest as it is before the window, or has failed for good.
- * Returns the function's struct vt_pt_range, which the supervisor owns. */
-const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv);
+ * Returns the function's struct vt_pt_range, which the supervisor owns; NULL if it is not yet
+ * ready. */
+const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout_us);
 
 /* From any thread, as often as a root runs. */
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc);

@@ -59,9 +59,8 @@ struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
         .config = options->attr_config,
         .sample_period = 1,
         .disabled = 1,
-        /* The watermark is also where the driver asks for an interrupt, which restarts the event.
-         */
-        .aux_watermark = MIN(options->aux_bytes / (options->fill == VT_PT_FILL_DRAIN ? 4 : 1),
+        /* It also caps a ToPA region. Older drivers report a full buffer of one region as empty. */
+        .aux_watermark = MIN(options->aux_bytes / (options->fill == VT_PT_FILL_DRAIN ? 4 : 2),
                              UINT32_C(1) << 31),
     };
 
@@ -176,6 +175,9 @@ static size_t drain_ring(struct vt_pt_event *event, const struct vt_pt_sink *sin
         sink->broke(sink->context, VT_PT_BREAK_OVERWRITTEN);
     event->tail = wrapped ? head : 0;
     hand_over(event, head + (wrapped ? event->aux_bytes : 0), sink);
+    vt_ring_drain(&event->ring, note_loss, event);
+    if (event->marks->len)
+        sink->broke(sink->context, g_array_index(event->marks, struct mark, 0).cause);
     return wrapped ? event->aux_bytes : head;
 }
 
@@ -212,7 +214,7 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
     bool broke_last = event->marks->len && event->tail == head;
 
     hand_over(event, head, sink);
-    if ((restart || unsure) && !broke_last)
+    if ((restart || unsure || event->marks->len) && !broke_last)
         sink->broke(sink->context, VT_PT_BREAK_FULL);
     g_array_set_size(event->marks, 0);
 

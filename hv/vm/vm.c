@@ -67,31 +67,22 @@ void vt_vm_read_tsc_offsets(struct vt_vm *vm)
         read_tsc_offset(vm, &vm->vcpus[i]);
 }
 
-static void read_affinity(const char *task_folder, cpu_set_t *cpus)
+/* Unlike /proc, this leaves out the CPUs that are offline. */
+static void read_affinity(pid_t tid, cpu_set_t *cpus)
 {
-    g_autofree char *status = vt_read_text("%s/status", task_folder);
-    g_autofree char *list = vt_text_field(status, "Cpus_allowed_list");
-
-    CPU_ZERO(cpus);
-    for (char *next = list; next && g_ascii_isdigit(*next); next += *next == ',') {
-        unsigned long first = strtoul(next, &next, 10);
-        unsigned long last = *next == '-' ? strtoul(next + 1, &next, 10) : first;
-
-        for (; first <= last && first < CPU_SETSIZE; first++)
-            CPU_SET(first, cpus);
-    }
+    if (sched_getaffinity(tid, sizeof *cpus, cpus))
+        CPU_ZERO(cpus);
 }
 
 void vt_vm_add_vcpu(struct vt_vm *vm, unsigned index, pid_t tid)
 {
-    g_autofree char *task = g_strdup_printf("%s/proc/%d/task/%d", vm->origin->root, vm->pid, tid);
     unsigned at = vm->n_vcpus++;
 
     vm->vcpus = g_renew(struct vt_vcpu, vm->vcpus, vm->n_vcpus);
     for (; at && vm->vcpus[at - 1].index > index; at--)
         vm->vcpus[at] = vm->vcpus[at - 1];
     vm->vcpus[at] = (struct vt_vcpu){.index = index, .tid = tid, .tsc_ratio = 1};
-    read_affinity(task, &vm->vcpus[at].allowed_cpus);
+    read_affinity(tid, &vm->vcpus[at].allowed_cpus);
 }
 
 static pid_t last_number(const char *path)
@@ -139,7 +130,7 @@ static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
     for (char **task = tasks; *task; task++) {
         bool vcpu = is_vcpu_thread(*task, &index);
 
-        read_affinity(*task, &allowed);
+        read_affinity(last_number(*task), &allowed);
         CPU_AND(&allowed, &allowed, cpus);
         named |= vcpu;
         by_any |= CPU_COUNT(&allowed) > 0;

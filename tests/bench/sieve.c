@@ -12,11 +12,10 @@
 #define DRAIN_BYTES (4u << 20)
 #define TARGET_RATIO 3
 
-static struct vt_owner owner_of(G_GNUC_UNUSED void *context, uint64_t vmcs,
-                                G_GNUC_UNUSED uint64_t from, G_GNUC_UNUSED uint64_t to)
+static struct vt_owner owner_of(G_GNUC_UNUSED void *context, const struct vt_span *span)
 {
-    return (struct vt_owner){.kind = machine_world_of_vmcs(vmcs) == TARGET ? VT_OWNER_TARGET
-                                                                           : VT_OWNER_FOREIGN};
+    return (struct vt_owner){
+        .kind = machine_world_of_vmcs(span->vmcs) == TARGET ? VT_OWNER_TARGET : VT_OWNER_FOREIGN};
 }
 
 static void count_chunk(void *kept_bytes, const struct vt_chunk *chunk)

@@ -69,6 +69,12 @@ def test_guest_kallsyms(imported, tmp_path):
     assert rows == {("outer", "[kernel]", 8), ("inner", "[kernel]", 4)}
 
 
+def test_a_loss_before_the_first_entry_is_a_gap(imported):
+    host = sync(9, 0xFFFFFFFFC0000000, pip(0x1000, 0))
+    trace = host + OVF + host + pip(0x2000, 1) + tip(BASE) + rounds(4) + fup(BASE) + pip(0x1000, 0)
+    assert [gap["cause"] for gap in imported(trace, "--guest")["gaps"]] == ["overflow"]
+
+
 def test_errors(tmp_path, raw):
     data, out = tmp_path / "data", tmp_path / "out.vtrace"
     for content, words, phrase in (

@@ -128,6 +128,8 @@ def test_only_function(lab, name):
         listing = json.loads(lab.check("virt-trace functions web --json"))["functions"]
         capture = record(lab, "web", f"--for 200ms --only-function {name}")
     assert name in {function["name"] for function in listing}
+    # The lab's CPU has no erratum SKL014, under which a decoder needs the filter.
+    assert b"filter0_last" in capture.read_bytes()
     for engine in ("fast", "libipt"):
         result = report(capture, "--engine", engine, "--process", "castor")
         assert result["decode_errors"] == 0

@@ -96,8 +96,8 @@ START_TEST(direct_call_out_of_the_filter)
 {
     struct vt_pt_params filtered = skylake;
 
-    filtered.filter_first = BASE;
-    filtered.filter_last = BASE + 7;
+    filtered.filters[0].first = BASE;
+    filtered.filters[0].last = BASE + 7;
     /* 0: nop;  1: call 0x106;  6: nop. Under erratum SKL014 the TIP.PGD has no IP. */
     CHECK(&skylake, "\x90\xe8\0\1\0\0\x90\x90", "0 1 6 errors=0 gaps=0", SYNC,
           PACKET_IP(tip_pgd, BASE + 0x106), PACKET_IP(tip_pge, BASE + 6), STOP_AT(7));

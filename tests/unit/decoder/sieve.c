@@ -27,10 +27,9 @@ static void output_clear(struct output *out)
 
 #define AUTO_OUTPUT __attribute__((cleanup(output_clear))) struct output
 
-static struct vt_owner owner_of(G_GNUC_UNUSED void *context, uint64_t vmcs,
-                                G_GNUC_UNUSED uint64_t from, G_GNUC_UNUSED uint64_t to)
+static struct vt_owner owner_of(G_GNUC_UNUSED void *context, const struct vt_span *span)
 {
-    enum world world = machine_world_of_vmcs(vmcs);
+    enum world world = machine_world_of_vmcs(span->vmcs);
 
     return (struct vt_owner){.kind = world == TARGET   ? VT_OWNER_TARGET
                                      : world == NESTED ? VT_OWNER_NESTED

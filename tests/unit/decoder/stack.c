@@ -70,9 +70,11 @@ START_TEST(names_are_demangled_and_made_safe)
 {
     g_autofree char *cpp = vt_demangle("_ZN5redis4dict4findEPKc");
     g_autofree char *rust = vt_demangle("_ZN4core3fmt5write17h0123456789abcdefE");
+    g_autofree char *endless = vt_demangle("_RNvC1a1fINvC1a1fFGZZZZZZZZZZ_EuE");
     g_autofree char *safe = vt_printable("a\x1b[2J\xff\xc3\xa9\xe2\x80\xae");
 
     ck_assert_str_eq(cpp, "redis::dict::find(char const*)");
+    ck_assert(g_str_has_prefix(endless, "_RNv"));
     ck_assert_str_eq(rust, "core::fmt::write");
     ck_assert_str_eq(safe, "a\\x1b[2J\\xff\xc3\xa9\\xe2\\x80\\xae");
 }

@@ -25,12 +25,14 @@ static void start(bool sees_nesting)
 
 static struct vt_owner on_core(int cpu, uint64_t vmcs, uint64_t tsc)
 {
-    return vt_timeline_core_owner(timelines, foreign, cpu, vmcs, tsc - 10, tsc + 10);
+    return vt_timeline_core_owner(timelines, foreign, cpu,
+                                  &(struct vt_span){vmcs, tsc - 10, tsc + 10, false});
 }
 
 static enum vt_owner_kind on_thread(uint64_t vmcs, uint64_t tsc)
 {
-    return vt_timeline_thread_owner(&timeline, vmcs, tsc - 10, tsc + 10).kind;
+    return vt_timeline_thread_owner(&timeline, &(struct vt_span){vmcs, tsc - 10, tsc + 10, false})
+        .kind;
 }
 
 START_TEST(a_vmcs_is_adopted_only_beyond_doubt)
@@ -54,6 +56,27 @@ START_TEST(a_wrong_time_cannot_make_a_neighbour_ours)
     ck_assert_int_eq(on_core(1, THEIRS, 150).kind, VT_OWNER_UNKNOWN);
     ck_assert_int_eq(on_core(1, OURS, 160).kind, VT_OWNER_TARGET);
     ck_assert_int_eq(on_core(1, INNER, 170).kind, VT_OWNER_UNKNOWN);
+}
+END_TEST
+
+START_TEST(nothing_is_adopted_by_a_guests_clock)
+{
+    struct vt_span span = {THEIRS, 140, 160, true};
+
+    start(true);
+    EVENT(SWITCH_IN, 100, 1);
+    ck_assert_int_eq(vt_timeline_core_owner(timelines, foreign, 1, &span).kind, VT_OWNER_UNKNOWN);
+    ck_assert_int_eq(on_core(1, OURS, 150).kind, VT_OWNER_TARGET);
+}
+END_TEST
+
+START_TEST(a_nested_entry_may_be_among_lost_events)
+{
+    start(true);
+    ck_assert_int_eq(on_thread(OURS, 50), VT_OWNER_TARGET);
+    vt_timeline_add(&timeline, &(struct vt_host_event){
+                                   .kind = VT_HOST_EVENT_LOST, .tsc = 100, .lost_until_tsc = 300});
+    ck_assert(on_thread(INNER, 200) == VT_OWNER_NESTED && on_thread(OURS, 250) == VT_OWNER_TARGET);
 }
 END_TEST
 
@@ -118,7 +141,8 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("timeline", a_vmcs_is_adopted_only_beyond_doubt,
+    return VT_SUITE("timeline", nothing_is_adopted_by_a_guests_clock,
+                    a_nested_entry_may_be_among_lost_events, a_vmcs_is_adopted_only_beyond_doubt,
                     a_wrong_time_cannot_make_a_neighbour_ours, a_reused_vmcs_page_is_not_ours,
                     each_move_is_a_new_turn, nothing_is_adopted_while_events_are_lost,
                     a_window_that_opens_in_a_nested_guest,
