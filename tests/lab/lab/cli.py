@@ -7,6 +7,7 @@ import select
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import termios
 import tty
@@ -127,7 +128,9 @@ def _run_shell(lab: Lab) -> int:
 
 
 def _prepare() -> None:
-    tool(TOP / "tests/lab/setup", "--check")
+    setup = [str(TOP / "tests/lab/setup"), *(["--check"] if os.geteuid() else [])]
+    if subprocess.run(setup, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise LabError("the lab is not set up")
     if "VT_BUILD" not in os.environ:
         tool("make", "-C", TOP, "all")
     emulator_path()
