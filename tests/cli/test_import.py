@@ -36,7 +36,7 @@ def test_an_overflow_is_a_gap_of_unknown_length(imported):
 
 
 def test_perf_pieces_join_across_their_padding(imported):
-    result = imported(perf_pipe((0, LOOP[:1003]), (1003, LOOP[1003:])))
+    result = imported(perf_pipe((0, LOOP[:999]), (999, LOOP[999:])))
     assert (result["instructions"], result["decode_errors"]) == (3 * ROUNDS, 0)
     assert [vcpu["vcpu"] for vcpu in result["vcpus"]] == [3]
 
