@@ -43,6 +43,8 @@ class Guest:
         options = f"{KERNEL_OPTIONS} {self.kernel_options}"
         if not self.libvirt:
             return shlex.join(self._qemu_command(kernel.image, initrd, options, work))
+        # libvirt gives a new file to root, which fails in a folder that an ordinary user shares.
+        self.console(work).touch()
         xml = work / f"{self.name}.xml"
         xml.write_text(self._domain_xml(kernel.image, initrd, options, work))
         return shlex.join(["virsh", "-q", f"define '{xml}'; start {self.name}"])
