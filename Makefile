@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 MESON_TEST = meson test --print-errorlogs
 
-.PHONY: all setup lab demo lint unit check check-full forget-results bench install clean
+.PHONY: all setup lab demo lint unit fuzz check check-full forget-results bench install clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -15,6 +15,10 @@ build/build.ninja:
 build/sanitized/build.ninja: build/build.ninja
 	meson setup build/sanitized -Db_sanitize=address,undefined -Db_lundef=false -Dwerror=true \
 		-Dtests=enabled
+
+build/fuzz/build.ninja: build/build.ninja
+	CC=clang meson setup build/fuzz -Db_sanitize=address,undefined -Db_lundef=false -Dfuzzer=true \
+		-Dtests=enabled -Dc_args=-fsanitize=fuzzer-no-link
 
 setup:
 	@tests/lab/setup
@@ -33,9 +37,14 @@ lint: setup all
 unit: setup build/sanitized/build.ninja
 	$(MESON_TEST) -C build/sanitized --suite unit --suite cli
 
+FUZZ_SECONDS ?= 20
+fuzz: setup build/fuzz/build.ninja
+	ninja -C build/fuzz tests/fuzz/fuzz-flow
+	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
+
 check: LAB_SUITES = --suite lab
 check-full: LAB_SUITES = --suite lab --suite full
-check check-full: lab lint forget-results unit
+check check-full: lab lint forget-results unit fuzz
 	$(MESON_TEST) -C build $(LAB_SUITES) --verbose
 	@tests/tally build/sanitized build
 

@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   license: 'GPL-2.0-or-later',
-  meson_version: '>=0.61',
+  meson_version: '>=0.62',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
@@ -27,7 +27,7 @@ add_project_arguments(
 top = include_directories('.')
 sanitized = get_option('b_sanitize') != 'none'
 
-glib = dependency('glib-2.0', version: '>=2.68', include_type: 'system')
+glib = dependency('glib-2.0', version: '>=2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
 libelf = dependency('libelf', include_type: 'system')
 

@@ -2,6 +2,7 @@
 
 #include "guest-agent/protocol.h"
 #include "guest-agent/requests.h"
+#include "guest-agent/sideband.h"
 #include "guest-agent/util.h"
 
 #include <err.h>
@@ -103,13 +104,19 @@ static void serve_port(void)
     int epoll = epoll_create1(EPOLL_CLOEXEC);
     struct epoll_event event = {.events = EPOLLIN | EPOLLET};
 
-    if (epoll_ctl(epoll, EPOLL_CTL_ADD, port, &event) < 0)
+    if (epoll_ctl(epoll, EPOLL_CTL_ADD, port, &event) < 0 ||
+        epoll_ctl(epoll, EPOLL_CTL_ADD, sideband_fd(), &event) < 0)
         err(1, "cannot wait on the port");
     for (;;) {
+        struct pollfd host = {.fd = port};
+
         errno = 0;
         serve(port, port);
         if (errno == ENODEV)
             errx(1, "the port was unplugged");
+        if (poll(&host, 1, 0) > 0)
+            sideband_stop();
+        sideband_drain();
         epoll_wait(epoll, &event, 1, -1);
     }
 }

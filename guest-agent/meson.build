@@ -14,6 +14,7 @@ agent = executable(
   'module.c',
   'process.c',
   'requests.c',
+  'sideband.c',
   'symtab.c',
   'util.c',
   include_directories: top,

@@ -36,6 +36,14 @@
  * code {module, offset, size} -> {data: base64}
  *     Bytes of the module's file, all within the pages of one executable segment. Fewer come back
  *     where those pages or the file end.
+ *
+ * watch {} -> {now_ns}
+ *     Starts a log of context switches, unless one is running, and reads the log's clock. The next
+ *     hello, or the end of the connection, drops the log.
+ *
+ * log {names?, cursor?} -> {table: "TYPE CPU NS SPAN PID TID OTHER_PID OTHER_TID NAME\n...", next?}
+ *     Ends the log and gives it, in decimal. Each CPU's rows are in order; the types are below, and
+ *     one that is unknown is skipped. If names is false, every NAME is empty.
  */
 #pragma once
 
@@ -61,6 +69,25 @@
 #define VT_AGENT_OP_SYMBOLS "symbols"
 #define VT_AGENT_OP_KERNEL_SYMBOLS "kernel-symbols"
 #define VT_AGENT_OP_CODE "code"
+#define VT_AGENT_OP_WATCH "watch"
+#define VT_AGENT_OP_LOG "log"
+
+/* The task came in at NS; the other had gone out SPAN before, to wait or to end. */
+#define VT_AGENT_LOG_SWITCH 's'
+/* The same, where the other could have run on. */
+#define VT_AGENT_LOG_PREEMPT 'p'
+/* The task was running. */
+#define VT_AGENT_LOG_RUNNING 'r'
+/* The other has made the task. */
+#define VT_AGENT_LOG_FORK 'f'
+/* The other, which is running, has named the task. */
+#define VT_AGENT_LOG_RENAME 'c'
+/* The task runs a new program of that name. */
+#define VT_AGENT_LOG_EXEC 'e'
+/* Rows of this CPU are missing before NS. */
+#define VT_AGENT_LOG_LOST 'l'
+/* The task had this name when the log ended. */
+#define VT_AGENT_LOG_NAME 'n'
 
 #define VT_AGENT_ERROR_UNKNOWN_OP "unknown-op"
 /* A field is missing, or has the wrong type or range. */

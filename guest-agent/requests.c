@@ -3,6 +3,7 @@
 #include "guest-agent/kernel.h"
 #include "guest-agent/module.h"
 #include "guest-agent/process.h"
+#include "guest-agent/sideband.h"
 #include "guest-agent/util.h"
 
 #include <errno.h>
@@ -58,6 +59,7 @@ static const char *hello(json_object *request, json_object *reply)
     json_object_object_add(reply, "version", json_object_new_string(VT_VERSION));
     json_object_object_add(reply, "anchors", json_object_new_boolean(process_can_anchor()));
     kernel_describe(reply);
+    sideband_stop();
     return NULL;
 }
 
@@ -174,6 +176,31 @@ static const char *code(json_object *request, json_object *reply)
     return NULL;
 }
 
+static const char *watch(json_object *request, json_object *reply)
+{
+    (void)request;
+    if (!sideband_start())
+        return VT_AGENT_ERROR_FAILED;
+    json_object_object_add(reply, "now_ns", json_object_new_int64(sideband_now_ns()));
+    return NULL;
+}
+
+static const char *send_log(json_object *request, json_object *reply)
+{
+    json_object *names = field(request, "names", json_type_boolean);
+    size_t cursor = get_cursor(request);
+    json_object *table = get_cursor(request) < 0
+                             ? NULL
+                             : sideband_page(&cursor, !names || json_object_get_boolean(names));
+
+    if (!table)
+        return VT_AGENT_ERROR_BAD_REQUEST;
+    json_object_object_add(reply, "table", table);
+    if (cursor)
+        json_object_object_add(reply, "next", json_object_new_uint64(cursor));
+    return NULL;
+}
+
 static json_object *new_error(const char *failure)
 {
     static const char *const messages[][2] = {
@@ -184,6 +211,7 @@ static json_object *new_error(const char *failure)
         {VT_AGENT_ERROR_UNKNOWN_MODULE, "no process is known to map that module"},
         {VT_AGENT_ERROR_GONE, "the module's file was deleted or changed"},
         {VT_AGENT_ERROR_NOT_CODE, "the offset is outside the module's executable segments"},
+        {VT_AGENT_ERROR_FAILED, "the kernel gives this agent no perf events: run it as root"},
     };
     json_object *error = json_object_new_object();
 
@@ -202,7 +230,8 @@ static const char *dispatch(json_object *request, json_object *reply)
     } handlers[] = {
         {VT_AGENT_OP_HELLO, hello},     {VT_AGENT_OP_PROCESSES, processes},
         {VT_AGENT_OP_SYMBOLS, symbols}, {VT_AGENT_OP_KERNEL_SYMBOLS, kernel_symbols},
-        {VT_AGENT_OP_CODE, code},
+        {VT_AGENT_OP_CODE, code},       {VT_AGENT_OP_WATCH, watch},
+        {VT_AGENT_OP_LOG, send_log},
     };
     const char *op = json_object_get_string(field(request, "op", json_type_string));
 

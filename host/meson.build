@@ -9,6 +9,7 @@ host_deps = [
 host_sources = files(
   'cli/cli.c',
   'cli/doctor.c',
+  'cli/dump-calls.c',
   'cli/dump-instructions.c',
   'cli/dump-packets.c',
   'cli/dump.c',
@@ -16,8 +17,11 @@ host_sources = files(
   'cli/functions.c',
   'cli/import.c',
   'cli/list.c',
+  'cli/progress.c',
   'cli/reading.c',
   'cli/record.c',
+  'cli/report-json.c',
+  'cli/report-text.c',
   'cli/report.c',
   'cli/values.c',
   'session/plan.c',
@@ -33,6 +37,7 @@ host_sources = files(
   'worker/main.c',
   'worker/supervisor.c',
   'worker/tables.c',
+  'worker/threads.c',
 )
 
 host_dep = declare_dependency(

@@ -1,7 +1,8 @@
 hv_deps = [
   glib,
   json_c,
-  dependency('libvirt', include_type: 'system'),
+  dependency('libvirt', include_type: 'system').partial_dependency(compile_args: true),
+  dependency('dl'),
   dependency('libxml-2.0', include_type: 'system'),
   dependency('libtraceevent', include_type: 'system'),
 ]
@@ -21,6 +22,7 @@ hv_sources = files(
   'probe/vm.c',
   'vm/domain.c',
   'vm/find.c',
+  'vm/libvirt.c',
   'vm/qmp-vm.c',
   'vm/qmp.c',
   'vm/ram.c',

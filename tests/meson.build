@@ -1,4 +1,5 @@
 subdir('unit')
+subdir('fuzz')
 
 if not sanitized
   subdir('lab')

@@ -30,3 +30,17 @@ def assert_error(done, status, *phrases):
     assert len(message.strip().splitlines()) >= 2, message
     for phrase in phrases:
         assert phrase in message
+
+
+def without_times(result):
+    """What the two engines must agree on, of a report. Rows are in the order of their times."""
+
+    def counts(rows):
+        return [json.dumps({k: v for k, v in row.items() if not k.endswith("_ns")}) for row in rows]
+
+    return {
+        "totals": [result[key] for key in ("instructions", "calls", "decode_errors")],
+        "functions": sorted(counts(row for row in result["functions"] if row["instructions"])),
+        "tree": counts(result.get("tree", [])),
+        "gaps": sorted(counts(result["gaps"])),
+    }

@@ -2,40 +2,62 @@
 
 /* Which function each instruction is in. */
 
-#include "decoder/flow/block.h"
+#include "decoder/flow/flow.h"
+
+/* What some functions do to a stack. */
+enum vt_trait {
+    VT_TRAIT_STUB = 1 << 0,         /* it only leads on: a PLT entry or a thunk */
+    VT_TRAIT_DROPS_RETURN = 1 << 1, /* it returns for its caller */
+    VT_TRAIT_SETS_JUMP = 1 << 2,
+    VT_TRAIT_UNWINDS = 1 << 3,
+    VT_TRAIT_RESUMES = 1 << 4,    /* the unwinding, after a cleanup */
+    VT_TRAIT_INTERRUPTS = 1 << 5, /* if a trap leads to it */
+};
 
 /* All the code of a module that has no symbol counts as one function, with no name. */
 struct vt_function {
     const char *name;   /* demangled; MODULE+0xOFFSET if only its bounds are known; or NULL */
     const char *module; /* may be NULL */
-    void *note;         /* the consumer's */
+    const char *symbol; /* as the module has it; may be NULL or empty */
+    int64_t module_id;
+    uint64_t address;
+    unsigned traits;
 };
 
 /* A run of a block's instructions within one function. */
 struct vt_piece {
-    struct vt_function *function;
+    const struct vt_function *function;
+    const struct vt_function *before; /* that of the byte before it */
     uint8_t n_instructions;
     bool at_entry;
     bool is_last;
 };
 
+/* Any thread may ask. */
 typedef struct vt_functions vt_functions;
 
 struct vt_functions *vt_functions_new(struct vt_image *image);
 void vt_functions_free(struct vt_functions *functions);
 
-/* A piece of no instructions, for the address. */
-struct vt_piece vt_functions_at(struct vt_functions *functions, struct vt_space *space,
-                                uint64_t gva);
-
 const struct vt_piece *vt_functions_split(struct vt_functions *functions, struct vt_block *block);
 
-/* The block's pieces, in order. They are kept in its note. */
+/* A block's pieces, in order; for an event, one of no instructions. They are kept in its note. */
 static inline const struct vt_piece *vt_functions_of(struct vt_functions *functions,
                                                      struct vt_block *block)
 {
-    return G_LIKELY(block->note) ? block->note : vt_functions_split(functions, block);
+    const struct vt_piece *pieces = block->note;
+
+    return G_LIKELY(pieces) ? pieces : vt_functions_split(functions, block);
 }
+
+/* Whether two are one function, or the parts into which the compiler has split one. */
+bool vt_function_is_kin(const struct vt_function *a, const struct vt_function *b);
+
+/* Whether a user means this function: by its symbol, its name, or that without its parameters. */
+bool vt_function_is_called(const struct vt_function *function, const char *name);
+
+/* An order that does not depend on when they were met. */
+int vt_function_compare(const struct vt_function *a, const struct vt_function *b);
 
 /* A C++ or Rust name as its source has it, or else a copy. The caller frees it. */
 char *vt_demangle(const char *name);

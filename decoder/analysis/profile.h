@@ -1,31 +1,30 @@
 #pragma once
 
-/* The per-function profile of a capture. */
+/* Sums the threads' trees into rows. */
 
-#include "decoder/analysis/selection.h"
-#include "decoder/analysis/stack.h"
-#include "decoder/capture/capture.h"
+#include "decoder/analysis/calls.h"
 
-/* The causes of gaps that decoding finds. */
-#define VT_GAP_NO_CODE "no-code"
-#define VT_GAP_MISMATCH "code-mismatch"
-#define VT_GAP_LOST "lost"
-
-struct vt_profile {
-    uint64_t instructions, calls, decode_errors;
-    GPtrArray *rows; /* struct vt_row, by falling time and instructions */
-    GArray *gaps;    /* struct vt_gap, by time */
-    double coverage; /* NAN if there are gaps and no times */
-
-    struct vt_functions *functions;
+enum vt_grouping {
+    VT_BY_FUNCTION, /* in each process */
+    VT_BY_MODULE,
+    VT_BY_PROCESS,
+    VT_BY_THREAD,
 };
 
-typedef struct vt_profile vt_profile;
+/* Of its function and its thread, only what its grouping has in common means anything. */
+struct vt_row {
+    const struct vt_function *function;
+    const struct vt_thread *thread;
+    struct vt_costs own;
+    double total_ticks, wall_ticks, max_wall_ticks; /* of a function */
 
-/* The capture must outlive the result. */
-struct vt_profile *vt_profile_build(struct vt_capture *capture,
-                                    const struct vt_selection *selection, enum vt_engine engine,
-                                    GError **error);
-void vt_profile_free(struct vt_profile *profile);
+    const void *key[2];
+    unsigned depth; /* how often it is on the path that is being walked */
+};
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_profile, vt_profile_free)
+/* struct vt_row, by falling time and instructions. */
+GPtrArray *vt_profile_rows(const struct vt_calls *calls, enum vt_grouping grouping);
+
+/* The tree of a row of processes or of threads. */
+struct vt_tree *vt_profile_tree(const struct vt_calls *calls, const struct vt_row *row,
+                                enum vt_grouping grouping);

@@ -4,7 +4,7 @@
 
 /* The part of a capture that the user asked about. */
 struct vt_selection {
-    GArray *vcpus;       /* unsigned */
+    GArray *vcpus;       /* unsigned, rising */
     const char *process; /* a name or a pid; NULL for all */
     uint64_t since_tsc, until_tsc;
 };
@@ -14,12 +14,18 @@ static inline bool vt_selection_has_time(const struct vt_selection *selection, u
     return tsc >= selection->since_tsc && tsc < selection->until_tsc;
 }
 
+static inline bool vt_selection_has_process(const struct vt_selection *selection, int64_t pid,
+                                            const char *name)
+{
+    guint64 wanted;
+
+    return !selection->process || !g_strcmp0(selection->process, name) ||
+           (g_ascii_string_to_unsigned(selection->process, 10, 0, G_MAXINT32, &wanted, NULL) &&
+            (int64_t)wanted == pid);
+}
+
 static inline bool vt_selection_has_space(const struct vt_selection *selection,
                                           const struct vt_space *space)
 {
-    guint64 pid;
-
-    return !selection->process || !g_strcmp0(selection->process, space->name) ||
-           (g_ascii_string_to_unsigned(selection->process, 10, 0, G_MAXINT32, &pid, NULL) &&
-            (int64_t)pid == space->pid);
+    return vt_selection_has_process(selection, space->pid, space->name);
 }

@@ -1,114 +1,408 @@
 #include "decoder/analysis/stack.h"
 
-static void close_frame(const struct vt_stack *stack, const struct vt_frame *frame)
-{
-    struct vt_row *row = frame->row;
-    double wall_ticks = stack->wall_ticks - frame->wall_ticks;
+/* KVM resumes a guest just past an instruction that it has emulated. */
+#define MAX_INSTRUCTION_BYTES 15
 
-    row->max_wall_ticks = MAX(row->max_wall_ticks, wall_ticks);
-    /* The time of a recursive call is already in its outermost one's. */
-    if (--row->depth)
-        return;
-    row->total_ticks += stack->running_ticks - frame->running_ticks;
-    row->wall_ticks += wall_ticks;
+/* How far down the stack a frame is looked for. */
+#define MAX_SEARCH 4096
+
+/* `how` is a branch's kind, with FAR_CALL for any trap; or one of these. */
+#define STOPPED VT_STEP_RESUME           /* before `suspended_ip` */
+#define LEFT_THE_FILTER VT_STEP_SUSPEND  /* by a call or a return: an entry is a call */
+#define TRAPPED_UNSEEN VT_STEP_INTERRUPT /* outside the filter: an entry is a signal */
+
+static bool has_trait(const struct vt_node *node, enum vt_trait trait)
+{
+    return node->function && (node->function->traits & trait);
 }
 
-static void pop_to(struct vt_stack *stack, unsigned depth)
+/* Whether a return from the frame above leaves this one's parent too. */
+static bool is_jumped_to(const struct vt_node *node)
 {
-    while (stack->depth > depth)
-        close_frame(stack, &stack->frames[--stack->depth]);
+    return node->kind == VT_FRAME_JUMP || node->kind == VT_FRAME_UNSEEN_JUMP ||
+           node->kind == VT_FRAME_INNER;
 }
 
-void vt_stack_unwind(struct vt_stack *stack)
+static bool is_trap(const struct vt_node *node)
 {
-    pop_to(stack, 0);
+    return node->kind == VT_FRAME_TRAP || node->kind >= VT_FRAME_INTERRUPT;
 }
 
-static void push(struct vt_stack *stack, enum vt_frame_kind kind, uint64_t return_ip,
-                 struct vt_row *row)
+/* The frame that the next return leaves. */
+static struct vt_node *returning(struct vt_node *node)
 {
-    if (stack->depth == VT_STACK_MAX_DEPTH)
-        pop_to(stack, VT_STACK_MAX_DEPTH / 2);
-    if (stack->depth == stack->capacity) {
-        stack->capacity = MAX(2 * stack->capacity, 2);
-        stack->frames = g_renew(struct vt_frame, stack->frames, stack->capacity);
-    }
-    stack->frames[stack->depth++] =
-        (struct vt_frame){row, return_ip, kind, stack->running_ticks, stack->wall_ticks};
-    row->depth++;
+    while (is_jumped_to(node))
+        node = node->parent;
+    return node;
 }
 
-/* Returns whether the function was entered, rather than gone back to. */
-static bool jump(struct vt_stack *stack, struct vt_row *row)
+/* The nearest frame of a function or of its cold part, on this side of the last trap. */
+static struct vt_node *find_frame(struct vt_node *node, const struct vt_function *function)
 {
-    unsigned top = stack->depth;
-
-    for (unsigned i = top; i-- > 0;) {
-        if (stack->frames[i].row == row) {
-            pop_to(stack, i + 1);
-            return i + 1 != top;
-        }
-        if (stack->frames[i].kind != VT_FRAME_JUMP)
+    for (unsigned i = 0; node->parent && i < MAX_SEARCH; node = node->parent, i++) {
+        if (vt_function_is_kin(node->function, function))
+            return node;
+        if (is_trap(node))
             break;
     }
-    push(stack, VT_FRAME_JUMP, 0, row);
-    return true;
+    return NULL;
 }
 
-/* Returns whether a call was waiting for this address. */
-static bool return_to(struct vt_stack *stack, uint64_t ip)
+static void enter(struct vt_stack *stack, const struct vt_piece *to, enum vt_frame_kind kind,
+                  bool counts)
 {
-    unsigned top = stack->depth;
+    if (kind == VT_FRAME_TRAP && to->function->traits & VT_TRAIT_INTERRUPTS)
+        vt_frames_interrupt(stack, to->function);
+    else
+        vt_frames_push(stack, to->function, kind);
+    if (counts)
+        vt_frames_count_call(stack);
+}
 
-    for (unsigned i = top; i-- > 0;) {
-        if (stack->frames[i].return_ip == ip && stack->frames[i].kind == VT_FRAME_CALL) {
-            pop_to(stack, i);
+static void guess(struct vt_stack *stack, const struct vt_piece *to)
+{
+    vt_frames_push(stack, to->function,
+                   stack->at.top->parent ? VT_FRAME_UNSEEN_JUMP : VT_FRAME_UNSEEN_CALL);
+}
+
+/* A stub, such as a PLT entry or a thunk, gives its place to what it leads to. */
+static void jump(struct vt_stack *stack, const struct vt_piece *to)
+{
+    struct vt_node *top = stack->at.top;
+
+    for (struct vt_node *node = top; node->parent; node = node->parent) {
+        if (node->function == to->function) {
+            vt_frames_pop_to(stack, node);
+            if (node != top && to->at_entry)
+                vt_frames_count_call(stack);
+            return;
+        }
+        if (!is_jumped_to(node))
+            break;
+    }
+    if (!top->parent && !to->at_entry) {
+        guess(stack, to);
+    } else if (!top->parent) {
+        enter(stack, to, VT_FRAME_CALL, true);
+    } else if (has_trait(top, VT_TRAIT_STUB) && top->kind != VT_FRAME_INNER && !is_trap(top)) {
+        vt_frames_pop_to(stack, top->parent);
+        if (to->function->name || top->parent->function != to->function)
+            enter(stack, to, top->kind, to->at_entry);
+    } else {
+        enter(stack, to, VT_FRAME_JUMP, to->at_entry);
+    }
+}
+
+/* Goes back to a function that should be on the stack, and returns whether it was. */
+static bool unwind(struct vt_stack *stack, struct vt_node *from, const struct vt_piece *to)
+{
+    struct vt_node *frame = find_frame(from, to->function);
+
+    if (frame) {
+        vt_frames_pop_to(stack, frame);
+        jump(stack, to);
+    }
+    return frame;
+}
+
+/* In a recursion, only the setjmp() itself tells which frame a longjmp() goes to. */
+static bool jump_to_buffer(struct vt_stack *stack)
+{
+    const struct vt_node *frame =
+        stack->jump_buffers ? g_hash_table_lookup(stack->jump_buffers, (void *)stack->ip) : NULL;
+    const struct vt_node *node = stack->at.top;
+
+    vt_frames_spoil(stack);
+    for (unsigned i = 0; frame && node && node != frame && i < MAX_SEARCH; i++)
+        node = node->parent;
+    if (frame && node == frame)
+        vt_frames_pop_to(stack, frame);
+    return frame && node == frame;
+}
+
+static void note_setjmp(struct vt_stack *stack)
+{
+    vt_frames_spoil(stack);
+    stack->jump_buffers = stack->jump_buffers ?: g_hash_table_new(NULL, NULL);
+    g_hash_table_insert(stack->jump_buffers, (void *)stack->ip, stack->at.top);
+}
+
+/* An indirect jump into the middle of a function is how longjmp() and exceptions land. The
+ * function that makes it may have no symbol, and be called by one that has. */
+static void jump_far(struct vt_stack *stack, const struct vt_piece *to)
+{
+    struct vt_node *top = stack->at.top, *frame = returning(top);
+    bool unwinds = has_trait(top, VT_TRAIT_UNWINDS) || has_trait(frame, VT_TRAIT_UNWINDS) ||
+                   (frame->parent && has_trait(frame->parent, VT_TRAIT_UNWINDS));
+
+    if (unwinds && jump_to_buffer(stack))
+        return;
+
+    /* A frame that has run its cleanup and passed the exception on is done with. */
+    bool passed_on = has_trait(frame, VT_TRAIT_RESUMES) && frame->parent->parent;
+
+    if (unwind(stack, passed_on ? returning(frame->parent)->parent : top, to))
+        return;
+    if (unwinds)
+        vt_frames_adopt(stack, to->function, VT_FRAME_CALL);
+    else
+        jump(stack, to);
+}
+
+static void call(struct vt_stack *stack, const struct vt_piece *to)
+{
+    const struct vt_watcher *watcher = &stack->forest->watcher;
+    struct vt_node *top = stack->at.top;
+
+    if (to->function->traits & VT_TRAIT_DROPS_RETURN) {
+        jump(stack, to);
+    } else if (top->function != to->function || to->at_entry) {
+        enter(stack, to, VT_FRAME_CALL, true);
+    } else if (!to->function->name) {
+        vt_frames_count_call(stack);
+        if (top->watched && watcher->call_within)
+            watcher->call_within(watcher->context, stack);
+    } else if (top->kind != VT_FRAME_INNER) {
+        enter(stack, to, VT_FRAME_INNER, false);
+    }
+}
+
+/* Returns whether a call from the function that is returned to was still open. */
+static bool return_to_caller(struct vt_stack *stack, const struct vt_piece *to)
+{
+    struct vt_node *node = returning(stack->at.top);
+
+    for (unsigned i = 0; node->parent && !is_trap(node) && i < MAX_SEARCH; i++) {
+        if (node->kind == VT_FRAME_CALL && node->parent->function == to->before) {
+            vt_frames_pop_to(stack, node->parent);
+            if (has_trait(node, VT_TRAIT_SETS_JUMP))
+                note_setjmp(stack);
+            /* In assembly, a call can be the last instruction before a label. */
+            jump(stack, to);
             return true;
         }
+        if (to->at_entry)
+            break;
+        node = returning(node->parent);
     }
-    /* The address was overwritten, as a retpoline does, or the call came before the trace. */
-    while (top && stack->frames[top - 1].kind == VT_FRAME_JUMP)
-        top--;
-    pop_to(stack, top && stack->frames[top - 1].kind == VT_FRAME_CALL ? top - 1 : top);
     return false;
 }
 
-static void return_from_trap(struct vt_stack *stack)
+static void near_return(struct vt_stack *stack, const struct vt_piece *to)
 {
-    unsigned top = stack->depth;
+    struct vt_node *top = stack->at.top, *frame = returning(top), *inner = top;
 
-    while (top && stack->frames[top - 1].kind != VT_FRAME_TRAP)
-        top--;
-    pop_to(stack, top ? top - 1 : 0);
+    while (inner != frame && inner->kind != VT_FRAME_INNER)
+        inner = inner->parent;
+    if (top->function == to->function && !to->function->name)
+        return;
+    /* A retpoline returns to where an indirect branch would have gone. */
+    if (inner != frame &&
+        (to->at_entry || !to->function->name || to->function == inner->function)) {
+        vt_frames_pop_to(stack, inner->parent);
+        jump(stack, to);
+    } else if (frame->kind == VT_FRAME_SIGNAL) {
+        vt_frames_pop_to(stack, frame->parent);
+        enter(stack, to, VT_FRAME_SIGRETURN, to->at_entry);
+    } else if (return_to_caller(stack, to)) {
+        return;
+    } else if (to->at_entry) {
+        jump(stack, to);
+    } else if (!frame->parent || (!frame->parent->parent && !is_trap(frame))) {
+        /* The call came before the trace began, unless this is a retpoline's jump. */
+        if (inner == frame || !unwind(stack, top, to))
+            vt_frames_adopt(stack, to->function, VT_FRAME_CALL);
+    } else if (!unwind(stack, top, to)) {
+        /* The program has changed stacks, as a coroutine does. */
+        vt_frames_pop_to(stack, is_trap(frame) ? frame : frame->parent);
+        guess(stack, to);
+    }
 }
 
-void vt_stack_arrive(struct vt_stack *stack, enum vt_step_kind how, uint64_t return_ip, uint64_t ip,
-                     struct vt_row *row, bool at_entry)
+/* The flow comes back from where it could not be seen, or could not be followed. */
+static void come_back(struct vt_stack *stack, const struct vt_piece *to, enum vt_frame_kind kind)
 {
-    bool called = false;
+    if (stack->at.top->kind == VT_FRAME_SIGRETURN && stack->at.top->function != to->function)
+        vt_frames_pop_to(stack, stack->at.top->parent);
+
+    bool goes_on = stack->at.top->function == to->function && kind != VT_FRAME_CALL;
+
+    if (to->at_entry && !goes_on)
+        enter(stack, to, stack->at.top->parent ? kind : VT_FRAME_CALL, true);
+    else if (!goes_on && !unwind(stack, stack->at.top, to))
+        guess(stack, to);
+}
+
+static void far_return(struct vt_stack *stack, const struct vt_piece *to)
+{
+    struct vt_node *trap = stack->at.top;
+
+    /* Linux serialises the CPU with an IRET to the next instruction. */
+    if (trap->function == to->function && to->function->name)
+        return;
+    for (unsigned i = 0; trap->parent && !is_trap(trap) && i < MAX_SEARCH; i++)
+        trap = trap->parent;
+    if (trap->kind == VT_FRAME_TRAP && trap->parent->parent) {
+        vt_frames_pop_to(stack, trap->parent);
+    } else if (stack->n_interruptions) {
+        vt_frames_end_interrupt(stack);
+    } else {
+        vt_frames_spoil(stack);
+        if (stack->at.top->function != to->function)
+            vt_frames_adopt(stack, to->function, VT_FRAME_TRAP);
+        return;
+    }
+    come_back(stack, to, stack->ip >> 63 ? VT_FRAME_JUMP : VT_FRAME_SIGNAL);
+}
+
+static void arrive_from_afar(struct vt_stack *stack, enum vt_step_kind how,
+                             const struct vt_piece *to)
+{
+    bool same = stack->at.top->function == to->function;
 
     switch (how) {
     case VT_STEP_CALL:
-    case VT_STEP_INDIRECT_CALL:
-        push(stack, VT_FRAME_CALL, return_ip, row);
-        /* A call into the middle of its own function is a trick, such as a retpoline. */
-        called = at_entry || !row->function->name || row->depth == 1;
-        break;
-    case VT_STEP_FAR_CALL:
-    case VT_STEP_INTERRUPT:
-        push(stack, VT_FRAME_TRAP, return_ip, row);
-        called = at_entry;
+        call(stack, to);
         break;
     case VT_STEP_RETURN:
-        called = !return_to(stack, ip) && at_entry;
-        jump(stack, row);
+        near_return(stack, to);
+        break;
+    case VT_STEP_INDIRECT_JUMP:
+        if (same || to->at_entry ||
+            (has_trait(stack->at.top, VT_TRAIT_STUB) && !to->function->name))
+            jump(stack, to);
+        else
+            jump_far(stack, to);
+        break;
+    case VT_STEP_FAR_CALL:
+        enter(stack, to, VT_FRAME_TRAP, to->at_entry);
         break;
     case VT_STEP_FAR_RETURN:
-        return_from_trap(stack);
-        jump(stack, row);
+        far_return(stack, to);
+        break;
+    case TRAPPED_UNSEEN:
+        come_back(stack, to, VT_FRAME_SIGNAL);
         break;
     default:
-        called = jump(stack, row) && at_entry;
+        come_back(stack, to, VT_FRAME_CALL);
     }
-    row->calls += called && stack->counting;
+}
+
+static inline void arrive(struct vt_stack *stack, const struct vt_piece *to)
+{
+    enum vt_step_kind how = stack->at.how;
+
+    stack->at.how = VT_STEP_PLAIN;
+    if (how != VT_STEP_PLAIN)
+        arrive_from_afar(stack, how, to);
+    else if (stack->at.top->function != to->function)
+        jump(stack, to);
+}
+
+/* Of nameless code we count the calls that it makes, even those whose target is never seen. */
+static void drop_branch(struct vt_stack *stack)
+{
+    const struct vt_watcher *watcher = &stack->forest->watcher;
+    const struct vt_node *top = stack->at.top;
+
+    if (stack->at.how != VT_STEP_CALL || !top->function || top->function->name)
+        return;
+    vt_frames_count_call(stack);
+    stack->ip = 0;
+    if (top->watched && watcher->call_within) {
+        vt_frames_spoil(stack);
+        watcher->call_within(watcher->context, stack);
+    }
+}
+
+/* The last branch has left the address filter. Only a call will come back. */
+static void leave_filter(struct vt_stack *stack)
+{
+    struct vt_node *top = stack->at.top, *frame = returning(top);
+    enum vt_step_kind how = stack->at.how;
+
+    if (how == VT_STEP_FAR_RETURN)
+        vt_frames_spoil(stack);
+    drop_branch(stack);
+    stack->at.how = LEFT_THE_FILTER;
+    if (how == VT_STEP_FAR_RETURN)
+        vt_frames_pop_all(stack, false);
+    else if (how == VT_STEP_CALL || how == VT_STEP_FAR_CALL)
+        stack->at.how = how == VT_STEP_CALL ? LEFT_THE_FILTER : TRAPPED_UNSEEN;
+    else if (frame->parent && top->function->name)
+        vt_frames_pop_to(stack, frame->parent);
+}
+
+static void resume(struct vt_stack *stack, uint64_t ip)
+{
+    if (stack->at.how != STOPPED)
+        return;
+    vt_frames_spoil(stack);
+    if (ip - stack->suspended_ip <= MAX_INSTRUCTION_BYTES)
+        stack->at.how = VT_STEP_PLAIN;
+    else /* The entry has injected an event, or the filter has hidden how a signal came. */
+        stack->at.how = ip >> 63 ? VT_STEP_FAR_CALL : TRAPPED_UNSEEN;
+}
+
+static void take_event(struct vt_stack *stack, struct vt_block *event)
+{
+    if (event->kind == VT_STEP_RESUME) {
+        resume(stack, event->ip);
+        return;
+    }
+    if (event->kind == VT_STEP_SUSPEND && !event->ip) {
+        leave_filter(stack);
+        return;
+    }
+    /* The last branch reached the address, though no instruction there has run yet. */
+    arrive(stack, vt_functions_of(stack->forest->functions, event));
+    stack->at.how = event->kind == VT_STEP_INTERRUPT ? VT_STEP_FAR_CALL : STOPPED;
+    if (event->kind == VT_STEP_SUSPEND) {
+        vt_frames_spoil(stack);
+        stack->suspended_ip = event->ip;
+    }
+}
+
+static enum vt_step_kind how_it_leaves(const struct vt_block *block,
+                                       const struct vt_function *function)
+{
+    switch (block->kind) {
+    case VT_STEP_CALL:
+        return block->target_ip == block->next_ip && function->name ? VT_STEP_PLAIN : VT_STEP_CALL;
+    case VT_STEP_INDIRECT_CALL:
+        return VT_STEP_CALL;
+    case VT_STEP_RETURN:
+    case VT_STEP_INDIRECT_JUMP:
+    case VT_STEP_FAR_CALL:
+    case VT_STEP_FAR_RETURN:
+        return block->kind;
+    default:
+        return VT_STEP_PLAIN;
+    }
+}
+
+void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace)
+{
+    stack->ip = step->ip;
+    if (!step->n_instructions) {
+        take_event(stack, step);
+        return;
+    }
+
+    const struct vt_piece *piece = vt_functions_of(stack->forest->functions, step);
+    bool calls = step->kind == VT_STEP_CALL || step->kind == VT_STEP_INDIRECT_CALL;
+
+    for (;; piece++) {
+        arrive(stack, piece);
+        vt_frames_run(stack, piece->n_instructions, calls && piece->is_last, pace);
+        if (piece->is_last)
+            break;
+    }
+    stack->at.how = how_it_leaves(step, piece->function);
+}
+
+void vt_stack_lose(struct vt_stack *stack)
+{
+    drop_branch(stack);
+    vt_frames_drop(stack);
 }

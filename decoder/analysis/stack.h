@@ -1,50 +1,17 @@
 #pragma once
 
-/* Follows the call stack of one process on one vCPU, and charges calls and their time to rows.
+/* Follows one thread's call stack through its flow.
  *
- * A return is matched by its address, which keeps the stack right through retpolines and return
- * thunks. A function that is jumped to is stacked on the one that jumped, and returns with it. */
+ * A trace has no stack pointer, so a frame is known by its function alone: a return goes to the
+ * nearest frame of the function in which it lands that has made a call. That holds through
+ * retpolines and return thunks, which break the pairing of calls and returns; and unlike a stack of
+ * return addresses, it has no more states than the tree has nodes, which is what lets shortcuts
+ * work. Code with no name is one function, and calls within it get no frames. */
 
-#include "decoder/analysis/functions.h"
+#include "decoder/analysis/frames.h"
 
-#define VT_STACK_MAX_DEPTH 512
+/* Takes a block, a RESUME, a SUSPEND or an INTERRUPT. */
+void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace);
 
-/* One function in one process. */
-struct vt_row {
-    const struct vt_function *function;
-    const struct vt_space *process;
-    uint64_t calls, instructions;
-    double self_ticks, total_ticks, wall_ticks, max_wall_ticks;
-    unsigned depth; /* how often it is on the stack */
-};
-
-enum vt_frame_kind {
-    VT_FRAME_CALL,
-    VT_FRAME_JUMP,
-    VT_FRAME_TRAP, /* an interrupt, a fault or a system call */
-};
-
-struct vt_frame {
-    struct vt_row *row;
-    uint64_t return_ip; /* 0 if unknown */
-    enum vt_frame_kind kind;
-    double running_ticks, wall_ticks;
-};
-
-struct vt_stack {
-    /* The caller advances these two clocks, and says whether calls count. */
-    double running_ticks, wall_ticks;
-    bool counting;
-
-    unsigned depth;
-    unsigned capacity;
-    struct vt_frame *frames; /* the caller frees them */
-};
-
-/* The flow goes from a step of kind `how`, whose next instruction was at `return_ip`, to `ip` in
- * `row`. INTERRUPT stands for any event that diverts it. */
-void vt_stack_arrive(struct vt_stack *stack, enum vt_step_kind how, uint64_t return_ip, uint64_t ip,
-                     struct vt_row *row, bool at_entry);
-
-/* Ends every call. */
-void vt_stack_unwind(struct vt_stack *stack);
+/* The flow is lost from here on. */
+void vt_stack_lose(struct vt_stack *stack);

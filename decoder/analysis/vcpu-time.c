@@ -6,12 +6,16 @@ struct reader {
     enum vt_vcpu_state state;
     GArray *losses;
     unsigned next_loss;
+    vt_vcpu_state_fn *fn;
+    void *context;
 };
 
 static void charge(struct reader *reader, enum vt_vcpu_state state, uint64_t until_tsc)
 {
     until_tsc = CLAMP(until_tsc, reader->at_tsc, reader->end_tsc);
     reader->time->ticks[state] += until_tsc - reader->at_tsc;
+    if (reader->fn && until_tsc > reader->at_tsc)
+        reader->fn(reader->context, state, reader->at_tsc, until_tsc);
     reader->at_tsc = until_tsc;
 }
 
@@ -46,14 +50,14 @@ static void on_event(void *context, const struct vt_capture_event *event)
         reader->state = VT_VCPU_ASLEEP;
 }
 
-bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
-                       const struct vt_selection *selection, struct vt_vcpu_time *time,
-                       GError **error)
+static bool read_states(struct vt_capture *capture, unsigned vcpu,
+                        const struct vt_selection *selection, struct vt_vcpu_time *time,
+                        vt_vcpu_state_fn *fn, void *context, GError **error)
 {
     g_autoptr(GArray) losses = g_array_new(false, false, sizeof(uint64_t));
     uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);
     uint64_t end = MAX(begin, MIN(capture->info.end_tsc, selection->until_tsc));
-    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0};
+    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
 
     *time = (struct vt_vcpu_time){0};
     for (unsigned i = 0; i < capture->gaps->len; i++) {
@@ -66,4 +70,20 @@ bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
         return false;
     advance(&reader, end);
     return true;
+}
+
+bool vt_vcpu_states_read(struct vt_capture *capture, unsigned vcpu, vt_vcpu_state_fn *fn,
+                         void *context, GError **error)
+{
+    struct vt_vcpu_time time;
+
+    return read_states(capture, vcpu, &(struct vt_selection){.until_tsc = UINT64_MAX}, &time, fn,
+                       context, error);
+}
+
+bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
+                       const struct vt_selection *selection, struct vt_vcpu_time *time,
+                       GError **error)
+{
+    return read_states(capture, vcpu, selection, time, NULL, NULL, error);
 }

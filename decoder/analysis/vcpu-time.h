@@ -19,6 +19,13 @@ struct vt_vcpu_time {
     uint64_t exits, switches;
 };
 
+typedef void vt_vcpu_state_fn(void *context, enum vt_vcpu_state state, uint64_t begin_tsc,
+                              uint64_t end_tsc);
+
+/* Gives each state that the vCPU was in during the window, in order. */
+bool vt_vcpu_states_read(struct vt_capture *capture, unsigned vcpu, vt_vcpu_state_fn *fn,
+                         void *context, GError **error);
+
 bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
                        const struct vt_selection *selection, struct vt_vcpu_time *time,
                        GError **error);

@@ -11,6 +11,13 @@
 #define MAX_CODE_PAGES (1u << 19)
 #define MAKE_ONE "Make one with 'virt-trace record' or 'virt-trace import'."
 
+/* A row of `pages`, and the first place where it lies whole. */
+struct stored_page {
+    GBytes *bytes;
+    struct vt_space *space;
+    uint64_t gva;
+};
+
 struct load {
     struct vt_capture *capture;
     GHashTable *spaces, *modules, *pages; /* by their ids in the file */
@@ -22,7 +29,7 @@ struct load {
 /* Returns false if the row makes no sense. */
 typedef bool row_fn(struct load *load, sqlite3_stmt *row);
 
-static bool fail_damaged(const struct vt_capture *capture, const char *why, GError **error)
+bool vt_capture_fail_damaged(const struct vt_capture *capture, const char *why, GError **error)
 {
     return vt_decoder_fail(error, "%s is damaged: %s.\nCopy it again from where it was recorded.",
                            capture->path, why);
@@ -60,7 +67,7 @@ static bool check_header(const struct vt_capture *capture, GError **error)
     uint64_t page_bytes = big_endian(header + 16, 2) == 1 ? 65536 : big_endian(header + 16, 2);
 
     if (got < HEADER_BYTES || page_bytes * big_endian(header + 28, 4) > (uint64_t)status.st_size)
-        return fail_damaged(capture, "it is cut short", error);
+        return vt_capture_fail_damaged(capture, "it is cut short", error);
     if (big_endian(header + 60, 4) > VT_CAPTURE_VERSION)
         return vt_decoder_fail(error,
                                "%s has format version %u, and this virt-trace reads up to "
@@ -82,10 +89,11 @@ static bool open_database(struct vt_capture *capture, GError **error)
     g_autofree char *absolute = g_canonicalize_filename(capture->path, NULL);
     g_autofree char *escaped = g_uri_escape_string(absolute, "/", false);
     g_autofree char *uri = g_strdup_printf("file://%s?immutable=1", escaped);
-    int status = sqlite3_open_v2(uri, &capture->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL);
+    int status = sqlite3_open_v2(
+        uri, &capture->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_FULLMUTEX, NULL);
 
     if (status != SQLITE_OK)
-        return fail_damaged(capture, sqlite3_errstr(status), error);
+        return vt_capture_fail_damaged(capture, sqlite3_errstr(status), error);
     sqlite3_db_config(capture->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
     sqlite3_db_config(capture->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
     sqlite3_db_config(capture->db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
@@ -115,7 +123,7 @@ static bool each_row(struct load *load, enum vt_table table, const char *rest, r
         g_strdup_printf("its table '%s' cannot be read (%s)", format->name,
                         status == SQLITE_ROW ? "a row is invalid" : sqlite3_errstr(status));
 
-    return fail_damaged(load->capture, why, error);
+    return vt_capture_fail_damaged(load->capture, why, error);
 }
 
 static uint64_t number(sqlite3_stmt *row, int column)
@@ -194,13 +202,21 @@ static bool load_space(struct load *load, sqlite3_stmt *row)
     return true;
 }
 
+static void stored_page_free(void *pointer)
+{
+    struct stored_page *page = pointer;
+
+    g_bytes_unref(page->bytes);
+    g_free(page);
+}
+
 static bool load_page(struct load *load, sqlite3_stmt *row)
 {
     const void *bytes = sqlite3_column_blob(row, 1);
+    struct stored_page *page = g_new0(struct stored_page, 1);
 
-    g_hash_table_insert(
-        load->pages, (void *)number(row, 0),
-        g_bytes_new(bytes, MIN((size_t)sqlite3_column_bytes(row, 1), VT_PAGE_BYTES)));
+    page->bytes = g_bytes_new(bytes, MIN((size_t)sqlite3_column_bytes(row, 1), VT_PAGE_BYTES));
+    g_hash_table_insert(load->pages, (void *)number(row, 0), page);
     return true;
 }
 
@@ -208,11 +224,41 @@ static bool load_page(struct load *load, sqlite3_stmt *row)
 static bool load_code(struct load *load, sqlite3_stmt *row)
 {
     struct vt_space *space = find(load->spaces, row, 0);
-    GBytes *page = find(load->pages, row, 2);
+    struct stored_page *page = find(load->pages, row, 2);
+    uint64_t gva = number(row, 1);
 
-    if (space && page && load->n_code++ < MAX_CODE_PAGES)
-        vt_space_add_code(space, number(row, 1), g_bytes_get_data(page, NULL),
-                          g_bytes_get_size(page));
+    if (!space || !page)
+        return true;
+
+    size_t size = g_bytes_get_size(page->bytes);
+    bool whole = size == VT_PAGE_BYTES && gva == vt_page_floor(gva);
+
+    if (whole && page->space) {
+        vt_space_share_page(space, gva, page->space, page->gva);
+    } else if (load->n_code++ < MAX_CODE_PAGES) {
+        vt_space_add_code(space, gva, g_bytes_get_data(page->bytes, NULL), size);
+        if (whole)
+            *page = (struct stored_page){page->bytes, space, gva};
+    }
+    return true;
+}
+
+static void thread_clear(void *pointer)
+{
+    struct vt_guest_thread *thread = pointer;
+
+    g_free(thread->process);
+    g_free(thread->name);
+}
+
+static bool load_thread(struct load *load, sqlite3_stmt *row)
+{
+    struct vt_capture *capture = load->capture;
+    struct vt_guest_thread thread = {number(row, 1), number(row, 2), text(row, 3), text(row, 4)};
+
+    g_array_append_val(capture->threads, thread);
+    g_hash_table_insert(capture->thread_indexes, (void *)number(row, 0),
+                        GUINT_TO_POINTER(capture->threads->len));
     return true;
 }
 
@@ -248,8 +294,7 @@ static bool load_symbol(struct load *load, sqlite3_stmt *row)
 static bool load_all(struct vt_capture *capture, GError **error)
 {
     g_autoptr(GHashTable) modules = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) pages =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, stored_page_free);
     struct load load = {
         .capture = capture, .spaces = capture->spaces, .modules = modules, .pages = pages};
 
@@ -264,7 +309,8 @@ static bool load_all(struct vt_capture *capture, GError **error)
            each_row(&load, VT_TABLE_CODE, "", load_code, error) &&
            each_row(&load, VT_TABLE_MODULES, "", load_module, error) &&
            each_row(&load, VT_TABLE_MAPS, "", load_map, error) &&
-           each_row(&load, VT_TABLE_SYMBOLS, "", load_symbol, error);
+           each_row(&load, VT_TABLE_SYMBOLS, "", load_symbol, error) &&
+           each_row(&load, VT_TABLE_THREADS, "", load_thread, error);
 }
 
 struct vt_capture *vt_capture_open(const char *path, GError **error)
@@ -277,6 +323,9 @@ struct vt_capture *vt_capture_open(const char *path, GError **error)
     capture->warnings = g_ptr_array_new_with_free_func(g_free);
     capture->image = vt_image_new();
     capture->spaces = g_hash_table_new(NULL, NULL);
+    capture->thread_indexes = g_hash_table_new(NULL, NULL);
+    capture->threads = g_array_new(false, false, sizeof(struct vt_guest_thread));
+    g_array_set_clear_func(capture->threads, thread_clear);
     if (!check_header(capture, error) || !open_database(capture, error) ||
         !load_all(capture, error))
         return NULL;
@@ -289,6 +338,8 @@ void vt_capture_close(struct vt_capture *capture)
     vt_capture_info_clear(&capture->info);
     vt_image_free(capture->image);
     g_hash_table_unref(capture->spaces);
+    g_hash_table_unref(capture->thread_indexes);
+    g_array_unref(capture->threads);
     g_array_unref(capture->vcpus);
     g_array_unref(capture->gaps);
     g_ptr_array_unref(capture->warnings);
@@ -301,7 +352,7 @@ bool vt_capture_read_chunks(struct vt_capture *capture, unsigned vcpu, vt_chunk_
 {
     const char *fault = vt_chunks_read(capture->db, vcpu, fn, context);
 
-    return !fault || fail_damaged(capture, fault, error);
+    return !fault || vt_capture_fail_damaged(capture, fault, error);
 }
 
 static bool pass_event(struct load *load, sqlite3_stmt *row)
@@ -340,20 +391,33 @@ static bool load_resident(struct load *load, sqlite3_stmt *row)
     return true;
 }
 
-bool vt_capture_decode(struct vt_capture *capture, unsigned vcpu, enum vt_engine engine,
-                       struct vt_blocks *blocks, vt_stretch_fn *fn, void *context, GError **error)
+static bool load_turn(struct load *load, sqlite3_stmt *row)
 {
-    g_autoptr(GArray) residents = g_array_new(false, false, sizeof(struct vt_resident));
-    struct load load = {.capture = capture, .target = residents};
+    bool known = sqlite3_column_type(row, 3) != SQLITE_NULL;
+    struct vt_turn turn = {number(row, 1), number(row, 4),
+                           known ? (intptr_t)find(load->capture->thread_indexes, row, 3) - 1 : -1,
+                           number(row, 2)};
 
-    if (!each_row_of_vcpu(&load, VT_TABLE_RESIDENTS, vcpu, load_resident, error))
-        return false;
+    g_array_append_val(load->target, turn);
+    return true;
+}
 
-    struct vt_flow *flow = vt_flow_new(
-        &(struct vt_flow_options){engine, capture->info.params, capture->image, blocks, vcpu,
-                                  (const void *)residents->data, residents->len, fn, context});
-    bool done = vt_capture_read_chunks(capture, vcpu, vt_flow_feed, flow, error);
+static GArray *read_array(struct vt_capture *capture, enum vt_table table, unsigned vcpu,
+                          size_t element_bytes, row_fn *fn, GError **error)
+{
+    g_autoptr(GArray) rows = g_array_new(false, false, element_bytes);
+    struct load load = {.capture = capture, .target = rows};
 
-    vt_flow_finish(flow);
-    return done;
+    return each_row_of_vcpu(&load, table, vcpu, fn, error) ? g_steal_pointer(&rows) : NULL;
+}
+
+GArray *vt_capture_read_residents(struct vt_capture *capture, unsigned vcpu, GError **error)
+{
+    return read_array(capture, VT_TABLE_RESIDENTS, vcpu, sizeof(struct vt_resident), load_resident,
+                      error);
+}
+
+GArray *vt_capture_read_turns(struct vt_capture *capture, unsigned vcpu, GError **error)
+{
+    return read_array(capture, VT_TABLE_TURNS, vcpu, sizeof(struct vt_turn), load_turn, error);
 }

@@ -12,6 +12,19 @@ struct vt_gap {
     uint64_t begin_tsc, end_tsc;
 };
 
+/* A guest's thread, for as long as it runs one program. */
+struct vt_guest_thread {
+    int64_t pid, tid;
+    char *process, *name; /* may be NULL */
+};
+
+struct vt_turn {
+    uint64_t tsc;
+    int64_t number; /* among the thread's turns, those that were not traced included */
+    int32_t thread; /* an index; -1 if unknown */
+    uint8_t kind;
+};
+
 typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *event);
 
 struct vt_capture {
@@ -20,10 +33,11 @@ struct vt_capture {
     GArray *vcpus; /* unsigned, rising */
     GArray *gaps;  /* struct vt_gap */
     GPtrArray *warnings;
+    GArray *threads; /* struct vt_guest_thread */
     struct vt_image *image;
 
     struct sqlite3 *db;
-    GHashTable *spaces; /* by their ids in the file */
+    GHashTable *spaces, *thread_indexes; /* by their ids in the file */
 };
 
 typedef struct vt_capture vt_capture;
@@ -38,8 +52,11 @@ bool vt_capture_read_chunks(struct vt_capture *capture, unsigned vcpu, vt_chunk_
 bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_capture_event_fn *fn,
                             void *context, GError **error);
 
-/* Decodes one vCPU. `blocks` must be of the capture's image. */
-bool vt_capture_decode(struct vt_capture *capture, unsigned vcpu, enum vt_engine engine,
-                       struct vt_blocks *blocks, vt_stretch_fn *fn, void *context, GError **error);
+/* A vCPU's struct vt_resident, and its struct vt_turn, in order. */
+GArray *vt_capture_read_residents(struct vt_capture *capture, unsigned vcpu, GError **error);
+GArray *vt_capture_read_turns(struct vt_capture *capture, unsigned vcpu, GError **error);
+
+/* Sets an error that says why, and is false. */
+bool vt_capture_fail_damaged(const struct vt_capture *capture, const char *why, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_capture, vt_capture_close)

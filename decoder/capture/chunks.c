@@ -25,38 +25,63 @@ GVariant *vt_chunk_pack(const struct vt_chunk *chunk)
         g_variant_new_from_data(G_VARIANT_TYPE_BYTESTRING, packed, size, true, g_free, packed));
 }
 
-const char *vt_chunks_read(sqlite3 *db, unsigned vcpu, vt_chunk_fn *fn, void *context)
+const char *vt_chunks_list(sqlite3 *db, unsigned vcpu, GArray *chunks)
 {
-    g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
     g_autoptr(sqlite3_stmt) select = NULL;
     int status = sqlite3_prepare_v2(db,
-                                    "SELECT turn, joint, begin_tsc, end_tsc, data FROM chunks "
+                                    "SELECT turn, joint, begin_tsc, end_tsc, rowid FROM chunks "
                                     "WHERE vcpu = ? ORDER BY turn, rowid",
                                     -1, &select, NULL);
 
     sqlite3_bind_int64(select, 1, vcpu);
     while (select && (status = sqlite3_step(select)) == SQLITE_ROW) {
-        const void *packed = sqlite3_column_blob(select, 4);
-        size_t packed_bytes = sqlite3_column_bytes(select, 4);
-        unsigned long long size = ZSTD_getFrameContentSize(packed, packed_bytes);
+        struct vt_stored_chunk stored = {
+            {vcpu, sqlite3_column_int64(select, 0), sqlite3_column_int(select, 1),
+             sqlite3_column_int64(select, 2), sqlite3_column_int64(select, 3), NULL, 0},
+            sqlite3_column_int64(select, 4)};
 
-        if (size > VT_CHUNK_MAX_BYTES)
-            return "a chunk of trace has no valid header";
-        g_byte_array_set_size(bytes, size);
-        if (ZSTD_decompressDCtx(zstd, bytes->data, size, packed, packed_bytes) != size)
-            return "a chunk of trace fails its checksum";
-
-        struct vt_chunk chunk = {vcpu,
-                                 sqlite3_column_int64(select, 0),
-                                 sqlite3_column_int(select, 1),
-                                 sqlite3_column_int64(select, 2),
-                                 sqlite3_column_int64(select, 3),
-                                 bytes->data,
-                                 size};
-
-        if (size)
-            fn(context, &chunk);
+        g_array_append_val(chunks, stored);
     }
     return status == SQLITE_DONE ? NULL : sqlite3_errstr(status);
+}
+
+const char *vt_chunk_load(sqlite3 *db, struct vt_stored_chunk *stored, size_t spare_bytes,
+                          uint8_t **bytes)
+{
+    g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
+    g_autoptr(sqlite3_stmt) select = NULL;
+    int status =
+        sqlite3_prepare_v2(db, "SELECT data FROM chunks WHERE rowid = ?", -1, &select, NULL);
+
+    sqlite3_bind_int64(select, 1, stored->rowid);
+    if (!select || (status = sqlite3_step(select)) != SQLITE_ROW)
+        return sqlite3_errstr(status);
+
+    const void *packed = sqlite3_column_blob(select, 0);
+    size_t packed_bytes = sqlite3_column_bytes(select, 0);
+    unsigned long long size = ZSTD_getFrameContentSize(packed, packed_bytes);
+
+    if (size > VT_CHUNK_MAX_BYTES)
+        return "a chunk of trace has no valid header";
+    stored->chunk.bytes = *bytes = g_malloc(size + spare_bytes);
+    if (ZSTD_decompressDCtx(zstd, *bytes, size, packed, packed_bytes) != size)
+        return "a chunk of trace fails its checksum";
+    stored->chunk.size_bytes = size;
+    return NULL;
+}
+
+const char *vt_chunks_read(sqlite3 *db, unsigned vcpu, vt_chunk_fn *fn, void *context)
+{
+    g_autoptr(GArray) chunks = g_array_new(false, false, sizeof(struct vt_stored_chunk));
+    const char *fault = vt_chunks_list(db, vcpu, chunks);
+
+    for (unsigned i = 0; !fault && i < chunks->len; i++) {
+        struct vt_stored_chunk *stored = &g_array_index(chunks, struct vt_stored_chunk, i);
+        g_autofree uint8_t *bytes = NULL;
+
+        fault = vt_chunk_load(db, stored, 0, &bytes);
+        if (stored->chunk.size_bytes)
+            fn(context, &stored->chunk);
+    }
+    return fault;
 }

@@ -18,6 +18,8 @@ enum vt_table {
     VT_TABLE_MODULES,
     VT_TABLE_MAPS,
     VT_TABLE_SYMBOLS,
+    VT_TABLE_THREADS,
+    VT_TABLE_TURNS,
     VT_TABLE_WARNINGS,
     VT_N_CODE_TABLES,
 
@@ -36,6 +38,8 @@ enum vt_table {
 #define VT_ROW_MODULES "(xsms)"
 #define VT_ROW_MAPS "(xtttx)"
 #define VT_ROW_SYMBOLS "(xtts)"
+#define VT_ROW_THREADS "(xxxmsms)"
+#define VT_ROW_TURNS "(xtxmxx)"
 #define VT_ROW_WARNINGS "(s)"
 #define VT_ROW_META "(sv)"
 #define VT_ROW_STREAMS "(x)"
@@ -65,6 +69,14 @@ struct vt_capture_event {
     const char *kind;
     int cpu;
     int64_t reason; /* of an exit; otherwise -1 */
+};
+
+/* How a thread's turn on a vCPU begins. These numbers are stored. */
+enum vt_turn_kind {
+    VT_TURN_FOUND = 0,   /* it is running at the first instruction of a stream, or after a gap */
+    VT_TURN_SWITCH = 1,  /* the thread before has blocked or ended */
+    VT_TURN_PREEMPT = 2, /* the thread before could have run on */
+    VT_TURN_RENAME = 3,  /* the thread before has changed its name or its program */
 };
 
 /* The one cause of a gap in which the flow is whole. */

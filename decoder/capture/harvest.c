@@ -2,8 +2,8 @@
 
 struct vt_harvest {
     struct vt_image *image;
-    struct vt_pt_params params;
-    struct vt_blocks *blocks;
+    struct vt_codebook *book;
+    struct vt_marks *marks;
     GPtrArray *ran; /* each block once */
 
     vt_row_fn *fn;
@@ -17,8 +17,7 @@ struct vt_harvest *vt_harvest_new(struct vt_image *image, const struct vt_pt_par
     struct vt_harvest *harvest = g_new0(struct vt_harvest, 1);
 
     harvest->image = image;
-    harvest->params = *params;
-    harvest->blocks = vt_blocks_new(image);
+    harvest->book = vt_codebook_new(image, params);
     harvest->ran = g_ptr_array_new();
     harvest->stored = g_hash_table_new(NULL, NULL);
     harvest->page_ids =
@@ -28,19 +27,18 @@ struct vt_harvest *vt_harvest_new(struct vt_image *image, const struct vt_pt_par
 
 void vt_harvest_free(struct vt_harvest *harvest)
 {
-    vt_blocks_free(harvest->blocks);
+    vt_codebook_free(harvest->book);
     g_ptr_array_unref(harvest->ran);
     g_hash_table_unref(harvest->stored);
     g_hash_table_unref(harvest->page_ids);
     g_free(harvest);
 }
 
-static void note_blocks(void *context, const struct vt_stretch *stretch)
+static void note_run(struct vt_harvest *harvest, struct vt_run *run)
 {
-    struct vt_harvest *harvest = context;
-
-    for (size_t i = 0; i < stretch->n_steps; i++) {
-        struct vt_block *block = stretch->steps[i];
+    run->note = true;
+    for (unsigned i = 0; i < run->n_steps; i++) {
+        struct vt_block *block = run->steps[i];
 
         if (!block->note && block->n_instructions) {
             block->note = harvest;
@@ -49,12 +47,24 @@ static void note_blocks(void *context, const struct vt_stretch *stretch)
     }
 }
 
-struct vt_flow *vt_harvest_flow(struct vt_harvest *harvest, const struct vt_resident *residents,
-                                size_t n_residents)
+static void note_stretch(void *context, const struct vt_stretch *stretch)
 {
-    return vt_flow_new(&(struct vt_flow_options){VT_ENGINE_FAST, harvest->params, harvest->image,
-                                                 harvest->blocks, 0, residents, n_residents,
-                                                 note_blocks, harvest});
+    struct vt_harvest *harvest = context;
+
+    if (harvest->marks)
+        vt_marks_add(harvest->marks, &harvest->book->landmarks, stretch);
+    for (size_t i = 0; i < stretch->n_runs; i++)
+        if (!stretch->runs[i]->note)
+            note_run(harvest, stretch->runs[i]);
+}
+
+struct vt_feeder *vt_harvest_feeder(struct vt_harvest *harvest, const struct vt_resident *residents,
+                                    size_t n_residents, struct vt_marks *marks)
+{
+    harvest->marks = marks;
+    return vt_feeder_new(
+        &(struct vt_flow_options){VT_ENGINE_FAST, harvest->book, residents, n_residents},
+        note_stretch, harvest);
 }
 
 static void put(const struct vt_harvest *harvest, enum vt_table table, GVariant *row)

@@ -241,7 +241,7 @@ static void store_code(struct importer *im)
         const GArray *residents = vt_recording_stream(recording, vcpu)->residents;
         const struct vt_resident *resident = (const void *)residents->data;
         size_t count = recording->info->sieved ? 0 : residents->len;
-        struct vt_flow *flow = vt_harvest_flow(harvest, resident, count);
+        struct vt_feeder *feeder = vt_harvest_feeder(harvest, resident, count, NULL);
 
         vt_writer_add_stream(recording->writer, vcpu);
         for (unsigned j = 0; j < im->gaps->len; j++) {
@@ -249,8 +249,8 @@ static void store_code(struct importer *im)
 
             vt_writer_add_gap(recording->writer, vcpu, gap->cause, gap->begin_tsc, gap->end_tsc);
         }
-        vt_writer_read_chunks(recording->writer, vcpu, vt_flow_feed, flow);
-        vt_flow_finish(flow);
+        vt_writer_read_chunks(recording->writer, vcpu, vt_feeder_add, feeder);
+        vt_feeder_finish(feeder);
         for (; count--; resident++)
             vt_writer_add_row(
                 recording->writer, VT_TABLE_RESIDENTS,

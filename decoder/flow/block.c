@@ -1,41 +1,108 @@
 #include "decoder/flow/block.h"
 
+#include "decoder/flow/arena.h"
+#include "decoder/flow/index.h"
+#include "decoder/flow/lock.h"
+
 #include <Zydis/Zydis.h>
 
 #define MAX_INSTRUCTIONS 255
 
+/* Only a forged stream has this many; those that follow lose their addresses. */
+#define MAX_EVENTS (1u << 20)
+
+/* The first block that was decoded from a place in a page, wherever that page was mapped. */
+struct original {
+    const struct vt_page *page;
+    const struct vt_block *block;
+};
+
 struct vt_blocks {
     struct vt_image *image;
-    GHashTable *all;
+    struct vt_landmarks landmarks;
+    struct vt_index all;
+
+    GMutex lock; /* for adding, and for all below */
+    struct vt_index originals;
+    struct vt_arena arena;
+    uint64_t n_decoded, n_events;
     ZydisDecoder decoders[4]; /* by enum vt_exec_mode */
 };
 
-static unsigned prefix_length(const struct vt_block *block)
+/* What tells apart the steps at one address. */
+static unsigned variant_of(const struct vt_block *block)
 {
-    return block->is_prefix ? block->n_instructions : 0;
+    return block->kind >= VT_STEP_RESUME
+               ? (unsigned)block->kind << 16
+               : (block->is_prefix ? (unsigned)block->n_instructions << 8 : 0) | block->mode;
 }
 
-static guint hash_block(const void *pointer)
+static uint64_t hash_block(const void *pointer)
 {
     const struct vt_block *block = pointer;
 
-    return (block->ip + (uintptr_t)block->space + prefix_length(block)) * 0x9e3779b97f4a7c15 >> 32;
+    return vt_hash_pair(block->ip, (uintptr_t)block->space + variant_of(block));
 }
 
-static gboolean same_block(const void *left, const void *right)
+static inline struct vt_block *find(const struct vt_blocks *blocks, const struct vt_block *model)
 {
-    const struct vt_block *a = left, *b = right;
+    const struct vt_index_slots *table = vt_index_table(&blocks->all);
+    uint64_t hash = hash_block(model), cursor = hash;
+    struct vt_block *block;
 
-    return a->ip == b->ip && a->space == b->space && a->mode == b->mode &&
-           prefix_length(a) == prefix_length(b);
+    while ((block = vt_index_next(table, hash, &cursor)))
+        if (block->ip == model->ip && block->space == model->space &&
+            variant_of(block) == variant_of(model))
+            break;
+    return block;
 }
 
-struct vt_blocks *vt_blocks_new(struct vt_image *image)
+static uint64_t hash_original(const void *pointer)
 {
-    struct vt_blocks *blocks = g_new(struct vt_blocks, 1);
+    const struct original *original = pointer;
+
+    return vt_hash_pair((uintptr_t)original->page, original->block->ip % VT_PAGE_BYTES);
+}
+
+static const struct vt_block *find_original(const struct vt_blocks *blocks,
+                                            const struct original *wanted)
+{
+    const struct vt_index_slots *table = vt_index_table(&blocks->originals);
+    uint64_t hash = hash_original(wanted), cursor = hash;
+
+    for (const struct original *original; (original = vt_index_next(table, hash, &cursor));)
+        if (original->page == wanted->page && original->block->mode == wanted->block->mode &&
+            (original->block->ip - wanted->block->ip) % VT_PAGE_BYTES == 0)
+            return original->block;
+    return NULL;
+}
+
+struct vt_landmarks vt_landmarks_find(const struct vt_image *image)
+{
+    const struct vt_map *kernel = vt_space_find_map(image->shared, UINT64_C(1) << 63);
+    const GArray *symbols = kernel ? kernel->module->symbols : NULL;
+    struct vt_landmarks landmarks = {0};
+
+    for (unsigned i = 0; symbols && i < symbols->len; i++) {
+        const struct vt_symbol *symbol = &g_array_index(symbols, struct vt_symbol, i);
+
+        if (g_str_equal(symbol->name, "__switch_to"))
+            landmarks.switch_ip = symbol->address;
+        else if (g_str_equal(symbol->name, "perf_event_comm"))
+            landmarks.rename_ip = symbol->address;
+    }
+    return landmarks;
+}
+
+struct vt_blocks *vt_blocks_new(struct vt_image *image, const struct vt_landmarks *landmarks)
+{
+    struct vt_blocks *blocks = g_new0(struct vt_blocks, 1);
 
     blocks->image = image;
-    blocks->all = g_hash_table_new_full(hash_block, same_block, g_free, NULL);
+    blocks->landmarks = *landmarks;
+    g_mutex_init(&blocks->lock);
+    vt_index_init(&blocks->all, hash_block);
+    vt_index_init(&blocks->originals, hash_original);
     ZydisDecoderInit(&blocks->decoders[VT_MODE_16], ZYDIS_MACHINE_MODE_LEGACY_16,
                      ZYDIS_STACK_WIDTH_16);
     ZydisDecoderInit(&blocks->decoders[VT_MODE_32], ZYDIS_MACHINE_MODE_LEGACY_32,
@@ -47,8 +114,16 @@ struct vt_blocks *vt_blocks_new(struct vt_image *image)
 
 void vt_blocks_free(struct vt_blocks *blocks)
 {
-    g_hash_table_unref(blocks->all);
+    vt_index_finish(&blocks->all);
+    vt_index_finish(&blocks->originals);
+    vt_arena_clear(&blocks->arena);
+    g_mutex_clear(&blocks->lock);
     g_free(blocks);
+}
+
+uint64_t vt_blocks_work(const struct vt_blocks *blocks)
+{
+    return blocks->n_decoded;
 }
 
 /* Touches the next page only for an instruction that runs into it. */
@@ -115,41 +190,87 @@ static enum vt_step_kind classify(const ZydisDecodedInstruction *instruction)
     }
 }
 
-static struct vt_block *intern(struct vt_blocks *blocks, const struct vt_block *model)
+static struct vt_block *add(struct vt_blocks *blocks, const struct vt_block *model)
 {
-    struct vt_block *block = g_malloc(sizeof *block + model->n_instructions);
+    size_t run_bytes = sizeof(struct vt_run) + sizeof(void *);
+    struct vt_block *block = vt_arena_take(&blocks->arena, sizeof *block + run_bytes, 8);
+    struct vt_run *run = vt_block_alone(block);
 
-    *block = *model;
-    block->lengths = memcpy(block + 1, model->lengths, model->n_instructions);
-    g_hash_table_add(blocks->all, block);
+    memcpy(block, model, sizeof *block);
+    *run = (struct vt_run){.n_instructions = block->n_instructions, .n_steps = 1};
+    run->steps[0] = block;
+    run->is_marked = block->n_instructions
+                         ? block->ip && (block->ip == blocks->landmarks.switch_ip ||
+                                         block->ip == blocks->landmarks.rename_ip)
+                         : block->kind >= VT_STEP_SPACE;
+    vt_index_add(&blocks->all, block);
+    return block;
+}
+
+static void decode_block(struct vt_blocks *blocks, struct vt_block *model)
+{
+    uint8_t lengths[MAX_INSTRUCTIONS];
+    ZydisDecodedInstruction instruction;
+    unsigned count = 0;
+
+    while (model->kind == VT_STEP_PLAIN && count < MAX_INSTRUCTIONS &&
+           vt_page_floor(model->next_ip) == vt_page_floor(model->ip) &&
+           decode(blocks, model, &instruction)) {
+        lengths[count++] = instruction.length;
+        model->next_ip += instruction.length;
+        model->kind = classify(&instruction);
+        model->target_ip = model->next_ip + instruction.raw.imm[0].value.u;
+    }
+    model->n_instructions = count;
+    model->lengths = count ? memcpy(vt_arena_take(&blocks->arena, count, 1), lengths, count) : NULL;
+    blocks->n_decoded += count;
+}
+
+static struct vt_block *build(struct vt_blocks *blocks, struct vt_block *model)
+{
+    struct original place = {vt_space_shared_page(model->space, model->ip), model};
+    const struct vt_block *original = place.page ? find_original(blocks, &place) : NULL;
+
+    if (original) {
+        model->next_ip = original->next_ip - original->ip + model->ip;
+        model->target_ip = original->target_ip - original->ip + model->ip;
+        model->kind = original->kind;
+        model->n_instructions = original->n_instructions;
+        model->lengths = original->lengths;
+    } else {
+        decode_block(blocks, model);
+    }
+    if (model->mode != VT_MODE_64)
+        model->target_ip = (uint32_t)model->target_ip;
+    if (!model->n_instructions)
+        return NULL;
+
+    struct vt_block *block = add(blocks, model);
+    uint64_t end = model->ip % VT_PAGE_BYTES + (model->next_ip - model->ip);
+
+    /* The next page, which need not be the same everywhere, has a say in where the last one ends.
+     */
+    place.block = block;
+    if (place.page && !original &&
+        end + (block->kind == VT_STEP_PLAIN ? ZYDIS_MAX_INSTRUCTION_LENGTH : 0) <= VT_PAGE_BYTES)
+        vt_index_add(&blocks->originals,
+                     memcpy(vt_arena_take(&blocks->arena, sizeof place, 8), &place, sizeof place));
     return block;
 }
 
 struct vt_block *vt_blocks_get(struct vt_blocks *blocks, struct vt_space *space, uint64_t ip,
                                enum vt_exec_mode mode)
 {
-    uint8_t lengths[MAX_INSTRUCTIONS];
-    struct vt_block model = {.ip = ip,
-                             .next_ip = ip,
-                             .space = vt_image_home(blocks->image, space, ip),
-                             .mode = mode,
-                             .lengths = lengths};
-    struct vt_block *block = g_hash_table_lookup(blocks->all, &model);
-    ZydisDecodedInstruction instruction;
+    struct vt_block model = {
+        .ip = ip, .next_ip = ip, .space = vt_image_home(blocks->image, space, ip), .mode = mode};
+    struct vt_block *block = find(blocks, &model);
 
     if (block || mode > VT_MODE_32)
         return block;
-    while (model.kind == VT_STEP_PLAIN && model.n_instructions < MAX_INSTRUCTIONS &&
-           vt_page_floor(model.next_ip) == vt_page_floor(ip) &&
-           decode(blocks, &model, &instruction)) {
-        lengths[model.n_instructions++] = instruction.length;
-        model.next_ip += instruction.length;
-        model.kind = classify(&instruction);
-        model.target_ip = model.next_ip + instruction.raw.imm[0].value.u;
-    }
-    if (mode != VT_MODE_64)
-        model.target_ip = (uint32_t)model.target_ip;
-    return model.n_instructions ? intern(blocks, &model) : NULL;
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&blocks->lock);
+
+    return find(blocks, &model) ?: build(blocks, &model);
 }
 
 struct vt_block *vt_blocks_prefix(struct vt_blocks *blocks, const struct vt_block *block,
@@ -162,13 +283,32 @@ struct vt_block *vt_blocks_prefix(struct vt_blocks *blocks, const struct vt_bloc
                              .n_instructions = n_instructions,
                              .is_prefix = true,
                              .lengths = block->lengths};
-    struct vt_block *prefix = g_hash_table_lookup(blocks->all, &model);
+    struct vt_block *prefix = find(blocks, &model);
 
     if (prefix)
         return prefix;
     for (unsigned i = 0; i < n_instructions; i++)
         model.next_ip += block->lengths[i];
-    return intern(blocks, &model);
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&blocks->lock);
+
+    return find(blocks, &model) ?: add(blocks, &model);
+}
+
+struct vt_block *vt_blocks_event(struct vt_blocks *blocks, enum vt_step_kind kind,
+                                 struct vt_space *space, uint64_t ip)
+{
+    struct vt_block model = {.ip = ip, .space = space, .kind = kind};
+    struct vt_block *event = find(blocks, &model);
+
+    if (event)
+        return event;
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&blocks->lock);
+
+    if (blocks->n_events++ >= MAX_EVENTS)
+        model.ip = 0;
+    return find(blocks, &model) ?: add(blocks, &model);
 }
 
 int vt_block_index_of(const struct vt_block *block, uint64_t ip)

@@ -32,23 +32,62 @@ enum vt_step_kind {
     VT_STEP_MISMATCH,
 };
 
+/* Steps that follow each other. A run that comes again is the same object, so a consumer can
+ * remember what it made of it. */
+struct vt_run {
+    uint32_t n_instructions;
+    uint16_t n_steps;
+    /* It has a change of space, a gap or an error, or a block at a landmark. */
+    bool is_marked;
+    bool note; /* the consumer's */
+    struct vt_block *steps[];
+};
+
 struct vt_block {
     uint64_t ip, next_ip;
     uint64_t target_ip;     /* of a direct branch */
-    struct vt_space *space; /* of a block, its home */
+    struct vt_space *space; /* of a block, its home; of an event, the one in use */
     uint8_t kind, mode;
     uint8_t n_instructions;
-    bool is_prefix;            /* of a longer block, which an event cut short */
-    struct vt_block *links[2]; /* the fast engine's: where it last fell through and branched to */
-    void *note;                /* the consumer's */
+    bool is_prefix;     /* of a longer block, which an event cut short */
+    void *_Atomic note; /* the consumer's */
+    /* The fast engine's: where it last fell through and branched to. */
+    struct vt_block *_Atomic links[2];
     const uint8_t *lengths;
 };
 
-/* Each block of an image, decoded once. A block ends at a branch or with its page. */
+/* The run of this one step. */
+static inline struct vt_run *vt_block_alone(struct vt_block *block)
+{
+    return (struct vt_run *)(block + 1);
+}
+
+/* Where the guest's kernel begins a thread's turn: Linux enters one function once for each switch
+ * of threads, and the other once for each exec or change of a thread's name. 0 if unknown. */
+struct vt_landmarks {
+    uint64_t switch_ip, rename_ip;
+};
+
+/* By the kernel's symbols, as far as the image has them. */
+struct vt_landmarks vt_landmarks_find(const struct vt_image *image);
+
+static inline bool vt_block_is_landmark(struct vt_block *block)
+{
+    return block->n_instructions && vt_block_alone(block)->is_marked;
+}
+
+/* Each block of an image, decoded once for all the spaces that share its page. A block ends at a
+ * branch or with its page. Any thread may ask. */
 typedef struct vt_blocks vt_blocks;
 
-struct vt_blocks *vt_blocks_new(struct vt_image *image);
+struct vt_blocks *vt_blocks_new(struct vt_image *image, const struct vt_landmarks *landmarks);
 void vt_blocks_free(struct vt_blocks *blocks);
+
+/* How many instructions have been decoded. */
+uint64_t vt_blocks_work(const struct vt_blocks *blocks);
+
+struct vt_block *vt_blocks_event(struct vt_blocks *blocks, enum vt_step_kind kind,
+                                 struct vt_space *space, uint64_t ip);
 
 /* NULL if there is no instruction at `ip`. */
 struct vt_block *vt_blocks_get(struct vt_blocks *blocks, struct vt_space *space, uint64_t ip,

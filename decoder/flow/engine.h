@@ -4,47 +4,56 @@
 
 #include "decoder/flow/flow.h"
 
-#define VT_FLOW_MAX_STEPS (1u << 17)
-#define VT_FLOW_MAX_EVENTS 1024
+/* A batch ends at the first good place after it has the usual number of runs, and at any place
+ * after the most. */
+#define VT_BATCH_USUAL_RUNS (1u << 18)
+#define VT_BATCH_MAX_RUNS (1u << 21)
 
 /* More direct branches in a row than this are an endless loop, which needs no packet to go on. */
 #define VT_FLOW_MAX_DIRECT_BLOCKS 16384
 
 struct vt_engine_ops {
     void *(*create)(struct vt_flow *flow);
-    /* Decodes bytes that run on from the last ones, unless `end` was called in between. */
-    void (*decode)(void *engine, const uint8_t *bytes, size_t size_bytes);
-    void (*end)(void *engine);
+    /* Decodes until the flow must pause, and returns whether there is more. */
+    bool (*decode)(void *engine);
     void (*destroy)(void *engine);
 };
 
 extern const struct vt_engine_ops vt_fast_engine, vt_libipt_engine;
 
 struct vt_flow {
-    struct vt_flow_options options;
+    struct vt_codebook *book;
     const struct vt_engine_ops *ops;
     void *engine;
+    const uint8_t *begin, *end;
+    uint64_t near_tsc;
+    const struct vt_resident *resident, *residents_end; /* NULL if PIPs say which space runs */
+    struct vt_seam closing;
+    bool owes_gap, owes_space, skips_resume;
 
     struct vt_space *space;
-    size_t next_resident;
-    bool running;
-    uint64_t near_tsc;
-    uint64_t begin_tsc, now_tsc;
+    bool running, pausing;
 
+    struct vt_batch *batch;
+    size_t n_runs;
+
+    /* The stretch that is being filled. */
+    size_t first_run;
     uint64_t n_instructions;
-    size_t n_steps, n_events;
-    struct vt_block *steps[VT_FLOW_MAX_STEPS];
-    struct vt_block events[VT_FLOW_MAX_EVENTS];
+    bool is_marked;
+    uint64_t begin_tsc, now_tsc;
 };
 
-void vt_flow_flush(struct vt_flow *flow);
+/* Makes room in the batch for at least one more run. */
+void vt_flow_grow(struct vt_flow *flow);
 
 static inline void vt_flow_emit(struct vt_flow *flow, struct vt_block *block)
 {
-    flow->steps[flow->n_steps++] = block;
+    if (G_UNLIKELY(flow->n_runs == flow->batch->runs_capacity))
+        vt_flow_grow(flow);
+    flow->batch->runs[flow->n_runs++] = vt_block_alone(block);
     flow->n_instructions += block->n_instructions;
-    if (G_UNLIKELY(flow->n_steps == VT_FLOW_MAX_STEPS))
-        vt_flow_flush(flow);
+    flow->is_marked |= vt_block_alone(block)->is_marked;
 }
 
 void vt_flow_event(struct vt_flow *flow, enum vt_step_kind kind, uint64_t ip);
@@ -53,3 +62,15 @@ void vt_flow_event(struct vt_flow *flow, enum vt_step_kind kind, uint64_t ip);
 void vt_flow_tick(struct vt_flow *flow, uint64_t tsc);
 
 void vt_flow_set_root(struct vt_flow *flow, uint64_t root);
+
+/* The engine could stop here. The flow does so only where that changes no instruction's time. */
+static inline void vt_flow_may_pause(struct vt_flow *flow)
+{
+    flow->pausing =
+        flow->n_runs >= VT_BATCH_USUAL_RUNS && (!flow->now_tsc || flow->n_runs == flow->first_run);
+}
+
+static inline bool vt_flow_must_pause(const struct vt_flow *flow)
+{
+    return flow->pausing || flow->n_runs >= VT_BATCH_MAX_RUNS;
+}

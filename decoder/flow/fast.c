@@ -1,127 +1,93 @@
-/* The fast engine. Where libipt steps through instructions and asks for packets, this reads packets
- * and steps through blocks that are decoded once and linked to their successors. Its answers are
+/* The fast engine's slow half, which takes one packet at a time. Where libipt steps through
+ * instructions and asks for packets, this reads packets and steps through blocks. Its answers are
  * libipt's, also after an error. */
 
-#include "decoder/flow/engine.h"
-#include "decoder/flow/errata.h"
-#include "decoder/pt/clock.h"
+#include "decoder/flow/fast.h"
 
-#define RETURN_STACK_DEPTH 64
-#define TARGET_CACHE_BITS 14
+#include "decoder/flow/phrases.h"
 
-enum state {
-    LOST, /* looking for a PSB */
-    OFF,
-    ON,
-    OVERFLOWED, /* off, unless a FUP says where tracing went on */
-};
-
-struct engine {
-    struct vt_flow *flow;
-    struct pt_errata errata;
-    struct vt_pt_clock clock;
-    enum state state;
-    uint64_t last_ip;
-
-    uint64_t ip;
-    struct vt_block **link; /* where the block at `ip` may be remembered */
-    enum vt_exec_mode mode;
-
-    /* The TNT bits that wait for a deferred TIP, under a stop bit; 1 if none. */
-    uint64_t tnt;
-
-    /* What packets have announced for the next TIP. */
-    bool in_event;
-    bool has_next_mode, has_next_root;
-    enum vt_exec_mode next_mode;
-    uint64_t next_root;
-
-    bool failed_early; /* before the packet in hand was of any use */
-    bool fup_is_status;
-    bool just_synced; /* tracing is on only by a PSB+'s word, which erratum BDM70 may belie */
-    bool in_psb;
-    uint64_t psb_ip;
-    bool psb_has_ip;
-
-    uint64_t returns[RETURN_STACK_DEPTH];
-    unsigned return_top, n_returns;
-
-    struct vt_block *targets[1 << TARGET_CACHE_BITS];
-};
-
-static void *create(struct vt_flow *flow)
-{
-    struct engine *engine = g_new0(struct engine, 1);
-
-    engine->flow = flow;
-    engine->errata = vt_libipt_config(&flow->options.params).errata;
-    engine->mode = VT_MODE_64;
-    vt_pt_clock_init(&engine->clock, &flow->options.params, 0);
-    return engine;
-}
-
-static void forget(struct engine *e, enum state state)
+static void forget(struct vt_fast *e, enum vt_fast_state state)
 {
     e->state = state;
     e->tnt = 1;
-    e->n_returns = 0;
+    e->returns.count = 0;
+    e->psb_run = e->flow->n_runs;
     e->in_event = e->has_next_mode = e->has_next_root = e->fup_is_status = false;
     e->just_synced = e->in_psb = false;
 }
 
-static bool fail(struct engine *e, enum vt_step_kind kind)
+static bool fail(struct vt_fast *e, enum vt_step_kind kind)
 {
     vt_flow_event(e->flow, kind, e->ip);
-    forget(e, LOST);
+    forget(e, VT_LOST);
     e->failed_early = false;
     return false;
 }
 
-static inline void go_to(struct engine *e, uint64_t ip)
+static inline void go_to(struct vt_fast *e, uint64_t ip)
 {
     e->ip = ip;
-    e->link = &e->targets[ip * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TARGET_CACHE_BITS)];
+    e->link = NULL;
 }
 
-static inline struct vt_block *fetch(struct engine *e)
+static inline struct vt_block *fetch(struct vt_fast *e)
 {
     struct vt_flow *flow = e->flow;
-    struct vt_block *block = *e->link;
+    struct vt_block *block = e->link ? atomic_load_explicit(e->link, memory_order_acquire) : NULL;
 
     if (G_LIKELY(block && block->ip == e->ip && block->mode == e->mode &&
-                 block->space == vt_image_home(flow->options.image, flow->space, e->ip)))
+                 block->space == vt_image_home(flow->book->image, flow->space, e->ip)))
         return block;
-    block = *e->link = vt_blocks_get(flow->options.blocks, flow->space, e->ip, e->mode);
+    block = vt_blocks_get(flow->book->blocks, flow->space, e->ip, e->mode);
     if (!block)
         fail(e, VT_STEP_NO_CODE);
+    else if (e->link)
+        atomic_store_explicit(e->link, block, memory_order_release);
     return block;
 }
 
-static inline void branch(struct engine *e, struct vt_block *block, bool taken)
+static inline void branch(struct vt_fast *e, struct vt_block *block, bool taken)
 {
     e->ip = taken ? block->target_ip : block->next_ip;
     e->link = &block->links[taken];
 }
 
 /* A call to the next instruction only fetches the IP, and the CPU does not stack it. */
-static inline void run(struct engine *e, struct vt_block *block)
+static inline void stack_call(struct vt_fast *e, const struct vt_block *block)
 {
-    vt_flow_emit(e->flow, block);
     if (block->kind == VT_STEP_INDIRECT_CALL ||
-        (block->kind == VT_STEP_CALL && block->target_ip != block->next_ip)) {
-        e->returns[e->return_top++ % RETURN_STACK_DEPTH] = block->next_ip;
-        e->n_returns += e->n_returns < RETURN_STACK_DEPTH;
-    }
+        (block->kind == VT_STEP_CALL && block->target_ip != block->next_ip))
+        vt_returns_push(&e->returns, block->next_ip);
 }
 
-static inline void run_direct(struct engine *e, struct vt_block *block)
+static inline void run(struct vt_fast *e, struct vt_block *block)
+{
+    vt_flow_emit(e->flow, block);
+    if (e->compresses)
+        stack_call(e, block);
+}
+
+/* Most streams have no compressed return, so calls are stacked only once one has come. The CPU
+ * compresses none whose call came before the last PSB. */
+static bool can_return(struct vt_fast *e)
+{
+    const struct vt_flow *flow = e->flow;
+
+    for (size_t i = e->psb_run; !e->compresses && i < flow->n_runs; i++)
+        for (unsigned j = 0; j < flow->batch->runs[i]->n_steps; j++)
+            stack_call(e, flow->batch->runs[i]->steps[j]);
+    e->compresses = true;
+    return e->returns.count;
+}
+
+static inline void run_direct(struct vt_fast *e, struct vt_block *block)
 {
     run(e, block);
     branch(e, block, block->kind >= VT_STEP_JUMP);
 }
 
 /* Runs blocks up to the first that needs a packet, and returns that without running it. */
-static inline struct vt_block *walk(struct engine *e)
+static inline struct vt_block *walk(struct vt_fast *e)
 {
     for (unsigned hops = 0; hops < VT_FLOW_MAX_DIRECT_BLOCKS; hops++) {
         struct vt_block *block = fetch(e);
@@ -135,7 +101,7 @@ static inline struct vt_block *walk(struct engine *e)
 }
 
 /* Runs up to the instruction at `ip`, which need not exist: fetching it may be what faulted. */
-static bool walk_to(struct engine *e, uint64_t ip)
+static bool walk_to(struct vt_fast *e, uint64_t ip)
 {
     for (unsigned hops = 0; e->ip != ip; hops++) {
         if (hops == VT_FLOW_MAX_DIRECT_BLOCKS)
@@ -147,7 +113,7 @@ static bool walk_to(struct engine *e, uint64_t ip)
         if (!block)
             return false;
         if (before > 0)
-            block = vt_blocks_prefix(e->flow->options.blocks, block, before);
+            block = vt_blocks_prefix(e->flow->book->blocks, block, before);
         run_direct(e, block);
         if (block->kind >= VT_STEP_CONDITIONAL)
             return fail(e, VT_STEP_MISMATCH);
@@ -155,7 +121,7 @@ static bool walk_to(struct engine *e, uint64_t ip)
     return true;
 }
 
-static inline void take_tnt(struct engine *e, uint64_t bits)
+static inline void take_tnt(struct vt_fast *e, uint64_t bits)
 {
     for (unsigned left = 63 - __builtin_clzll(bits); left--;) {
         struct vt_block *block = walk(e);
@@ -172,9 +138,8 @@ static inline void take_tnt(struct engine *e, uint64_t bits)
         vt_flow_emit(e->flow, block);
         if (block->kind == VT_STEP_CONDITIONAL) {
             branch(e, block, taken);
-        } else if (taken && e->n_returns) {
-            e->n_returns--;
-            go_to(e, e->returns[--e->return_top % RETURN_STACK_DEPTH]);
+        } else if (taken && can_return(e)) {
+            go_to(e, vt_returns_pop(&e->returns));
         } else {
             fail(e, VT_STEP_MISMATCH);
             return;
@@ -182,7 +147,7 @@ static inline void take_tnt(struct engine *e, uint64_t bits)
     }
 }
 
-static void arrive(struct engine *e, uint64_t ip)
+static void arrive(struct vt_fast *e, uint64_t ip)
 {
     if (e->has_next_root)
         vt_flow_set_root(e->flow, e->next_root);
@@ -192,32 +157,32 @@ static void arrive(struct engine *e, uint64_t ip)
     go_to(e, ip);
 }
 
-static void turn_on(struct engine *e, uint64_t ip)
+static void turn_on(struct vt_fast *e, uint64_t ip)
 {
     arrive(e, ip);
-    e->state = ON;
+    e->state = VT_ON;
     vt_flow_event(e->flow, VT_STEP_RESUME, ip);
 }
 
-static void turn_off(struct engine *e, uint64_t ip)
+static void turn_off(struct vt_fast *e, uint64_t ip)
 {
     vt_flow_event(e->flow, VT_STEP_SUSPEND, ip);
     arrive(e, 0);
-    e->state = OFF;
+    e->state = VT_OFF;
 }
 
 /* The branch that the packet in hand was not for. */
-static void mismatch(struct engine *e)
+static void mismatch(struct vt_fast *e)
 {
-    struct vt_block *block = e->state == ON && !e->in_event ? walk(e) : NULL;
+    struct vt_block *block = e->state == VT_ON && !e->in_event ? walk(e) : NULL;
 
     if (block)
         run(e, block);
-    if (e->state != LOST)
+    if (e->state != VT_LOST)
         fail(e, VT_STEP_MISMATCH);
 }
 
-static inline void take_tip(struct engine *e, uint64_t ip)
+static inline void take_tip(struct vt_fast *e, uint64_t ip)
 {
     uint64_t waiting = e->tnt;
 
@@ -248,10 +213,10 @@ static inline void take_tip(struct engine *e, uint64_t ip)
 
 /* A direct branch ends the trace if it goes where the TIP.PGD says. Under erratum SKL014 the packet
  * may not say, and then the filter tells. */
-static bool leaves(const struct engine *e, const struct vt_block *block,
+static bool leaves(const struct vt_fast *e, const struct vt_block *block,
                    const struct vt_packet *pgd)
 {
-    const struct vt_pt_params *params = &e->flow->options.params;
+    const struct vt_pt_params *params = &e->flow->book->params;
     bool direct = block->kind == VT_STEP_JUMP || block->kind == VT_STEP_CALL;
 
     if (block->kind >= VT_STEP_CONDITIONAL)
@@ -262,7 +227,7 @@ static bool leaves(const struct engine *e, const struct vt_block *block,
            (direct && e->errata.skl014 && vt_pt_params_filter_out(params, block->target_ip));
 }
 
-static void take_pgd(struct engine *e, const struct vt_packet *packet)
+static void take_pgd(struct vt_fast *e, const struct vt_packet *packet)
 {
     if (e->in_event) {
         turn_off(e, e->ip);
@@ -278,7 +243,7 @@ static void take_pgd(struct engine *e, const struct vt_packet *packet)
         int before = packet->ip_bytes ? vt_block_index_of(block, e->last_ip) : 0;
 
         if (before > 0)
-            block = vt_blocks_prefix(e->flow->options.blocks, block, before);
+            block = vt_blocks_prefix(e->flow->book->blocks, block, before);
         run_direct(e, block);
         if (leaves(e, block, packet)) {
             turn_off(e, 0);
@@ -290,11 +255,11 @@ static void take_pgd(struct engine *e, const struct vt_packet *packet)
 
 /* A PIP or VMCS belongs to the next instruction of its own kind, or else to a far branch or an
  * event. Returns whether the flow is now past it. */
-static bool bind_to(struct engine *e, enum vt_step_kind kind)
+static bool bind_to(struct vt_fast *e, enum vt_step_kind kind)
 {
     if (e->in_psb || e->in_event)
         return false;
-    for (unsigned hops = 0; e->state == ON; hops++) {
+    for (unsigned hops = 0; e->state == VT_ON; hops++) {
         struct vt_block *block = fetch(e);
 
         if (!block || block->kind >= VT_STEP_FAR_JUMP)
@@ -308,7 +273,7 @@ static bool bind_to(struct engine *e, enum vt_step_kind kind)
     return true;
 }
 
-static void take_pip(struct engine *e, uint64_t root)
+static void take_pip(struct vt_fast *e, uint64_t root)
 {
     e->next_root = root;
     e->has_next_root = !bind_to(e, VT_STEP_SET_CR3);
@@ -316,7 +281,7 @@ static void take_pip(struct engine *e, uint64_t root)
         vt_flow_set_root(e->flow, root);
 }
 
-static void take_fup(struct engine *e, const struct vt_packet *packet)
+static void take_fup(struct vt_fast *e, const struct vt_packet *packet)
 {
     bool status = e->fup_is_status;
 
@@ -324,9 +289,9 @@ static void take_fup(struct engine *e, const struct vt_packet *packet)
     if (e->in_psb) {
         e->psb_ip = e->last_ip;
         e->psb_has_ip = packet->ip_bytes;
-    } else if (e->state == OVERFLOWED && packet->ip_bytes) {
+    } else if (e->state == VT_OVERFLOWED && packet->ip_bytes) {
         turn_on(e, e->last_ip);
-    } else if (e->state != ON) {
+    } else if (e->state != VT_ON) {
         return;
     } else if (e->in_event || e->tnt != 1 || !packet->ip_bytes) {
         mismatch(e);
@@ -335,40 +300,42 @@ static void take_fup(struct engine *e, const struct vt_packet *packet)
     }
 }
 
-static void end_psb(struct engine *e)
+static void end_psb(struct vt_fast *e)
 {
     e->in_psb = false;
-    if (e->state == ON && e->psb_has_ip && e->tnt == 1) {
+    if (e->state == VT_ON && e->psb_has_ip && e->tnt == 1) {
         if (walk_to(e, e->psb_ip))
             arrive(e, e->psb_ip);
-    } else if (e->state != ON) {
+    } else if (e->state != VT_ON) {
         arrive(e, e->psb_ip);
         e->just_synced = e->psb_has_ip;
-        e->state = OFF;
+        e->state = VT_OFF;
     }
     vt_flow_tick(e->flow, e->clock.tsc);
+    vt_flow_may_pause(e->flow);
+    e->psb_run = e->flow->n_runs;
 }
 
-static void take_ip_packet(struct engine *e, const struct vt_packet *packet)
+static void take_ip_packet(struct vt_fast *e, const struct vt_packet *packet)
 {
     e->last_ip = vt_ip_expand(e->last_ip, packet->ip_bytes, packet->payload);
     if (packet->type == VT_PACKET_FUP)
         take_fup(e, packet);
-    else if (packet->type == VT_PACKET_TIP_PGD && e->state == ON && e->tnt == 1)
+    else if (packet->type == VT_PACKET_TIP_PGD && e->state == VT_ON && e->tnt == 1)
         take_pgd(e, packet);
-    else if (packet->type == VT_PACKET_TIP_PGD && e->state == OVERFLOWED)
-        e->state = OFF;
-    else if (packet->type == VT_PACKET_TIP && e->state == ON && packet->ip_bytes)
+    else if (packet->type == VT_PACKET_TIP_PGD && e->state == VT_OVERFLOWED)
+        e->state = VT_OFF;
+    else if (packet->type == VT_PACKET_TIP && e->state == VT_ON && packet->ip_bytes)
         take_tip(e, e->last_ip);
     /* Under erratum SKD010 the FUP after an OVF is dropped, and a TIP is the first sign of life. */
-    else if (packet->ip_bytes && ((packet->type == VT_PACKET_TIP_PGE && e->state != ON) ||
-                                  (packet->type == VT_PACKET_TIP && e->state == OVERFLOWED)))
+    else if (packet->ip_bytes && ((packet->type == VT_PACKET_TIP_PGE && e->state != VT_ON) ||
+                                  (packet->type == VT_PACKET_TIP && e->state == VT_OVERFLOWED)))
         turn_on(e, e->last_ip);
     else
         mismatch(e);
 }
 
-static void take_packet(struct engine *e, const struct vt_packet *packet)
+static void take_packet(struct vt_fast *e, const struct vt_packet *packet)
 {
     if (e->just_synced && packet->type > VT_PACKET_PAD && packet->type < VT_PACKET_TSC &&
         packet->type != VT_PACKET_MODE_EXEC) {
@@ -379,9 +346,9 @@ static void take_packet(struct engine *e, const struct vt_packet *packet)
     switch (packet->type) {
     case VT_PACKET_TNT_8:
     case VT_PACKET_TNT_64:
-        if (e->state == ON && e->tnt == 1 && !e->in_event)
+        if (e->state == VT_ON && e->tnt == 1 && !e->in_event)
             take_tnt(e, packet->payload);
-        else if (e->state != OVERFLOWED)
+        else if (e->state != VT_OVERFLOWED)
             mismatch(e);
         return;
     case VT_PACKET_TIP ... VT_PACKET_FUP:
@@ -398,7 +365,7 @@ static void take_packet(struct engine *e, const struct vt_packet *packet)
         bind_to(e, VT_STEP_SET_VMCS);
         return;
     case VT_PACKET_PSB:
-        e->state = e->state == LOST ? OFF : e->state;
+        e->state = e->state == VT_LOST ? VT_OFF : e->state;
         e->in_psb = true;
         e->psb_has_ip = false;
         e->last_ip = 0;
@@ -415,7 +382,7 @@ static void take_packet(struct engine *e, const struct vt_packet *packet)
         if (e->in_psb)
             arrive(e, 0);
         vt_flow_event(e->flow, VT_STEP_GAP, 0);
-        forget(e, OVERFLOWED);
+        forget(e, VT_OVERFLOWED);
         e->last_ip = 0;
         return;
     case VT_PACKET_TSC ... VT_PACKET_CBR:
@@ -448,73 +415,72 @@ static const uint8_t *read_ahead(const uint8_t *at, const uint8_t *end)
     return at;
 }
 
-/* The two packets that make up most of a stream. */
-static const uint8_t *run_hot(struct engine *e, const uint8_t *at, const uint8_t *end)
+void vt_fast_step(struct vt_fast *e)
 {
-    while (end - at > 8 && e->state == ON && e->tnt == 1) {
-        unsigned first = at[0], size = vt_ip_packet_size(first >> 5);
+    const uint8_t *at = e->at, *end = e->flow->end;
 
-        if (!(first & 1) && first > 2) {
-            take_tnt(e, first >> 1);
-            at++;
-        } else if ((first & 0x1f) == VT_OPCODE_TIP && size > 1) {
-            e->last_ip = vt_ip_expand(e->last_ip, first >> 5, vt_load_u64(at + 1));
-            take_tip(e, e->last_ip);
-            at += size;
-        } else if (!first) {
-            at += __builtin_ctzll(vt_load_u64(at) | UINT64_C(1) << 63) / 8;
-        } else {
-            break;
-        }
-    }
-    return at;
-}
+    if (e->state == VT_LOST)
+        at = vt_packet_find_psb(e->failed_early ? at : read_ahead(at, end), end);
 
-static void decode(void *engine, const uint8_t *at, size_t size_bytes)
-{
-    struct engine *e = engine;
-    const uint8_t *end = at + size_bytes;
+    struct vt_packet packet = at ? vt_packet_read(at, end) : (struct vt_packet){0};
+    bool closes_psb = e->in_psb;
 
-    e->clock.near_tsc = e->flow->near_tsc;
-    for (const uint8_t *begin = at; at < end;) {
-        if (e->state == ON && !e->in_event)
-            at = run_hot(e, at, end);
-        if (e->state == LOST)
-            at = vt_packet_find_psb(at == begin || e->failed_early ? at : read_ahead(at, end), end);
-        if (!at || at == end)
-            return;
-
-        struct vt_packet packet = vt_packet_read(at, end);
-
-        if (packet.type == VT_PACKET_SHORT)
-            return;
-        if (packet.type == VT_PACKET_TMA && e->errata.skz84 && vt_packet_tma_is_corrupt(&packet)) {
-            at += MIN(packet.size + 1, end - at);
-            continue;
-        }
-        bool closes_psb = e->in_psb;
-
+    if (packet.type == VT_PACKET_SHORT) {
+        e->at = end;
+    } else if (packet.type == VT_PACKET_TMA && e->errata.skz84 &&
+               vt_packet_tma_is_corrupt(&packet)) {
+        e->at = at + MIN(packet.size + 1, end - at);
+    } else {
         take_packet(e, &packet);
         e->failed_early |= closes_psb || packet.type == VT_PACKET_BAD;
-        at += packet.size;
+        e->at = at + packet.size;
     }
 }
 
 /* Where a stream just ends, the instructions up to the next branch are taken to have run. */
-static void end(void *engine)
+static void finish(struct vt_fast *e)
 {
-    struct engine *e = engine;
-
     if (e->just_synced)
         turn_on(e, e->ip);
 
-    struct vt_block *block = e->state == ON && !e->in_event ? walk(e) : NULL;
+    struct vt_block *block = e->state == VT_ON && !e->in_event ? walk(e) : NULL;
 
     if (block)
         run(e, block);
-    if (e->state == ON)
+    if (e->state == VT_ON)
         turn_off(e, 0);
-    forget(e, LOST);
 }
 
-const struct vt_engine_ops vt_fast_engine = {create, decode, end, g_free};
+static void *create(struct vt_flow *flow)
+{
+    struct vt_fast *e = g_new0(struct vt_fast, 1);
+
+    e->flow = flow;
+    e->at = flow->begin;
+    e->errata = vt_libipt_config(&flow->book->params).errata;
+    e->mode = VT_MODE_64;
+    e->failed_early = true;
+    forget(e, VT_LOST);
+    vt_pt_clock_init(&e->clock, &flow->book->params, flow->near_tsc);
+    return e;
+}
+
+static bool decode(void *engine)
+{
+    struct vt_fast *e = engine;
+    struct vt_flow *flow = e->flow;
+
+    e->psb_run = flow->n_runs;
+    while (e->at < flow->end) {
+        if (vt_flow_must_pause(flow))
+            return true;
+        if (vt_fast_is_settled(e))
+            vt_phrases_follow(flow->book->phrases, e);
+        if (e->at < flow->end)
+            vt_fast_step(e);
+    }
+    finish(e);
+    return false;
+}
+
+const struct vt_engine_ops vt_fast_engine = {create, decode, g_free};

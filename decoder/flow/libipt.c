@@ -6,32 +6,12 @@
 
 struct engine {
     struct vt_flow *flow;
-    GByteArray *input; /* libipt wants it in one piece */
     struct pt_block_decoder *decoder;
+    int status;
+    bool synced;
+    uint64_t last_sync, ip;
     unsigned direct_blocks;
 };
-
-static void *create(struct vt_flow *flow)
-{
-    struct engine *engine = g_new0(struct engine, 1);
-
-    engine->flow = flow;
-    engine->input = g_byte_array_new();
-    return engine;
-}
-
-static void destroy(void *pointer)
-{
-    struct engine *engine = pointer;
-
-    g_byte_array_unref(engine->input);
-    g_free(engine);
-}
-
-static void collect(void *pointer, const uint8_t *bytes, size_t size_bytes)
-{
-    g_byte_array_append(((struct engine *)pointer)->input, bytes, size_bytes);
-}
 
 static int read_code(uint8_t *buffer, size_t size, G_GNUC_UNUSED const struct pt_asid *asid,
                      uint64_t ip, void *context)
@@ -39,7 +19,7 @@ static int read_code(uint8_t *buffer, size_t size, G_GNUC_UNUSED const struct pt
     struct vt_flow *flow = context;
     size_t done = 0, got;
 
-    while (done < size && (got = vt_image_read(flow->options.image, flow->space, ip + done,
+    while (done < size && (got = vt_image_read(flow->book->image, flow->space, ip + done,
                                                buffer + done, size - done)))
         done += got;
     return done ? (int)done : -pte_nomap;
@@ -94,12 +74,12 @@ static int on_block(struct engine *engine, const struct pt_block *run)
     uint64_t ip = run->ip;
 
     for (unsigned left = run->ninsn; left;) {
-        struct vt_block *block = vt_blocks_get(flow->options.blocks, flow->space, ip, mode);
+        struct vt_block *block = vt_blocks_get(flow->book->blocks, flow->space, ip, mode);
 
         if (!block)
             return -pte_bad_insn;
         if (block->n_instructions > left)
-            block = vt_blocks_prefix(flow->options.blocks, block, left);
+            block = vt_blocks_prefix(flow->book->blocks, block, left);
         if (!flow->running)
             vt_flow_event(flow, VT_STEP_RESUME, ip);
         vt_flow_emit(flow, block);
@@ -114,69 +94,88 @@ static int on_block(struct engine *engine, const struct pt_block *run)
     return 0;
 }
 
-/* Decodes from a sync point to an error, which it returns. */
-static int follow(struct engine *engine, int status, uint64_t *ip)
+/* Takes one event or block. */
+static void advance(struct engine *engine)
 {
+    struct pt_block run = {0};
     struct pt_event event;
     uint64_t tsc;
 
-    engine->direct_blocks = 0;
-    while (status >= 0) {
-        struct pt_block run = {0};
-
-        if (status & pts_event_pending) {
-            status = pt_blk_event(engine->decoder, &event, sizeof event);
-            if (status >= 0)
-                on_event(engine, &event);
-            continue;
-        }
-        if (!pt_blk_time(engine->decoder, &tsc, NULL, NULL))
-            tick(engine->flow, tsc);
-        status = pt_blk_next(engine->decoder, &run, sizeof run);
-        *ip = run.ninsn ? run.end_ip : run.ip;
-
-        int failure = on_block(engine, &run);
-
-        status = failure ? failure : status;
+    if (engine->status & pts_event_pending) {
+        engine->status = pt_blk_event(engine->decoder, &event, sizeof event);
+        if (engine->status >= 0)
+            on_event(engine, &event);
+        return;
     }
-    return status;
+    if (!pt_blk_time(engine->decoder, &tsc, NULL, NULL))
+        tick(engine->flow, tsc);
+    engine->status = pt_blk_next(engine->decoder, &run, sizeof run);
+    engine->ip = run.ninsn ? run.end_ip : run.ip;
+    engine->status = on_block(engine, &run) ?: engine->status;
 }
 
-static void decode_all(void *pointer)
+/* Reports the error in hand, and moves to the next PSB. Returns false if there is none. */
+static bool sync_forward(struct engine *engine)
+{
+    int failure = engine->status;
+    uint64_t offset;
+
+    if (!engine->decoder || failure == -pte_eos)
+        return false;
+    if (engine->synced)
+        vt_flow_event(engine->flow,
+                      failure == -pte_nomap || failure == -pte_bad_insn ? VT_STEP_NO_CODE
+                                                                        : VT_STEP_MISMATCH,
+                      engine->ip);
+    engine->status = pt_blk_sync_forward(engine->decoder);
+    if (engine->status == -pte_eos || pt_blk_get_sync_offset(engine->decoder, &offset) < 0 ||
+        (engine->synced && offset == engine->last_sync))
+        return false;
+    engine->synced = true;
+    engine->last_sync = offset;
+    engine->ip = engine->direct_blocks = 0;
+    return true;
+}
+
+static bool decode(void *pointer)
 {
     struct engine *engine = pointer;
-    struct pt_config config = vt_libipt_config(&engine->flow->options.params);
-    uint64_t last_sync = UINT64_MAX, sync;
 
-    config.begin = engine->input->data;
-    config.end = config.begin + engine->input->len;
-    config.flags.variant.block.end_on_call = 1;
-    config.flags.variant.block.end_on_jump = 1;
-    engine->decoder = engine->input->len ? pt_blk_alloc_decoder(&config) : NULL;
-    if (!engine->decoder)
-        return;
-
-    pt_image_set_callback(pt_blk_get_image(engine->decoder), read_code, engine->flow);
-    for (;;) {
-        int status = pt_blk_sync_forward(engine->decoder);
-        uint64_t ip = 0;
-
-        if (status == -pte_eos || pt_blk_get_sync_offset(engine->decoder, &sync) < 0 ||
-            sync == last_sync)
-            break;
-        last_sync = sync;
-        status = follow(engine, status, &ip);
-        if (status == -pte_eos)
-            break;
-        vt_flow_event(engine->flow,
-                      status == -pte_nomap || status == -pte_bad_insn ? VT_STEP_NO_CODE
-                                                                      : VT_STEP_MISMATCH,
-                      ip);
+    while (engine->status >= 0 || sync_forward(engine)) {
+        vt_flow_may_pause(engine->flow);
+        if (vt_flow_must_pause(engine->flow))
+            return true;
+        if (engine->status >= 0)
+            advance(engine);
     }
     if (engine->flow->running)
         vt_flow_event(engine->flow, VT_STEP_SUSPEND, 0);
-    pt_blk_free_decoder(engine->decoder);
-    g_byte_array_set_size(engine->input, 0);
+    return false;
 }
 
-const struct vt_engine_ops vt_libipt_engine = {create, collect, decode_all, destroy};
+static void *create(struct vt_flow *flow)
+{
+    struct engine *engine = g_new0(struct engine, 1);
+    struct pt_config config = vt_libipt_config(&flow->book->params);
+
+    config.begin = (uint8_t *)flow->begin;
+    config.end = (uint8_t *)flow->end;
+    config.flags.variant.block.end_on_call = 1;
+    config.flags.variant.block.end_on_jump = 1;
+    engine->flow = flow;
+    engine->status = -pte_nosync;
+    engine->decoder = pt_blk_alloc_decoder(&config);
+    if (engine->decoder)
+        pt_image_set_callback(pt_blk_get_image(engine->decoder), read_code, flow);
+    return engine;
+}
+
+static void destroy(void *pointer)
+{
+    struct engine *engine = pointer;
+
+    pt_blk_free_decoder(engine->decoder);
+    g_free(engine);
+}
+
+const struct vt_engine_ops vt_libipt_engine = {create, decode, destroy};

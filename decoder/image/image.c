@@ -2,13 +2,18 @@
 
 #include <string.h>
 
-static void page_free(void *pointer)
-{
-    struct vt_page *page = pointer;
+/* Only a forged stream has more; they all get the shared space. */
+#define MAX_STRAYS 65536
 
+static void page_clear(void *page)
+{
+    g_free(((struct vt_page *)page)->known);
+}
+
+static void page_free(void *page)
+{
     if (page)
-        g_free(page->known);
-    g_free(page);
+        g_rc_box_release_full(page, page_clear);
 }
 
 static void space_free(void *pointer)
@@ -40,6 +45,8 @@ struct vt_image *vt_image_new(void)
     image->spaces = g_ptr_array_new_with_free_func(space_free);
     image->modules = g_ptr_array_new_with_free_func((GDestroyNotify)vt_module_free);
     image->roots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    image->strays = g_hash_table_new(NULL, NULL);
+    g_mutex_init(&image->strays_lock);
     image->shared = new_space(image);
     return image;
 }
@@ -47,6 +54,8 @@ struct vt_image *vt_image_new(void)
 void vt_image_free(struct vt_image *image)
 {
     g_hash_table_unref(image->roots);
+    g_hash_table_unref(image->strays);
+    g_mutex_clear(&image->strays_lock);
     g_ptr_array_unref(image->spaces);
     g_ptr_array_unref(image->modules);
     g_free(image);
@@ -86,12 +95,25 @@ struct vt_module *vt_image_add_kernel(struct vt_image *image)
     return map.module;
 }
 
+static struct vt_space *stray_space(struct vt_image *image, uint64_t root)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&image->strays_lock);
+    struct vt_space *space = g_hash_table_lookup(image->strays, (void *)root);
+
+    if (!space && g_hash_table_size(image->strays) < MAX_STRAYS) {
+        space = new_space(image);
+        space->root = root;
+        g_hash_table_insert(image->strays, (void *)root, space);
+    }
+    return space ?: image->shared;
+}
+
 struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64_t tsc)
 {
     GPtrArray *uses = g_hash_table_lookup(image->roots, (void *)root);
 
     if (!uses)
-        return vt_image_add_space(image, root, 0);
+        return stray_space(image, root);
 
     unsigned i = uses->len - 1;
 
@@ -110,7 +132,7 @@ void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *byte
         size_t offset = gva % VT_PAGE_BYTES, size = MIN(size_bytes, VT_PAGE_BYTES - offset);
 
         if (!page) {
-            page = g_new0(struct vt_page, 1);
+            page = g_rc_box_new0(struct vt_page);
             page->known = size < VT_PAGE_BYTES ? g_malloc0(VT_PAGE_BYTES) : NULL;
             g_hash_table_insert(space->pages, key, page);
         }
@@ -121,6 +143,24 @@ void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *byte
         bytes += size;
         size_bytes -= size;
     }
+}
+
+void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_space *from,
+                         uint64_t from_gva)
+{
+    struct vt_page *page = g_hash_table_lookup(from->pages, (void *)from_gva);
+
+    if (!page || g_hash_table_contains(space->pages, (void *)gva))
+        return;
+    page->is_shared = space->has_code = true;
+    g_hash_table_insert(space->pages, (void *)gva, g_rc_box_acquire(page));
+}
+
+const struct vt_page *vt_space_shared_page(const struct vt_space *space, uint64_t gva)
+{
+    const struct vt_page *page = g_hash_table_lookup(space->pages, (void *)vt_page_floor(gva));
+
+    return page && page->is_shared ? page : NULL;
 }
 
 size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gva, uint8_t *buffer,
@@ -142,7 +182,8 @@ size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gv
     size_t offset = gva % VT_PAGE_BYTES, size = MIN(size_bytes, vt_page_known_bytes(page, offset));
 
     memcpy(buffer, page->bytes + offset, size);
-    page->ran = true;
+    if (!page->ran)
+        page->ran = true;
     return size;
 }
 

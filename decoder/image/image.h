@@ -11,7 +11,8 @@
 struct vt_page {
     uint8_t bytes[VT_PAGE_BYTES];
     uint8_t *known; /* for each byte, whether we have it; NULL if we have them all */
-    bool ran;
+    _Atomic bool ran;
+    bool is_shared; /* by more than one place */
 };
 
 /* How many bytes in a row we have, from `offset` on. */
@@ -55,6 +56,8 @@ struct vt_image {
     struct vt_space *shared;
     GPtrArray *spaces, *modules;
     GHashTable *roots;
+    GHashTable *strays; /* the spaces of roots that only the trace knows of */
+    GMutex strays_lock;
     struct vt_image_loader loader;
 };
 
@@ -79,7 +82,7 @@ struct vt_module *vt_image_add_module(struct vt_image *image, const char *path,
 struct vt_module *vt_image_add_kernel(struct vt_image *image);
 
 /* The space that a root stands for at a time: its earliest, before that began. A root that the
- * image does not know gets an empty one. */
+ * image does not know gets an empty one. Any thread may ask. */
 struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64_t tsc);
 
 /* The space that holds the code which `space` sees at `gva`. */
@@ -97,6 +100,14 @@ struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *s
 
 void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
                        size_t size_bytes);
+/* Makes the whole page at `from_gva` of one space appear at `gva` of another too, if that has none
+ * there. */
+void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_space *from,
+                         uint64_t from_gva);
+
+/* The page at `gva`, if it appears elsewhere too. */
+const struct vt_page *vt_space_shared_page(const struct vt_space *space, uint64_t gva);
+
 const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_image, vt_image_free)

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Private to the sieve: reads a PSB+ as a whole, since its packets come in no fixed order and the
+/* For the sieve: reads a PSB+ as a whole, since its packets come in no fixed order and the
  * meaning of its TSC and TMA depends on its PIP. */
 
 #include "decoder/pt/packet.h"

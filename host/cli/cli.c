@@ -133,11 +133,37 @@ json_object *vt_json_item(json_object *array)
     return item;
 }
 
+static const char *to_text(json_object *object)
+{
+    return json_object_to_json_string_ext(object,
+                                          JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
 void vt_json_print(json_object *object)
 {
-    puts(json_object_to_json_string_ext(object,
-                                        JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
+    puts(to_text(object));
     json_object_put(object);
+}
+
+void vt_json_print_open(json_object *object)
+{
+    const char *text = to_text(object);
+
+    fwrite(text, 1, strlen(text) - 1, stdout);
+    json_object_put(object);
+}
+
+void vt_json_open_list(const char *key)
+{
+    printf(",\"%s\":[", key);
+}
+
+void vt_json_print_item(json_object *item, size_t index)
+{
+    if (index)
+        putchar(',');
+    fputs(to_text(item), stdout);
+    json_object_put(item);
 }
 
 void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,

@@ -1,4 +1,5 @@
 #include "decoder/analysis/functions.h"
+#include "decoder/analysis/rota.h"
 #include "host/cli/dump.h"
 
 #include <inttypes.h>
@@ -6,6 +7,9 @@
 struct printer {
     const struct vt_dump *dump;
     struct vt_functions *functions;
+    struct vt_rota rota;
+    const struct vt_space *space;
+    const struct vt_guest_thread *thread; /* NULL if unknown */
     bool in_process;
 };
 
@@ -80,34 +84,64 @@ static void print_block(const struct printer *printer, struct vt_block *block, u
     }
 }
 
-static void print_stretch(void *context, const struct vt_stretch *stretch)
+static void choose_process(struct printer *printer)
 {
-    struct printer *printer = context;
     const struct vt_selection *selection = printer->dump->selection;
+    const struct vt_guest_thread *thread = printer->thread;
+
+    printer->in_process = thread ? vt_selection_has_process(selection, thread->pid, thread->process)
+                                 : vt_selection_has_space(selection, printer->space);
+}
+
+static void print_step(struct printer *printer, struct vt_block *step, uint64_t tsc)
+{
+    const GArray *threads = printer->dump->capture->threads;
+
+    if (step->kind == VT_STEP_SPACE) {
+        /* Each chunk says it anew. */
+        if (printer->space == step->space)
+            return;
+        printer->space = step->space;
+        choose_process(printer);
+    } else if (vt_rota_is_due(&printer->rota, step)) {
+        const struct vt_turn *turn = vt_rota_take(&printer->rota, tsc);
+
+        printer->thread = turn && turn->thread >= 0
+                              ? &g_array_index(threads, struct vt_guest_thread, turn->thread)
+                              : NULL;
+        choose_process(printer);
+    }
+    printer->rota.adrift |= step->kind >= VT_STEP_GAP;
+    if (!printer->in_process || !vt_selection_has_time(printer->dump->selection, tsc))
+        return;
+    if (step->n_instructions)
+        print_block(printer, step, tsc);
+    else
+        print_event(printer, step, tsc);
+}
+
+static void print_stretch(void *printer, const struct vt_stretch *stretch)
+{
     uint64_t done = 0;
 
-    for (size_t i = 0; i < stretch->n_steps; i++) {
-        struct vt_block *step = stretch->steps[i];
-        uint64_t tsc = vt_stretch_tsc(stretch, done);
+    for (size_t i = 0; i < stretch->n_runs; i++) {
+        const struct vt_run *run = stretch->runs[i];
 
-        done += step->n_instructions;
-        if (step->kind == VT_STEP_SPACE)
-            printer->in_process = vt_selection_has_space(selection, step->space);
-        if (!printer->in_process || !vt_selection_has_time(selection, tsc))
-            continue;
-        if (step->n_instructions)
-            print_block(printer, step, tsc);
-        else
-            print_event(printer, step, tsc);
+        for (unsigned j = 0; j < run->n_steps; done += run->steps[j++]->n_instructions)
+            print_step(printer, run->steps[j], vt_stretch_tsc(stretch, done));
     }
 }
 
 bool vt_dump_instructions(const struct vt_dump *dump, GError **error)
 {
-    g_autoptr(vt_blocks) blocks = vt_blocks_new(dump->capture->image);
-    g_autoptr(vt_functions) functions = vt_functions_new(dump->capture->image);
-    struct printer printer = {dump, functions, !dump->selection->process};
+    struct vt_capture *capture = dump->capture;
+    g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
+    g_autoptr(vt_functions) functions = vt_functions_new(capture->image);
+    g_autoptr(GArray) turns = vt_capture_read_turns(capture, dump->vcpu, error);
+    struct printer printer = {
+        dump, functions, vt_rota_start(capture, turns), capture->image->shared, NULL, false};
 
-    return vt_capture_decode(dump->capture, dump->vcpu, dump->engine, blocks, print_stretch,
-                             &printer, error);
+    choose_process(&printer);
+    return turns && vt_reader_each(capture, book, dump->vcpu, dump->decoding, print_stretch,
+                                   &printer, error);
 }

@@ -1,6 +1,7 @@
 #include "host/cli/dump.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 int64_t vt_dump_time_ns(const struct vt_dump *dump, uint64_t tsc)
 {
@@ -49,24 +50,31 @@ static bool dump_events(const struct vt_dump *dump, GError **error)
 bool vt_command_dump(struct vt_cli *cli, GError **error)
 {
     VT_AUTO_READING reading = {0};
-    gboolean packets = false, instructions = false, events = false;
+    gboolean packets = false, instructions = false, calls = false, events = false;
     const GOptionEntry entries[] = {
         VT_FLAG("packets", &packets, "A line for each PT packet"),
         VT_FLAG("instructions", &instructions, "A line for each executed instruction"),
+        VT_FLAG("calls", &calls, "A line for each frame that is entered or left"),
         VT_FLAG("events", &events, "A line for each context switch, VM entry and VM exit"),
         {0},
     };
 
     if (!vt_reading_parse(&reading, cli, entries, error))
         return false;
-    if (packets + instructions + events != 1)
+    if (packets + instructions + calls + events != 1)
         return vt_cli_fail_usage(cli, error, "choose one thing to dump");
     if (!vt_reading_open(&reading, cli, error))
         return false;
-    for (unsigned i = 0; i < reading.selection.vcpus->len; i++) {
-        struct vt_dump dump = {reading.capture, &reading.selection, reading.engine, cli->json,
-                               g_array_index(reading.selection.vcpus, unsigned, i)};
+    /* Unless they go to a file, the lines end up on the terminal, and a bar would garble them. */
+    if (isatty(STDOUT_FILENO) || lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)
+        reading.decoding.progress = NULL;
 
+    struct vt_dump dump = {reading.capture, &reading.selection, &reading.decoding, cli->json, 0};
+
+    if (calls)
+        return vt_dump_calls(&dump, error);
+    for (unsigned i = 0; i < reading.selection.vcpus->len; i++) {
+        dump.vcpu = g_array_index(reading.selection.vcpus, unsigned, i);
         if (!(packets        ? vt_dump_packets
               : instructions ? vt_dump_instructions
                              : dump_events)(&dump, error))

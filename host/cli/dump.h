@@ -1,19 +1,22 @@
 #pragma once
 
-/* The three things that `dump` prints. With --json, each line is one object. */
+/* The things that `dump` prints. With --json, each line is one object. */
 
 #include "host/cli/reading.h"
 
 struct vt_dump {
     struct vt_capture *capture;
     const struct vt_selection *selection;
-    enum vt_engine engine;
+    const struct vt_decoding *decoding;
     bool json;
     unsigned vcpu;
 };
 
 bool vt_dump_packets(const struct vt_dump *dump, GError **error);
 bool vt_dump_instructions(const struct vt_dump *dump, GError **error);
+
+/* Of all the selected vCPUs at once, since a thread moves between them. */
+bool vt_dump_calls(const struct vt_dump *dump, GError **error);
 
 /* Nanoseconds from the start of the window. Tracing starts a moment before it, at negative times.
  */

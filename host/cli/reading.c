@@ -1,9 +1,16 @@
 #include "host/cli/reading.h"
 
+#include <malloc.h>
+
+/* A host has tenants to run. */
+#define USUAL_JOBS 8
+#define MAX_JOBS 64
+
 bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
                       GError **error)
 {
     static const char *const engines[] = {"fast", "libipt", NULL};
+    int jobs = MIN(g_get_num_processors(), USUAL_JOBS);
     const GOptionEntry selection[] = {
         VT_OPTION("vcpu", 0, &reading->vcpu_list, "LIST", "Only these vCPUs, such as 0,2-3"),
         VT_OPTION("process", 0, &reading->process, "NAME|PID", "Only this process"),
@@ -11,13 +18,23 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
                   "From the window's start, or if negative its end"),
         VT_OPTION("until", 0, &reading->until, "TIME", "Likewise"),
         VT_OPTION("engine", 0, &reading->engine_name, "fast|libipt", "The decoder"),
+        {"jobs", 0, 0, G_OPTION_ARG_INT, &jobs, "Decode in N threads (one for each CPU, up to 8)",
+         "N"},
         {0},
     };
 
     if (entries)
         g_option_context_add_main_entries(cli->context, entries, NULL);
-    return vt_cli_parse(cli, selection, error) &&
-           vt_parse_choice("--engine", reading->engine_name, engines, &reading->engine, error);
+    if (!vt_cli_parse(cli, selection, error))
+        return false;
+    if (jobs < 1)
+        return vt_cli_fail_usage(cli, error, "--jobs must be at least 1");
+    reading->decoding.jobs = MIN(jobs, MAX_JOBS);
+    reading->decoding.context = &reading->progress;
+    if (vt_progress_init(&reading->progress, "Decoding"))
+        reading->decoding.progress = vt_progress_show;
+    return vt_parse_choice("--engine", reading->engine_name, engines, &reading->decoding.engine,
+                           error);
 }
 
 static bool choose_time(const struct vt_capture *capture, const char *option, const char *text,
@@ -66,10 +83,17 @@ static bool choose_vcpus(struct vt_reading *reading, GError **error)
 static bool check_process(const struct vt_reading *reading, GError **error)
 {
     GPtrArray *spaces = reading->capture->image->spaces;
+    const GArray *threads = reading->capture->threads;
 
     for (unsigned i = 0; i < spaces->len; i++)
         if (vt_selection_has_space(&reading->selection, spaces->pdata[i]))
             return true;
+    for (unsigned i = 0; i < threads->len; i++) {
+        const struct vt_guest_thread *thread = &g_array_index(threads, struct vt_guest_thread, i);
+
+        if (vt_selection_has_process(&reading->selection, thread->pid, thread->process))
+            return true;
+    }
     return vt_fail(error, VT_EXIT_FAILED,
                    "no process %s ran in %s.\nIts report lists those that did.", reading->process,
                    reading->capture->path);
@@ -86,6 +110,9 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
                        path, path);
     *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
+    /* Chunks come and go by the megabyte, and each would be mapped and faulted in anew. */
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
     reading->capture = vt_capture_open(path, error);
     if (!reading->capture || !choose_vcpus(reading, error) ||
         !choose_time(reading->capture, "--since", reading->since, &selection->since_tsc, error) ||
@@ -98,6 +125,7 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
 
 void vt_reading_clear(struct vt_reading *reading)
 {
+    vt_progress_clear(&reading->progress);
     g_clear_pointer(&reading->selection.vcpus, g_array_unref);
     g_clear_pointer(&reading->capture, vt_capture_close);
     g_free(reading->vcpu_list);

@@ -3,15 +3,17 @@
 /* What the commands that read a capture share: its options, and opening it. */
 
 #include "decoder/analysis/selection.h"
-#include "decoder/capture/capture.h"
+#include "decoder/capture/reader.h"
 #include "host/cli/cli.h"
+#include "host/cli/progress.h"
 
 struct vt_reading {
     struct vt_capture *capture;
     struct vt_selection selection;
-    enum vt_engine engine;
+    struct vt_decoding decoding;
 
     char *vcpu_list, *process, *since, *until, *engine_name;
+    struct vt_progress progress;
 };
 
 /* Parses the command's own options and the selection's. */

@@ -232,14 +232,14 @@ static bool prepare_pt(struct session *s, GError **error)
                                             .cpuid_0x15_ebx = config.mtc ? pmu->cpuid_0x15_ebx : 0,
                                             .mtc_period = config.mtc_period,
                                             .nominal_ratio = pmu->max_nonturbo_ratio};
-    s->supervisor = vt_supervisor_start(
-        &(struct vt_supervisor_options){s->vm,
-                                        {.params = s->info->params, .scope = request->scope},
-                                        request->only_function,
-                                        vt_writer_add_row,
-                                        s->writer,
-                                        s->ram,
-                                        s->writer});
+    s->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
+        s->vm,
+        {.params = s->info->params, .tsc_hz = s->clock.tsc_hz, .scope = request->scope},
+        request->only_function,
+        vt_writer_add_row,
+        s->writer,
+        s->ram,
+        s->writer});
 
     const GArray *ranges = wait_for_guest(s, error);
     struct vt_pt_range half;

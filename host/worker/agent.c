@@ -320,3 +320,57 @@ size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, u
     memcpy(page, bytes, size);
     return size;
 }
+
+bool vt_agent_watch(struct vt_agent *agent, int64_t *now_ns)
+{
+    g_autoptr(json_object) reply = ask(agent, VT_AGENT_OP_WATCH, "", agent->limits.reply_ms);
+    json_object *now = field(reply, "now_ns", json_type_int);
+
+    if (reply && !now && !agent->trouble)
+        agent->trouble =
+            g_strdup("the guest's agent cannot log context switches, so threads are not told "
+                     "apart. Run it as root, on a kernel that has perf events.");
+    *now_ns = json_object_get_int64(now);
+    return now;
+}
+
+struct log_reader {
+    struct vt_schedule *schedule;
+    bool named;
+};
+
+static void add_records(json_object *reply, void *context)
+{
+    static const char types[] = {
+        [VT_RECORD_SWITCH] = VT_AGENT_LOG_SWITCH,   [VT_RECORD_PREEMPT] = VT_AGENT_LOG_PREEMPT,
+        [VT_RECORD_RUNNING] = VT_AGENT_LOG_RUNNING, [VT_RECORD_FORK] = VT_AGENT_LOG_FORK,
+        [VT_RECORD_RENAME] = VT_AGENT_LOG_RENAME,   [VT_RECORD_EXEC] = VT_AGENT_LOG_EXEC,
+        [VT_RECORD_LOST] = VT_AGENT_LOG_LOST,       [VT_RECORD_NAME] = VT_AGENT_LOG_NAME};
+    const struct log_reader *reader = context;
+    g_autofree char *table = g_strdup(string_of(reply, "table"));
+
+    for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+        const char *type = memchr(types, line[0], sizeof types);
+        char *next = line + 1;
+        int64_t n[7];
+
+        if (!type)
+            continue;
+        for (size_t i = 0; i < G_N_ELEMENTS(n); i++)
+            n[i] = strtoll(next, &next, 10);
+        vt_schedule_add(reader->schedule,
+                        &(struct vt_record){type - types,
+                                            n[0],
+                                            (uint64_t)n[1] - n[2],
+                                            n[1],
+                                            {n[3], n[4]},
+                                            {n[5], n[6]},
+                                            reader->named && next[0] && next[1] ? next + 1 : NULL});
+    }
+}
+
+void vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule)
+{
+    ask_pages(agent, VT_AGENT_OP_LOG, named ? "" : ",\"names\":false", add_records,
+              &(struct log_reader){schedule, named});
+}

@@ -4,6 +4,7 @@
  * memory. After one that is late or too long, every later request fails at once. */
 
 #include "decoder/image/module.h"
+#include "decoder/sideband/schedule.h"
 
 struct vt_agent_map {
     uint64_t start, end, offset, bias;
@@ -44,5 +45,11 @@ void vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module 
 
 /* Reads up to a page of a module's file, and returns how much. */
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page);
+
+/* Has the guest log its context switches from now on, and reads the log's clock. */
+bool vt_agent_watch(struct vt_agent *agent, int64_t *now_ns);
+
+/* Ends the log, and adds its records. */
+void vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_agent, vt_agent_free)

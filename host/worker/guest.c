@@ -1,5 +1,7 @@
 #include "host/worker/guest.h"
 
+#include "decoder/flow/block.h"
+
 #include <string.h>
 
 /* Tables read and pages noted: in one look at a process, and in all. */
@@ -133,6 +135,24 @@ void vt_guest_free(struct vt_guest *guest)
 struct vt_image *vt_guest_image(struct vt_guest *guest)
 {
     return guest->image;
+}
+
+bool vt_guest_load_landmarks(struct vt_guest *guest)
+{
+    load_symbols(guest, guest->kernel);
+    return vt_landmarks_find(guest->image).switch_ip;
+}
+
+GHashTable *vt_guest_names_before(const struct vt_guest *guest)
+{
+    GHashTable *names = g_hash_table_new(NULL, NULL);
+
+    for (unsigned i = 0; i < guest->before->len; i++) {
+        const struct vt_agent_process *process = guest->before->pdata[i];
+
+        g_hash_table_insert(names, GINT_TO_POINTER(process->pid), process->name);
+    }
+    return names;
 }
 
 /* Pages migrate, so most of the anchors will do; but they must fit one process only. */

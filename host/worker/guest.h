@@ -27,6 +27,12 @@ void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc);
 /* The window has closed: gives each space its process. */
 void vt_guest_name_spaces(struct vt_guest *guest);
 
+/* Loads the kernel's symbols, and returns whether they tell where it switches threads. */
+bool vt_guest_load_landmarks(struct vt_guest *guest);
+
+/* The names of the processes before the window, by pid. They stay the guest's. */
+GHashTable *vt_guest_names_before(const struct vt_guest *guest);
+
 /* Every map of every process, and the kernel's, with the modules' symbols loaded. */
 GArray *vt_guest_all_maps(struct vt_guest *guest);
 

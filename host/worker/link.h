@@ -27,6 +27,7 @@ enum vt_message {
 
 struct vt_job {
     struct vt_pt_params params;
+    uint64_t tsc_hz;
     enum vt_scope scope;
     bool has_agent;
     bool list_functions; /* instead of following a window */

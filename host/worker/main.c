@@ -5,6 +5,7 @@
 #include "host/worker/confine.h"
 #include "host/worker/guest.h"
 #include "host/worker/link.h"
+#include "host/worker/threads.h"
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -121,13 +122,13 @@ static void follow_window(struct vt_guest *guest)
         while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
             vt_guest_see_root(guest, root, tsc);
     }
-    vt_guest_name_spaces(guest);
 }
 
-static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job)
+static void keep_what_ran(struct vt_guest *guest, struct vt_thread_log *log,
+                          const struct vt_job *job)
 {
     g_autoptr(vt_harvest) harvest = vt_harvest_new(vt_guest_image(guest), &job->params);
-    struct vt_flow *flow = NULL;
+    struct vt_feeder *feeder = NULL;
 
     for (unsigned vcpu = 0;;) {
         g_autoptr(GVariant) message = ask(VT_MESSAGE_DECODE, NULL);
@@ -137,14 +138,18 @@ static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job)
         g_variant_get(message, "(uut@ay)", &chunk.vcpu, &chunk.joint, &chunk.begin_tsc, &bytes);
         chunk.bytes = g_variant_get_fixed_array(bytes, &chunk.size_bytes, 1);
         if (chunk.vcpu != vcpu || !chunk.size_bytes)
-            g_clear_pointer(&flow, vt_flow_finish);
+            g_clear_pointer(&feeder, vt_feeder_finish);
         if (!chunk.size_bytes)
             break;
         vcpu = chunk.vcpu;
-        flow = flow ?: vt_harvest_flow(harvest, NULL, 0);
-        vt_flow_feed(flow, &chunk);
+        if (!feeder)
+            feeder =
+                vt_harvest_feeder(harvest, NULL, 0, log ? vt_thread_log_marks(log, vcpu) : NULL);
+        vt_feeder_add(feeder, &chunk);
     }
     vt_harvest_store(harvest, send_row, NULL);
+    if (log)
+        vt_thread_log_store(log, job->tsc_hz, send_row, NULL);
 }
 
 int vt_worker_main(void)
@@ -173,11 +178,17 @@ int vt_worker_main(void)
         list_functions(guest);
     } else {
         GVariant *ranges = find_function(guest, function, &job.params);
+        /* Without all of the kernel's flow, there are no switches to match a log with. */
+        g_autoptr(vt_thread_log) log =
+            job.scope == VT_SCOPE_USER || function ? NULL : vt_thread_log_start(agent, guest);
 
         warn(early_trouble = vt_agent_trouble(agent));
         tell(VT_MESSAGE_READY, ranges);
         follow_window(guest);
-        keep_what_ran(guest, &job);
+        if (log)
+            vt_thread_log_fetch(log, job.scope != VT_SCOPE_KERNEL);
+        vt_guest_name_spaces(guest);
+        keep_what_ran(guest, log && vt_guest_load_landmarks(guest) ? log : NULL, &job);
     }
     if (!early_trouble)
         warn(vt_agent_trouble(agent));

@@ -4,7 +4,6 @@
 #include "hv/vm/origin.h"
 #include "hv/vm/ram.h"
 
-#include <libvirt/virterror.h>
 #include <libxml/parser.h>
 #include <libxml/xpath.h>
 #include <stdlib.h>
@@ -97,7 +96,8 @@ bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
 
 static pid_t read_pid(const struct vt_vm *vm)
 {
-    g_autofree char *uri = virConnectGetURI(virDomainGetConnect(vm->origin->domain));
+    g_autofree char *uri =
+        vt_libvirt.virConnectGetURI(vt_libvirt.virDomainGetConnect(vm->origin->domain));
 
     if (uri && strstr(uri, "/session"))
         return vt_read_number(0, 10, "%s/libvirt/qemu/run/%s.pid", g_get_user_runtime_dir(),
@@ -108,20 +108,21 @@ static pid_t read_pid(const struct vt_vm *vm)
 struct vt_vm *vt_vm_from_domain(virDomainPtr domain, const char *root, GError **error)
 {
     g_autoptr(vt_vm) vm = vt_vm_new(root);
-    g_autofree char *xml = virDomainGetXMLDesc(domain, 0);
+    g_autofree char *xml = vt_libvirt.virDomainGetXMLDesc(domain, 0);
     int state;
 
-    if (!xml || virDomainGetState(domain, &state, NULL, 0) < 0 || !vt_vm_read_xml(vm, xml)) {
+    if (!xml || vt_libvirt.virDomainGetState(domain, &state, NULL, 0) < 0 ||
+        !vt_vm_read_xml(vm, xml)) {
         vt_hv_fail(error, VT_HV_ERROR_FAILED, "libvirt would not describe %s: %s.\nTry again.",
-                   virDomainGetName(domain), virGetLastErrorMessage());
+                   vt_libvirt.virDomainGetName(domain), vt_libvirt.virGetLastErrorMessage());
         return NULL;
     }
-    virDomainRef(domain);
+    vt_libvirt.virDomainRef(domain);
     vm->origin->domain = domain;
     if (state == VIR_DOMAIN_SHUTOFF)
         return g_steal_pointer(&vm);
 
-    vm->id = virDomainGetID(domain);
+    vm->id = vt_libvirt.virDomainGetID(domain);
     vm->state =
         state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED || state == VIR_DOMAIN_CRASHED
             ? VT_VM_PAUSED
@@ -133,6 +134,6 @@ struct vt_vm *vt_vm_from_domain(virDomainPtr domain, const char *root, GError **
 
 bool vt_domain_peek(const struct vt_vm *vm, uint64_t gpa, void *page)
 {
-    return !virDomainMemoryPeek(vm->origin->domain, gpa, VT_RAM_PAGE_BYTES, page,
-                                VIR_MEMORY_PHYSICAL);
+    return !vt_libvirt.virDomainMemoryPeek(vm->origin->domain, gpa, VT_RAM_PAGE_BYTES, page,
+                                           VIR_MEMORY_PHYSICAL);
 }

@@ -3,7 +3,6 @@
 #include "hv/vm/origin.h"
 
 #include <errno.h>
-#include <libvirt/virterror.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,7 +42,7 @@ struct vt_hv *vt_hv_new(const char *uri, const char *root, GError **error)
 void vt_hv_free(struct vt_hv *hv)
 {
     if (hv->connection)
-        virConnectClose(hv->connection);
+        vt_libvirt.virConnectClose(hv->connection);
     g_free(hv->uri);
     g_free(hv->root);
     g_free(hv);
@@ -58,19 +57,23 @@ bool vt_hv_connect(struct vt_hv *hv, GError **error)
 {
     if (hv->connection)
         return true;
-    virSetErrorFunc(NULL, keep_quiet);
-    hv->connection = virConnectOpen(hv->uri);
+    if (!vt_libvirt_load(error))
+        return false;
+    vt_libvirt.virSetErrorFunc(NULL, keep_quiet);
+    hv->connection = vt_libvirt.virConnectOpen(hv->uri);
     if (!hv->connection)
-        hv->connection = virConnectOpenReadOnly(hv->uri);
+        hv->connection = vt_libvirt.virConnectOpenReadOnly(hv->uri);
     if (hv->connection)
         return true;
 
-    bool denied = virGetLastErrorCode() == VIR_ERR_AUTH_FAILED ||
-                  (virGetLastErrorCode() == VIR_ERR_SYSTEM_ERROR &&
-                   (virGetLastError()->int1 == EACCES || virGetLastError()->int1 == EPERM));
+    bool denied = vt_libvirt.virGetLastErrorCode() == VIR_ERR_AUTH_FAILED ||
+                  (vt_libvirt.virGetLastErrorCode() == VIR_ERR_SYSTEM_ERROR &&
+                   (vt_libvirt.virGetLastError()->int1 == EACCES ||
+                    vt_libvirt.virGetLastError()->int1 == EPERM));
 
     return vt_hv_fail(error, denied ? VT_HV_ERROR_REFUSED : VT_HV_ERROR_FAILED,
-                      "cannot connect to libvirt at %s: %s.\n%s", hv->uri, virGetLastErrorMessage(),
+                      "cannot connect to libvirt at %s: %s.\n%s", hv->uri,
+                      vt_libvirt.virGetLastErrorMessage(),
                       denied ? "Run this as root."
                              : "Start libvirtd, or name a QEMU outside libvirt as qmp:SOCKET.");
 }
@@ -87,11 +90,11 @@ GPtrArray *vt_hv_list(struct vt_hv *hv, GError **error)
     if (!vt_hv_connect(hv, error))
         return NULL;
 
-    int count = virConnectListAllDomains(hv->connection, &domains, 0);
+    int count = vt_libvirt.virConnectListAllDomains(hv->connection, &domains, 0);
 
     if (count < 0) {
         vt_hv_fail(error, VT_HV_ERROR_FAILED, "libvirt would not list its domains: %s.\nTry again.",
-                   virGetLastErrorMessage());
+                   vt_libvirt.virGetLastErrorMessage());
         return NULL;
     }
 
@@ -103,7 +106,7 @@ GPtrArray *vt_hv_list(struct vt_hv *hv, GError **error)
 
         if (vm)
             g_ptr_array_add(vms, vm);
-        virDomainFree(domains[i]);
+        vt_libvirt.virDomainFree(domains[i]);
     }
     g_ptr_array_sort(vms, compare_names);
     return vms;
@@ -154,16 +157,16 @@ struct vt_vm *vt_hv_find(struct vt_hv *hv, const char *spec, GError **error)
     if (!vt_hv_connect(hv, error))
         return NULL;
     if (g_ascii_string_to_unsigned(spec, 10, 0, G_MAXINT, &id, NULL))
-        domain = virDomainLookupByID(hv->connection, id);
+        domain = vt_libvirt.virDomainLookupByID(hv->connection, id);
     if (!domain && g_uuid_string_is_valid(spec))
-        domain = virDomainLookupByUUIDString(hv->connection, spec);
+        domain = vt_libvirt.virDomainLookupByUUIDString(hv->connection, spec);
     if (!domain)
-        domain = virDomainLookupByName(hv->connection, spec);
+        domain = vt_libvirt.virDomainLookupByName(hv->connection, spec);
     if (!domain)
         return find_by_nova_name(hv, spec, error);
 
     struct vt_vm *vm = vt_vm_from_domain(domain, hv->root, error);
 
-    virDomainFree(domain);
+    vt_libvirt.virDomainFree(domain);
     return vm;
 }

@@ -2,9 +2,8 @@
 
 /* Private to hv/vm/: the two places that a VM can come from. */
 
+#include "hv/vm/libvirt.h"
 #include "hv/vm/vm.h"
-
-#include <libvirt/libvirt.h>
 
 struct vt_dimm {
     uint64_t gpa, size_bytes;

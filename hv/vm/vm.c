@@ -26,7 +26,7 @@ void vt_vm_free(struct vt_vm *vm)
     struct vt_vm_origin *origin = vm->origin;
 
     if (origin->domain)
-        virDomainFree(origin->domain);
+        vt_libvirt.virDomainFree(origin->domain);
     g_array_unref(origin->backend_bytes);
     g_array_unref(origin->dimms);
     g_free(origin->root);

@@ -1,1 +1,2 @@
 executable('bench-sieve', 'sieve.c', dependencies: support_dep)
+executable('libipt-loop', 'libipt-loop.c', dependencies: decoder_dep)

@@ -6,7 +6,10 @@ from lab.host import boot
 from lab.local import adopt
 from rig import PROGRAMS
 
-FILES = [PROGRAMS / name for name in ("exact-static", "exact-pie", "castor", "pollux", "helper")]
+FILES = [
+    PROGRAMS / name
+    for name in ("exact-static", "exact-pie", "castor", "pollux", "helper", "stacks")
+]
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,18 @@ lab_tools = [
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
 ]
 
+if add_languages('cpp', required: false, native: false)
+  lab_tools += executable(
+    'stacks',
+    'programs/stacks.cpp',
+    # Retpolines and return thunks, which the compiler will not combine with CET.
+    cpp_args: ['-mindirect-branch=thunk', '-mfunction-return=thunk', '-fcf-protection=none'],
+    link_with: exact_library,
+    dependencies: dependency('threads'),
+    kwargs: guest,
+  )
+endif
+
 # Name, the constant in its code, where its text starts, and where its mark lies.
 foreach twin : [
   ['castor', '0x1111222233334441', '0x400000', '0x10000000'],

@@ -15,6 +15,8 @@ support_dep = declare_dependency(
 unit_main = static_library('unit-main', 'main.c', include_directories: top, dependencies: check)
 
 foreach path : [
+  'decoder/align',
+  'decoder/calls',
   'decoder/flow',
   'decoder/guest-clock',
   'decoder/paging',

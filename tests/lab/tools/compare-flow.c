@@ -1,7 +1,7 @@
 /* compare-flow CAPTURE LOG fast|libipt: holds a capture against the emulator's log, and prints
  * JSON. It judges nothing itself; test_flow.py does. */
 
-#include "decoder/capture/capture.h"
+#include "decoder/capture/reader.h"
 #include "decoder/pt/clock.h"
 #include "tests/lab/tools/exec-log.h"
 
@@ -45,27 +45,33 @@ static void add_event(struct flow *flow, const struct vt_block *event, uint64_t 
     flow->errors += event->kind > VT_STEP_GAP;
 }
 
-static void add_stretch(void *context, const struct vt_stretch *stretch)
+static void add_block(struct flow *flow, const struct vt_block *block, uint64_t begin_tsc)
 {
-    struct flow *flow = context;
+    uint64_t ip = block->ip;
 
-    for (size_t i = 0, done = 0; i < stretch->n_steps;
-         done += stretch->steps[i++]->n_instructions) {
-        const struct vt_block *step = stretch->steps[i];
-        uint64_t ip = step->ip;
+    if (flow->broken)
+        g_array_append_vals(flow->runs, &(struct run){flow->addresses->len, 0, begin_tsc, 0}, 1);
+    flow->broken = false;
+    g_array_index(flow->runs, struct run, flow->runs->len - 1).count += block->n_instructions;
+    for (unsigned i = 0; i < block->n_instructions; ip += block->lengths[i++]) {
+        g_array_append_val(flow->addresses, ip);
+        g_array_append_val(flow->roots, flow->root);
+    }
+}
 
-        if (!step->n_instructions) {
-            add_event(flow, step, vt_stretch_tsc(stretch, done));
-            continue;
-        }
-        if (flow->broken)
-            g_array_append_vals(flow->runs,
-                                &(struct run){flow->addresses->len, 0, stretch->begin_tsc, 0}, 1);
-        flow->broken = false;
-        g_array_index(flow->runs, struct run, flow->runs->len - 1).count += step->n_instructions;
-        for (unsigned j = 0; j < step->n_instructions; ip += step->lengths[j++]) {
-            g_array_append_val(flow->addresses, ip);
-            g_array_append_val(flow->roots, flow->root);
+static void add_stretch(void *flow, const struct vt_stretch *stretch)
+{
+    uint64_t done = 0;
+
+    for (size_t i = 0; i < stretch->n_runs; i++) {
+        for (unsigned j = 0; j < stretch->runs[i]->n_steps; j++) {
+            const struct vt_block *step = stretch->runs[i]->steps[j];
+
+            if (step->n_instructions)
+                add_block(flow, step, stretch->begin_tsc);
+            else
+                add_event(flow, step, vt_stretch_tsc(stretch, done));
+            done += step->n_instructions;
         }
     }
 }
@@ -207,7 +213,7 @@ static void note_target(const struct log_thread *thread)
 
 static void compare_vcpu(unsigned vcpu, GPtrArray *threads, enum vt_engine engine)
 {
-    g_autoptr(vt_blocks) blocks = vt_blocks_new(capture->image);
+    g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
     g_autoptr(GArray) roots = g_array_new(false, false, sizeof(uint64_t));
     g_autoptr(GArray) runs = g_array_new(false, false, sizeof(struct run));
@@ -216,7 +222,8 @@ static void compare_vcpu(unsigned vcpu, GPtrArray *threads, enum vt_engine engin
     const struct log_thread *match = NULL;
     unsigned placed = 0;
 
-    g_assert(vt_capture_decode(capture, vcpu, engine, blocks, add_stretch, &flow, NULL));
+    g_assert(vt_reader_each(capture, book, vcpu, &(struct vt_decoding){.engine = engine, .jobs = 2},
+                            add_stretch, &flow, NULL));
     for (unsigned i = 0; i < threads->len && runs->len && !match; i++) {
         const struct log_thread *thread = threads->pdata[i];
         unsigned found = thread->vmcb ? place_runs(&flow, thread) : 0;

@@ -189,6 +189,68 @@ START_TEST(engines_equal_stock_libipt_on_random_programs)
 }
 END_TEST
 
+START_TEST(a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same)
+{
+    for (uint32_t seed = 0; seed < 64; seed += 3) {
+        g_autoptr(machine) run = random_program(seed, seed & 32);
+        g_autoptr(vt_codebook) book = vt_codebook_new(run->image, &run->params);
+        g_autoptr(decoded) first = decode_in_chunks(VT_ENGINE_FAST, book, run->stream, SIZE_MAX);
+
+        for (int round = 0; round < 4; round++) {
+            g_autoptr(decoded) again =
+                decode_in_chunks(VT_ENGINE_FAST, book, run->stream, SIZE_MAX);
+
+            ck_assert_msg(same_ips(first, again) && !memcmp(first->times->data, again->times->data,
+                                                            first->times->len * sizeof(uint64_t)),
+                          "seed %u, round %d", seed, round);
+            /* Where timing packets are few enough to leave room for a window. */
+            if (round == 3 && seed % 10 > 5 && !(seed & 16))
+                ck_assert_uint_lt(again->runs, first->runs * 3 / 4);
+        }
+    }
+}
+END_TEST
+
+START_TEST(chunks_join_without_a_seam)
+{
+    for (uint32_t seed = 0; seed < 64; seed += 3) {
+        g_autoptr(machine) run = random_program(seed, seed & 32);
+        g_autoptr(vt_codebook) book = vt_codebook_new(run->image, &run->params);
+
+        for (enum vt_engine engine = VT_ENGINE_FAST; engine <= VT_ENGINE_LIBIPT; engine++) {
+            g_autoptr(decoded) whole = decode_in_chunks(engine, book, run->stream, SIZE_MAX);
+            g_autoptr(decoded) cut = decode_in_chunks(engine, book, run->stream, 1000);
+
+            ck_assert_msg(same_ips(whole, cut) && whole->errors == cut->errors &&
+                              whole->gaps == cut->gaps && whole->resumes == cut->resumes,
+                          "seed %u, engine %d", seed, engine);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_library_is_decoded_once_wherever_it_is_mapped)
+{
+    /* 0: nop;  1: call 0x106 */
+    static const uint8_t page[VT_PAGE_BYTES] = {0x90, 0xe8, 0, 1};
+    g_autoptr(vt_image) image = vt_image_new();
+    g_autoptr(vt_codebook) book = vt_codebook_new(image, &skylake);
+    struct vt_space *one = vt_image_add_space(image, 0x1000, 0);
+    struct vt_space *other = vt_image_add_space(image, 0x2000, 0);
+    uint64_t kernel = UINT64_C(0xffffffff81000000);
+
+    vt_space_add_code(image->shared, kernel, page, sizeof page);
+    vt_space_add_code(one, 0x10000, page, sizeof page);
+    vt_space_share_page(other, 0x70000, one, 0x10000);
+    ck_assert_uint_eq(vt_blocks_get(book->blocks, one, 0x10000, VT_MODE_64)->target_ip, 0x10106);
+    ck_assert_uint_eq(vt_blocks_get(book->blocks, other, 0x70000, VT_MODE_64)->target_ip, 0x70106);
+    ck_assert_uint_eq(vt_blocks_work(book->blocks), 2);
+    ck_assert_ptr_eq(vt_blocks_get(book->blocks, one, kernel, VT_MODE_64),
+                     vt_blocks_get(book->blocks, other, kernel, VT_MODE_64));
+    ck_assert_ptr_null(vt_blocks_get(book->blocks, other, 0x10000, VT_MODE_64));
+}
+END_TEST
+
 START_TEST(instructions_are_dated_within_two_mtc_periods)
 {
     for (uint32_t seed = 4; seed < 32; seed += 2) {
@@ -243,6 +305,8 @@ Suite *vt_test_suite(void)
                     transaction_begins_and_aborts, ptwrite_and_power_events_are_no_branches,
                     missing_code_is_an_error_until_the_next_psb, a_fault_on_missing_code_is_none,
                     an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
+                    a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same,
+                    chunks_join_without_a_seam, a_library_is_decoded_once_wherever_it_is_mapped,
                     instructions_are_dated_within_two_mtc_periods,
                     damage_neither_crashes_nor_hangs);
 }

@@ -1,68 +1,260 @@
+/* Each test tells a story of branches between functions, and gives the tree that it must make. */
+
 #include "decoder/analysis/stack.h"
 #include "tests/unit/unit.h"
 
-static struct vt_function named = {.name = "named"};
-static struct vt_row a = {.function = &named}, b = {.function = &named}, c = {.function = &named};
-static struct vt_stack stack = {.counting = true};
+#define KERNEL UINT64_C(0xffffffff81000000)
+#define FUNCTION_BYTES 0x100
 
-/* Arrives in a row, and runs there for a tick. */
-static void go(enum vt_step_kind how, uint64_t return_ip, uint64_t ip, struct vt_row *row,
-               bool at_entry)
-{
-    vt_stack_arrive(&stack, how, return_ip, ip, row, at_entry);
-    stack.running_ticks++;
-    stack.wall_ticks++;
-}
+static struct vt_image *image;
+static struct vt_forest forest;
+static struct vt_stack stack;
+static GHashTable *addresses;
 
-START_TEST(recursion_counts_its_time_once)
+static void add_module(const char *path, uint64_t base, const char *names)
 {
-    go(VT_STEP_PLAIN, 0, 1, &a, false);
-    go(VT_STEP_CALL, 2, 100, &b, true);
-    go(VT_STEP_CALL, 102, 100, &b, true);
-    stack.wall_ticks += 50;
-    go(VT_STEP_RETURN, 0, 102, &b, false);
-    go(VT_STEP_RETURN, 0, 2, &a, false);
-    ck_assert(a.calls == 0 && b.calls == 2 && stack.depth == 1);
-    ck_assert(b.total_ticks == 3 && b.wall_ticks == 53 && b.max_wall_ticks == 53);
-}
-END_TEST
+    struct vt_module *module = vt_image_add_module(image, path, NULL);
+    g_auto(GStrv) words = g_strsplit(names, " ", -1);
 
-START_TEST(a_retpoline_is_one_call_of_its_target)
-{
-    go(VT_STEP_PLAIN, 0, 1, &a, false);
-    go(VT_STEP_CALL, 2, 100, &b, true);
-    go(VT_STEP_CALL, 105, 110, &b, false);
-    go(VT_STEP_RETURN, 0, 200, &c, true);
-    go(VT_STEP_RETURN, 0, 2, &a, false);
-    ck_assert(b.calls == 1 && c.calls == 1 && c.total_ticks == 1 && stack.depth == 1);
-}
-END_TEST
+    g_array_append_vals(image->shared->maps,
+                        (&(struct vt_map){base, base + 0x100000, 0, 0, module}), 1);
+    for (uint64_t i = 0; words[i]; i++) {
+        uint64_t address = base + 2 * i * FUNCTION_BYTES;
 
-START_TEST(an_interrupt_at_an_entry_is_no_second_call)
-{
-    go(VT_STEP_CALL, 2, 100, &b, true);
-    go(VT_STEP_INTERRUPT, 100, 200, &c, true);
-    go(VT_STEP_FAR_RETURN, 0, 100, &b, true);
-    ck_assert(b.calls == 1 && c.calls == 1 && stack.depth == 1);
-}
-END_TEST
-
-START_TEST(jumps_back_and_forth_do_not_pile_up)
-{
-    for (int i = 0; i < 1000; i++) {
-        go(VT_STEP_JUMP, 0, 1, &a, false);
-        go(VT_STEP_JUMP, 0, 100, &b, true);
+        if (words[i][0] != '?')
+            vt_module_add_symbol(module, address, FUNCTION_BYTES, words[i]);
+        g_hash_table_insert(addresses, g_strdup(words[i]), (void *)address);
     }
-    ck_assert(stack.depth == 2 && b.calls == 1000);
+}
+
+static void start(void)
+{
+    image = vt_image_new();
+    addresses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    add_module("program", 0x400000,
+               "main a a.cold b c b@plt __x86_indirect_thunk_rax handler restorer _setjmp longjmp "
+               "_Unwind_RaiseException _Unwind_Resume ?");
+    add_module(VT_KERNEL_MODULE, KERNEL,
+               "syscall fault k srso_return_thunk srso_safe_ret asm_sysvec_timer tick");
+    forest = (struct vt_forest){.functions = vt_functions_new(image),
+                                .hints = g_new0(struct vt_hints, 1)};
+    vt_stack_init(&stack, &forest);
+    stack.counting = true;
+}
+
+/* A word is NAME/KIND: an instruction of that kind at the function's entry; with NAME+N, N bytes
+ * in. "away" is 100 ticks out of the guest, and "gap" a loss. An instruction takes a tick. */
+static void take(const char *word, GPtrArray *blocks)
+{
+    static const char *const kinds[] = {
+        [VT_STEP_PLAIN] = "nop",       [VT_STEP_JUMP] = "jmp",
+        [VT_STEP_CALL] = "call",       [VT_STEP_RETURN] = "ret",
+        [VT_STEP_INDIRECT_JUMP] = "*", [VT_STEP_FAR_CALL] = "syscall",
+        [VT_STEP_FAR_RETURN] = "iret", [VT_STEP_RESUME] = "resume",
+        [VT_STEP_SUSPEND] = "suspend", [VT_STEP_INTERRUPT] = "interrupt"};
+    g_autofree char *name = g_strndup(word, strcspn(word, "+/"));
+    struct vt_block *block = g_new0(struct vt_block, 1);
+
+    g_ptr_array_add(blocks, block);
+    if (g_str_equal(word, "gap")) {
+        vt_stack_lose(&stack);
+        return;
+    }
+    if (g_str_equal(word, "away")) {
+        vt_frames_away(&stack, VT_AWAY_OUTSIDE, 0, 100);
+        return;
+    }
+    ck_assert_msg(!*name || g_hash_table_contains(addresses, name), "%s", word);
+    while (g_strcmp0(kinds[block->kind], strchr(word, '/') + 1) != 0)
+        block->kind++;
+    block->ip = (uintptr_t)g_hash_table_lookup(addresses, name) +
+                (strchr(word, '+') ? strtoul(strchr(word, '+'), NULL, 10) : 0);
+    block->next_ip = block->ip + 1;
+    block->space = image->shared;
+    block->n_instructions = block->kind < VT_STEP_RESUME;
+    block->lengths = (const uint8_t *)"\1";
+    vt_stack_step(&stack, block, 1 << VT_FINE_BITS);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return vt_function_compare((*(struct vt_node *const *)a)->function,
+                               (*(struct vt_node *const *)b)->function);
+}
+
+/* NAME[:KIND]=CALLS(CHILDREN), by name; ~ marks what is inferred. */
+static void describe(GString *text, const struct vt_node *parent)
+{
+    g_autoptr(GPtrArray) children = g_ptr_array_new();
+
+    for (struct vt_node *child = parent->child; child; child = child->sibling)
+        g_ptr_array_add(children, child);
+    g_ptr_array_sort(children, compare_names);
+    for (unsigned i = 0; i < children->len; i++) {
+        const struct vt_node *node = children->pdata[i];
+        const char *kind = vt_frame_kind_name(node->kind);
+
+        g_string_append_printf(text, "%s%s%s", i ? " " : "",
+                               vt_frame_is_inferred(node->kind) ? "~" : "",
+                               node->function->name ?: "?");
+        if (!g_str_equal(kind, "call"))
+            g_string_append_printf(text, ":%s", kind);
+        if (node->own.calls != !vt_frame_is_inferred(node->kind))
+            g_string_append_printf(text, "=%d", (int)node->own.calls);
+        if (node->child) {
+            describe(g_string_append_c(text, '('), node);
+            g_string_append_c(text, ')');
+        }
+    }
+}
+
+static struct vt_tree *results;
+
+static void assert_tree(const char *story, const char *expected)
+{
+    g_auto(GStrv) words = g_strsplit(story, " ", -1);
+    g_autoptr(GPtrArray) blocks = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    if (image) {
+        vt_tree_free(results);
+        vt_functions_free(forest.functions);
+        g_free(forest.hints);
+        g_hash_table_unref(addresses);
+        vt_image_free(image);
+    }
+    start();
+    for (char **word = words; *word; word++)
+        take(*word, blocks);
+    vt_stack_lose(&stack);
+    results = vt_stack_finish(&stack);
+    vt_tree_finish(results);
+    describe(text, &results->root);
+    ck_assert_str_eq(text->str, expected);
+}
+
+START_TEST(recursion_and_its_times)
+{
+    assert_tree("main/call a/call a/nop away a+1/ret a+9/ret main+9/call b/ret", "main(a(a) b)");
+
+    const struct vt_node *outer = results->root.child->child;
+
+    ck_assert(outer->total_instructions == 4 && vt_fine_ticks(outer->total_fine) == 4);
+    ck_assert(vt_node_wall_ticks(outer) == 104 && vt_fine_ticks(outer->longest_fine) == 104);
+    ck_assert(vt_fine_ticks(outer->child->longest_fine) == 102);
 }
 END_TEST
 
-START_TEST(endless_calls_stay_bounded)
+START_TEST(tail_calls_return_together_and_do_not_pile_up)
 {
-    for (int i = 0; i < 5000; i++)
-        go(VT_STEP_CALL, 2, 100, &b, true);
-    vt_stack_unwind(&stack);
-    ck_assert(b.calls == 5000 && b.depth == 0 && b.total_ticks == 5000);
+    assert_tree("main/call a/jmp b/* c/ret main+9/call c/ret", "main(a(b:jump(c:jump)) c)");
+    assert_tree("main/call a/jmp b/jmp a/jmp b/jmp a/ret main+9/nop", "main(a=3(b:jump=2))");
+    assert_tree("main/call a/call a/jmp b/ret a+9/call c/ret", "main(a(a(b:jump) c))");
+}
+END_TEST
+
+START_TEST(stubs_and_thunks_give_way_to_their_targets)
+{
+    assert_tree("main/call b@plt/* b/call c/ret b+9/ret main+9/nop", "main(b(c) b@plt)");
+    assert_tree(
+        "a/call __x86_indirect_thunk_rax/call __x86_indirect_thunk_rax+9/ret a/ret a+9/call "
+        "b/ret",
+        "a(__x86_indirect_thunk_rax a b)");
+    assert_tree("k/call k/jmp srso_return_thunk/call srso_safe_ret/ret k+9/call tick/ret",
+                "k(k(srso_return_thunk:jump srso_safe_ret:jump) tick)");
+    assert_tree("k/call __x86_indirect_thunk_rax/call __x86_indirect_thunk_rax+9/jmp "
+                "srso_return_thunk/call srso_safe_ret/ret tick/ret k+9/nop",
+                "k(__x86_indirect_thunk_rax(srso_return_thunk:jump srso_safe_ret:jump) tick)");
+}
+END_TEST
+
+START_TEST(traps_nest_and_an_entry_that_faults_is_one_call)
+{
+    assert_tree(
+        "main/call a/interrupt fault/call k/ret fault+9/iret a/syscall syscall/iret a+9/ret "
+        "main+9/nop",
+        "main(a(fault:trap(k) syscall:trap))");
+    assert_tree("k/nop k+1/suspend k+3/resume k+3/call tick/nop tick+1/suspend fault/resume "
+                "fault/iret tick+1/ret k+9/nop",
+                "k(tick(fault:trap))");
+}
+END_TEST
+
+START_TEST(an_interrupt_is_a_root_and_its_time_is_the_frames_too)
+{
+    assert_tree(
+        "main/call a/nop a+1/interrupt asm_sysvec_timer/call tick/nop away tick+1/interrupt "
+        "asm_sysvec_timer/iret tick+1/ret asm_sysvec_timer+9/iret a+1/call b/ret",
+        "asm_sysvec_timer:interrupt=2(tick) main(a(b))");
+
+    const struct vt_node *a = results->root.child->sibling->child;
+
+    ck_assert(a->total_instructions == 3 && vt_fine_ticks(a->total_fine) == 8);
+    ck_assert(vt_node_wall_ticks(a) == 108);
+}
+END_TEST
+
+START_TEST(a_signal_runs_on_top_of_what_it_interrupted)
+{
+    assert_tree(
+        "main/call a/syscall syscall/iret handler/call c/ret handler+9/ret restorer/syscall "
+        "syscall/iret handler/ret restorer/syscall syscall/iret a+9/call b/ret",
+        "main(a(b handler:signal=2(c) restorer:signal=2(syscall:trap=2) syscall:trap))");
+}
+END_TEST
+
+START_TEST(longjmp_goes_to_the_frame_of_its_setjmp)
+{
+    assert_tree("main/call a/call _setjmp/ret a+9/call a/call b/call longjmp/* a+9/call c/ret",
+                "main(a(_setjmp a(b(longjmp)) c))");
+    assert_tree("b+1/call longjmp/* a+9/call c/ret", "~a(~b(longjmp) c)");
+}
+END_TEST
+
+START_TEST(an_exception_lands_in_each_frame_that_cleans_up)
+{
+    assert_tree("main/call a/call a/call b/call _Unwind_RaiseException/* a+20/jmp a.cold/call "
+                "_Unwind_Resume/* a+20/call c/ret a+25/ret main+9/call b/ret",
+                "main(a(a(a.cold:jump(_Unwind_Resume) b(_Unwind_RaiseException)) c) b)");
+}
+END_TEST
+
+START_TEST(callers_from_before_the_trace_are_inferred)
+{
+    assert_tree("k+1/ret syscall+9/iret b+9/ret a+9/call b/ret a+20/ret main+9/call c/ret",
+                "~main(~a(b(~syscall:trap(~k))) c)");
+    ck_assert(vt_fine_ticks(results->root.child->longest_fine) == 8);
+    assert_tree("main/call a/call b/nop gap b+5/ret a+9/nop", "~a(~b) main(a(b))");
+}
+END_TEST
+
+START_TEST(nameless_code_counts_its_calls_in_one_frame)
+{
+    assert_tree("main/call ?/call ?+9/call a/ret ?+14/ret ?+5/call /suspend ?+10/resume ?+10/ret "
+                "main+9/call b/ret",
+                "main(?=3(a) b)");
+}
+END_TEST
+
+START_TEST(a_filtered_function_is_called_afresh_each_time)
+{
+    assert_tree("a/resume a/call /suspend a+9/resume a+9/ret /suspend a/resume a/jmp /suspend "
+                "a/resume a/ret",
+                "a=3");
+}
+END_TEST
+
+START_TEST(a_deep_recursion_needs_no_deep_stack_of_ours)
+{
+    g_autoptr(GPtrArray) blocks = g_ptr_array_new_with_free_func(g_free);
+
+    start();
+    for (int i = 0; i < 100000; i++)
+        take("a/call", blocks);
+    vt_stack_lose(&stack);
+    results = vt_stack_finish(&stack);
+    vt_tree_finish(results);
+    ck_assert(results->n_nodes == 100000 && results->root.total_instructions == 100000);
 }
 END_TEST
 
@@ -82,7 +274,12 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("stack", recursion_counts_its_time_once, a_retpoline_is_one_call_of_its_target,
-                    an_interrupt_at_an_entry_is_no_second_call, jumps_back_and_forth_do_not_pile_up,
-                    endless_calls_stay_bounded, names_are_demangled_and_made_safe);
+    return VT_SUITE(
+        "stack", recursion_and_its_times, tail_calls_return_together_and_do_not_pile_up,
+        stubs_and_thunks_give_way_to_their_targets, traps_nest_and_an_entry_that_faults_is_one_call,
+        an_interrupt_is_a_root_and_its_time_is_the_frames_too,
+        a_signal_runs_on_top_of_what_it_interrupted, longjmp_goes_to_the_frame_of_its_setjmp,
+        an_exception_lands_in_each_frame_that_cleans_up, callers_from_before_the_trace_are_inferred,
+        nameless_code_counts_its_calls_in_one_frame, a_filtered_function_is_called_afresh_each_time,
+        a_deep_recursion_needs_no_deep_stack_of_ours, names_are_demangled_and_made_safe);
 }

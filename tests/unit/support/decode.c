@@ -59,39 +59,56 @@ struct decoded *decode_with_stock_libipt(const uint8_t *bytes, size_t size, stru
     return flow;
 }
 
+static void add_step(struct decoded *flow, const struct vt_stretch *stretch,
+                     const struct vt_block *step, uint64_t *done)
+{
+    uint64_t ip = step->ip;
+
+    flow->gaps += step->kind == VT_STEP_GAP;
+    flow->errors += step->kind > VT_STEP_GAP;
+    flow->resumes += step->kind == VT_STEP_RESUME;
+    for (unsigned i = 0; i < step->n_instructions; ip += step->lengths[i++]) {
+        uint64_t tsc = vt_stretch_tsc(stretch, (*done)++);
+
+        g_array_append_val(flow->ips, ip);
+        g_array_append_val(flow->times, tsc);
+    }
+}
+
 static void add_stretch(void *context, const struct vt_stretch *stretch)
 {
     struct decoded *flow = context;
     uint64_t done = 0;
 
-    for (size_t i = 0; i < stretch->n_steps; i++) {
-        const struct vt_block *step = stretch->steps[i];
-        uint64_t ip = step->ip;
+    flow->runs += stretch->n_runs;
+    for (size_t i = 0; i < stretch->n_runs; i++)
+        for (unsigned j = 0; j < stretch->runs[i]->n_steps; j++)
+            add_step(flow, stretch, stretch->runs[i]->steps[j], &done);
+}
 
-        flow->gaps += step->kind == VT_STEP_GAP;
-        flow->errors += step->kind > VT_STEP_GAP;
-        for (unsigned j = 0; j < step->n_instructions; ip += step->lengths[j++]) {
-            uint64_t tsc = vt_stretch_tsc(stretch, done++);
+struct decoded *decode_in_chunks(enum vt_engine engine, struct vt_codebook *book,
+                                 const GByteArray *stream, size_t chunk_bytes)
+{
+    struct decoded *result = decoded_new();
+    struct vt_feeder *feeder = vt_feeder_new(
+        &(struct vt_flow_options){.engine = engine, .book = book}, add_stretch, result);
+    const uint8_t *end = stream->data + stream->len;
 
-            g_array_append_val(flow->ips, ip);
-            g_array_append_val(flow->times, tsc);
-        }
+    for (const uint8_t *at = stream->data, *next; at; at = next) {
+        next = (size_t)(end - at) > chunk_bytes ? vt_packet_find_psb(at + chunk_bytes, end) : NULL;
+        vt_feeder_add(feeder, &(struct vt_chunk){.joint = at == stream->data ? VT_CHUNK_FRESH
+                                                                             : VT_CHUNK_CONTINUES,
+                                                 .bytes = at,
+                                                 .size_bytes = (next ?: end) - at});
     }
+    vt_feeder_finish(feeder);
+    return result;
 }
 
 struct decoded *decode_with_engine(enum vt_engine engine, const struct vt_pt_params *params,
                                    const GByteArray *stream, struct vt_image *image)
 {
-    g_autoptr(vt_blocks) blocks = vt_blocks_new(image);
-    struct decoded *result = decoded_new();
-    struct vt_flow *flow = vt_flow_new(&(struct vt_flow_options){.engine = engine,
-                                                                 .params = *params,
-                                                                 .image = image,
-                                                                 .blocks = blocks,
-                                                                 .fn = add_stretch,
-                                                                 .context = result});
+    g_autoptr(vt_codebook) book = vt_codebook_new(image, params);
 
-    vt_flow_feed(flow, &(struct vt_chunk){.bytes = stream->data, .size_bytes = stream->len});
-    vt_flow_finish(flow);
-    return result;
+    return decode_in_chunks(engine, book, stream, SIZE_MAX);
 }

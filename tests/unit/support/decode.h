@@ -1,12 +1,12 @@
 #pragma once
 
-#include "decoder/flow/flow.h"
+#include "decoder/flow/feeder.h"
 
 /* What a stream decodes to. */
 struct decoded {
     GArray *ips;
     GArray *times; /* of each instruction; only from our engines */
-    unsigned errors, gaps;
+    unsigned errors, gaps, resumes, runs;
 };
 
 typedef struct decoded decoded;
@@ -16,6 +16,10 @@ struct decoded *decode_with_stock_libipt(const uint8_t *bytes, size_t size, stru
 
 struct decoded *decode_with_engine(enum vt_engine engine, const struct vt_pt_params *params,
                                    const GByteArray *stream, struct vt_image *image);
+
+/* Cuts the stream at the first PSB after each `chunk_bytes`. */
+struct decoded *decode_in_chunks(enum vt_engine engine, struct vt_codebook *book,
+                                 const GByteArray *stream, size_t chunk_bytes);
 
 void decoded_free(struct decoded *flow);
 

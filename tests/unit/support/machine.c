@@ -6,8 +6,8 @@
 
 /* Code is in blocks of NOPs that end in one other instruction. Direct branches only go forward, so
  * no address comes twice without a packet in between. */
-#define BLOCKS 256
 #define BLOCK_BYTES 32
+#define BLOCKS (MACHINE_CODE_BYTES / BLOCK_BYTES)
 #define TICKS_PER_INSTRUCTION 4
 #define TICKS_PER_CRYSTAL 10
 #define PSB_BYTES 2048
@@ -65,7 +65,7 @@ struct simulation {
     struct cpu returns[60];
 };
 
-static uint64_t base_of(enum world world, bool user)
+uint64_t machine_base_of(enum world world, bool user)
 {
     return (user ? UINT64_C(0x7f0000000000) : UINT64_C(0xffffffff80000000)) +
            ((uint64_t)world << 24);
@@ -125,15 +125,15 @@ static void make_block(struct simulation *sim, enum world world, bool user, unsi
     memcpy(bytes + last, encodings[block->op].bytes, strlen(encodings[block->op].bytes));
     if (block->op <= CALL)
         memcpy(bytes + BLOCK_BYTES - 4, &displacement, 4);
-    vt_space_add_code(sim->out->image->shared, base_of(world, user) + index * BLOCK_BYTES, bytes,
-                      BLOCK_BYTES);
+    vt_space_add_code(sim->out->image->shared, machine_base_of(world, user) + index * BLOCK_BYTES,
+                      bytes, BLOCK_BYTES);
 }
 
 static uint64_t ip_now(const struct simulation *sim)
 {
     const struct cpu *cpu = &sim->cpus[sim->world];
 
-    return base_of(sim->world, cpu->user) + cpu->block * BLOCK_BYTES +
+    return machine_base_of(sim->world, cpu->user) + cpu->block * BLOCK_BYTES +
            sim->code[sim->world][cpu->user][cpu->block].offsets[cpu->step];
 }
 

@@ -47,6 +47,10 @@ typedef struct machine machine;
 struct machine *machine_run(const struct machine_options *options);
 void machine_free(struct machine *run);
 
+/* Each world has kernel and user code of this size, in blocks of 32 bytes. */
+#define MACHINE_CODE_BYTES 8192
+uint64_t machine_base_of(enum world world, bool user);
+
 /* Each world has addresses, and a VMCS, of its own. */
 enum world machine_world_of(uint64_t ip);
 enum world machine_world_of_vmcs(uint64_t vmcs);

@@ -1,0 +1,40 @@
+#pragma once
+
+/* Follows every thread's calls through a capture. All reports are views of the result. */
+
+#include "decoder/analysis/threads.h"
+#include "decoder/capture/reader.h"
+
+/* The causes of gaps that decoding finds. */
+#define VT_GAP_NO_CODE "no-code"
+#define VT_GAP_MISMATCH "code-mismatch"
+#define VT_GAP_LOST "lost"
+
+struct vt_vcpu_costs {
+    uint64_t instructions, self_fine;
+};
+
+struct vt_calls {
+    struct vt_threads threads; /* their trees are finished */
+    struct vt_functions *functions;
+    struct vt_vcpu_costs *vcpus; /* in the order of the selection's */
+    uint64_t decode_errors;
+    GArray *gaps;    /* struct vt_gap, by time */
+    double coverage; /* NAN if there are gaps and no times */
+};
+
+typedef struct vt_calls vt_calls;
+
+/* The capture and the selection must outlive the result. A watcher, which may be NULL, finds each
+ * stack's struct vt_thread as its owner. It hears of a thread's calls in order; of different
+ * vCPUs', in the order of time if the capture knows its threads, and otherwise vCPU by vCPU. */
+struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
+                                 const struct vt_decoding *decoding,
+                                 const struct vt_watcher *watcher, GError **error);
+void vt_calls_free(struct vt_calls *calls);
+
+/* Keeps only the frames of a function and what ran beneath them. Returns whether there were any.
+ * It leaves the figures of the vCPUs as they are. */
+bool vt_calls_keep_under(struct vt_calls *calls, const char *function);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_calls, vt_calls_free)

@@ -1,0 +1,254 @@
+#include "decoder/analysis/frames.h"
+
+/* In all trees together. Each takes 128 bytes. */
+#define MAX_NODES (1u << 21)
+
+#define MAX_AWAY_TICKS (UINT64_MAX >> (VT_FINE_BITS + 1))
+
+static void start_empty(struct vt_stack *stack)
+{
+    stack->at.top = &stack->live.root;
+    stack->at.how = VT_STEP_PLAIN;
+    stack->suspended_ip = 0;
+}
+
+void vt_stack_init(struct vt_stack *stack, struct vt_forest *forest)
+{
+    *stack = (struct vt_stack){.forest = forest, .recent = vt_tree_new(), .results = vt_tree_new()};
+    vt_shortcuts_init(&stack->shortcuts, forest->hints);
+    start_empty(stack);
+}
+
+struct vt_tree *vt_stack_finish(struct vt_stack *stack)
+{
+    vt_shortcuts_finish(&stack->shortcuts);
+    vt_tree_clear(&stack->live);
+    vt_tree_free(stack->recent);
+    g_free(stack->at.entered_fine);
+    g_clear_pointer(&stack->jump_buffers, g_hash_table_unref);
+    return stack->results;
+}
+
+/* The watcher, if it is to hear of the top frame. */
+static inline const struct vt_watcher *watcher_of(const struct vt_stack *stack)
+{
+    if (G_LIKELY(!stack->at.top->watched))
+        return NULL;
+    vt_frames_spoil(stack);
+    return &stack->forest->watcher;
+}
+
+static inline void pop(struct vt_stack *stack, bool cut_short)
+{
+    const struct vt_watcher *watcher = watcher_of(stack);
+    struct vt_node *node = stack->at.top;
+
+    if (watcher && watcher->leave && node->kind != VT_FRAME_INNER)
+        watcher->leave(watcher->context, stack, cut_short);
+    if (stack->forest->journal)
+        vt_journal_leave(stack->forest->journal, node);
+    vt_node_touch(node);
+    node->longest_fine = MAX(node->longest_fine, vt_frames_age_fine(stack));
+    stack->at.top = node->parent;
+    stack->at.depth--;
+}
+
+void vt_frames_pop_to(struct vt_stack *stack, const struct vt_node *node)
+{
+    while (stack->at.top != node)
+        pop(stack, false);
+}
+
+static void end_interrupt(struct vt_stack *stack)
+{
+    const struct vt_interruption *it = &stack->interruptions[--stack->n_interruptions];
+    uint64_t away_ticks = stack->away_ticks - it->away_ticks;
+
+    vt_frames_spoil(stack);
+    stack->at.top = it->top;
+    vt_node_touch(it->top);
+    it->top->own.away_ticks += away_ticks;
+    it->top->own.interrupts_fine +=
+        stack->at.clock_fine - it->clock_fine - (away_ticks << VT_FINE_BITS);
+}
+
+void vt_frames_end_interrupt(struct vt_stack *stack)
+{
+    vt_frames_pop_to(stack, &stack->live.root);
+    end_interrupt(stack);
+}
+
+void vt_frames_pop_all(struct vt_stack *stack, bool cut_short)
+{
+    for (;;) {
+        while (stack->at.top->parent)
+            pop(stack, cut_short);
+        if (!stack->n_interruptions)
+            return;
+        end_interrupt(stack);
+    }
+}
+
+static void count_nodes(struct vt_forest *forest, size_t added)
+{
+    forest->n_nodes += added;
+    forest->is_cut |= forest->n_nodes >= MAX_NODES;
+}
+
+/* Moves the costs out of the live tree, which keeps its shape and its shortcuts. */
+static void collect(struct vt_stack *stack)
+{
+    size_t before = stack->recent->n_nodes;
+
+    vt_frames_spoil(stack);
+    vt_shortcuts_settle(&stack->shortcuts);
+    vt_tree_collect(stack->recent, &stack->live);
+    count_nodes(stack->forest, stack->recent->n_nodes - before);
+}
+
+void vt_frames_drop(struct vt_stack *stack)
+{
+    vt_frames_pop_all(stack, true);
+    collect(stack);
+    if (stack->results->n_nodes) {
+        size_t before = stack->results->n_nodes + stack->recent->n_nodes;
+
+        vt_tree_merge(stack->results, &stack->results->root, &stack->recent->root);
+        vt_tree_clear(stack->recent);
+        stack->forest->n_nodes -= before - stack->results->n_nodes;
+    } else {
+        struct vt_tree *empty = stack->results;
+
+        stack->results = stack->recent;
+        stack->recent = empty;
+    }
+    g_clear_pointer(&stack->jump_buffers, g_hash_table_unref);
+    start_empty(stack);
+}
+
+static struct vt_node *add_node(struct vt_stack *stack, const struct vt_function *function,
+                                unsigned kind, bool watched)
+{
+    struct vt_forest *forest = stack->forest;
+    struct vt_node *node = vt_tree_add_child(&stack->live, stack->at.top, function, kind);
+    const struct vt_watcher *watcher = &forest->watcher;
+
+    node->watched = watched || (forest->is_watched &&
+                                (!watcher->wants || watcher->wants(watcher->context, function)));
+    count_nodes(forest, 1);
+    return node;
+}
+
+static void push(struct vt_stack *stack, const struct vt_function *function, unsigned kind,
+                 bool watched)
+{
+    struct vt_node *node = vt_node_find_child(stack->at.top, function, kind);
+
+    if (G_UNLIKELY(!node && stack->forest->is_cut && stack->at.top->parent)) {
+        vt_frames_pop_to(stack, &stack->live.root);
+        push(stack, function, VT_FRAME_UNSEEN_CALL, false);
+        return;
+    }
+    stack->at.top = node = node ?: add_node(stack, function, kind, watched);
+    vt_node_touch(node);
+    if (stack->at.depth == stack->at.capacity)
+        vt_position_grow(&stack->at);
+    stack->at.entered_fine[stack->at.depth++] = stack->at.clock_fine;
+    if (stack->forest->journal)
+        vt_journal_enter(stack->forest->journal, node);
+}
+
+static void announce(const struct vt_stack *stack, const struct vt_node *past)
+{
+    const struct vt_watcher *watcher = watcher_of(stack);
+
+    if (watcher && watcher->enter && stack->at.top->kind != VT_FRAME_INNER)
+        watcher->enter(watcher->context, stack, past);
+}
+
+void vt_frames_push(struct vt_stack *stack, const struct vt_function *function,
+                    enum vt_frame_kind kind)
+{
+    push(stack, function, kind, stack->at.top->watched);
+    announce(stack, NULL);
+}
+
+void vt_frames_interrupt(struct vt_stack *stack, const struct vt_function *handler)
+{
+    bool watched = stack->at.top->watched;
+
+    vt_frames_spoil(stack);
+    if (stack->n_interruptions == VT_MAX_INTERRUPTIONS) {
+        vt_frames_push(stack, handler, VT_FRAME_TRAP);
+        return;
+    }
+    stack->interruptions[stack->n_interruptions] =
+        (struct vt_interruption){stack->at.top, stack->at.clock_fine, stack->away_ticks};
+    stack->at.top = &stack->live.root;
+    /* No node may be on the stack twice, so each level of nesting has its own. */
+    push(stack, handler, VT_FRAME_INTERRUPT + 2 * stack->n_interruptions++ + watched, watched);
+    announce(stack, NULL);
+}
+
+void vt_frames_adopt(struct vt_stack *stack, const struct vt_function *function,
+                     enum vt_frame_kind kind)
+{
+    struct vt_node *base = stack->at.top, *past = NULL;
+
+    while (base->parent && base->parent->parent)
+        base = base->parent;
+
+    vt_frames_pop_to(stack, &stack->live.root);
+
+    uint64_t entered_fine =
+        base->parent ? stack->at.entered_fine[stack->at.depth] : stack->at.clock_fine;
+    if (base->parent && !stack->forest->is_cut) {
+        collect(stack);
+        past = vt_tree_insert_root(stack->recent, function, base->function, kind);
+        count_nodes(stack->forest, 1);
+    }
+    vt_frames_spoil(stack);
+    push(stack, function, VT_FRAME_UNSEEN_CALL, false);
+    stack->at.entered_fine[stack->at.depth - 1] = entered_fine;
+    announce(stack, past);
+}
+
+void vt_frames_count_call(struct vt_stack *stack)
+{
+    vt_node_touch(stack->at.top);
+    stack->at.top->own.calls += stack->counting;
+    if (stack->forest->journal)
+        vt_journal_charge(stack->forest->journal, stack->at.top, 0, 1, 0);
+}
+
+void vt_frames_run(struct vt_stack *stack, unsigned instructions, bool calls, uint64_t pace)
+{
+    const struct vt_watcher *watcher = watcher_of(stack);
+    struct vt_node *node = stack->at.top;
+
+    if (stack->forest->journal)
+        vt_journal_charge(stack->forest->journal, node, instructions, 0, calls);
+    if (!stack->counting)
+        return;
+    vt_node_touch(node);
+    node->own.instructions += instructions;
+    node->own.calls_made += calls;
+    node->own.self_fine += instructions * pace;
+    stack->at.clock_fine += instructions * pace;
+    if (watcher && watcher->ran)
+        watcher->ran(watcher->context, stack, instructions, instructions * pace);
+}
+
+void vt_frames_away(struct vt_stack *stack, enum vt_absence why, uint64_t begin_tsc,
+                    uint64_t end_tsc)
+{
+    const struct vt_watcher *watcher = watcher_of(stack);
+    uint64_t ticks = MIN(end_tsc - begin_tsc, MAX_AWAY_TICKS);
+
+    vt_node_touch(stack->at.top);
+    stack->at.top->own.away_ticks += ticks;
+    stack->away_ticks += ticks;
+    stack->at.clock_fine += ticks << VT_FINE_BITS;
+    if (watcher && watcher->away)
+        watcher->away(watcher->context, stack, why, begin_tsc, end_tsc);
+}

@@ -1,0 +1,119 @@
+#pragma once
+
+/* A thread's stack of frames, as a place in a tree, and the accounts of entering and leaving them.
+ * stack.c decides which are entered and left.
+ *
+ * The live tree only grows, so that its shortcuts stay true. Its outermost frames are merely those
+ * that we know of. When a return shows who called one, or a gap ends it, the costs so far move to
+ * another tree, which can be reshaped.
+ *
+ * An interrupt can come anywhere, and a copy of its calls beneath every frame would soon outgrow
+ * all else. So it starts at the root, and the frame that it interrupted is charged only its time.
+ */
+
+#include "decoder/analysis/shortcuts.h"
+
+struct vt_stack;
+
+enum vt_absence {
+    VT_AWAY_OUTSIDE,   /* its vCPU was out of the guest, or out of the address filter */
+    VT_AWAY_PREEMPTED, /* the guest ran another thread instead */
+    VT_AWAY_BLOCKED,
+    VT_AWAY_SWITCHED_OUT, /* one of those two */
+};
+
+/* Sees each frame of some functions, and all beneath them, at the price of their shortcuts. It
+ * hears also of what does not count. Any member may be NULL. */
+struct vt_watcher {
+    bool (*wants)(void *context, const struct vt_function *function); /* NULL wants all */
+    /* The top frame has just been entered, or is about to be left. One that proves to have been
+     * there all along has a `past`, with its costs so far. */
+    void (*enter)(void *context, const struct vt_stack *stack, const struct vt_node *past);
+    void (*leave)(void *context, const struct vt_stack *stack, bool cut_short);
+    /* A call within code that has no name, which gets no frame. */
+    void (*call_within)(void *context, const struct vt_stack *stack);
+    void (*ran)(void *context, const struct vt_stack *stack, unsigned instructions, uint64_t fine);
+    void (*away)(void *context, const struct vt_stack *stack, enum vt_absence why,
+                 uint64_t begin_tsc, uint64_t end_tsc);
+    void *context;
+};
+
+/* What all the stacks of a capture share. */
+struct vt_forest {
+    struct vt_functions *functions;
+    struct vt_watcher watcher;
+    bool is_watched;
+    size_t n_nodes;
+    bool is_cut; /* it has had too many nodes, and new frames get no callers */
+    struct vt_hints *hints;
+    struct vt_journal *journal; /* while a run is being worked out */
+};
+
+#define VT_MAX_INTERRUPTIONS 4
+
+struct vt_interruption {
+    struct vt_node *top;
+    uint64_t clock_fine, away_ticks;
+};
+
+struct vt_stack {
+    struct vt_position at;
+    struct vt_forest *forest;
+    struct vt_tree live;
+    struct vt_tree *recent;  /* since the frames were last dropped */
+    struct vt_tree *results; /* all before that */
+    struct vt_shortcuts shortcuts;
+    uint64_t away_ticks;
+    struct vt_interruption interruptions[VT_MAX_INTERRUPTIONS];
+    unsigned n_interruptions;
+    GHashTable *jump_buffers; /* nodes, by the address that setjmp() returned to */
+    uint64_t suspended_ip;
+
+    /* The caller keeps these up to date. */
+    bool counting;
+    unsigned vcpu;
+    uint64_t tsc, ip;
+    void *owner;
+};
+
+void vt_stack_init(struct vt_stack *stack, struct vt_forest *forest);
+
+/* Returns the results, which the caller frees. */
+struct vt_tree *vt_stack_finish(struct vt_stack *stack);
+
+/* Ends every frame, since what comes next is not known, and adds them to the results. */
+void vt_frames_drop(struct vt_stack *stack);
+
+void vt_frames_push(struct vt_stack *stack, const struct vt_function *function,
+                    enum vt_frame_kind kind);
+
+void vt_frames_interrupt(struct vt_stack *stack, const struct vt_function *handler);
+void vt_frames_end_interrupt(struct vt_stack *stack);
+
+void vt_frames_pop_all(struct vt_stack *stack, bool cut_short);
+
+/* Leaves the frames above `node`. */
+void vt_frames_pop_to(struct vt_stack *stack, const struct vt_node *node);
+
+/* Leaves every frame. They prove to have been entered, in this way, from `function`. */
+void vt_frames_adopt(struct vt_stack *stack, const struct vt_function *function,
+                     enum vt_frame_kind kind);
+
+/* Each charges the top frame. */
+void vt_frames_count_call(struct vt_stack *stack);
+void vt_frames_run(struct vt_stack *stack, unsigned instructions, bool calls, uint64_t pace);
+void vt_frames_away(struct vt_stack *stack, enum vt_absence why, uint64_t begin_tsc,
+                    uint64_t end_tsc);
+
+/* For how long the top frame has been open, by its thread's clock. */
+static inline uint64_t vt_frames_age_fine(const struct vt_stack *stack)
+{
+    return stack->at.clock_fine - stack->at.entered_fine[stack->at.depth - 1];
+}
+
+/* What happens now depends on more than the state, so this run can have no shortcut. */
+static inline void vt_frames_spoil(const struct vt_stack *stack)
+{
+    if (stack->forest->journal)
+        stack->forest->journal->spoilt = true;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+/* Tells, along a vCPU's flow, when the next thread's turn begins. The nth switch in the flow begins
+ * the nth turn; time serves only to find the place again after a gap. */
+
+#include "decoder/capture/capture.h"
+
+struct vt_rota {
+    const GArray *turns; /* struct vt_turn */
+    size_t next;
+    uint64_t slack_ticks;
+    bool adrift; /* the caller sets this at a gap */
+    bool in_step;
+};
+
+struct vt_rota vt_rota_start(const struct vt_capture *capture, const GArray *turns);
+
+/* Whether a turn begins with a step. */
+static inline bool vt_rota_is_due(const struct vt_rota *rota, struct vt_block *step)
+{
+    return rota->adrift ? step->n_instructions : vt_block_is_landmark(step) && rota->turns->len;
+}
+
+/* Takes the turn that is due. NULL if the capture does not have it. */
+const struct vt_turn *vt_rota_take(struct vt_rota *rota, uint64_t tsc);

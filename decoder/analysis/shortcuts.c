@@ -1,0 +1,276 @@
+#include "decoder/analysis/shortcuts.h"
+
+/* A state is a node's address with `how` in its low bits. */
+#define HOW_BITS ((uintptr_t) _Alignof(struct vt_node) - 1)
+
+/* A frame from before the run, which it leaves. */
+struct pop {
+    uint64_t longest_fine;
+    struct vt_stamp stamp;
+} __attribute__((packed));
+
+/* Its pops follow, and then the offsets of the frames that it leaves open. */
+struct vt_shortcut {
+    const struct vt_run *run;
+    uintptr_t from, to;
+    uint64_t hits; /* one more than those that count; 0 if it is settled */
+    uint64_t paces, slowest_pace;
+    struct ledger *ledger;
+    uint16_t n_instructions;
+    uint8_t n_pops, n_pushes;
+    struct pop pops[];
+};
+
+/* What is needed only for settling, and is kept out of the cache's way. */
+struct ledger {
+    struct vt_shortcut *next_unsettled;
+    size_t n_charges;
+    struct vt_charge charges[];
+};
+
+void vt_position_grow(struct vt_position *position)
+{
+    position->capacity = 2 * position->depth + VT_JOURNAL_ENTRIES + 1;
+    position->entered_fine = g_renew(uint64_t, position->entered_fine, position->capacity);
+}
+
+void vt_journal_begin(struct vt_journal *journal)
+{
+    journal->n_charges = journal->n_pops = journal->n_open = journal->done = 0;
+    journal->spoilt = false;
+}
+
+/* The index of one more entry. A journal that is full is spoilt, and its last entry is reused. */
+static inline unsigned one_more(struct vt_journal *journal, unsigned *count)
+{
+    journal->spoilt |= *count == VT_JOURNAL_ENTRIES;
+    *count += *count < VT_JOURNAL_ENTRIES;
+    return *count - 1;
+}
+
+static inline struct vt_charge *charge_for(struct vt_journal *journal, struct vt_node *node)
+{
+    if (node->charge >= journal->n_charges || journal->charges[node->charge].node != node) {
+        node->charge = one_more(journal, &journal->n_charges);
+        journal->charges[node->charge] = (struct vt_charge){.node = node};
+    }
+    return &journal->charges[node->charge];
+}
+
+void vt_journal_enter(struct vt_journal *journal, struct vt_node *node)
+{
+    charge_for(journal, node);
+    journal->open[one_more(journal, &journal->n_open)] =
+        (struct vt_stamp){journal->done, node->charge};
+}
+
+void vt_journal_leave(struct vt_journal *journal, struct vt_node *node)
+{
+    struct vt_charge *charge = charge_for(journal, node);
+
+    if (journal->n_open) {
+        uint32_t length = journal->done - journal->open[--journal->n_open].offset;
+
+        charge->longest = MAX(charge->longest, length);
+    } else {
+        journal->pops[one_more(journal, &journal->n_pops)] =
+            (struct vt_stamp){journal->done, node->charge};
+    }
+}
+
+void vt_journal_charge(struct vt_journal *journal, struct vt_node *node, unsigned instructions,
+                       unsigned calls, unsigned calls_made)
+{
+    struct vt_charge *charge = charge_for(journal, node);
+
+    charge->instructions += instructions;
+    charge->calls += calls;
+    charge->calls_made += calls_made;
+    journal->done += instructions;
+    journal->spoilt |= journal->done > INT16_MAX;
+}
+
+static inline uint64_t hash_of(uintptr_t state, const struct vt_run *run)
+{
+    return vt_hash_pair(state, (uintptr_t)run);
+}
+
+static uint64_t hash_shortcut(const void *pointer)
+{
+    const struct vt_shortcut *shortcut = pointer;
+
+    return hash_of(shortcut->from, shortcut->run);
+}
+
+void vt_shortcuts_init(struct vt_shortcuts *shortcuts, struct vt_hints *hints)
+{
+    *shortcuts = (struct vt_shortcuts){.hints = hints};
+    vt_index_init(&shortcuts->all, hash_shortcut);
+}
+
+void vt_shortcuts_finish(struct vt_shortcuts *shortcuts)
+{
+
+    vt_index_finish(&shortcuts->all);
+    vt_arena_clear(&shortcuts->arena);
+    vt_arena_clear(&shortcuts->ledgers);
+}
+
+static uintptr_t state_of(const struct vt_position *position)
+{
+    return (uintptr_t)position->top | position->how;
+}
+
+/* The run before tells much about the callers. */
+static inline struct vt_shortcut **hint_for(const struct vt_shortcuts *shortcuts,
+                                            struct vt_run *const *run)
+{
+    uintptr_t key = (uintptr_t)run[0] + 3 * (uintptr_t)run[-1] + (uintptr_t)shortcuts;
+
+    return &shortcuts->hints->slots[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - VT_HINT_BITS)];
+}
+
+static inline uint16_t *pushes_of(struct vt_shortcut *shortcut)
+{
+    return (uint16_t *)(void *)((char *)shortcut + offsetof(struct vt_shortcut, pops) +
+                                shortcut->n_pops * sizeof(struct pop));
+}
+
+size_t vt_shortcuts_add(struct vt_shortcuts *shortcuts, const struct vt_position *from,
+                        const struct vt_run *run, const struct vt_position *to,
+                        const struct vt_journal *journal)
+{
+    if (journal->spoilt)
+        return 0;
+
+    size_t own_bytes = sizeof(struct vt_shortcut) + journal->n_pops * sizeof(struct pop) +
+                       journal->n_open * sizeof(uint16_t);
+    size_t charges_bytes = journal->n_charges * sizeof *journal->charges;
+    struct vt_shortcut *shortcut = vt_arena_take(&shortcuts->arena, own_bytes, 32);
+    struct ledger *ledger = vt_arena_take(&shortcuts->ledgers, sizeof *ledger + charges_bytes, 8);
+
+    *shortcut = (struct vt_shortcut){.run = run,
+                                     .from = state_of(from),
+                                     .to = state_of(to),
+                                     .ledger = ledger,
+                                     .n_instructions = run->n_instructions,
+                                     .n_pops = journal->n_pops,
+                                     .n_pushes = journal->n_open};
+    for (unsigned i = 0; i < journal->n_pops; i++)
+        shortcut->pops[i] = (struct pop){0, journal->pops[i]};
+    for (unsigned i = 0; i < journal->n_open; i++)
+        pushes_of(shortcut)[i] = journal->open[i].offset;
+    ledger->n_charges = journal->n_charges;
+    memcpy(ledger->charges, journal->charges, charges_bytes);
+    vt_index_add(&shortcuts->all, shortcut);
+
+    return own_bytes + charges_bytes + 64;
+}
+
+static inline struct vt_shortcut *find(const struct vt_shortcuts *shortcuts, uintptr_t state,
+                                       const struct vt_run *run)
+{
+    const struct vt_index_slots *table = vt_index_table(&shortcuts->all);
+    uint64_t hash = hash_of(state, run), cursor = hash;
+    struct vt_shortcut *shortcut;
+
+    while ((shortcut = vt_index_next(table, hash, &cursor)))
+        if (shortcut->run == run && shortcut->from == state)
+            break;
+    return shortcut;
+}
+
+static inline void time_frames(struct vt_shortcut *shortcut, struct vt_position *at, uint64_t pace)
+{
+    const uint16_t *pushes = pushes_of(shortcut);
+
+    for (struct pop *pop = shortcut->pops; pop < shortcut->pops + shortcut->n_pops; pop++) {
+        uint64_t length = at->clock_fine + pop->stamp.offset * pace - at->entered_fine[--at->depth];
+
+        pop->longest_fine = MAX(pop->longest_fine, length);
+    }
+    for (unsigned i = 0; i < shortcut->n_pushes; i++)
+        at->entered_fine[at->depth++] = at->clock_fine + pushes[i] * pace;
+    at->clock_fine += shortcut->n_instructions * pace;
+}
+
+size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *position,
+                         const struct vt_stretch *stretch, size_t first, bool counting,
+                         uint64_t *done)
+{
+    struct vt_run *const *run = stretch->runs + first, *const *end =
+                                                           stretch->runs + stretch->n_runs;
+    struct vt_position at = *position;
+    uintptr_t state = state_of(position);
+    uint64_t pace = counting ? stretch->pace : 0, instructions = 0;
+
+    for (; run < end; run++) {
+        struct vt_shortcut **hint = hint_for(shortcuts, run), *shortcut = *hint;
+        const char *soon = (const char *)*hint_for(shortcuts, run + VT_LOOKAHEAD / 2);
+
+        __builtin_prefetch(hint_for(shortcuts, run + VT_LOOKAHEAD));
+        __builtin_prefetch(soon);
+        __builtin_prefetch((const void *)((uintptr_t)soon + 64));
+        if (!shortcut || shortcut->run != *run || shortcut->from != state) {
+            shortcut = find(shortcuts, state, *run);
+            if (!shortcut)
+                break;
+            *hint = shortcut;
+        }
+        if (G_UNLIKELY(!shortcut->hits)) {
+            shortcut->ledger->next_unsettled = shortcuts->unsettled;
+            shortcuts->unsettled = shortcut;
+            shortcut->hits = 1;
+        }
+        if (G_UNLIKELY(at.depth + VT_JOURNAL_ENTRIES >= at.capacity)) {
+            *position = at;
+            vt_position_grow(position);
+            at = *position;
+        }
+        shortcut->hits += counting;
+        shortcut->paces += pace;
+        shortcut->slowest_pace = MAX(shortcut->slowest_pace, pace);
+        time_frames(shortcut, &at, pace);
+        instructions += shortcut->n_instructions;
+        state = shortcut->to;
+    }
+    at.top = (struct vt_node *)(state & ~HOW_BITS);
+    at.how = state & HOW_BITS;
+    *position = at;
+    *done += instructions;
+    return run - stretch->runs;
+}
+
+void vt_shortcuts_settle(struct vt_shortcuts *shortcuts)
+{
+    for (struct vt_shortcut *it = shortcuts->unsettled; it; it = it->ledger->next_unsettled) {
+        uint64_t hits = it->hits - 1;
+
+        for (size_t i = 0; i < it->ledger->n_charges; i++) {
+            const struct vt_charge *charge = &it->ledger->charges[i];
+            struct vt_node *node = charge->node;
+
+            vt_node_touch(node);
+            node->own.calls += hits * charge->calls;
+            node->own.calls_made += hits * charge->calls_made;
+            node->own.instructions += hits * charge->instructions;
+            node->own.self_fine += it->paces * charge->instructions;
+            node->longest_fine = MAX(node->longest_fine, it->slowest_pace * charge->longest);
+        }
+        for (unsigned i = 0; i < it->n_pops; i++) {
+            struct vt_node *node = it->ledger->charges[it->pops[i].stamp.charge].node;
+
+            node->longest_fine = MAX(node->longest_fine, it->pops[i].longest_fine);
+            it->pops[i].longest_fine = 0;
+        }
+        it->hits = it->paces = it->slowest_pace = 0;
+    }
+    shortcuts->unsettled = NULL;
+}
+
+void vt_shortcuts_forget(struct vt_shortcuts *shortcuts)
+{
+    vt_shortcuts_settle(shortcuts);
+    vt_shortcuts_finish(shortcuts);
+    vt_shortcuts_init(shortcuts, shortcuts->hints);
+}

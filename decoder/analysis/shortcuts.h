@@ -1,0 +1,87 @@
+#pragma once
+
+/* Remembers what a run does to a stack, so that each is worked out once.
+ *
+ * A stack's state is its top node and how the last step left that. A shortcut leads from a state,
+ * through a run, to another state. Taking it only counts that it was taken, and at what pace; its
+ * nodes are charged when the shortcuts are settled. */
+
+#include "decoder/analysis/tree.h"
+#include "decoder/flow/index.h"
+
+/* Where a stack is, and its thread's clock, which runs only while it counts. */
+struct vt_position {
+    struct vt_node *top;
+    enum vt_step_kind how;
+    uint64_t clock_fine;
+
+    uint64_t *entered_fine; /* for each frame, the outermost first */
+    size_t depth, capacity;
+};
+
+/* Makes room for as many more frames as a run can open. */
+void vt_position_grow(struct vt_position *position);
+
+/* A frame that is entered or left, and after how many of the run's instructions. */
+struct vt_stamp {
+    uint16_t offset;
+    uint16_t charge; /* that of its node */
+};
+
+struct vt_charge {
+    struct vt_node *node;
+    uint16_t instructions;
+    uint16_t longest; /* instructions of a call that begins and ends within the run */
+    uint16_t calls, calls_made;
+};
+
+#define VT_JOURNAL_ENTRIES 127
+#define VT_HINT_BITS 18
+
+/* What a run did, while it is being worked out. */
+struct vt_journal {
+    struct vt_charge charges[VT_JOURNAL_ENTRIES];
+    struct vt_stamp pops[VT_JOURNAL_ENTRIES], open[VT_JOURNAL_ENTRIES];
+    unsigned n_charges, n_pops, n_open;
+    uint32_t done; /* instructions */
+    bool spoilt;   /* it depended on more than the state, or did more than a shortcut can */
+};
+
+/* The shortcuts that were last taken for some runs. They tell what to fetch from memory ahead of
+ * time, when the state is not yet known. Stacks share them, and forget their shortcuts together. */
+struct vt_hints {
+    struct vt_shortcut *slots[1 << VT_HINT_BITS];
+};
+
+struct vt_shortcuts {
+    struct vt_index all;
+    struct vt_arena arena, ledgers;
+    struct vt_hints *hints;
+    struct vt_shortcut *unsettled; /* a list of those that were taken since */
+};
+
+void vt_journal_begin(struct vt_journal *journal);
+void vt_journal_enter(struct vt_journal *journal, struct vt_node *node);
+void vt_journal_leave(struct vt_journal *journal, struct vt_node *node);
+void vt_journal_charge(struct vt_journal *journal, struct vt_node *node, unsigned instructions,
+                       unsigned calls, unsigned calls_made);
+
+void vt_shortcuts_init(struct vt_shortcuts *shortcuts, struct vt_hints *hints);
+void vt_shortcuts_finish(struct vt_shortcuts *shortcuts);
+
+/* Returns the bytes that it took: none if the journal is spoilt. */
+size_t vt_shortcuts_add(struct vt_shortcuts *shortcuts, const struct vt_position *from,
+                        const struct vt_run *run, const struct vt_position *to,
+                        const struct vt_journal *journal);
+
+/* Takes the stretch's runs from `first` on, for as long as they have shortcuts. Returns the index
+ * of the first that has none, and adds their instructions to `*done`. */
+size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *position,
+                         const struct vt_stretch *stretch, size_t first, bool counting,
+                         uint64_t *done);
+
+/* Charges the nodes for the shortcuts that were taken. */
+void vt_shortcuts_settle(struct vt_shortcuts *shortcuts);
+
+/* Settles them, and frees them. The caller clears the hints. */
+void vt_shortcuts_forget(struct vt_shortcuts *shortcuts);

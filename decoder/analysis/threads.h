@@ -1,0 +1,59 @@
+#pragma once
+
+/* Who ran: the processes and threads of a capture, each thread with its tree of calls. */
+
+#include "decoder/analysis/selection.h"
+#include "decoder/analysis/stack.h"
+#include "decoder/capture/capture.h"
+
+struct vt_process {
+    int64_t pid;      /* -1 if unknown */
+    const char *name; /* may be NULL */
+    uint64_t root;    /* 0 if unknown */
+    bool selected;
+};
+
+/* Where the capture does not say which thread ran, one stands in for all that a process did on a
+ * vCPU. */
+struct vt_thread {
+    struct vt_process *process;
+    int64_t tid;          /* -1 for a stand-in */
+    const char *name;     /* may be NULL */
+    struct vt_tree *tree; /* once the flow has been followed */
+    intptr_t note;        /* the watcher's */
+
+    /* These are in use while the flow is followed. */
+    struct vt_stack stack;
+    bool is_ours; /* or else another follower keeps its stack */
+    bool is_running;
+    size_t turns_ended;
+    int64_t last_number;
+    uint64_t left_tsc;
+    enum vt_absence why;
+};
+
+struct vt_threads {
+    GPtrArray *all;
+    struct vt_forest forest;
+
+    const struct vt_capture *capture;
+    const struct vt_selection *selection;
+    GHashTable *processes, *by_space, *stand_ins;
+    struct vt_thread **known; /* by their indexes in the capture */
+
+    /* Which threads are ours. Each follower meets the same ones, in the same order. */
+    unsigned follower, n_followers;
+    const uint8_t *followers; /* of the known ones */
+};
+
+void vt_threads_init(struct vt_threads *threads, const struct vt_capture *capture,
+                     struct vt_functions *functions, const struct vt_selection *selection,
+                     const struct vt_watcher *watcher);
+void vt_threads_finish(struct vt_threads *threads);
+
+struct vt_thread *vt_threads_known(struct vt_threads *threads, unsigned index);
+struct vt_thread *vt_threads_stand_in(struct vt_threads *threads, struct vt_space *space,
+                                      unsigned vcpu);
+
+/* An order that does not depend on when they were met. */
+int vt_process_compare(const struct vt_process *a, const struct vt_process *b);

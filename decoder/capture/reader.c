@@ -1,0 +1,332 @@
+#include "decoder/capture/reader.h"
+
+#include "decoder/capture/chunks.h"
+
+/* Chunks that are decoded and not yet taken by all, for each job. */
+#define AHEAD 6
+
+enum state {
+    UNTOUCHED,
+    BUSY,
+    DONE,
+};
+
+/* One chunk; or what is left of one that has filled a batch. */
+struct task {
+    struct vt_stored_chunk stored;
+    struct lane *lane;
+    struct task *next; /* in its lane */
+    uint64_t urgency;
+
+    enum state loading, decoding;
+    uint8_t *bytes;
+    /* A copy of the next chunk's start, if this one runs on into it. */
+    struct vt_chunk seam;
+    struct task *runs_on_from;
+
+    struct vt_flow *flow;
+    struct vt_batch *batch;
+    bool is_rest;
+    unsigned n_started, n_finished; /* consumers */
+};
+
+struct lane {
+    GArray *residents;
+    struct task *first;
+};
+
+struct consumer {
+    struct task **held; /* for each lane; NULL before its first */
+    size_t n_taken;
+};
+
+struct vt_reader {
+    struct vt_capture *capture;
+    struct vt_codebook *book;
+    struct vt_decoding decoding;
+    struct lane *lanes;
+    struct consumer *consumers;
+    unsigned n_lanes, n_consumers;
+    GPtrArray *tasks; /* in the order in which they will be wanted */
+    GPtrArray *threads;
+    size_t n_shown; /* as done, by the progress */
+
+    GMutex lock; /* for the tasks' states, and all below */
+    GCond changed;
+    size_t first_untouched, n_ahead;
+    GPtrArray *spare_batches, *rests;
+    const char *fault;
+    bool closing;
+};
+
+static void batch_free(void *batch)
+{
+    vt_batch_finish(batch);
+    g_free(batch);
+}
+
+static void task_free(void *pointer)
+{
+    struct task *task = pointer;
+
+    g_clear_pointer(&task->flow, vt_flow_free);
+    g_clear_pointer(&task->batch, batch_free);
+    g_free((void *)task->seam.bytes);
+    g_free(task->bytes);
+    g_free(task);
+}
+
+/* This and those that decode are called with the lock held, and let go of it while they work. */
+static void load(struct vt_reader *reader, struct task *task)
+{
+    struct vt_chunk *chunk = &task->stored.chunk;
+
+    while (task->loading == BUSY)
+        g_cond_wait(&reader->changed, &reader->lock);
+    if (task->loading == DONE)
+        return;
+    task->loading = BUSY;
+    g_mutex_unlock(&reader->lock);
+
+    const char *fault =
+        vt_chunk_load(reader->capture->db, &task->stored, VT_SEAM_MAX_BYTES, &task->bytes);
+
+    if (task->runs_on_from) {
+        struct vt_chunk *seam = &task->runs_on_from->seam;
+
+        *seam = *chunk;
+        seam->size_bytes = MIN(chunk->size_bytes, VT_PSB_PLUS_MAX_BYTES);
+        seam->bytes = g_memdup2(chunk->bytes, seam->size_bytes);
+    }
+    g_mutex_lock(&reader->lock);
+    reader->fault = reader->fault ?: fault;
+    task->loading = DONE;
+    g_cond_broadcast(&reader->changed);
+}
+
+static void open_flow(const struct vt_reader *reader, struct task *task)
+{
+    const GArray *residents = task->lane->residents;
+    const struct vt_chunk *chunk = &task->stored.chunk;
+
+    task->flow =
+        vt_flow_new(&(struct vt_flow_options){reader->decoding.engine, reader->book,
+                                              (const void *)residents->data, residents->len},
+                    chunk, task->bytes + chunk->size_bytes, task->seam.bytes ? &task->seam : NULL);
+}
+
+/* The rest is decoded when a consumer comes to it. */
+static void leave_rest(struct vt_reader *reader, struct task *task)
+{
+    struct task *rest = g_new(struct task, 1);
+
+    *rest = (struct task){.next = task->next,
+                          .bytes = g_steal_pointer(&task->bytes),
+                          .flow = g_steal_pointer(&task->flow),
+                          .is_rest = true};
+    g_ptr_array_add(reader->rests, task->next = rest);
+}
+
+static void decode(struct vt_reader *reader, struct task *task)
+{
+    GPtrArray *spares = reader->spare_batches;
+
+    task->decoding = BUSY;
+    task->batch =
+        spares->len ? g_ptr_array_steal_index(spares, spares->len - 1) : g_new0(struct vt_batch, 1);
+    reader->n_ahead++;
+    if (!task->is_rest)
+        load(reader, task);
+    if (!task->is_rest && task->next && task->next->runs_on_from)
+        load(reader, task->next);
+    if (!reader->fault) {
+        g_mutex_unlock(&reader->lock);
+        if (!task->is_rest)
+            open_flow(reader, task);
+        if (!vt_flow_read(task->flow, task->batch)) {
+            g_clear_pointer(&task->flow, vt_flow_free);
+            g_clear_pointer(&task->bytes, g_free);
+        }
+        g_free((void *)g_steal_pointer(&task->seam.bytes));
+        g_mutex_lock(&reader->lock);
+    }
+    if (task->flow)
+        leave_rest(reader, task);
+    task->decoding = DONE;
+    g_cond_broadcast(&reader->changed);
+}
+
+static bool has_room(const struct vt_reader *reader)
+{
+    return reader->n_ahead < (size_t)AHEAD * reader->decoding.jobs;
+}
+
+static void decode_ahead_or_wait(struct vt_reader *reader)
+{
+    struct task **tasks = (struct task **)reader->tasks->pdata;
+
+    while (reader->first_untouched < reader->tasks->len &&
+           tasks[reader->first_untouched]->decoding != UNTOUCHED)
+        reader->first_untouched++;
+    if (reader->first_untouched < reader->tasks->len && has_room(reader))
+        decode(reader, tasks[reader->first_untouched]);
+    else
+        g_cond_wait(&reader->changed, &reader->lock);
+}
+
+static void *work(void *context)
+{
+    struct vt_reader *reader = context;
+
+    g_mutex_lock(&reader->lock);
+    while (!reader->closing)
+        decode_ahead_or_wait(reader);
+    g_mutex_unlock(&reader->lock);
+    return NULL;
+}
+
+static bool add_lane(struct vt_reader *reader, struct lane *lane, unsigned vcpu, bool interleaved,
+                     GError **error)
+{
+    g_autoptr(GArray) chunks = g_array_new(false, false, sizeof(struct vt_stored_chunk));
+    struct task *last = NULL;
+
+    reader->fault = vt_chunks_list(reader->capture->db, vcpu, chunks);
+    for (unsigned i = 0; i < chunks->len; i++) {
+        struct task *task = g_new0(struct task, 1);
+
+        task->stored = g_array_index(chunks, struct vt_stored_chunk, i);
+        task->lane = lane;
+        task->urgency = interleaved && last ? MAX(last->urgency, task->stored.chunk.begin_tsc) : 0;
+        task->runs_on_from = task->stored.chunk.joint == VT_CHUNK_CONTINUES ? last : NULL;
+        *(last ? &last->next : &lane->first) = task;
+        g_ptr_array_add(reader->tasks, last = task);
+    }
+    return vt_reader_check(reader, error) &&
+           (lane->residents = vt_capture_read_residents(reader->capture, vcpu, error));
+}
+
+static int compare_urgencies(const void *left, const void *right)
+{
+    const struct task *a = *(struct task *const *)left, *b = *(struct task *const *)right;
+
+    return a->urgency < b->urgency ? -1 : a->urgency > b->urgency;
+}
+
+struct vt_reader *vt_reader_new(struct vt_capture *capture, struct vt_codebook *book,
+                                const GArray *vcpus, bool interleaved, unsigned n_consumers,
+                                const struct vt_decoding *decoding, GError **error)
+{
+    g_autoptr(vt_reader) reader = g_new0(struct vt_reader, 1);
+
+    reader->capture = capture;
+    reader->book = book;
+    reader->decoding = *decoding;
+    reader->lanes = g_new0(struct lane, vcpus->len);
+    reader->n_lanes = vcpus->len;
+    reader->consumers = g_new0(struct consumer, n_consumers);
+    reader->n_consumers = n_consumers;
+    for (unsigned i = 0; i < n_consumers; i++)
+        reader->consumers[i].held = g_new0(struct task *, vcpus->len);
+    reader->rests = g_ptr_array_new_with_free_func(task_free);
+    reader->tasks = g_ptr_array_new_with_free_func(task_free);
+    reader->threads = g_ptr_array_new();
+    reader->spare_batches = g_ptr_array_new_with_free_func(batch_free);
+    g_mutex_init(&reader->lock);
+    g_cond_init(&reader->changed);
+    for (unsigned i = 0; i < vcpus->len; i++)
+        if (!add_lane(reader, &reader->lanes[i], g_array_index(vcpus, unsigned, i), interleaved,
+                      error))
+            return NULL;
+    g_ptr_array_sort(reader->tasks, compare_urgencies);
+
+    /* With fewer threads than were asked for, it only takes longer. */
+    for (unsigned i = n_consumers; i < MIN(decoding->jobs, reader->tasks->len); i++) {
+        GThread *thread = g_thread_try_new("vt-decode", work, reader, NULL);
+
+        if (thread)
+            g_ptr_array_add(reader->threads, thread);
+    }
+    return g_steal_pointer(&reader);
+}
+
+void vt_reader_free(struct vt_reader *reader)
+{
+    g_mutex_lock(&reader->lock);
+    reader->closing = true;
+    g_cond_broadcast(&reader->changed);
+    g_mutex_unlock(&reader->lock);
+    for (unsigned i = 0; i < reader->threads->len; i++)
+        g_thread_join(reader->threads->pdata[i]);
+
+    for (unsigned i = 0; i < reader->n_lanes; i++)
+        g_clear_pointer(&reader->lanes[i].residents, g_array_unref);
+    for (unsigned i = 0; i < reader->n_consumers; i++)
+        g_free(reader->consumers[i].held);
+    g_free(reader->consumers);
+    g_ptr_array_unref(reader->rests);
+    g_ptr_array_unref(reader->threads);
+    g_ptr_array_unref(reader->tasks);
+    g_ptr_array_unref(reader->spare_batches);
+    g_mutex_clear(&reader->lock);
+    g_cond_clear(&reader->changed);
+    g_free(reader->lanes);
+    g_free(reader);
+}
+
+static bool is_slowest(const struct vt_reader *reader, const struct consumer *consumer)
+{
+    for (unsigned i = 0; i < reader->n_consumers; i++)
+        if (reader->consumers[i].n_taken < consumer->n_taken)
+            return false;
+    return true;
+}
+
+static struct task *take(struct vt_reader *reader, struct consumer *consumer, unsigned lane)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reader->lock);
+    struct task *held = consumer->held[lane];
+    struct task *task = held ? held->next : reader->lanes[lane].first;
+
+    if (held && ++held->n_finished == reader->n_consumers)
+        g_ptr_array_add(reader->spare_batches, g_steal_pointer(&held->batch));
+    while (task && task->decoding != DONE && !reader->fault) {
+        if (task->decoding == UNTOUCHED && (has_room(reader) || is_slowest(reader, consumer)))
+            decode(reader, task);
+        else
+            decode_ahead_or_wait(reader);
+    }
+    if (!task || reader->fault)
+        return NULL;
+    reader->n_ahead -= ++task->n_started == reader->n_consumers;
+    consumer->n_taken++;
+    g_cond_broadcast(&reader->changed);
+    return consumer->held[lane] = task;
+}
+
+const struct vt_batch *vt_reader_next(struct vt_reader *reader, unsigned consumer, unsigned lane)
+{
+    const struct task *task = take(reader, &reader->consumers[consumer], lane);
+
+    if (!consumer && task && !task->is_rest && reader->decoding.progress)
+        reader->decoding.progress(reader->decoding.context, ++reader->n_shown, reader->tasks->len);
+    return task ? task->batch : NULL;
+}
+
+bool vt_reader_check(const struct vt_reader *reader, GError **error)
+{
+    return !reader->fault || vt_capture_fail_damaged(reader->capture, reader->fault, error);
+}
+
+bool vt_reader_each(struct vt_capture *capture, struct vt_codebook *book, unsigned vcpu,
+                    const struct vt_decoding *decoding, vt_stretch_fn *fn, void *context,
+                    GError **error)
+{
+    g_autoptr(GArray) vcpus = g_array_append_val(g_array_new(false, false, sizeof vcpu), vcpu);
+    g_autoptr(vt_reader) reader = vt_reader_new(capture, book, vcpus, false, 1, decoding, error);
+
+    for (const struct vt_batch *batch; reader && (batch = vt_reader_next(reader, 0, 0));)
+        for (size_t i = 0; i < batch->n_stretches; i++)
+            fn(context, &batch->stretches[i]);
+    return reader && vt_reader_check(reader, error);
+}

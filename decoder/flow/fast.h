@@ -1,0 +1,91 @@
+#pragma once
+
+/* Private to the fast engine: its state. fast.c works out what a packet does, and phrases.c
+ * remembers that. */
+
+#include "decoder/flow/engine.h"
+#include "decoder/flow/errata.h"
+#include "decoder/pt/clock.h"
+
+#include <stdatomic.h>
+
+#define VT_RETURNS_DEPTH 64
+
+/* The CPU's stack of return addresses, which forgets its oldest. */
+struct vt_returns {
+    uint64_t ips[VT_RETURNS_DEPTH];
+    int64_t top;
+    int64_t lowest; /* that `top` has been since this was set */
+    unsigned count;
+};
+
+static inline void vt_returns_push(struct vt_returns *returns, uint64_t ip)
+{
+    returns->ips[(uint64_t)returns->top++ % VT_RETURNS_DEPTH] = ip;
+    returns->count += returns->count < VT_RETURNS_DEPTH;
+}
+
+static inline uint64_t vt_returns_peek(const struct vt_returns *returns, unsigned depth)
+{
+    return returns->ips[(uint64_t)(returns->top - 1 - depth) % VT_RETURNS_DEPTH];
+}
+
+static inline uint64_t vt_returns_pop(struct vt_returns *returns)
+{
+    uint64_t ip = vt_returns_peek(returns, 0);
+
+    returns->top--;
+    returns->count--;
+    returns->lowest = MIN(returns->lowest, returns->top);
+    return ip;
+}
+
+enum vt_fast_state {
+    VT_LOST, /* looking for a PSB */
+    VT_OFF,
+    VT_ON,
+    VT_OVERFLOWED, /* off, unless a FUP says where tracing went on */
+};
+
+struct vt_fast {
+    struct vt_flow *flow;
+    const uint8_t *at;
+    struct pt_errata errata;
+    struct vt_pt_clock clock;
+    enum vt_fast_state state;
+    uint64_t last_ip;
+
+    uint64_t ip;
+    struct vt_block *_Atomic *link; /* where the block at `ip` may be remembered, or NULL */
+    enum vt_exec_mode mode;
+
+    /* The TNT bits that wait for a deferred TIP, under a stop bit; 1 if none. */
+    uint64_t tnt;
+
+    /* What packets have announced for the next TIP. */
+    bool in_event;
+    bool has_next_mode, has_next_root;
+    enum vt_exec_mode next_mode;
+    uint64_t next_root;
+
+    bool failed_early; /* before the packet in hand was of any use */
+    bool fup_is_status;
+    bool just_synced; /* tracing is on only by a PSB+'s word, which erratum BDM70 may belie */
+    bool in_psb;
+    uint64_t psb_ip;
+    bool psb_has_ip;
+
+    bool compresses; /* returns */
+    size_t psb_run;  /* in the batch */
+    struct vt_returns returns;
+};
+
+/* Whether nothing is pending but what a spot can hold. */
+static inline bool vt_fast_is_settled(const struct vt_fast *e)
+{
+    return (e->state == VT_ON || e->state == VT_OFF) && !e->has_next_mode && !e->has_next_root &&
+           !e->fup_is_status && !e->just_synced && !e->in_psb && !e->flow->skips_resume;
+}
+
+/* Takes the next packet; when lost, the next PSB. */
+void vt_fast_step(struct vt_fast *e);

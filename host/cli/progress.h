@@ -1,0 +1,20 @@
+#pragma once
+
+/* A progress bar on stderr, for work that takes long enough to need one. */
+
+#include <glib.h>
+#include <stdbool.h>
+
+struct vt_progress {
+    const char *label;
+    int64_t due_us;
+    bool shown;
+};
+
+/* Returns whether stderr is a terminal, without which there must be no bar. */
+bool vt_progress_init(struct vt_progress *progress, const char *label);
+
+void vt_progress_show(void *pointer, size_t done, size_t total);
+
+/* Takes the bar off the screen. */
+void vt_progress_clear(struct vt_progress *progress);

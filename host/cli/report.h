@@ -1,0 +1,46 @@
+#pragma once
+
+/* What `report` has found, and the two forms in which it prints that. */
+
+#include "decoder/analysis/profile.h"
+#include "decoder/analysis/slowest.h"
+#include "decoder/analysis/vcpu-time.h"
+#include "host/cli/reading.h"
+
+/* After the values of enum vt_grouping. */
+#define VT_BY_VCPU (VT_BY_THREAD + 1)
+
+struct vt_report {
+    struct vt_capture *capture;
+    const struct vt_selection *selection;
+    const struct vt_capture_info *info;
+    const GArray *vcpus;
+    bool timed;
+
+    unsigned by, top;
+    bool tree;
+    const char *under;
+
+    struct vt_calls *calls;
+    GPtrArray *functions;
+    struct vt_costs sum;
+    struct vt_vcpu_time *times; /* NULL for an import */
+    bool has_vcpu_costs;
+    struct vt_slowest *slowest; /* may be NULL */
+};
+
+void vt_report_print_text(const struct vt_report *report);
+void vt_report_print_json(const struct vt_report *report);
+
+static inline uint64_t vt_report_ns(const struct vt_report *report, double ticks)
+{
+    double ns = report->info->tsc_hz ? ticks * 1e9 / report->info->tsc_hz + 0.5 : 0;
+
+    return CLAMP(ns, 0, 0x1p62);
+}
+
+/* Each process has a tree, or under --by thread each thread. */
+static inline enum vt_grouping vt_report_tree_grouping(const struct vt_report *report)
+{
+    return report->by == VT_BY_THREAD ? VT_BY_THREAD : VT_BY_PROCESS;
+}

@@ -1,0 +1,40 @@
+#pragma once
+
+/* Private to hv/vm/: libvirt, loaded when it is first needed. With the fifty libraries that it
+ * brings, linking it would add more to each start than decoding a small capture takes. */
+
+#include "hv/error.h"
+
+#include <libvirt/libvirt.h>
+#include <libvirt/virterror.h>
+
+#define VT_LIBVIRT_FUNCTIONS(each)     \
+    each(virConnectClose);             \
+    each(virConnectGetURI);            \
+    each(virConnectListAllDomains);    \
+    each(virConnectOpen);              \
+    each(virConnectOpenReadOnly);      \
+    each(virDomainFree);               \
+    each(virDomainGetConnect);         \
+    each(virDomainGetID);              \
+    each(virDomainGetName);            \
+    each(virDomainGetState);           \
+    each(virDomainGetXMLDesc);         \
+    each(virDomainLookupByID);         \
+    each(virDomainLookupByName);       \
+    each(virDomainLookupByUUIDString); \
+    each(virDomainMemoryPeek);         \
+    each(virDomainRef);                \
+    each(virGetLastError);             \
+    each(virGetLastErrorCode);         \
+    each(virGetLastErrorMessage);      \
+    each(virSetErrorFunc)
+
+#define VT_LIBVIRT_MEMBER(name) __typeof__(name) *(name)
+
+extern struct vt_libvirt {
+    VT_LIBVIRT_FUNCTIONS(VT_LIBVIRT_MEMBER);
+} vt_libvirt;
+
+/* Fills in `vt_libvirt`, once. */
+bool vt_libvirt_load(GError **error);
