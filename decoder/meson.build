@@ -47,6 +47,7 @@ decoder_sources = files(
   'flow/libipt.c',
   'flow/phrases.c',
   'image/image.c',
+  'image/kallsyms.c',
   'image/module.c',
   'image/paging.c',
   'pt/clock.c',

@@ -1,5 +1,6 @@
 /* virt-trace-agent: answers the host's questions on a virtio-serial port. */
 
+#include "guest-agent/config.h"
 #include "guest-agent/protocol.h"
 #include "guest-agent/requests.h"
 #include "guest-agent/sideband.h"
@@ -8,6 +9,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <getopt.h>
 #include <glob.h>
 #include <libgen.h>
 #include <poll.h>
@@ -17,12 +19,13 @@
 #include <sys/mman.h>
 
 static const char usage[] =
-    "Usage: virt-trace-agent [--stdio]\n"
+    "Usage: virt-trace-agent [--config FILE] [--stdio]\n"
     "Tells virt-trace on the host which processes this guest runs, and their functions' names.\n"
     "It serves the virtio-serial port " VT_AGENT_PORT_NAME ", and needs root.\n"
     "\n"
-    "  --stdio    serve standard input and output instead, until the input ends\n"
-    "  --version  print the version\n";
+    "  --config FILE  what to withhold (" CONFIG_PATH ")\n"
+    "  --stdio        serve standard input and output instead, until the input ends\n"
+    "  --version      print the version\n";
 
 /* By way of sysfs, since /dev/virtio-ports needs udev. */
 static int open_port(void)
@@ -134,22 +137,34 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
 
 int main(int argc, char **argv)
 {
-    const char *option = argc == 2 ? argv[1] : "";
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"stdio", no_argument, NULL, 's'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    const char *config_path = NULL;
+    bool stdio = false;
+    int option;
 
-    signal(SIGPIPE, SIG_IGN);
-    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
-              NULL);
-    if (argc == 1) {
-        serve_port();
-    } else if (!strcmp(option, "--stdio")) {
-        serve(STDIN_FILENO, STDOUT_FILENO);
-    } else if (!strcmp(option, "--version")) {
-        puts("virt-trace-agent " VT_VERSION);
-    } else if (!strcmp(option, "--help") || !strcmp(option, "-h")) {
-        fputs(usage, stdout);
-    } else {
+    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'c' || option == 's') {
+        config_path = option == 'c' ? optarg : config_path;
+        stdio |= option == 's';
+    }
+    if (option == 'v' || option == 'h') {
+        fputs(option == 'v' ? "virt-trace-agent " VT_VERSION "\n" : usage, stdout);
+        return 0;
+    }
+    if (option != -1 || optind < argc) {
         fputs(usage, stderr);
         return 2;
     }
+    config_read(config_path);
+    signal(SIGPIPE, SIG_IGN);
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
+              NULL);
+    if (stdio)
+        serve(STDIN_FILENO, STDOUT_FILENO);
+    else
+        serve_port();
     return 0;
 }

@@ -8,6 +8,7 @@ endif
 
 agent = executable(
   'virt-trace-agent',
+  'config.c',
   'elf-symbols.c',
   'kernel.c',
   'main.c',
@@ -24,4 +25,11 @@ agent = executable(
   ],
   link_args: agent_static ? ['-static'] : [],
   install: true,
+)
+
+configure_file(
+  input: 'virt-trace-agent.service.in',
+  output: 'virt-trace-agent.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',
 )

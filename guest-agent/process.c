@@ -1,5 +1,6 @@
 #include "guest-agent/process.h"
 
+#include "guest-agent/config.h"
 #include "guest-agent/module.h"
 #include "guest-agent/util.h"
 
@@ -150,7 +151,7 @@ static bool add_maps(pid_t pid, json_object *process)
         if (permissions[2] != 'x')
             continue;
         bytes += 400 + 5 * strlen(mapping.path);
-        if (bytes < MAX_MAPS_BYTES)
+        if (bytes < MAX_MAPS_BYTES && config.user_names)
             json_object_array_add(maps, describe_map(&mapping));
     }
     for (size_t i = 0; i < n_data; i++)
@@ -185,7 +186,7 @@ static bool add_identity(pid_t pid, json_object *process)
     json_object_object_add(process, "age_ns",
                            json_object_new_int64(now.tv_sec * 1000000000 + now.tv_nsec -
                                                  ticks * (1000000000 / sysconf(_SC_CLK_TCK))));
-    json_object_object_add(process, "name", new_name(name + 1));
+    json_object_object_add(process, "name", config.user_names ? new_name(name + 1) : NULL);
     return true;
 }
 

@@ -14,9 +14,11 @@
  * \xNN. The host must not rely on that, nor on anything else here: the guest can replace the agent.
  *
  * hello {major, minor}
- *     -> {major, minor, version, kernel, boot_id, paging_levels, kernel_key, anchors}
+ *     -> {major, minor, version, kernel, boot_id, paging_levels, kernel_key, anchors,
+ *         withholds_names}
  *     minor is the lower of the two sides'. kernel_key changes whenever the kernel's symbols may
- *     have. anchors is false when the agent is not allowed to see page frame numbers.
+ *     have. anchors is false when the agent is not allowed to see page frame numbers. If it
+ *     withholds names, those of processes and threads are null or empty, and so are all maps.
  *
  * processes {pids?, cursor?}
  *     -> {processes: [{pid, start_ticks, age_ns, name, anchors: [[gva, gpa], ...],
@@ -102,5 +104,7 @@
 #define VT_AGENT_ERROR_GONE "gone"
 /* The offset is outside the module's executable segments. */
 #define VT_AGENT_ERROR_NOT_CODE "not-code"
+/* The tenant's configuration forbids it. */
+#define VT_AGENT_ERROR_WITHHELD "withheld"
 /* Anything else; the message says what. */
 #define VT_AGENT_ERROR_FAILED "failed"

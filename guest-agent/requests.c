@@ -1,5 +1,6 @@
 #include "guest-agent/requests.h"
 
+#include "guest-agent/config.h"
 #include "guest-agent/kernel.h"
 #include "guest-agent/module.h"
 #include "guest-agent/process.h"
@@ -58,6 +59,7 @@ static const char *hello(json_object *request, json_object *reply)
                            json_object_new_int(agreed > VT_AGENT_MINOR ? VT_AGENT_MINOR : agreed));
     json_object_object_add(reply, "version", json_object_new_string(VT_VERSION));
     json_object_object_add(reply, "anchors", json_object_new_boolean(process_can_anchor()));
+    json_object_object_add(reply, "withholds_names", json_object_new_boolean(!config.user_names));
     kernel_describe(reply);
     sideband_stop();
     return NULL;
@@ -169,6 +171,8 @@ static const char *code(json_object *request, json_object *reply)
     if (!get_hex(request, "offset", &offset) || !get_hex(request, "size", &size) ||
         size > VT_AGENT_MAX_CODE_BYTES)
         return VT_AGENT_ERROR_BAD_REQUEST;
+    if (!config.user_files)
+        return VT_AGENT_ERROR_WITHHELD;
     if ((failure = get_module(request, &module)) ||
         (failure = module_read_code(module, offset, bytes, &size)))
         return failure;
@@ -189,9 +193,11 @@ static const char *send_log(json_object *request, json_object *reply)
 {
     json_object *names = field(request, "names", json_type_boolean);
     size_t cursor = get_cursor(request);
-    json_object *table = get_cursor(request) < 0
-                             ? NULL
-                             : sideband_page(&cursor, !names || json_object_get_boolean(names));
+    json_object *table =
+        get_cursor(request) < 0
+            ? NULL
+            : sideband_page(&cursor,
+                            config.user_names && (!names || json_object_get_boolean(names)));
 
     if (!table)
         return VT_AGENT_ERROR_BAD_REQUEST;
@@ -211,6 +217,7 @@ static json_object *new_error(const char *failure)
         {VT_AGENT_ERROR_UNKNOWN_MODULE, "no process is known to map that module"},
         {VT_AGENT_ERROR_GONE, "the module's file was deleted or changed"},
         {VT_AGENT_ERROR_NOT_CODE, "the offset is outside the module's executable segments"},
+        {VT_AGENT_ERROR_WITHHELD, "the guest's configuration withholds its files"},
         {VT_AGENT_ERROR_FAILED, "the kernel gives this agent no perf events: run it as root"},
     };
     json_object *error = json_object_new_object();

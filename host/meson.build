@@ -7,6 +7,7 @@ host_deps = [
 ]
 
 host_sources = files(
+  'cli/agent.c',
   'cli/cli.c',
   'cli/doctor.c',
   'cli/dump-calls.c',
@@ -33,6 +34,7 @@ host_sources = files(
   'worker/agent.c',
   'worker/confine.c',
   'worker/guest.c',
+  'worker/kernel-names.c',
   'worker/link.c',
   'worker/main.c',
   'worker/supervisor.c',

@@ -20,6 +20,7 @@ hv_sources = files(
   'probe/host.c',
   'probe/verdict.c',
   'probe/vm.c',
+  'vm/attach.c',
   'vm/domain.c',
   'vm/find.c',
   'vm/libvirt.c',

@@ -1,6 +1,5 @@
 #include "decoder/analysis/calls.h"
 
-#include "decoder/analysis/gaps.h"
 #include "decoder/analysis/lane.h"
 #include "decoder/analysis/roster.h"
 

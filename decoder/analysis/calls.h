@@ -2,13 +2,9 @@
 
 /* Follows every thread's calls through a capture. All reports are views of the result. */
 
+#include "decoder/analysis/gaps.h"
 #include "decoder/analysis/threads.h"
 #include "decoder/capture/reader.h"
-
-/* The causes of gaps that decoding finds. */
-#define VT_GAP_NO_CODE "no-code"
-#define VT_GAP_MISMATCH "code-mismatch"
-#define VT_GAP_LOST "lost"
 
 struct vt_vcpu_costs {
     uint64_t instructions, self_fine;

@@ -1,6 +1,6 @@
 #include "decoder/analysis/frames.h"
 
-/* In all trees together. Each takes 128 bytes. */
+/* In the three trees of one stack. Each takes 128 bytes. */
 #define MAX_NODES (1u << 21)
 
 #define MAX_AWAY_TICKS (UINT64_MAX >> (VT_FINE_BITS + 1))
@@ -89,33 +89,34 @@ void vt_frames_pop_all(struct vt_stack *stack, bool cut_short)
     }
 }
 
-static void count_nodes(struct vt_forest *forest, size_t added)
+/* Whether a frame must now go without its callers. */
+static bool must_cut(struct vt_stack *stack)
 {
-    forest->n_nodes += added;
-    forest->is_cut |= forest->n_nodes >= MAX_NODES;
+    stack->is_full |=
+        stack->live.n_nodes + stack->recent->n_nodes + stack->results->n_nodes >= MAX_NODES;
+    stack->forest->is_cut |= stack->is_full;
+    return stack->is_full;
 }
 
 /* Moves the costs out of the live tree, which keeps its shape and its shortcuts. */
 static void collect(struct vt_stack *stack)
 {
-    size_t before = stack->recent->n_nodes;
 
     vt_frames_spoil(stack);
     vt_shortcuts_settle(&stack->shortcuts);
     vt_tree_collect(stack->recent, &stack->live);
-    count_nodes(stack->forest, stack->recent->n_nodes - before);
 }
 
 void vt_frames_drop(struct vt_stack *stack)
 {
     vt_frames_pop_all(stack, true);
     collect(stack);
+    stack->n_drops++;
     if (stack->results->n_nodes) {
-        size_t before = stack->results->n_nodes + stack->recent->n_nodes;
 
         vt_tree_merge(stack->results, &stack->results->root, &stack->recent->root);
         vt_tree_clear(stack->recent);
-        stack->forest->n_nodes -= before - stack->results->n_nodes;
+
     } else {
         struct vt_tree *empty = stack->results;
 
@@ -135,7 +136,7 @@ static struct vt_node *add_node(struct vt_stack *stack, const struct vt_function
 
     node->watched = watched || (forest->is_watched &&
                                 (!watcher->wants || watcher->wants(watcher->context, function)));
-    count_nodes(forest, 1);
+
     return node;
 }
 
@@ -144,7 +145,7 @@ static void push(struct vt_stack *stack, const struct vt_function *function, uns
 {
     struct vt_node *node = vt_node_find_child(stack->at.top, function, kind);
 
-    if (G_UNLIKELY(!node && stack->forest->is_cut && stack->at.top->parent)) {
+    if (G_UNLIKELY(!node && stack->at.top->parent && must_cut(stack))) {
         vt_frames_pop_to(stack, &stack->live.root);
         push(stack, function, VT_FRAME_UNSEEN_CALL, false);
         return;
@@ -152,7 +153,7 @@ static void push(struct vt_stack *stack, const struct vt_function *function, uns
     stack->at.top = node = node ?: add_node(stack, function, kind, watched);
     vt_node_touch(node);
     if (stack->at.depth == stack->at.capacity)
-        vt_position_grow(&stack->at);
+        vt_position_grow(&stack->at, 8);
     stack->at.entered_fine[stack->at.depth++] = stack->at.clock_fine;
     if (stack->forest->journal)
         vt_journal_enter(stack->forest->journal, node);
@@ -202,10 +203,9 @@ void vt_frames_adopt(struct vt_stack *stack, const struct vt_function *function,
 
     uint64_t entered_fine =
         base->parent ? stack->at.entered_fine[stack->at.depth] : stack->at.clock_fine;
-    if (base->parent && !stack->forest->is_cut) {
+    if (base->parent && !must_cut(stack)) {
         collect(stack);
         past = vt_tree_insert_root(stack->recent, function, base->function, kind);
-        count_nodes(stack->forest, 1);
     }
     vt_frames_spoil(stack);
     push(stack, function, VT_FRAME_UNSEEN_CALL, false);

@@ -43,8 +43,7 @@ struct vt_forest {
     struct vt_functions *functions;
     struct vt_watcher watcher;
     bool is_watched;
-    size_t n_nodes;
-    bool is_cut; /* it has had too many nodes, and new frames get no callers */
+    bool is_cut; /* a stack has had too many nodes, so some frames lack their callers */
     struct vt_hints *hints;
     struct vt_journal *journal; /* while a run is being worked out */
 };
@@ -68,6 +67,8 @@ struct vt_stack {
     unsigned n_interruptions;
     GHashTable *jump_buffers; /* nodes, by the address that setjmp() returned to */
     uint64_t suspended_ip;
+    uint32_t n_drops;
+    bool is_full;
 
     /* The caller keeps these up to date. */
     bool counting;

@@ -64,13 +64,10 @@ static bool handles_interrupts(const char *name)
 
 static unsigned traits_of(const struct vt_module *module, const struct vt_symbol *symbol)
 {
-    static const char *const stubs[] = {"__x86_indirect_",
-                                        "__x86_return_thunk",
-                                        "__llvm_retpoline",
-                                        "__llvm_external_retpoline",
-                                        "__SCT__",
-                                        "srso_",
-                                        "_dl_runtime_resolve"};
+    static const char *const stubs[] = {
+        "__x86_indirect_",
+
+        "__llvm_retpoline", "__llvm_external_retpoline", "__SCT__", "srso_", "_dl_runtime_resolve"};
     const char *name = symbol->name;
     unsigned traits = 0;
 
@@ -78,9 +75,10 @@ static unsigned traits_of(const struct vt_module *module, const struct vt_symbol
         traits |= g_str_has_prefix(name, stubs[i]) ? VT_TRAIT_STUB : 0;
     if (g_str_has_suffix(name, "@plt"))
         return VT_TRAIT_STUB;
+    if (g_str_has_suffix(name, "_return_thunk"))
+        return VT_TRAIT_STUB | VT_TRAIT_RETURNS;
     if (g_str_equal(module->path, VT_KERNEL_MODULE))
         return traits | (handles_interrupts(name) ? VT_TRAIT_INTERRUPTS : 0) |
-               (g_str_has_suffix(name, "_return_thunk") ? VT_TRAIT_STUB : 0) |
                (traits && g_str_has_suffix(name, "_safe_ret") ? VT_TRAIT_DROPS_RETURN : 0);
 
     const char *word = name + strspn(name, "_");
@@ -232,6 +230,9 @@ const struct vt_piece *vt_functions_split(struct vt_functions *functions, struct
         pieces[count - 1].n_instructions++;
     }
     pieces[count - 1].is_last = true;
-    return block->note = memcpy(vt_arena_take(&functions->arena, count * sizeof *pieces, 8), pieces,
-                                count * sizeof *pieces);
+
+    void *kept = vt_arena_take(&functions->arena, count * sizeof *pieces, 8);
+
+    block->note = memcpy(kept, pieces, count * sizeof *pieces);
+    return kept;
 }

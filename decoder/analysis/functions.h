@@ -12,6 +12,7 @@ enum vt_trait {
     VT_TRAIT_UNWINDS = 1 << 3,
     VT_TRAIT_RESUMES = 1 << 4,    /* the unwinding, after a cleanup */
     VT_TRAIT_INTERRUPTS = 1 << 5, /* if a trap leads to it */
+    VT_TRAIT_RETURNS = 1 << 6,    /* a thunk that stands for a return */
 };
 
 /* All the code of a module that has no symbol counts as one function, with no name. */

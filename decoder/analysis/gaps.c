@@ -9,6 +9,13 @@ static int compare_times(const void *left, const void *right)
     return a->begin_tsc < b->begin_tsc ? -1 : a->begin_tsc > b->begin_tsc;
 }
 
+/* There is flow between any two that decoding finds, whatever its estimates of their times say. */
+static bool is_recorded(const struct vt_gap *gap)
+{
+    return !g_strv_contains((const char *[]){VT_GAP_NO_CODE, VT_GAP_MISMATCH, VT_GAP_LOST, NULL},
+                            gap->cause);
+}
+
 /* Appends one vCPU's gaps to `kept`, and returns the ticks that they cover. */
 static uint64_t settle_vcpu(const GArray *gaps, unsigned vcpu, uint64_t begin, uint64_t end,
                             bool only_events, GArray *kept)
@@ -26,7 +33,7 @@ static uint64_t settle_vcpu(const GArray *gaps, unsigned vcpu, uint64_t begin, u
         gap.begin_tsc = CLAMP(gap.begin_tsc, begin, end);
         gap.end_tsc = CLAMP(gap.end_tsc, gap.begin_tsc, end);
         if (begin < end && last && g_str_equal(last->cause, gap.cause) &&
-            gap.begin_tsc <= last->end_tsc)
+            gap.begin_tsc <= last->end_tsc && is_recorded(&gap))
             last->end_tsc = MAX(last->end_tsc, gap.end_tsc);
         else
             g_array_append_val(kept, gap);

@@ -1,5 +1,11 @@
 #include "decoder/analysis/profile.h"
 
+static void row_free(void *row)
+{
+    g_slist_free(((struct vt_row *)row)->threads);
+    g_free(row);
+}
+
 static guint hash_row(const void *pointer)
 {
     const struct vt_row *row = pointer;
@@ -61,6 +67,8 @@ static void add_thread(GHashTable *found, GPtrArray *rows, enum vt_grouping grou
             g_hash_table_add(found, row);
             g_ptr_array_add(rows, row);
         }
+        if (grouping >= VT_BY_PROCESS && node == root->child)
+            row->threads = g_slist_prepend(row->threads, (void *)thread);
         shorten(path, depth - 1);
         add_node(row, node);
         g_ptr_array_add(path, row);
@@ -83,7 +91,7 @@ static int compare_rows(const void *left, const void *right)
 GPtrArray *vt_profile_rows(const struct vt_calls *calls, enum vt_grouping grouping)
 {
     g_autoptr(GHashTable) found = g_hash_table_new(hash_row, same_row);
-    GPtrArray *rows = g_ptr_array_new_with_free_func(g_free);
+    GPtrArray *rows = g_ptr_array_new_with_free_func(row_free);
 
     for (unsigned i = 0; i < calls->threads.all->len; i++)
         add_thread(found, rows, grouping, calls->threads.all->pdata[i]);
@@ -97,18 +105,12 @@ GPtrArray *vt_profile_rows(const struct vt_calls *calls, enum vt_grouping groupi
     return rows;
 }
 
-struct vt_tree *vt_profile_tree(const struct vt_calls *calls, const struct vt_row *row,
-                                enum vt_grouping grouping)
+struct vt_tree *vt_profile_tree(const struct vt_row *row)
 {
     struct vt_tree *tree = vt_tree_new();
 
-    for (unsigned i = 0; i < calls->threads.all->len; i++) {
-        const struct vt_thread *thread = calls->threads.all->pdata[i];
-
-        if (thread->process == row->thread->process &&
-            (grouping != VT_BY_THREAD || thread->tid == row->thread->tid))
-            vt_tree_merge(tree, &tree->root, &thread->tree->root);
-    }
+    for (const GSList *item = row->threads; item; item = item->next)
+        vt_tree_merge(tree, &tree->root, &((const struct vt_thread *)item->data)->tree->root);
     vt_tree_finish(tree);
     return tree;
 }

@@ -18,6 +18,7 @@ struct vt_row {
     struct vt_costs own;
     double total_ticks, wall_ticks, max_wall_ticks; /* of a function */
 
+    GSList *threads; /* of a process, or of a thread's stand-ins */
     const void *key[2];
     unsigned depth; /* how often it is on the path that is being walked */
 };
@@ -26,5 +27,4 @@ struct vt_row {
 GPtrArray *vt_profile_rows(const struct vt_calls *calls, enum vt_grouping grouping);
 
 /* The tree of a row of processes or of threads. */
-struct vt_tree *vt_profile_tree(const struct vt_calls *calls, const struct vt_row *row,
-                                enum vt_grouping grouping);
+struct vt_tree *vt_profile_tree(const struct vt_row *row);

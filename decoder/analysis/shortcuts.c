@@ -28,9 +28,9 @@ struct ledger {
     struct vt_charge charges[];
 };
 
-void vt_position_grow(struct vt_position *position)
+void vt_position_grow(struct vt_position *position, size_t n_frames)
 {
-    position->capacity = 2 * position->depth + VT_JOURNAL_ENTRIES + 1;
+    position->capacity = 2 * position->depth + n_frames + 1;
     position->entered_fine = g_renew(uint64_t, position->entered_fine, position->capacity);
 }
 
@@ -222,9 +222,9 @@ size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *pos
             shortcuts->unsettled = shortcut;
             shortcut->hits = 1;
         }
-        if (G_UNLIKELY(at.depth + VT_JOURNAL_ENTRIES >= at.capacity)) {
+        if (G_UNLIKELY(at.depth + shortcut->n_pushes >= at.capacity)) {
             *position = at;
-            vt_position_grow(position);
+            vt_position_grow(position, shortcut->n_pushes);
             at = *position;
         }
         shortcut->hits += counting;

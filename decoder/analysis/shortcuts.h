@@ -19,8 +19,8 @@ struct vt_position {
     size_t depth, capacity;
 };
 
-/* Makes room for as many more frames as a run can open. */
-void vt_position_grow(struct vt_position *position);
+/* Makes room for at least that many more frames. */
+void vt_position_grow(struct vt_position *position, size_t n_frames);
 
 /* A frame that is entered or left, and after how many of the run's instructions. */
 struct vt_stamp {

@@ -67,6 +67,26 @@ static void charge_the_past(struct vt_call *call, const struct vt_node *past)
     }
 }
 
+static uint32_t calls_since_drop(const struct vt_slowest *slowest, const struct vt_stack *stack)
+{
+    uintptr_t tally = (uintptr_t)g_hash_table_lookup(slowest->tallies, stack->owner);
+
+    return tally >> 32 == stack->n_drops ? tally : 0;
+}
+
+/* The thread's calls so far prove to have been within one more. */
+static void take_back_calls(struct vt_slowest *slowest, const struct vt_stack *stack)
+{
+    slowest->n_calls -= calls_since_drop(slowest, stack);
+    g_hash_table_remove(slowest->tallies, stack->owner);
+    for (unsigned i = slowest->longest->len; i-- > 0;) {
+        const struct vt_call *call = slowest->longest->pdata[i];
+
+        if (call->thread == stack->owner && call->n_drops == stack->n_drops)
+            g_ptr_array_remove_index(slowest->longest, i);
+    }
+}
+
 static void on_enter(void *context, const struct vt_stack *stack, const struct vt_node *past)
 {
     struct vt_slowest *slowest = context;
@@ -83,11 +103,14 @@ static void on_enter(void *context, const struct vt_stack *stack, const struct v
                          .complete = !vt_frame_is_inferred(stack->at.top->kind) && stack->counting,
                          .parts = g_array_new(false, false, sizeof(struct vt_part)),
                          .frame = stack->at.top,
+                         .n_drops = stack->n_drops,
                          .level = stack->n_interruptions,
                          .absences = g_array_new(false, false, sizeof(struct absence))};
     call->begin_tsc = stack->tsc - MIN(stack->tsc, vt_frames_age_fine(stack) >> VT_FINE_BITS);
-    if (past)
+    if (past) {
+        take_back_calls(slowest, stack);
         charge_the_past(call, past);
+    }
     g_hash_table_insert(slowest->open, stack->owner, call);
 }
 
@@ -124,6 +147,9 @@ static void on_leave(void *context, const struct vt_stack *stack, bool cut_short
         return;
     }
     slowest->n_calls++;
+    g_hash_table_insert(
+        slowest->tallies, stack->owner,
+        (void *)((uintptr_t)stack->n_drops << 32 | (calls_since_drop(slowest, stack) + 1)));
     g_ptr_array_add(slowest->longest, call);
     if (slowest->limit && slowest->longest->len / 2 >= slowest->limit)
         keep_longest(slowest);
@@ -175,8 +201,12 @@ static void on_away(void *context, const struct vt_stack *stack, enum vt_absence
 
 struct vt_watcher vt_slowest_init(struct vt_slowest *slowest, const char *function, unsigned limit)
 {
-    *slowest = (struct vt_slowest){g_ptr_array_new_with_free_func(call_free), 0, function, limit,
-                                   g_hash_table_new_full(NULL, NULL, NULL, call_free)};
+    *slowest = (struct vt_slowest){g_ptr_array_new_with_free_func(call_free),
+                                   0,
+                                   function,
+                                   limit,
+                                   g_hash_table_new_full(NULL, NULL, NULL, call_free),
+                                   g_hash_table_new(NULL, NULL)};
     return (struct vt_watcher){wants, on_enter, on_leave, NULL, on_ran, on_away, slowest};
 }
 
@@ -184,6 +214,7 @@ void vt_slowest_finish(struct vt_slowest *slowest)
 {
     g_clear_pointer(&slowest->longest, g_ptr_array_unref);
     g_clear_pointer(&slowest->open, g_hash_table_unref);
+    g_clear_pointer(&slowest->tallies, g_hash_table_unref);
 }
 
 static void on_state(void *context, enum vt_vcpu_state state, uint64_t begin_tsc, uint64_t end_tsc)

@@ -38,7 +38,8 @@ struct vt_call {
     GArray *parts; /* largest first */
 
     const struct vt_node *frame;
-    unsigned level; /* of interrupts */
+    uint32_t n_drops; /* of its stack */
+    unsigned level;   /* of interrupts */
     GArray *absences;
 };
 
@@ -48,7 +49,8 @@ struct vt_slowest {
 
     const char *function;
     unsigned limit;
-    GHashTable *open; /* calls, by their threads */
+    GHashTable *open;    /* calls, by their threads */
+    GHashTable *tallies; /* by thread: its stack's drops, and below them its calls since the last */
 };
 
 /* Returns a watcher for vt_calls_follow(). A `limit` of 0 keeps every call. */

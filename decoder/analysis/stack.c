@@ -162,7 +162,7 @@ static void call(struct vt_stack *stack, const struct vt_piece *to)
         vt_frames_count_call(stack);
         if (top->watched && watcher->call_within)
             watcher->call_within(watcher->context, stack);
-    } else if (top->kind != VT_FRAME_INNER) {
+    } else if (top->kind != VT_FRAME_INNER && !has_trait(top, VT_TRAIT_RETURNS)) {
         enter(stack, to, VT_FRAME_INNER, false);
     }
 }
@@ -197,8 +197,8 @@ static void near_return(struct vt_stack *stack, const struct vt_piece *to)
     if (top->function == to->function && !to->function->name)
         return;
     /* A retpoline returns to where an indirect branch would have gone. */
-    if (inner != frame &&
-        (to->at_entry || !to->function->name || to->function == inner->function)) {
+    if (inner != frame && (has_trait(inner, VT_TRAIT_STUB) || to->at_entry || !to->function->name ||
+                           to->function == inner->function)) {
         vt_frames_pop_to(stack, inner->parent);
         jump(stack, to);
     } else if (frame->kind == VT_FRAME_SIGNAL) {

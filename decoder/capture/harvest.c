@@ -63,7 +63,7 @@ struct vt_feeder *vt_harvest_feeder(struct vt_harvest *harvest, const struct vt_
 {
     harvest->marks = marks;
     return vt_feeder_new(
-        &(struct vt_flow_options){VT_ENGINE_FAST, harvest->book, residents, n_residents},
+        &(struct vt_flow_options){VT_ENGINE_FAST, harvest->book, residents, n_residents, 0},
         note_stretch, harvest);
 }
 

@@ -4,6 +4,10 @@
 
 /* Chunks that are decoded and not yet taken by all, for each job. */
 #define AHEAD 6
+#define AHEAD_BYTES (32u << 20)
+
+/* In the batches that the lanes hold, together. */
+#define HELD_RUNS (1u << 20)
 
 enum state {
     UNTOUCHED,
@@ -53,7 +57,7 @@ struct vt_reader {
 
     GMutex lock; /* for the tasks' states, and all below */
     GCond changed;
-    size_t first_untouched, n_ahead;
+    size_t first_untouched, first_rest, n_ahead, ahead_bytes;
     GPtrArray *spare_batches, *rests;
     const char *fault;
     bool closing;
@@ -111,11 +115,16 @@ static void open_flow(const struct vt_reader *reader, struct task *task)
 
     task->flow =
         vt_flow_new(&(struct vt_flow_options){reader->decoding.engine, reader->book,
-                                              (const void *)residents->data, residents->len},
+                                              (const void *)residents->data, residents->len,
+                                              HELD_RUNS / reader->n_lanes + 1},
                     chunk, task->bytes + chunk->size_bytes, task->seam.bytes ? &task->seam : NULL);
 }
 
-/* The rest is decoded when a consumer comes to it. */
+static size_t bytes_of(const struct vt_batch *batch)
+{
+    return batch->runs_capacity * sizeof(void *) +
+           batch->stretches_capacity * sizeof *batch->stretches;
+}
 static void leave_rest(struct vt_reader *reader, struct task *task)
 {
     struct task *rest = g_new(struct task, 1);
@@ -152,24 +161,31 @@ static void decode(struct vt_reader *reader, struct task *task)
     }
     if (task->flow)
         leave_rest(reader, task);
+    reader->ahead_bytes += bytes_of(task->batch);
     task->decoding = DONE;
     g_cond_broadcast(&reader->changed);
 }
 
 static bool has_room(const struct vt_reader *reader)
 {
-    return reader->n_ahead < (size_t)AHEAD * reader->decoding.jobs;
+    return reader->n_ahead < (size_t)AHEAD * reader->decoding.jobs &&
+           reader->ahead_bytes < AHEAD_BYTES;
+}
+
+static struct task *first_untouched(const GPtrArray *tasks, size_t *first)
+{
+    while (*first < tasks->len && ((struct task *)tasks->pdata[*first])->decoding != UNTOUCHED)
+        ++*first;
+    return *first < tasks->len ? tasks->pdata[*first] : NULL;
 }
 
 static void decode_ahead_or_wait(struct vt_reader *reader)
 {
-    struct task **tasks = (struct task **)reader->tasks->pdata;
+    struct task *task = first_untouched(reader->rests, &reader->first_rest)
+                            ?: first_untouched(reader->tasks, &reader->first_untouched);
 
-    while (reader->first_untouched < reader->tasks->len &&
-           tasks[reader->first_untouched]->decoding != UNTOUCHED)
-        reader->first_untouched++;
-    if (reader->first_untouched < reader->tasks->len && has_room(reader))
-        decode(reader, tasks[reader->first_untouched]);
+    if (task && has_room(reader))
+        decode(reader, task);
     else
         g_cond_wait(&reader->changed, &reader->lock);
 }
@@ -298,7 +314,10 @@ static struct task *take(struct vt_reader *reader, struct consumer *consumer, un
     }
     if (!task || reader->fault)
         return NULL;
-    reader->n_ahead -= ++task->n_started == reader->n_consumers;
+    if (++task->n_started == reader->n_consumers) {
+        reader->n_ahead--;
+        reader->ahead_bytes -= bytes_of(task->batch);
+    }
     consumer->n_taken++;
     g_cond_broadcast(&reader->changed);
     return consumer->held[lane] = task;

@@ -95,20 +95,11 @@ static bool add_code(struct vt_image *image, const struct vt_import_options *opt
 
 static bool add_kallsyms(struct vt_image *image, const char *path, GError **error)
 {
-    g_autoptr(GBytes) bytes = load(path, error);
+    g_autofree char *text = vt_kallsyms_load(path, error);
 
-    if (!bytes)
-        return false;
-
-    g_autofree char *text = g_strndup(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
-    struct vt_module *kernel = vt_image_add_kernel(image);
-
-    vt_module_add_kallsyms(kernel, g_str_has_prefix(text, "\xef\xbb\xbf") ? text + 3 : text);
-    return kernel->symbols->len ||
-           vt_decoder_fail(error,
-                           "%s gives the address of no function.\n"
-                           "Copy /proc/kallsyms as root; others see only zeros.",
-                           path);
+    if (text)
+        vt_module_add_kallsyms(vt_image_add_kernel(image), text);
+    return text;
 }
 
 static void widen_window(struct vt_capture_info *info, uint64_t begin_tsc, uint64_t end_tsc)

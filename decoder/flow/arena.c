@@ -2,7 +2,7 @@
 
 #include <stdint.h>
 
-#define FIRST_SLAB_BYTES (4u << 10)
+#define FIRST_SLAB_BYTES 256u
 #define MAX_SLAB_BYTES (1u << 20)
 
 static char *align_up(char *at, size_t alignment)

@@ -27,6 +27,7 @@ struct vt_flow {
     void *engine;
     const uint8_t *begin, *end;
     uint64_t near_tsc;
+    size_t batch_runs;
     const struct vt_resident *resident, *residents_end; /* NULL if PIPs say which space runs */
     struct vt_seam closing;
     bool owes_gap, owes_space, skips_resume;
@@ -67,7 +68,7 @@ void vt_flow_set_root(struct vt_flow *flow, uint64_t root);
 static inline void vt_flow_may_pause(struct vt_flow *flow)
 {
     flow->pausing =
-        flow->n_runs >= VT_BATCH_USUAL_RUNS && (!flow->now_tsc || flow->n_runs == flow->first_run);
+        flow->n_runs >= flow->batch_runs && (!flow->now_tsc || flow->n_runs == flow->first_run);
 }
 
 static inline bool vt_flow_must_pause(const struct vt_flow *flow)

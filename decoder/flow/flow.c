@@ -125,6 +125,7 @@ struct vt_flow *vt_flow_new(const struct vt_flow_options *options, const struct 
     struct vt_flow *flow = g_new0(struct vt_flow, 1);
 
     flow->book = options->book;
+    flow->batch_runs = MIN(options->batch_runs ?: SIZE_MAX, VT_BATCH_USUAL_RUNS);
     flow->closing = next ? vt_seam_read(next) : (struct vt_seam){0};
     flow->begin = chunk->bytes;
     flow->end = room + (next ? vt_seam_close(&flow->closing, next, room) : 0);

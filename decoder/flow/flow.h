@@ -73,6 +73,7 @@ struct vt_flow_options {
     struct vt_codebook *book;
     const struct vt_resident *residents; /* in the order of time */
     size_t n_residents;
+    size_t batch_runs; /* about how many go in a batch; 0 for the usual */
 };
 
 /* The flow of one chunk. It depends on no other but for the first packets of the next, so a

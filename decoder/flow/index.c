@@ -1,6 +1,6 @@
 #include "decoder/flow/index.h"
 
-#define FIRST_SLOTS 64
+#define FIRST_SLOTS 4
 
 static struct vt_index_slots *new_table(size_t count)
 {

@@ -1,5 +1,9 @@
 #include "decoder/image/module.h"
 
+#include "decoder/error.h"
+
+#include <errno.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,6 +71,13 @@ void vt_module_add_symbol(struct vt_module *module, uint64_t address, uint64_t s
     module->sorted = false;
 }
 
+void vt_module_add_kernel_symbol(struct vt_module *module, uint64_t address, char type,
+                                 const char *name)
+{
+    if (address && type && strchr("tTwW", type))
+        vt_module_add_symbol(module, address, MAX_KERNEL_FUNCTION_BYTES, name);
+}
+
 void vt_module_add_kallsyms(struct vt_module *module, const char *text)
 {
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
@@ -75,11 +86,36 @@ void vt_module_add_kallsyms(struct vt_module *module, const char *text)
         char *rest;
         uint64_t address = g_ascii_strtoull(*line, &rest, 16);
 
-        if (!address || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
+        if (strlen(rest) < 4)
             continue;
         rest[3 + strcspn(rest + 3, "\t\r ")] = '\0';
-        vt_module_add_symbol(module, address, MAX_KERNEL_FUNCTION_BYTES, rest + 3);
+        vt_module_add_kernel_symbol(module, address, rest[1], rest + 3);
     }
+}
+
+char *vt_kallsyms_load(const char *path, GError **error)
+{
+    g_autofree char *bytes = NULL;
+    errno = 0;
+    if (!g_file_get_contents(path, &bytes, NULL, NULL)) {
+        vt_decoder_fail_file(error, "read", path, errno ?: EIO);
+        return NULL;
+    }
+
+    g_autofree char *text =
+        g_utf8_make_valid(bytes + (g_str_has_prefix(bytes, "\xef\xbb\xbf") ? 3 : 0), -1);
+    struct vt_module *trial = vt_module_new(0, path, NULL);
+
+    vt_module_add_kallsyms(trial, text);
+
+    bool usable = trial->symbols->len ||
+                  vt_decoder_fail(error,
+                                  "%s gives the address of no function.\n"
+                                  "Copy /proc/kallsyms as root; others see only zeros.",
+                                  path);
+
+    vt_module_free(trial);
+    return usable ? g_steal_pointer(&text) : NULL;
 }
 
 static int compare_symbols(const void *left, const void *right)

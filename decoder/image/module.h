@@ -31,8 +31,15 @@ void vt_module_free(struct vt_module *module);
 void vt_module_add_symbol(struct vt_module *module, uint64_t address, uint64_t size_bytes,
                           const char *name);
 
+/* Adds a kernel's symbol, if its type, as nm has them, is a function's. */
+void vt_module_add_kernel_symbol(struct vt_module *module, uint64_t address, char type,
+                                 const char *name);
+
 /* Adds the functions of a listing in the form of /proc/kallsyms. */
 void vt_module_add_kallsyms(struct vt_module *module, const char *text);
+
+/* Reads such a listing. Fails if it has no function's address. */
+char *vt_kallsyms_load(const char *path, GError **error);
 
 /* Sorts the symbols, and trims those that overlap. Looking one up does this. */
 void vt_module_sort(struct vt_module *module);

@@ -25,6 +25,7 @@ struct vt_command {
     bool (*run)(struct vt_cli *cli, GError **error);
 };
 
+bool vt_command_agent(struct vt_cli *cli, GError **error);
 bool vt_command_doctor(struct vt_cli *cli, GError **error);
 bool vt_command_dump(struct vt_cli *cli, GError **error);
 bool vt_command_export(struct vt_cli *cli, GError **error);

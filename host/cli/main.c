@@ -19,6 +19,7 @@ static const struct vt_command commands[] = {
      vt_command_import},
     {"export", "CAPTURE --format pt -o OUT", "Write a capture for other tools", 1, 1,
      vt_command_export},
+    {"agent", "attach VM", "Add the guest agent's channel to a domain", 2, 2, vt_command_agent},
 };
 
 static void print_help(FILE *out)

@@ -119,6 +119,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     g_autofree char *window = NULL, *output = NULL, *vcpu_list = NULL, *scope = NULL,
                     *function = NULL;
     g_autofree char *mode = NULL, *buffer = NULL, *fill = NULL, *timing = NULL, *reason = NULL;
+    g_autofree char *kallsyms_path = NULL, *kallsyms = NULL;
     const GOptionEntry entries[] = {
         VT_OPTION("for", 0, &window, "DURATION", "How long to record, such as 500ms"),
         VT_OPTION("output", 'o', &output, "FILE", "The capture (VM-TIMESTAMP.vtrace)"),
@@ -130,6 +131,8 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         VT_OPTION("when-full", 0, &fill, "drain|stop|overwrite",
                   "Keep it all, the start, or the end"),
         VT_OPTION("timing", 0, &timing, "normal|fine", "fine adds cycle packets"),
+        VT_OPTION("kallsyms", 0, &kallsyms_path, "FILE",
+                  "The guest's /proc/kallsyms, if it has no agent"),
         VT_OPTION("reason", 0, &reason, "TEXT", "Why; it is stored in the capture"),
         {0},
     };
@@ -151,8 +154,10 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     request.vcpus = vcpus;
     request.only_function = function;
     request.reason = reason;
-    if (!check(cli, &request, window_ns, error))
+    if (!check(cli, &request, window_ns, error) ||
+        (kallsyms_path && !(kallsyms = vt_kallsyms_load(kallsyms_path, error))))
         return false;
+    request.kallsyms = kallsyms;
     if (record(cli, &request, output, error))
         return true;
     g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);

@@ -105,7 +105,7 @@ static void print_tree(const struct vt_report *report)
     vt_json_open_list("tree");
     for (unsigned i = 0; i < rows->len; i++) {
         const struct vt_row *row = rows->pdata[i];
-        g_autoptr(vt_tree) tree = vt_profile_tree(report->calls, row, grouping);
+        g_autoptr(vt_tree) tree = vt_profile_tree(row);
         const struct vt_node *node = &tree->root;
 
         for (unsigned depth = 0; (node = vt_tree_next(&tree->root, node, false, &depth)); id++) {

@@ -16,11 +16,14 @@ static struct vt_text duration(const struct vt_report *report, double ticks)
     return report->timed ? vt_format_duration(vt_report_ns(report, ticks)) : (struct vt_text){"-"};
 }
 
-/* By time, where there is any. */
+/* By time, where there is any. Under a function, interrupts have no rows of their own. */
 static double percent(const struct vt_report *report, uint64_t fine, uint64_t instructions)
 {
-    return report->sum.self_fine ? 100.0 * fine / report->sum.self_fine
-                                 : 100.0 * instructions / MAX(report->sum.instructions, 1);
+    uint64_t all_fine =
+        report->sum.self_fine + (report->under && report->tree ? report->sum.interrupts_fine : 0);
+
+    return all_fine ? 100.0 * fine / all_fine
+                    : 100.0 * instructions / MAX(report->sum.instructions, 1);
 }
 
 static char *process_label(const struct vt_process *process)
@@ -209,7 +212,7 @@ static void print_trees(const struct vt_report *report)
             break;
         }
 
-        g_autoptr(vt_tree) tree = vt_profile_tree(report->calls, row, grouping);
+        g_autoptr(vt_tree) tree = vt_profile_tree(row);
         g_autofree char *owner = owner_label(row->thread, grouping);
 
         printf("\n%s\n%6s %6s %9s %9s %10s   %s\n", owner, "TOTAL", "SELF", "RUNNING", "WALL",

@@ -25,6 +25,7 @@ struct vt_request {
     enum vt_pt_fill fill;
     enum vt_pt_timing timing;
     const char *reason;
+    const char *kallsyms; /* the text of a listing, or NULL */
 };
 
 struct vt_mode_facts {

@@ -236,6 +236,7 @@ static bool prepare_pt(struct session *s, GError **error)
         s->vm,
         {.params = s->info->params, .tsc_hz = s->clock.tsc_hz, .scope = request->scope},
         request->only_function,
+        request->kallsyms,
         vt_writer_add_row,
         s->writer,
         s->ram,

@@ -180,6 +180,9 @@ struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
                 "Install the host's version of it");
     else if (reply && !json_object_get_boolean(field(reply, "anchors", json_type_boolean)))
         note_trouble(agent, "cannot see page frame numbers", "Run it as root");
+    else if (json_object_get_boolean(field(reply, "withholds_names", json_type_boolean)))
+        note_trouble(agent, "is set to withhold user space",
+                     "Only the tenant can change that, with user-names in its agent.conf");
     agent->paging_levels = levels == 4 || levels == 5 ? levels : 0;
     return agent;
 }
@@ -298,13 +301,14 @@ static void add_symbols(json_object *reply, void *module)
     }
 }
 
-void vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module)
+bool vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module)
 {
     g_autofree char *fields = key ? g_strdup_printf(",\"module\":\"%s\"", key) : g_strdup("");
 
     ask_pages(agent, key ? VT_AGENT_OP_SYMBOLS : VT_AGENT_OP_KERNEL_SYMBOLS, fields, add_symbols,
               module);
     vt_module_sort(module);
+    return module->symbols->len && !agent->dead;
 }
 
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page)

@@ -40,8 +40,9 @@ unsigned vt_agent_paging_levels(const struct vt_agent *agent);
 /* As many as were reported. The array owns its struct vt_agent_process. */
 GPtrArray *vt_agent_processes(struct vt_agent *agent);
 
-/* Adds the symbols of the module with this key, or with NULL the kernel's. */
-void vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module);
+/* Adds the symbols of the module with this key, or with NULL the kernel's. Returns whether all have
+ * come. */
+bool vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module);
 
 /* Reads up to a page of a module's file, and returns how much. */
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page);

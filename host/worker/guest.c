@@ -1,6 +1,7 @@
 #include "host/worker/guest.h"
 
 #include "decoder/flow/block.h"
+#include "host/worker/kernel-names.h"
 
 #include <string.h>
 
@@ -30,6 +31,7 @@ struct vt_guest {
     GHashTable *latest;  /* sightings, by root */
     GHashTable *modules; /* by path and key */
     struct vt_module *kernel;
+    const char *kallsyms, *trouble;
 };
 
 static void sighting_free(void *pointer)
@@ -84,7 +86,7 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
         return;
     if (space->source)
         vt_space_add_code(space, gva, page, read_user_page(guest, space, gva, page));
-    else if (vt_tables_find_kernel_code(&guest->tables, gva, &gpa))
+    else if (vt_tables_find_kernel_page(&guest->tables, gva, true, &gpa))
         vt_space_add_code(space, gva, page, read_frame(guest, gpa, page));
 }
 
@@ -92,8 +94,19 @@ static void load_symbols(void *context, struct vt_module *module)
 {
     struct vt_guest *guest = context;
 
-    if (!module->sorted && (module->source || module == guest->kernel))
-        vt_agent_symbols(guest->agent, module->source, module);
+    if (module->sorted || (!module->source && module != guest->kernel))
+        return;
+    if (vt_agent_symbols(guest->agent, module->source, module) || module != guest->kernel)
+        return;
+
+    g_array_set_size(module->symbols, 0);
+    guest->trouble = vt_kernel_names_find(&guest->tables, guest->kallsyms, module);
+    vt_module_sort(module);
+}
+
+const char *vt_guest_trouble(const struct vt_guest *guest)
+{
+    return guest->trouble;
 }
 
 static GPtrArray *list_processes(struct vt_guest *guest)
@@ -101,13 +114,14 @@ static GPtrArray *list_processes(struct vt_guest *guest)
     return guest->scope == VT_SCOPE_KERNEL ? g_ptr_array_new() : vt_agent_processes(guest->agent);
 }
 
-struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read,
-                              void *context)
+struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, const char *kallsyms,
+                              vt_read_page_fn *read, void *context)
 {
     struct vt_guest *guest = g_new0(struct vt_guest, 1);
 
     guest->agent = agent;
     guest->scope = scope;
+    guest->kallsyms = kallsyms;
     guest->budget = TOTAL_BUDGET;
     guest->image = vt_image_new();
     guest->image->loader = (struct vt_image_loader){load_page, load_symbols, guest};
@@ -191,7 +205,8 @@ static bool note_frame(void *context, uint64_t gva, uint64_t gpa)
 static void note_frames(struct vt_guest *guest, struct sighting *sighting)
 {
     const struct vt_paging *paging = &guest->tables.paging;
-    const GArray *maps = sighting->process ? sighting->process->maps : NULL;
+    const GArray *maps =
+        sighting->process && sighting->process->maps->len ? sighting->process->maps : NULL;
     uint64_t granted = MIN(guest->budget, WALK_BUDGET), left = granted;
     uint64_t last = vt_paging_last_user_gva(paging);
 

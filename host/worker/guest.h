@@ -13,10 +13,14 @@
 
 typedef struct vt_guest vt_guest;
 
-/* Asks the agent what runs now. Outside the scope, it asks and reads nothing. */
-struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, vt_read_page_fn *read,
-                              void *context);
+/* Asks the agent what runs now. Outside the scope, it asks and reads nothing. `kallsyms` is a
+ * listing for when the agent does not name the kernel, or NULL. */
+struct vt_guest *vt_guest_new(struct vt_agent *agent, enum vt_scope scope, const char *kallsyms,
+                              vt_read_page_fn *read, void *context);
 void vt_guest_free(struct vt_guest *guest);
+
+/* Why the kernel's names are missing, with the fix; or NULL. */
+const char *vt_guest_trouble(const struct vt_guest *guest);
 
 /* It loads pages and symbols as they are wanted. */
 struct vt_image *vt_guest_image(struct vt_guest *guest);

@@ -10,8 +10,8 @@ struct header {
 static const char *type_of(unsigned kind)
 {
     static const char *const types[VT_N_MESSAGES] = {
-        [VT_MESSAGE_JOB] = "(ayms)",  [VT_MESSAGE_READ] = "t",      [VT_MESSAGE_PAGE] = "ay",
-        [VT_MESSAGE_READY] = "a(tt)", [VT_MESSAGE_ROOTS] = "a(tt)", [VT_MESSAGE_CHUNK] = "(uutay)",
+        [VT_MESSAGE_JOB] = "(aymsms)", [VT_MESSAGE_READ] = "t",      [VT_MESSAGE_PAGE] = "ay",
+        [VT_MESSAGE_READY] = "a(tt)",  [VT_MESSAGE_ROOTS] = "a(tt)", [VT_MESSAGE_CHUNK] = "(uutay)",
     };
 
     return kind < VT_N_CODE_TABLES ? vt_tables[kind].row_type : types[kind] ?: "()";

@@ -13,14 +13,15 @@
 
 enum vt_message {
     /* Kinds below this are rows of that table, which get no answer. */
-    VT_MESSAGE_JOB = VT_N_CODE_TABLES, /* to the worker: struct vt_job, and a function's name */
-    VT_MESSAGE_READ,                   /* a gpa; the answer is PAGE */
-    VT_MESSAGE_PAGE,                   /* empty if it is not there */
-    VT_MESSAGE_READY,  /* the window may open; with the function's addresses and sizes */
-    VT_MESSAGE_WAIT,   /* the answer is ROOTS, once there are any */
-    VT_MESSAGE_ROOTS,  /* each with a time at which it ran; none if the window has closed */
-    VT_MESSAGE_DECODE, /* the answer is the next CHUNK */
-    VT_MESSAGE_CHUNK,  /* vCPU, joint, begin_tsc and bytes; with none after the last */
+    VT_MESSAGE_JOB =
+        VT_N_CODE_TABLES, /* to the worker: struct vt_job, a function's name, kallsyms */
+    VT_MESSAGE_READ,      /* a gpa; the answer is PAGE */
+    VT_MESSAGE_PAGE,      /* empty if it is not there */
+    VT_MESSAGE_READY,     /* the window may open; with the function's addresses and sizes */
+    VT_MESSAGE_WAIT,      /* the answer is ROOTS, once there are any */
+    VT_MESSAGE_ROOTS,     /* each with a time at which it ran; none if the window has closed */
+    VT_MESSAGE_DECODE,    /* the answer is the next CHUNK */
+    VT_MESSAGE_CHUNK,     /* vCPU, joint, begin_tsc and bytes; with none after the last */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };

@@ -163,15 +163,15 @@ int vt_worker_main(void)
 
     g_autoptr(GVariant) message = hear();
     g_autoptr(GVariant) bytes = NULL;
-    const char *function;
+    const char *function, *kallsyms;
     struct vt_job job;
 
-    g_variant_get(message, "(@aym&s)", &bytes, &function);
+    g_variant_get(message, "(@aym&sm&s)", &bytes, &function, &kallsyms);
     g_variant_store(bytes, &job);
 
     g_autoptr(vt_agent) agent =
         vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
-    g_autoptr(vt_guest) guest = vt_guest_new(agent, job.scope, read_page, NULL);
+    g_autoptr(vt_guest) guest = vt_guest_new(agent, job.scope, kallsyms, read_page, NULL);
     const char *early_trouble = NULL;
 
     if (job.list_functions) {
@@ -189,6 +189,7 @@ int vt_worker_main(void)
             vt_thread_log_fetch(log, job.scope != VT_SCOPE_KERNEL);
         vt_guest_name_spaces(guest);
         keep_what_ran(guest, log && vt_guest_load_landmarks(guest) ? log : NULL, &job);
+        warn(vt_guest_trouble(guest));
     }
     if (!early_trouble)
         warn(vt_agent_trouble(agent));

@@ -143,7 +143,8 @@ static void converse(struct vt_supervisor *sv, const struct vt_job *job)
     sv->rows_bytes = 0;
     sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
     answer(sv, VT_MESSAGE_JOB,
-           g_variant_new("(@ayms)", vt_link_bytes(job, sizeof *job), sv->options.only_function));
+           g_variant_new("(@aymsms)", vt_link_bytes(job, sizeof *job), sv->options.only_function,
+                         sv->options.kallsyms));
     serve(sv);
     if (!sv->told_closed)
         return;
@@ -200,7 +201,7 @@ static bool run_worker(struct vt_supervisor *sv, int try)
     GPid pid;
 
     if (error && try == 1)
-        warn(sv, "code is not named: %s", error->message);
+        warn(sv, "programs are not named: %s", error->message);
     g_clear_error(&error);
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair);
     setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
@@ -225,7 +226,7 @@ static bool run_worker(struct vt_supervisor *sv, int try)
     else if (wanted && !sv->done)
         warn(sv, "the worker that reads the guest's code died or hung; %s",
              try < TRIES - 1 ? "it was started again"
-             : try < TRIES   ? "it was started again without the agent, so code is not named"
+             : try < TRIES   ? "it was started again without the agent, so programs are not named"
                              : "the trace is kept, with what code it had sent");
     return wanted && !sv->done && sv->options.writer;
 }

@@ -86,7 +86,7 @@ bool vt_tables_same_space(const uint64_t *root, const uint64_t *other)
     return false;
 }
 
-bool vt_tables_find_kernel_code(struct vt_tables *tables, uint64_t gva, uint64_t *gpa)
+bool vt_tables_find_kernel_page(struct vt_tables *tables, uint64_t gva, bool code, uint64_t *gpa)
 {
     unsigned index = tables->paging.levels ? vt_paging_root_index(&tables->paging, gva) : 0;
     uint64_t root[VT_PAGE_ENTRIES] = {0};
@@ -94,7 +94,7 @@ bool vt_tables_find_kernel_code(struct vt_tables *tables, uint64_t gva, uint64_t
     for (unsigned i = 0; index >= HALF && i < tables->kernel_entries[index - HALF]->len; i++) {
         root[index] =
             g_array_index(tables->kernel_entries[index - HALF], struct candidate, i).entry;
-        if (vt_paging_translate(&tables->paging, root, gva, true, gpa))
+        if (vt_paging_translate(&tables->paging, root, gva, code, gpa))
             return true;
     }
     return false;

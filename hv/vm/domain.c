@@ -87,6 +87,8 @@ bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
     vm->agent_connected = holds(xpath, CHANNEL "/target[@state='connected']");
     vm->agent_socket = text_at(xpath, CHANNEL "[@type='unix']/source[@mode='bind']/@path");
     vm->origin->machine = text_at(xpath, "/domain/os/type/@machine");
+    vm->origin->has_serial_controller =
+        holds(xpath, "/domain/devices/controller[@type='virtio-serial']");
     read_memory(vm->origin, xpath);
 
     xmlXPathFreeContext(xpath);

@@ -14,12 +14,14 @@
     each(virConnectListAllDomains);    \
     each(virConnectOpen);              \
     each(virConnectOpenReadOnly);      \
+    each(virDomainAttachDeviceFlags);  \
     each(virDomainFree);               \
     each(virDomainGetConnect);         \
     each(virDomainGetID);              \
     each(virDomainGetName);            \
     each(virDomainGetState);           \
     each(virDomainGetXMLDesc);         \
+    each(virDomainIsPersistent);       \
     each(virDomainLookupByID);         \
     each(virDomainLookupByName);       \
     each(virDomainLookupByUUIDString); \

@@ -15,6 +15,7 @@ struct vt_vm_origin {
     char *qmp_socket;
 
     char *machine;
+    bool has_serial_controller;
     uint64_t base_memory_bytes; /* without the DIMMs */
     GArray *backend_bytes;      /* the size of each block that base memory may be made of */
     GArray *dimms;              /* struct vt_dimm */

@@ -188,10 +188,9 @@ int vt_vm_open_pidfd(const struct vt_vm *vm)
 int vt_vm_connect_agent(const struct vt_vm *vm, GError **error)
 {
     if (!vm->has_agent_channel)
-        vt_hv_fail(
-            error, VT_HV_ERROR_UNSUPPORTED,
-            "the VM has no agent channel.\nAdd the virtio-serial channel " VT_AGENT_CHANNEL_NAME
-            ", and run virt-trace-agent in the guest.");
+        vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
+                   "the VM has no agent channel.\nAdd it with 'virt-trace agent attach', and run "
+                   "virt-trace-agent in the guest.");
     else if (!vm->agent_socket)
         vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                    "the agent's channel is not a Unix socket.\nMake it one that QEMU listens on.");

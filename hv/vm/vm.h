@@ -93,6 +93,10 @@ int vt_vm_open_pidfd(const struct vt_vm *vm);
  * the socket, the connection may succeed and stay silent. */
 int vt_vm_connect_agent(const struct vt_vm *vm, GError **error);
 
+/* Adds that channel to a libvirt domain: as it runs, and to its stored definition. If only the
+ * second fails, it sets a warning that the caller frees. */
+bool vt_vm_attach_agent(const struct vt_vm *vm, char **warning, GError **error);
+
 /* The pid of a process other than `except_pid` with a KVM vCPU thread that may run on one of
  * `cpus`, under libvirt or not; 0 if there is none. */
 pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid);

@@ -13,9 +13,9 @@ from product import AGENT
 
 
 class Agent:
-    def __init__(self):
+    def __init__(self, *options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen([AGENT, "--stdio"], text=True, **pipes)
+        self.process = subprocess.Popen([AGENT, "--stdio", *options], text=True, **pipes)
 
     def ask(self, op, **fields):
         print(json.dumps({"id": 7, "op": op, **fields}), file=self.process.stdin, flush=True)
@@ -103,3 +103,37 @@ def test_code_is_only_code(agent, cat):
         assert base64.b64decode(data) == Path(libc["path"]).read_bytes()[offset : offset + size]
     reply = agent.ask("code", module=libc["module"], offset="0x0", size="0x10")
     assert reply["error"]["code"] == "not-code"
+
+
+def test_a_tenant_can_withhold_names_or_files(agent, cat, tmp_path):
+    libc = agent.maps(cat.pid)["libc.so.6"]
+    page = {"module": libc["module"], "offset": libc["offset"], "size": "0x10"}
+    config = tmp_path / "agent.conf"
+
+    config.write_text("\ufeff# ours\r\n\r\n  User-Files = 'No' ; secret\r\n")
+    discreet = Agent("--config", config)
+    assert discreet.symbols(discreet.maps(cat.pid)["libc.so.6"]["module"])
+    assert discreet.ask("code", **page)["error"]["code"] == "withheld"
+    discreet.process.communicate()
+
+    config.write_text("user-names=off")
+    silent = Agent("--config", config)
+    (process,) = silent.ask("processes", pids=[cat.pid])["processes"]
+    assert (process["name"], process["maps"]) == (None, [])
+    for op in ("symbols", "code"):
+        assert silent.ask(op, **page)["error"]["code"] == "unknown-module"
+    silent.process.communicate()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b"\nuser-name = no", b"\nuser-names", b"\nuser-names = nope", "a".encode("utf-16"), None],
+)
+def test_a_configuration_in_doubt_stops_the_agent(tmp_path, text):
+    config = tmp_path / "agent.conf"
+    if text:
+        config.write_bytes(text)
+    command = [AGENT, "--stdio", "--config", config]
+    done = subprocess.run(command, input="", capture_output=True, text=True)
+    assert done.returncode == 1 and str(config) in done.stderr and done.stderr.count("\n") == 2
+    assert ("line 2" in done.stderr) == (b"user" in (text or b""))

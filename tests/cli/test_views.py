@@ -176,3 +176,12 @@ def test_a_progress_bar_only_on_a_terminal(tmp_path, raw):
     os.write(terminal, b"end")
     shown = os.read(screen, 1 << 16)
     assert b"Decoding [#" in shown and b"\r\033[K" in shown
+
+
+def test_a_recursion_from_before_the_trace_is_one_slow_call(tmp_path):
+    returns = (tip(USER + 0x17) + tsc(1000 + 100 * level) for level in range(1, 4))
+    stream = sync(1000, USER + 0x17) + b"".join(returns) + fup(USER + 0x17) + PGD
+    capture = make_capture(tmp_path, [stream])
+    (call,) = report(capture, "--slowest", "serve")["slowest"]
+    assert (call["wall_ns"], call["complete"]) == (300, False)
+    assert "1 of 1 calls" in output_of("report", capture, "--slowest", "serve")

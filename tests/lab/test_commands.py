@@ -90,6 +90,23 @@ def test_vm_that_stops_in_the_window(lab, spare):
     assert report(window.capture)["ended_early"] == "vm-stopped"
 
 
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_agent_attach(lab, spare, state):
+    if state == "running":
+        lab.check("virsh start spare")
+        assert_error(lab.run("virt-trace agent attach spare"), 4, "no virtio-serial controller")
+        (lab.work / "controller.xml").write_text("<controller type='virtio-serial'/>")
+        add = f"attach-device spare {lab.work}/controller.xml --config"
+        lab.check(f"virsh 'destroy spare; {add}; start spare'")
+    assert_error(lab.run(f"{AS_NOBODY} virt-trace agent attach spare"), 3, "root")
+    for added in (True, False):
+        assert json.loads(lab.check("virt-trace agent attach spare --json"))["added"] == added
+    for which in ("", "--inactive"):
+        assert lab.check(f"virsh dumpxml spare {which}").count("org.virt-trace.agent.0'") == 1
+    facts = lab.check("virsh dominfo spare")
+    assert "tainted" not in facts and ("running" in facts) == (state == "running")
+
+
 def test_pt_in_use(lab):
     with recording(lab, "web", "--mode thread") as window:
         done = lab.run(f"virt-trace record mute --for 10ms --mode core -o {new_capture(lab)}")

@@ -3,12 +3,23 @@
 import base64
 import bisect
 import gzip
+import re
 import subprocess
 from collections import Counter, defaultdict
+from functools import cache
 
 import pytest
 from product import report
-from rig import PLAIN, PROGRAMS, QUIRKS, assert_flow_is_true, quirks, record_with_log, running
+from rig import (
+    PLAIN,
+    PROGRAMS,
+    QUIRKS,
+    assert_flow_is_true,
+    quirks,
+    record,
+    record_with_log,
+    running,
+)
 
 BOTH_ENGINES = ("fast", "libipt")
 MARKS = {0x10000000: "castor", 0x20000000: "pollux"}
@@ -27,6 +38,12 @@ class Symbols:
 
     def at(self, address):
         return self.names[self.starts[bisect.bisect_right(self.starts, address) - 1]]
+
+
+@cache
+def kallsyms_of(lab, guest):
+    packed = lab.in_guest(guest, "grep -i ' [tw] ' /proc/kallsyms | gzip -1 | base64 -w 0")
+    return gzip.decompress(base64.b64decode(packed)).decode()
 
 
 def true_profile(verdict, kallsyms, reported_names):
@@ -48,8 +65,7 @@ def true_profile(verdict, kallsyms, reported_names):
 
 
 def test_two_processes_at_one_address_on_two_vcpus(lab):
-    packed = lab.in_guest("web", "grep -i ' [tw] ' /proc/kallsyms | gzip -1 | base64 -w 0")
-    kallsyms = Symbols(gzip.decompress(base64.b64decode(packed)).decode())
+    kallsyms = Symbols(kallsyms_of(lab, "web"))
     assert min(kallsyms.starts) != 0xFFFFFFFF81000000, "KASLR is off"
     with running(lab, "web", "castor", "pollux", "castor", "pollux") as pids:
         capture, verdicts = record_with_log(lab, "web", "--for 500ms", engines=BOTH_ENGINES)
@@ -71,15 +87,50 @@ def test_two_processes_at_one_address_on_two_vcpus(lab):
             assert row["pid"] in (pids[::2] if row["process"] == "castor" else pids[1::2])
 
 
-def test_guest_without_agent_decodes_unnamed(lab):
+def test_guest_without_agent_has_its_kernel_named_from_ram(lab):
+    kallsyms = Symbols(kallsyms_of(lab, "mute"))
     with running(lab, "mute", "stranger"):
         capture, (verdict,) = record_with_log(lab, "mute", "--for 300ms")
     assert_flow_is_true(verdict)
     result = report(capture)
     assert (result["decode_errors"], result["gaps"]) == (0, [])
-    assert {(row["name"], row["process"]) for row in result["functions"]} == {(None, None)}
+    assert {row["process"] for row in result["functions"]} == {None}
     assert {row["module"] for row in result["functions"]} == {None, "[kernel]"}
-    assert "no agent channel" in result["warnings"][0]
+    (warning,) = result["warnings"]
+    assert "no agent channel" in warning
+
+    ours, truth = Counter(), Counter()
+    for row in result["functions"]:
+        ours[row["name"]] += row["instructions"]
+    for _, address, count in verdict["vcpus"][0]["counts"]:
+        aliases = kallsyms.at(address) if address >> 63 else {None}
+        truth[min(aliases & set(ours) or aliases)] += count
+    assert ours == truth and ours["do_syscall_64"] and ours[None]
+
+
+def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
+    """A function that only the file has shows whether it was used."""
+    for guest, used in (("mute", True), ("web", False)):
+        listing = kallsyms_of(lab, guest)
+        start = int(re.search(r"(\w+) T do_syscall_64\n", kallsyms_of(lab, "mute"))[1], 16)
+        (lab.work / "kallsyms").write_text(f"{listing}{start + 1:x} t only_in_the_file\n")
+        with running(lab, "mute", "stranger"):
+            result = report(record(lab, "mute", f"--for 500ms --kallsyms {lab.work}/kallsyms"))
+        names = {row["name"] for row in result["functions"]}
+        assert "do_syscall_64" in names and ("only_in_the_file" in names) == used
+        assert any("earlier boot" in warning for warning in result["warnings"]) != used
+
+
+def test_a_stuck_agent_costs_the_programs_names_only(lab):
+    lab.in_guest("plain", "killall -STOP virt-trace-agent")
+    try:
+        with running(lab, "plain", "castor"):
+            result = report(record(lab, PLAIN, "--for 500ms"))
+    finally:
+        lab.in_guest("plain", "killall -CONT virt-trace-agent")
+    assert "did not answer in time" in result["warnings"][0] and result["decode_errors"] == 0
+    names = {row["name"] for row in result["functions"]}
+    assert "do_syscall_64" in names and "castor_step" not in names
 
 
 @pytest.fixture(scope="class")

@@ -49,8 +49,8 @@ def test_each_threads_tree_is_its_log(stacks, options):
 
 
 def test_the_same_with_injected_interrupts_and_fine_timing(lab):
-    with quirks(lab, "direct-injection", "deferred-tip", "long-tnt", "pad"):
-        capture, log = trace_stacks(lab, "--buffer 64M --mode core --timing fine")
+    with quirks(lab, "direct-injection", "deferred-tip", "long-tnt"):
+        capture, log = trace_stacks(lab, "--buffer 128M --timing fine")
     assert probed_stacks(capture) == log
 
 

@@ -19,6 +19,7 @@ foreach path : [
   'decoder/calls',
   'decoder/flow',
   'decoder/guest-clock',
+  'decoder/kallsyms',
   'decoder/paging',
   'decoder/sieve',
   'decoder/stack',

@@ -32,7 +32,8 @@ static void start(void)
     image = vt_image_new();
     addresses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     add_module("program", 0x400000,
-               "main a a.cold b c b@plt __x86_indirect_thunk_rax handler restorer _setjmp longjmp "
+               "main a a.cold b c b@plt __x86_indirect_thunk_rax __x86_return_thunk handler "
+               "restorer _setjmp longjmp "
                "_Unwind_RaiseException _Unwind_Resume ?");
     add_module(VT_KERNEL_MODULE, KERNEL,
                "syscall fault k srso_return_thunk srso_safe_ret asm_sysvec_timer tick");
@@ -168,6 +169,17 @@ START_TEST(stubs_and_thunks_give_way_to_their_targets)
 }
 END_TEST
 
+START_TEST(thunks_in_a_recursion_and_into_nameless_code)
+{
+    assert_tree("a/call b/call a/jmp __x86_indirect_thunk_rax/call __x86_indirect_thunk_rax+9/ret "
+                "a+20/call c/ret",
+                "a(b(a(__x86_indirect_thunk_rax:jump c)))");
+    assert_tree(
+        "main/call ?/call a/jmp __x86_return_thunk/call __x86_return_thunk+9/ret ?+5/call a/ret",
+        "main(?(a=2(__x86_return_thunk:jump)))");
+}
+END_TEST
+
 START_TEST(traps_nest_and_an_entry_that_faults_is_one_call)
 {
     assert_tree(
@@ -276,7 +288,8 @@ Suite *vt_test_suite(void)
 {
     return VT_SUITE(
         "stack", recursion_and_its_times, tail_calls_return_together_and_do_not_pile_up,
-        stubs_and_thunks_give_way_to_their_targets, traps_nest_and_an_entry_that_faults_is_one_call,
+        stubs_and_thunks_give_way_to_their_targets, thunks_in_a_recursion_and_into_nameless_code,
+        traps_nest_and_an_entry_that_faults_is_one_call,
         an_interrupt_is_a_root_and_its_time_is_the_frames_too,
         a_signal_runs_on_top_of_what_it_interrupted, longjmp_goes_to_the_frame_of_its_setjmp,
         an_exception_lands_in_each_frame_that_cleans_up, callers_from_before_the_trace_are_inferred,

@@ -91,7 +91,8 @@ struct decoded *decode_in_chunks(enum vt_engine engine, struct vt_codebook *book
 {
     struct decoded *result = decoded_new();
     struct vt_feeder *feeder = vt_feeder_new(
-        &(struct vt_flow_options){.engine = engine, .book = book}, add_stretch, result);
+        &(struct vt_flow_options){.engine = engine, .book = book, .batch_runs = chunk_bytes / 100},
+        add_stretch, result);
     const uint8_t *end = stream->data + stream->len;
 
     for (const uint8_t *at = stream->data, *next; at; at = next) {

@@ -1,0 +1,11 @@
+#pragma once
+
+/* Names for the kernel of a guest whose agent gives none. */
+
+#include "decoder/image/module.h"
+#include "host/worker/tables.h"
+
+/* Adds the functions of the kernel's own tables in RAM, and those of `listing`, which may be NULL,
+ * if that is of the kernel as it runs now. Returns a warning, or NULL. */
+const char *vt_kernel_names_find(struct vt_tables *tables, const char *listing,
+                                 struct vt_module *kernel);
