@@ -386,6 +386,7 @@ static void take_packet(struct vt_fast *e, const struct vt_packet *packet)
         e->last_ip = 0;
         return;
     case VT_PACKET_TSC ... VT_PACKET_CBR:
+        e->has_cycles |= packet->type == VT_PACKET_CYC;
         vt_pt_clock_apply(&e->clock, packet);
         if (!e->in_psb)
             vt_flow_tick(e->flow, e->clock.tsc);

@@ -75,6 +75,7 @@ struct vt_fast {
     uint64_t psb_ip;
     bool psb_has_ip;
 
+    bool has_cycles;
     bool compresses; /* returns */
     size_t psb_run;  /* in the batch */
     struct vt_returns returns;

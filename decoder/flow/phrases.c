@@ -450,16 +450,55 @@ static const struct spot *take_packets(struct vt_phrases *phrases, struct vt_fas
     return cursor.spot;
 }
 
-static const struct spot *take_mtc(struct vt_phrases *phrases, struct vt_fast *e,
-                                   const struct spot *spot)
+static inline const struct spot *tick(struct vt_phrases *phrases, struct vt_fast *e,
+                                      const struct spot *spot)
 {
-    vt_pt_clock_mtc(&e->clock, e->at[1]);
     vt_flow_tick(e->flow, e->clock.tsc);
-    e->at += 2;
     if (G_LIKELY(e->flow->space == spot->space))
         return spot;
     store_spot(e, spot);
     return spot_of(phrases, e);
+}
+
+static const struct spot *take_mtc(struct vt_phrases *phrases, struct vt_fast *e,
+                                   const struct spot *spot)
+{
+    vt_pt_clock_mtc(&e->clock, e->at[1]);
+    e->at += 2;
+    return tick(phrases, e, spot);
+}
+
+/* With a CYC before each, no two packets come twice together. Returns as take_packets() does. */
+static inline const struct spot *take_one_packet(struct vt_phrases *phrases, struct vt_fast *e,
+                                                 const struct spot *spot)
+{
+    const uint8_t *at = e->at;
+    bool is_long = at[0] & 4;
+
+    if ((at[0] & 3) == 3 && !(is_long && at[1] & 1)) {
+        vt_pt_clock_cyc(&e->clock, at[0] >> 3 | (is_long ? at[1] >> 1 << 5 : 0));
+        e->at += 1 + is_long;
+        return tick(phrases, e, spot);
+    }
+    if (at[0] == VT_OPCODE_MTC)
+        return take_mtc(phrases, e, spot);
+    if (!at[0]) {
+        e->at++;
+        return spot;
+    }
+
+    unsigned size_bytes = branch_packet_bytes(at);
+    struct cursor cursor = load_cursor(e, spot);
+    struct key key = key_of(at, size_bytes);
+
+    if (!size_bytes) {
+        store_spot(e, spot);
+        return NULL;
+    }
+    if (!take(phrases, e, &cursor, &key, hash_key(spot, key.words)))
+        return learn_packet(phrases, e, spot, size_bytes);
+    store_output(e, &cursor);
+    return cursor.spot;
 }
 
 /* Takes windows for as long as they are phrases. Returns the size of the first that is none. */
@@ -515,6 +554,8 @@ void vt_phrases_follow(struct vt_phrases *phrases, struct vt_fast *e)
     const uint8_t *last = e->flow->end - 2 * WINDOW_BYTES;
     const struct spot *spot = spot_of(phrases, e);
 
+    while (e->has_cycles && spot && e->at <= last && e->flow->n_runs < VT_BATCH_MAX_RUNS)
+        spot = take_one_packet(phrases, e, spot);
     while (spot && e->at <= last && e->flow->n_runs < VT_BATCH_MAX_RUNS) {
         uint64_t hash = 0;
         unsigned size_bytes = take_windows(phrases, e, &spot, last, &hash);
