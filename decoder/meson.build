@@ -12,18 +12,13 @@ decoder_deps = [
 
 decoder_sources = files(
   'analysis/calls.c',
-  'analysis/frames.c',
-  'analysis/functions.c',
   'analysis/gaps.c',
   'analysis/lane.c',
   'analysis/profile.c',
   'analysis/roster.c',
   'analysis/rota.c',
-  'analysis/shortcuts.c',
   'analysis/slowest.c',
-  'analysis/stack.c',
   'analysis/threads.c',
-  'analysis/tree.c',
   'analysis/vcpu-time.c',
   'capture/capture.c',
   'capture/chunks.c',
@@ -45,6 +40,7 @@ decoder_sources = files(
   'flow/flow.c',
   'flow/index.c',
   'flow/libipt.c',
+  'flow/phrasebook.c',
   'flow/phrases.c',
   'image/image.c',
   'image/kallsyms.c',
@@ -61,6 +57,11 @@ decoder_sources = files(
   'sideband/align.c',
   'sideband/marks.c',
   'sideband/schedule.c',
+  'stack/frames.c',
+  'stack/functions.c',
+  'stack/shortcuts.c',
+  'stack/stack.c',
+  'stack/tree.c',
 )
 
 decoder_dep = declare_dependency(

@@ -3,8 +3,8 @@
 /* Who ran: the processes and threads of a capture, each thread with its tree of calls. */
 
 #include "decoder/analysis/selection.h"
-#include "decoder/analysis/stack.h"
 #include "decoder/capture/capture.h"
+#include "decoder/stack/stack.h"
 
 struct vt_process {
     int64_t pid;      /* -1 if unknown */

@@ -1,64 +1,13 @@
 #include "decoder/flow/phrases.h"
 
-#include "decoder/flow/arena.h"
 #include "decoder/flow/fast.h"
-#include "decoder/flow/index.h"
-#include "decoder/flow/lock.h"
-
-#include <emmintrin.h>
-
-#define WINDOW_BYTES 32
-#define LANES (WINDOW_BYTES / 16)
+#include "decoder/flow/phrasebook.h"
 
 /* Of an IP, for a window to end before its TIP. */
 #define ANCHOR_BITS 0x0c
 
 #define MAX_STEPS 512
 #define MAX_RETURNS 8
-
-/* How often a window must come, and how many candidates are counted at a time. */
-#define SIGHTINGS 3
-#define N_CANDIDATES (1u << 16)
-
-/* Past the first, only single packets become phrases; past the second, nothing does. */
-#define WINDOWS_BUDGET_BYTES (40u << 20)
-#define BUDGET_BYTES (64u << 20)
-
-struct spot {
-    uint64_t ip, last_ip, tnt;
-    struct vt_space *space;
-    uint8_t mode;
-    bool is_on, in_event, compresses;
-};
-
-struct key {
-    union {
-        __m128i lanes[LANES];
-        uint64_t words[2 * LANES];
-    }; /* zeros after its size */
-    unsigned size_bytes;
-};
-
-/* In memory, its run follows. In a stream that compresses returns, so do the addresses that it
- * takes from the CPU's stack, the topmost first, and then those that it leaves there. */
-struct phrase {
-    __m128i lanes[LANES];
-    const struct spot *from, *to;
-    struct phrase *_Atomic next; /* a window that has come after it */
-    uint8_t key_bytes, taken_bytes;
-    uint8_t n_pops, n_pushes;
-    uint32_t n_instructions : 31, is_marked : 1; /* the run's, which is in the next cache line */
-    struct vt_run run;
-};
-
-struct vt_phrases {
-    struct vt_index spots, all;
-    _Atomic size_t used_bytes;
-    _Atomic uint32_t *candidates; /* bits of a hash, and in the lowest a count */
-
-    GMutex lock; /* for adding */
-    struct vt_arena arena;
-};
 
 /* The engine's place, while it is kept in registers. */
 struct cursor {
@@ -78,68 +27,6 @@ struct start {
     uint64_t returns[MAX_RETURNS];
 };
 
-static uint64_t hash_spot(const void *pointer)
-{
-    const struct spot *spot = pointer;
-
-    return vt_hash_pair(spot->ip ^ spot->tnt << 40, spot->last_ip + (uintptr_t)spot->space);
-}
-
-static inline uint64_t hash_key(const struct spot *spot, const uint64_t *words)
-{
-    uint64_t hash = vt_hash_pair(words[0], words[1] + (uintptr_t)spot);
-
-    for (size_t i = 1; i < LANES; i++)
-        hash += vt_hash_pair(words[2 * i] + i, words[2 * i + 1]);
-    return hash;
-}
-
-static uint64_t hash_phrase(const void *pointer)
-{
-    const struct phrase *phrase = pointer;
-    struct key key;
-
-    memcpy(key.lanes, phrase->lanes, sizeof key.lanes);
-    return hash_key(phrase->from, key.words);
-}
-
-struct vt_phrases *vt_phrases_new(void)
-{
-    struct vt_phrases *phrases = g_new0(struct vt_phrases, 1);
-
-    vt_index_init(&phrases->spots, hash_spot);
-    vt_index_init(&phrases->all, hash_phrase);
-    phrases->candidates = g_malloc0(N_CANDIDATES * sizeof *phrases->candidates);
-    g_mutex_init(&phrases->lock);
-    return phrases;
-}
-
-void vt_phrases_free(struct vt_phrases *phrases)
-{
-
-    vt_index_finish(&phrases->spots);
-    vt_index_finish(&phrases->all);
-    g_free((void *)phrases->candidates);
-    g_mutex_clear(&phrases->lock);
-    vt_arena_clear(&phrases->arena);
-    g_free(phrases);
-}
-
-static const struct spot *find_spot(const struct vt_phrases *phrases, const struct spot *model)
-{
-    const struct vt_index_slots *table = vt_index_table(&phrases->spots);
-    uint64_t hash = hash_spot(model), cursor = hash;
-    const struct spot *spot;
-
-    while ((spot = vt_index_next(table, hash, &cursor)))
-        if (spot->ip == model->ip && spot->last_ip == model->last_ip && spot->tnt == model->tnt &&
-            spot->space == model->space && spot->mode == model->mode &&
-            spot->is_on == model->is_on && spot->in_event == model->in_event &&
-            spot->compresses == model->compresses)
-            break;
-    return spot;
-}
-
 /* NULL if the engine is not settled, or no memory is left. Any IP replaces the last one's low 16
  * bits, so those are no part of the state. */
 static const struct spot *spot_of(struct vt_phrases *phrases, const struct vt_fast *e)
@@ -147,26 +34,7 @@ static const struct spot *spot_of(struct vt_phrases *phrases, const struct vt_fa
     struct spot model = {e->ip,   e->last_ip >> 16 << 16, e->tnt,      e->flow->space,
                          e->mode, e->state == VT_ON,      e->in_event, e->compresses};
 
-    if (!vt_fast_is_settled(e))
-        return NULL;
-
-    const struct spot *spot = find_spot(phrases, &model);
-
-    if (spot || phrases->used_bytes > BUDGET_BYTES)
-        return spot;
-
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&phrases->lock);
-
-    spot = find_spot(phrases, &model);
-    if (!spot) {
-        void *added = memcpy(vt_arena_take(&phrases->arena, sizeof model, 8), &model, sizeof model);
-
-        vt_index_add(&phrases->spots, added);
-        atomic_store_explicit(&phrases->used_bytes, phrases->arena.used_bytes,
-                              memory_order_relaxed);
-        spot = added;
-    }
-    return spot;
+    return vt_fast_is_settled(e) ? vt_phrasebook_spot(phrases, &model) : NULL;
 }
 
 static inline struct cursor load_cursor(const struct vt_fast *e, const struct spot *spot)
@@ -254,11 +122,6 @@ static inline unsigned branch_packet_bytes(const uint8_t *at)
                : 0;
 }
 
-static inline uint64_t *returns_of(struct phrase *phrase)
-{
-    return (uint64_t *)(phrase->run.steps + phrase->run.n_steps);
-}
-
 /* Returns false, and does nothing, if the phrase was learnt under other callers. */
 static bool move_returns(struct phrase *phrase, struct vt_returns *returns)
 {
@@ -321,31 +184,20 @@ static void start_phrase(struct start *start, struct vt_fast *e, const struct sp
 static void add_phrase(struct vt_phrases *phrases, struct vt_fast *e, const struct start *start,
                        const struct phrase *model)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&phrases->lock);
     struct vt_flow *flow = e->flow;
-    size_t words = model->run.n_steps + model->n_pops + model->n_pushes;
-    struct phrase *phrase = vt_arena_take(&phrases->arena, sizeof *phrase + words * 8, 64);
-    struct vt_block **step = phrase->run.steps;
+    uint64_t returns[2 * MAX_RETURNS];
 
-    memcpy(phrase, model, sizeof *phrase);
-    for (size_t i = start->run; i < flow->n_runs; i++) {
-        const struct vt_run *run = flow->batch->runs[i];
+    memcpy(returns, start->returns, sizeof start->returns);
+    for (unsigned i = 0; i < model->n_pushes; i++)
+        returns[model->n_pops + i] = vt_returns_peek(&e->returns, model->n_pushes - 1 - i);
 
-        step = mempcpy(step, run->steps, run->n_steps * sizeof(void *));
-        phrase->run.n_instructions += run->n_instructions;
-        phrase->run.is_marked |= run->is_marked;
+    struct phrase *phrase = vt_phrasebook_add(phrases, model, flow->batch->runs + start->run,
+                                              flow->n_runs - start->run, returns);
+
+    if (phrase) {
+        flow->batch->runs[start->run] = &phrase->run;
+        flow->n_runs = start->run + 1;
     }
-    phrase->n_instructions = phrase->run.n_instructions;
-    phrase->is_marked = phrase->run.is_marked;
-    memcpy(returns_of(phrase), start->returns, phrase->n_pops * sizeof *start->returns);
-    for (unsigned i = 0; i < phrase->n_pushes; i++)
-        returns_of(phrase)[phrase->n_pops + i] =
-            vt_returns_peek(&e->returns, phrase->n_pushes - 1 - i);
-    vt_index_add(&phrases->all, phrase);
-    atomic_store_explicit(&phrases->used_bytes, phrases->arena.used_bytes, memory_order_relaxed);
-
-    flow->batch->runs[start->run] = &phrase->run;
-    flow->n_runs = start->run + 1;
 }
 
 /* Makes one run of what was emitted since the start, if that can be a phrase. */
@@ -359,7 +211,7 @@ static void end_phrase(struct vt_phrases *phrases, struct vt_fast *e, const stru
 
     returns->lowest = MIN(returns->lowest, start->lowest);
     if (!to || to->compresses != start->spot->compresses || n_pops > MAX_RETURNS ||
-        n_pushes > MAX_RETURNS || phrases->used_bytes > BUDGET_BYTES)
+        n_pushes > MAX_RETURNS)
         return;
     for (size_t i = start->run; i < e->flow->n_runs; i++)
         n_steps += e->flow->batch->runs[i]->n_steps;
@@ -392,24 +244,13 @@ static const struct spot *learn_packet(struct vt_phrases *phrases, struct vt_fas
     return to;
 }
 
-static bool has_come_often(struct vt_phrases *phrases, uint64_t hash)
-{
-    _Atomic uint32_t *candidate = &phrases->candidates[hash % N_CANDIDATES];
-    uint32_t tag = hash >> 32 & ~UINT32_C(0xff);
-    uint32_t count = atomic_load_explicit(candidate, memory_order_relaxed) ^ tag;
-
-    count = count < SIGHTINGS ? count + 1 : 1;
-    atomic_store_explicit(candidate, tag | count, memory_order_relaxed);
-    return count == SIGHTINGS && phrases->used_bytes <= WINDOWS_BUDGET_BYTES;
-}
-
 /* Takes the branch packets of a window that is no phrase, and always the first. Returns the spot
  * after them; NULL if the engine has taken over. */
 static const struct spot *take_packets(struct vt_phrases *phrases, struct vt_fast *e,
                                        const struct spot *spot, unsigned key_bytes, uint64_t hash)
 {
     const uint8_t *first = e->at, *end = first + key_bytes;
-    bool learning = has_come_often(phrases, hash);
+    bool learning = vt_phrasebook_admits(phrases, hash);
     struct start start;
 
     if (learning)

@@ -1,7 +1,7 @@
 #include "host/worker/main.h"
 
-#include "decoder/analysis/functions.h"
 #include "decoder/capture/harvest.h"
+#include "decoder/stack/functions.h"
 #include "host/worker/confine.h"
 #include "host/worker/guest.h"
 #include "host/worker/link.h"

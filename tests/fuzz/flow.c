@@ -4,8 +4,8 @@
  * The stream is decoded several times with one codebook: first packet by packet, and in the end
  * by windows. Each time must give the same steps at the same times. */
 
-#include "decoder/analysis/stack.h"
 #include "decoder/flow/feeder.h"
+#include "decoder/stack/stack.h"
 
 #define ROUNDS 4
 

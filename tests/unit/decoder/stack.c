@@ -1,6 +1,6 @@
 /* Each test tells a story of branches between functions, and gives the tree that it must make. */
 
-#include "decoder/analysis/stack.h"
+#include "decoder/stack/stack.h"
 #include "tests/unit/unit.h"
 
 #define KERNEL UINT64_C(0xffffffff81000000)

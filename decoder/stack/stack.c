@@ -1,4 +1,4 @@
-#include "decoder/analysis/stack.h"
+#include "decoder/stack/stack.h"
 
 /* KVM resumes a guest just past an instruction that it has emulated. */
 #define MAX_INSTRUCTION_BYTES 15

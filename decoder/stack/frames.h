@@ -11,7 +11,7 @@
  * all else. So it starts at the root, and the frame that it interrupted is charged only its time.
  */
 
-#include "decoder/analysis/shortcuts.h"
+#include "decoder/stack/shortcuts.h"
 
 struct vt_stack;
 

@@ -5,7 +5,7 @@
 #include "decoder/analysis/selection.h"
 #include "decoder/capture/reader.h"
 #include "host/cli/cli.h"
-#include "host/cli/progress.h"
+#include "host/cli/read/progress.h"
 
 struct vt_reading {
     struct vt_capture *capture;

@@ -1,5 +1,5 @@
 #include "decoder/convert/export-pt.h"
-#include "host/cli/reading.h"
+#include "host/cli/read/reading.h"
 
 bool vt_command_export(struct vt_cli *cli, GError **error)
 {

@@ -5,7 +5,7 @@
 #include "decoder/analysis/profile.h"
 #include "decoder/analysis/slowest.h"
 #include "decoder/analysis/vcpu-time.h"
-#include "host/cli/reading.h"
+#include "host/cli/read/reading.h"
 
 /* After the values of enum vt_grouping. */
 #define VT_BY_VCPU (VT_BY_THREAD + 1)

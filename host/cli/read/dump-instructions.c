@@ -1,6 +1,6 @@
-#include "decoder/analysis/functions.h"
 #include "decoder/analysis/rota.h"
-#include "host/cli/dump.h"
+#include "decoder/stack/functions.h"
+#include "host/cli/read/dump.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "decoder/analysis/frames.h"
+#include "decoder/stack/frames.h"
 
 /* In the three trees of one stack. Each takes 128 bytes. */
 #define MAX_NODES (1u << 21)

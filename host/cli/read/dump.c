@@ -1,4 +1,4 @@
-#include "host/cli/dump.h"
+#include "host/cli/read/dump.h"
 
 #include <inttypes.h>
 #include <unistd.h>

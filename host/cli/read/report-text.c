@@ -1,4 +1,4 @@
-#include "host/cli/report.h"
+#include "host/cli/read/report.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "host/cli/report.h"
+#include "host/cli/read/report.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 #include "decoder/analysis/calls.h"
-#include "host/cli/dump.h"
+#include "host/cli/read/dump.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "decoder/analysis/shortcuts.h"
+#include "decoder/stack/shortcuts.h"
 
 /* A state is a node's address with `how` in its low bits. */
 #define HOW_BITS ((uintptr_t) _Alignof(struct vt_node) - 1)

@@ -1,4 +1,4 @@
-#include "host/cli/report.h"
+#include "host/cli/read/report.h"
 
 #define DEFAULT_ROWS 40
 #define DEFAULT_CALLS 10

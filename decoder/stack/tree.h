@@ -2,8 +2,8 @@
 
 /* A tree of calls: a node for each path from the outermost function. */
 
-#include "decoder/analysis/functions.h"
 #include "decoder/flow/arena.h"
+#include "decoder/stack/functions.h"
 
 /* How a frame came to be on its stack. */
 enum vt_frame_kind {

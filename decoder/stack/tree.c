@@ -1,4 +1,4 @@
-#include "decoder/analysis/tree.h"
+#include "decoder/stack/tree.h"
 
 const char *vt_frame_kind_name(unsigned kind)
 {

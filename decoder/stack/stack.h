@@ -8,7 +8,7 @@
  * return addresses, it has no more states than the tree has nodes, which is what lets shortcuts
  * work. Code with no name is one function, and calls within it get no frames. */
 
-#include "decoder/analysis/frames.h"
+#include "decoder/stack/frames.h"
 
 /* Takes a block, a RESUME, a SUSPEND or an INTERRUPT. */
 void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace);

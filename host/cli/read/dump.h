@@ -2,7 +2,7 @@
 
 /* The things that `dump` prints. With --json, each line is one object. */
 
-#include "host/cli/reading.h"
+#include "host/cli/read/reading.h"
 
 struct vt_dump {
     struct vt_capture *capture;

@@ -1,6 +1,6 @@
 #include "decoder/flow/errata.h"
 #include "decoder/pt/clock.h"
-#include "host/cli/dump.h"
+#include "host/cli/read/dump.h"
 
 #include <inttypes.h>
 

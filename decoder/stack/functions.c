@@ -1,4 +1,4 @@
-#include "decoder/analysis/functions.h"
+#include "decoder/stack/functions.h"
 
 #include "decoder/flow/arena.h"
 #include "decoder/flow/lock.h"

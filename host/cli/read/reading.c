@@ -1,4 +1,4 @@
-#include "host/cli/reading.h"
+#include "host/cli/read/reading.h"
 
 #include <malloc.h>
 

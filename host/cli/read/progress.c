@@ -1,4 +1,4 @@
-#include "host/cli/progress.h"
+#include "host/cli/read/progress.h"
 
 #include <stdio.h>
 #include <unistd.h>

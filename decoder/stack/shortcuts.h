@@ -6,8 +6,8 @@
  * through a run, to another state. Taking it only counts that it was taken, and at what pace; its
  * nodes are charged when the shortcuts are settled. */
 
-#include "decoder/analysis/tree.h"
 #include "decoder/flow/index.h"
+#include "decoder/stack/tree.h"
 
 /* Where a stack is, and its thread's clock, which runs only while it counts. */
 struct vt_position {
