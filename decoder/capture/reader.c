@@ -168,7 +168,7 @@ static void decode(struct vt_reader *reader, struct task *task)
 
 static bool has_room(const struct vt_reader *reader)
 {
-    return reader->n_ahead < (size_t)AHEAD * reader->decoding.jobs &&
+    return reader->n_ahead < (size_t)AHEAD * MAX(reader->decoding.jobs, 2) &&
            reader->ahead_bytes < AHEAD_BYTES;
 }
 
@@ -179,14 +179,21 @@ static struct task *first_untouched(const GPtrArray *tasks, size_t *first)
     return *first < tasks->len ? tasks->pdata[*first] : NULL;
 }
 
-static void decode_ahead_or_wait(struct vt_reader *reader)
+/* Returns whether there was room, and anything to decode. */
+static bool decode_ahead(struct vt_reader *reader)
 {
     struct task *task = first_untouched(reader->rests, &reader->first_rest)
                             ?: first_untouched(reader->tasks, &reader->first_untouched);
 
-    if (task && has_room(reader))
-        decode(reader, task);
-    else
+    if (!task || !has_room(reader))
+        return false;
+    decode(reader, task);
+    return true;
+}
+
+static void decode_ahead_or_wait(struct vt_reader *reader)
+{
+    if (!decode_ahead(reader))
         g_cond_wait(&reader->changed, &reader->lock);
 }
 
@@ -304,6 +311,8 @@ static struct task *take(struct vt_reader *reader, struct consumer *consumer, un
     struct task *held = consumer->held[lane];
     struct task *task = held ? held->next : reader->lanes[lane].first;
 
+    bool starved = task && task->decoding == UNTOUCHED;
+
     if (held && ++held->n_finished == reader->n_consumers)
         g_ptr_array_add(reader->spare_batches, g_steal_pointer(&held->batch));
     while (task && task->decoding != DONE && !reader->fault) {
@@ -312,6 +321,9 @@ static struct task *take(struct vt_reader *reader, struct consumer *consumer, un
         else
             decode_ahead_or_wait(reader);
     }
+    /* Decoding and following each have their own working set, so neither is left for one chunk. */
+    while (starved && reader->decoding.jobs <= 1 && decode_ahead(reader))
+        ;
     if (!task || reader->fault)
         return NULL;
     if (++task->n_started == reader->n_consumers) {

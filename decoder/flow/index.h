@@ -52,3 +52,8 @@ static inline const struct vt_index_slots *vt_index_table(const struct vt_index 
 {
     return atomic_load_explicit(&index->table, memory_order_acquire);
 }
+
+static inline void vt_index_prefetch(const struct vt_index_slots *table, uint64_t hash)
+{
+    __builtin_prefetch(&table->slots[hash & table->mask]);
+}

@@ -200,6 +200,7 @@ size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *pos
 {
     struct vt_run *const *run = stretch->runs + first, *const *end =
                                                            stretch->runs + stretch->n_runs;
+    const struct vt_index_slots *table = vt_index_table(&shortcuts->all);
     struct vt_position at = *position;
     uintptr_t state = state_of(position);
     uint64_t pace = counting ? stretch->pace : 0, instructions = 0;
@@ -209,6 +210,10 @@ size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *pos
         const char *soon = (const char *)*hint_for(shortcuts, run + VT_LOOKAHEAD / 2);
 
         __builtin_prefetch(hint_for(shortcuts, run + VT_LOOKAHEAD));
+        const struct vt_shortcut *near = *hint_for(shortcuts, run + 3);
+
+        if (near)
+            vt_index_prefetch(table, hash_of(near->to, run[4]));
         __builtin_prefetch(soon);
         __builtin_prefetch((const void *)((uintptr_t)soon + 64));
         if (!shortcut || shortcut->run != *run || shortcut->from != state) {
@@ -217,6 +222,7 @@ size_t vt_shortcuts_take(struct vt_shortcuts *shortcuts, struct vt_position *pos
                 break;
             *hint = shortcut;
         }
+
         if (G_UNLIKELY(!shortcut->hits)) {
             shortcut->ledger->next_unsettled = shortcuts->unsettled;
             shortcuts->unsettled = shortcut;
