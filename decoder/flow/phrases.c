@@ -84,6 +84,21 @@ static inline struct key key_of(const uint8_t *at, unsigned size_bytes)
     return key;
 }
 
+/* The size of a TNT or of a packet with an IP; 0 for any other. */
+static inline unsigned branch_packet_bytes(const uint8_t *at)
+{
+    unsigned opcode = at[0] & 0x1f;
+
+    if (at[0] == 0x02)
+        return at[1] == 0xa3 ? 8 : 0;
+    if (!(opcode & 1))
+        return 1;
+    return 1u << opcode & (1u << VT_OPCODE_TIP | 1u << VT_OPCODE_TIP_PGE | 1u << VT_OPCODE_TIP_PGD |
+                           1u << VT_OPCODE_FUP)
+               ? vt_ip_packet_size(at[0] >> 5)
+               : 0;
+}
+
 /* A window ends before what may be an MTC, which comes anywhere and is never the same. It also ends
  * before some TIPs, chosen by their addresses, so that the windows after an MTC soon fall where
  * they did the last time. */
@@ -104,22 +119,12 @@ static inline unsigned window_bytes(const uint8_t *at)
                 << i;
         anchors |= (uint64_t)_mm_movemask_epi8(_mm_and_si128(tips, chosen)) << i;
     }
-    return __builtin_ctzll(mtcs | (anchors & ~UINT64_C(1)) | UINT64_C(1) << (WINDOW_BYTES - 1));
-}
 
-/* The size of a TNT or of a packet with an IP; 0 for any other. */
-static inline unsigned branch_packet_bytes(const uint8_t *at)
-{
-    unsigned opcode = at[0] & 0x1f;
+    /* An address can look like either, and must not cut its own packet short. */
+    unsigned first_bytes = at[0] & 1 ? vt_ip_packet_size(at[0] >> 5) : 1;
+    uint64_t ends = (mtcs | anchors) & UINT64_MAX << MAX(first_bytes, 1);
 
-    if (at[0] == 0x02)
-        return at[1] == 0xa3 ? 8 : 0;
-    if (!(opcode & 1))
-        return 1;
-    return 1u << opcode & (1u << VT_OPCODE_TIP | 1u << VT_OPCODE_TIP_PGE | 1u << VT_OPCODE_TIP_PGD |
-                           1u << VT_OPCODE_FUP)
-               ? vt_ip_packet_size(at[0] >> 5)
-               : 0;
+    return mtcs & 1 ? 0 : __builtin_ctzll(ends | UINT64_C(1) << (WINDOW_BYTES - 1));
 }
 
 /* Returns false, and does nothing, if the phrase was learnt under other callers. */
