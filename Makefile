@@ -40,7 +40,7 @@ unit: setup build/sanitized/build.ninja
 FUZZ_SECONDS ?= 20
 fuzz: setup build/fuzz/build.ninja
 	ninja -C build/fuzz tests/fuzz/fuzz-flow
-	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
+	tests/fuzz/fuzz build/fuzz $(FUZZ_SECONDS)
 
 check: LAB_SUITES = --suite lab
 check-full: LAB_SUITES = --suite lab --suite full

@@ -119,11 +119,12 @@ bool sideband_start(void)
 
     size_t count = sysconf(_SC_NPROCESSORS_CONF);
 
-    logbook.cpus = must(calloc(count, sizeof *logbook.cpus));
-    while (logbook.n_cpus < count) {
-        logbook.cpus[logbook.n_cpus] = (struct cpu){.fd = -1, .sample_fd = -1};
-        logbook.n_cpus++;
-        if (!open_cpu(&logbook.cpus[logbook.n_cpus - 1], logbook.n_cpus - 1)) {
+    struct cpu *cpus = logbook.cpus = must(calloc(count, sizeof *cpus));
+
+    for (size_t i = 0; i < count; i++) {
+        cpus[i] = (struct cpu){.fd = -1, .sample_fd = -1};
+        logbook.n_cpus = i + 1;
+        if (!open_cpu(&cpus[i], i)) {
             sideband_stop();
             return false;
         }
@@ -133,7 +134,7 @@ bool sideband_start(void)
 
 void sideband_stop(void)
 {
-    for (size_t i = 0; i < logbook.n_cpus; i++) {
+    for (size_t i = 0; logbook.cpus && i < logbook.n_cpus; i++) {
         if (logbook.cpus[i].page)
             munmap(logbook.cpus[i].page, VT_AGENT_PAGE_BYTES + RING_BYTES);
         close_indirect(&logbook.cpus[i].sample_fd);

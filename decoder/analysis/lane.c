@@ -209,10 +209,11 @@ static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const s
                 return false;
         }
         lane->began_turn = false;
-        if (lane->thread->is_ours)
+        if (lane->thread && lane->thread->is_ours) {
             vt_stack_step(&lane->thread->stack, step, stretch->pace);
-        if (lane->thread->stack.counting)
-            charge_vcpu(lane, step->n_instructions, stretch->pace);
+            if (lane->thread->stack.counting)
+                charge_vcpu(lane, step->n_instructions, stretch->pace);
+        }
         lane->done += step->n_instructions;
     }
     lane->step = 0;

@@ -16,20 +16,19 @@ struct vt_process {
 /* Where the capture does not say which thread ran, one stands in for all that a process did on a
  * vCPU. */
 struct vt_thread {
+    struct vt_stack stack; /* while the flow is followed */
+    struct vt_tree *tree;  /* afterwards */
     struct vt_process *process;
-    int64_t tid;          /* -1 for a stand-in */
-    const char *name;     /* may be NULL */
-    struct vt_tree *tree; /* once the flow has been followed */
-    intptr_t note;        /* the watcher's */
+    int64_t tid;      /* -1 for a stand-in */
+    const char *name; /* may be NULL */
+    intptr_t note;    /* the watcher's */
 
-    /* These are in use while the flow is followed. */
-    struct vt_stack stack;
-    bool is_ours; /* or else another follower keeps its stack */
-    bool is_running;
     size_t turns_ended;
     int64_t last_number;
     uint64_t left_tsc;
     enum vt_absence why;
+    bool is_running;
+    bool is_ours; /* or else another follower keeps its stack */
 };
 
 struct vt_threads {

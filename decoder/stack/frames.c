@@ -55,7 +55,7 @@ static inline void pop(struct vt_stack *stack, bool cut_short)
 
 void vt_frames_pop_to(struct vt_stack *stack, const struct vt_node *node)
 {
-    while (stack->at.top != node)
+    while (stack->at.top != node && stack->at.top->parent)
         pop(stack, false);
 }
 

@@ -28,6 +28,11 @@ static bool is_trap(const struct vt_node *node)
     return node->kind == VT_FRAME_TRAP || node->kind >= VT_FRAME_INTERRUPT;
 }
 
+static bool has_caller(const struct vt_node *node)
+{
+    return node->parent && node->parent->parent;
+}
+
 /* The frame that the next return leaves. */
 static struct vt_node *returning(struct vt_node *node)
 {
@@ -139,7 +144,7 @@ static void jump_far(struct vt_stack *stack, const struct vt_piece *to)
         return;
 
     /* A frame that has run its cleanup and passed the exception on is done with. */
-    bool passed_on = has_trait(frame, VT_TRAIT_RESUMES) && frame->parent->parent;
+    bool passed_on = has_trait(frame, VT_TRAIT_RESUMES) && has_caller(frame);
 
     if (unwind(stack, passed_on ? returning(frame->parent)->parent : top, to))
         return;
@@ -208,7 +213,7 @@ static void near_return(struct vt_stack *stack, const struct vt_piece *to)
         return;
     } else if (to->at_entry) {
         jump(stack, to);
-    } else if (!frame->parent || (!frame->parent->parent && !is_trap(frame))) {
+    } else if (!has_caller(frame) && !is_trap(frame)) {
         /* The call came before the trace began, unless this is a retpoline's jump. */
         if (inner == frame || !unwind(stack, top, to))
             vt_frames_adopt(stack, to->function, VT_FRAME_CALL);
@@ -242,7 +247,7 @@ static void far_return(struct vt_stack *stack, const struct vt_piece *to)
         return;
     for (unsigned i = 0; trap->parent && !is_trap(trap) && i < MAX_SEARCH; i++)
         trap = trap->parent;
-    if (trap->kind == VT_FRAME_TRAP && trap->parent->parent) {
+    if (trap->kind == VT_FRAME_TRAP && has_caller(trap)) {
         vt_frames_pop_to(stack, trap->parent);
     } else if (stack->n_interruptions) {
         vt_frames_end_interrupt(stack);

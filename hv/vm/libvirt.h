@@ -32,7 +32,7 @@
     each(virGetLastErrorMessage);      \
     each(virSetErrorFunc)
 
-#define VT_LIBVIRT_MEMBER(name) __typeof__(name) *(name)
+#define VT_LIBVIRT_MEMBER(name) __typeof__ (&(name))(name)
 
 extern struct vt_libvirt {
     VT_LIBVIRT_FUNCTIONS(VT_LIBVIRT_MEMBER);

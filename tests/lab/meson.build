@@ -23,8 +23,8 @@ if add_languages('cpp', required: false, native: false)
   lab_tools += executable(
     'stacks',
     'programs/stacks.cpp',
-    # Retpolines and return thunks, which the compiler will not combine with CET.
-    cpp_args: ['-mindirect-branch=thunk', '-mfunction-return=thunk', '-fcf-protection=none'],
+    # GCC will not combine thunks with CET.
+    cpp_args: ['-std=gnu++17', '-fcf-protection=none'],
     link_with: exact_library,
     dependencies: dependency('threads'),
     kwargs: guest,

@@ -53,15 +53,22 @@ struct Frame {
 #define FRAME const Frame frame(__func__)
 
 /* With nothing left to do afterwards, the last call is a jump; a caller's FRAME tidies up. */
-#define TAIL_FRAME own->names[own->depth++] = __func__
+#define TAIL_FRAME (own->names[own->depth++] = __func__)
 
 /* After a call that has left names behind. */
-#define BACK own->depth = frame.depth + 1
+#define BACK (own->depth = frame.depth + 1)
+
+/* With retpolines and a return thunk, which only GCC makes. */
+#ifdef __clang__
+#define THUNKED EXACT
+#else
+#define THUNKED EXACT __attribute__((indirect_branch("thunk"), function_return("thunk")))
+#endif
 
 namespace st
 {
 
-EXACT void probe()
+THUNKED void probe()
 {
     std::string stack;
 
@@ -70,22 +77,22 @@ EXACT void probe()
     own->counts[stack + __func__]++;
 }
 
-EXACT void tail_inner()
+THUNKED void tail_inner()
 {
     TAIL_FRAME;
     probe();
 }
 
-EXACT void tail_outer()
+THUNKED void tail_outer()
 {
     TAIL_FRAME;
     tail_inner();
 }
 
-EXACT void through_pointer(int depth);
+THUNKED void through_pointer(int depth);
 void (*volatile pointer)(int) = through_pointer;
 
-EXACT void through_pointer(int depth)
+THUNKED void through_pointer(int depth)
 {
     FRAME;
     if (depth)
@@ -93,7 +100,7 @@ EXACT void through_pointer(int depth)
     probe();
 }
 
-EXACT void leaves_the_cpu(int round)
+THUNKED void leaves_the_cpu(int round)
 {
     FRAME;
     unsigned a, b, c, d;
@@ -112,7 +119,7 @@ EXACT void leaves_the_cpu(int round)
     probe();
 }
 
-EXACT void on_signal(int number)
+THUNKED void on_signal(int number)
 {
     FRAME;
     sched_yield();
@@ -121,7 +128,7 @@ EXACT void on_signal(int number)
         siglongjmp(*after_fault, 1);
 }
 
-EXACT void faults(volatile char *pages)
+THUNKED void faults(volatile char *pages)
 {
     FRAME;
     pages[0] = 1;
@@ -129,7 +136,7 @@ EXACT void faults(volatile char *pages)
     pages[page_bytes] = 1;
 }
 
-EXACT void gets_signals()
+THUNKED void gets_signals()
 {
     FRAME;
     void *pages =
@@ -148,7 +155,7 @@ EXACT void gets_signals()
 }
 
 /* The jump goes to a frame that is not the function's innermost. */
-EXACT void jumps(int depth, jmp_buf *target)
+THUNKED void jumps(int depth, jmp_buf *target)
 {
     FRAME;
     jmp_buf buffer;
@@ -170,7 +177,7 @@ struct Cleanup {
     }
 };
 
-EXACT void throws(int depth)
+THUNKED void throws(int depth)
 {
     FRAME;
     const Cleanup cleanup;
@@ -180,7 +187,7 @@ EXACT void throws(int depth)
     throws(depth - 1);
 }
 
-EXACT void catches()
+THUNKED void catches()
 {
     FRAME;
     try {
@@ -191,7 +198,7 @@ EXACT void catches()
     probe();
 }
 
-EXACT void one_round(int round)
+THUNKED void one_round(int round)
 {
     FRAME;
     tail_outer();
@@ -204,7 +211,7 @@ EXACT void one_round(int round)
     probe();
 }
 
-EXACT void waits()
+THUNKED void waits()
 {
     FRAME;
     pthread_barrier_wait(&waiting);
@@ -212,7 +219,7 @@ EXACT void waits()
     probe();
 }
 
-EXACT void works()
+THUNKED void works()
 {
     FRAME;
     waits();
@@ -220,7 +227,7 @@ EXACT void works()
         one_round(round);
 }
 
-EXACT void *thread(void *log)
+THUNKED void *thread(void *log)
 {
     own = static_cast<Log *>(log);
     own->tid = gettid();
