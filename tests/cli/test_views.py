@@ -1,5 +1,6 @@
 """The views of `report` and `dump`, on a guest whose every instruction and tick is known."""
 
+import itertools
 import json
 import os
 import pty
@@ -117,6 +118,15 @@ def test_slowest_says_why(guest):
     assert "preempted on the host" in output_of("report", guest, "--slowest", "serve")
 
 
+def test_one_slow_call_among_many_like_it(tmp_path):
+    """By then the engine takes the whole call in one step."""
+    times = itertools.accumulate([11] * 20 + [1100] + [11] * 5, initial=1000)
+    stream = sync(next(times)) + b"".join(ROUND + tsc(time) for time in times)
+    capture = make_capture(tmp_path, [stream + fup(USER + 0xA) + PGD])
+    (row,) = [row for row in report(capture)["functions"] if row["name"] == FIND]
+    assert (row["calls"], row["max_wall_ns"]) == (26, 300)
+
+
 def test_dump_of_calls(guest):
     events = [
         json.loads(line) for line in output_of("dump", guest, "--calls", "--json").splitlines()
@@ -135,10 +145,10 @@ def test_dump_of_calls(guest):
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_threads_that_change_places(tmp_path, jobs):
     """At one tick, each vCPU switches to the thread that the other has just left."""
-    into_serve = sync(1000) + tip(USER + 0x15) + tip(KERNEL) + tip(USER + 0x30) + tip(USER + 0xA)
+    into_serve = sync(1000) + tip(USER + 0x15) + tip(KERNEL) + tip(USER + 0x30)
     into_idle = sync(1000, USER + 5) + fup(USER + 0x30) + tip(KERNEL) + tip(USER + 0x17)
     into_idle += tip(USER + 5)
-    streams = [into_serve + tsc(1100) + fup(USER + 0xA) + PGD]
+    streams = [into_serve + tsc(1100) + fup(USER + 0x30) + PGD]
     streams += [into_idle + tsc(1100) + fup(USER + 5) + PGD]
     threads = [(1, 50, 51, "web", "one"), (2, 50, 52, "web", "two")]
     turns = [(0, 1000, 0, 1, 1), (0, 1000, 2, 2, 2), (1, 1000, 0, 2, 1), (1, 1000, 1, 1, 2)]
@@ -150,7 +160,7 @@ def test_threads_that_change_places(tmp_path, jobs):
         (51, 2, FIND, 3),
         (51, 2, "__switch_to", 1),
         (52, 0, "main", 1),
-        (52, 1, "idle", 1),
+        (52, 1, "idle", 0),
         (52, 2, "__switch_to", 1),
     ]
     assert report(capture, "--process", "web", "--vcpu", 1)["instructions"] == 3

@@ -1,6 +1,7 @@
 """The agent on its port: at rest, restarted, and told to withhold."""
 
 import re
+import subprocess
 
 from product import report
 from rig import PLAIN, record, running
@@ -36,6 +37,8 @@ def test_restarted_to_withhold_names_and_then_not(lab):
         named = report(record(lab, PLAIN, "--for 1s"))
     assert "castor_step" in {row["name"] for row in named["functions"]}
     result = report(withheld, "--process", pid)
-    assert b"castor" not in withheld.read_bytes() and "withhold" in result["warnings"][0]
+    # A dump has pages of code in hex. Those come from RAM, and may hold any text.
+    assert b"castor" not in subprocess.check_output(["sqlite3", withheld, ".dump"])
+    assert "withhold" in result["warnings"][0]
     assert {None, "do_syscall_64"} <= {row["name"] for row in result["functions"]}
     assert result["decode_errors"] == 0

@@ -102,7 +102,8 @@ def test_agent_attach(lab, spare, state):
     for added in (True, False):
         assert json.loads(lab.check("virt-trace agent attach spare --json"))["added"] == added
     for which in ("", "--inactive"):
-        assert lab.check(f"virsh dumpxml spare {which}").count("org.virt-trace.agent.0'") == 1
+        xml = lab.check(f"virsh dumpxml spare {which}")
+        assert xml.count("name='org.virt-trace.agent.0'") == 1
     facts = lab.check("virsh dominfo spare")
     assert "tainted" not in facts and ("running" in facts) == (state == "running")
 
