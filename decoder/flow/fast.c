@@ -400,16 +400,18 @@ static void take_packet(struct vt_fast *e, const struct vt_packet *packet)
 }
 
 /* libipt reads ahead to the next packet that matters to the flow, so after an error it has already
- * passed a PSB that comes before that one. */
-static const uint8_t *read_ahead(const uint8_t *at, const uint8_t *end)
+ * passed a PSB that comes before that one. It takes a FUP together with the rest of its event. */
+static const uint8_t *read_ahead(const uint8_t *at, const uint8_t *end, bool in_event)
 {
     while (at < end) {
         struct vt_packet packet = vt_packet_read(at, end);
 
         if (packet.type == VT_PACKET_PSB)
             return at + packet.size;
-        if (packet.type != VT_PACKET_PAD &&
-            (packet.type < VT_PACKET_TSC || packet.type > VT_PACKET_CYC))
+        if (in_event && (packet.type == VT_PACKET_TIP || packet.type == VT_PACKET_TIP_PGD))
+            in_event = false;
+        else if (packet.type != VT_PACKET_PAD &&
+                 (packet.type < VT_PACKET_TSC || packet.type > VT_PACKET_CYC))
             break;
         at += packet.size;
     }
@@ -421,7 +423,7 @@ void vt_fast_step(struct vt_fast *e)
     const uint8_t *at = e->at, *end = e->flow->end;
 
     if (e->state == VT_LOST)
-        at = vt_packet_find_psb(e->failed_early ? at : read_ahead(at, end), end);
+        at = vt_packet_find_psb(e->failed_early ? at : read_ahead(at, end, e->failed_at_fup), end);
 
     struct vt_packet packet = at ? vt_packet_read(at, end) : (struct vt_packet){0};
     bool closes_psb = e->in_psb;
@@ -434,6 +436,7 @@ void vt_fast_step(struct vt_fast *e)
     } else {
         take_packet(e, &packet);
         e->failed_early |= closes_psb || packet.type == VT_PACKET_BAD;
+        e->failed_at_fup = packet.type == VT_PACKET_FUP;
         e->at = at + packet.size;
     }
 }

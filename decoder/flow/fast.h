@@ -69,6 +69,7 @@ struct vt_fast {
     uint64_t next_root;
 
     bool failed_early; /* before the packet in hand was of any use */
+    bool failed_at_fup;
     bool fup_is_status;
     bool just_synced; /* tracing is on only by a PSB+'s word, which erratum BDM70 may belie */
     bool in_psb;

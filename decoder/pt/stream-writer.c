@@ -91,13 +91,16 @@ void vt_stream_writer_enter(struct vt_stream_writer *out, const struct vt_cpu_st
 {
     if (out->chunk.size_bytes >= VT_CHUNK_USUAL_BYTES)
         hand_over(out, VT_CHUNK_FRESH);
-    if (!out->chunk.size_bytes || out->chunk.size_bytes - out->psb_offset >= PSB_SPACING_BYTES) {
+    /* A process whose code is missing must not cost the next one its flow. */
+    if (!out->chunk.size_bytes || out->chunk.size_bytes - out->psb_offset >= PSB_SPACING_BYTES ||
+        state->root != out->entered_root) {
         put_psb(out, state->clock.tsc);
         vt_stream_writer_time(out, &state->clock);
         put(out, 0x0223, 0, 0);
     }
     put_state(out, state);
     vt_stream_writer_ip(out, VT_OPCODE_TIP_PGE, ip);
+    out->entered_root = state->root;
     out->enabled = true;
 }
 

@@ -17,7 +17,7 @@ struct vt_stream_writer {
     uint8_t *buffer;
     size_t capacity;
     size_t psb_offset;
-    uint64_t last_ip;
+    uint64_t last_ip, entered_root;
     unsigned bus_ratio;
     bool enabled;
 

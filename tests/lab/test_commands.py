@@ -98,6 +98,8 @@ def test_agent_attach(lab, spare, state):
         (lab.work / "controller.xml").write_text("<controller type='virtio-serial'/>")
         add = f"attach-device spare {lab.work}/controller.xml --config"
         lab.check(f"virsh 'destroy spare; {add}; start spare'")
+    # The lab's QEMU runs as root, which taints a running domain already.
+    taints = lab.check("virsh dominfo spare").count("tainted")
     assert_error(lab.run(f"{AS_NOBODY} virt-trace agent attach spare"), 3, "root")
     for added in (True, False):
         assert json.loads(lab.check("virt-trace agent attach spare --json"))["added"] == added
@@ -105,7 +107,7 @@ def test_agent_attach(lab, spare, state):
         xml = lab.check(f"virsh dumpxml spare {which}")
         assert xml.count("name='org.virt-trace.agent.0'") == 1
     facts = lab.check("virsh dominfo spare")
-    assert "tainted" not in facts and ("running" in facts) == (state == "running")
+    assert facts.count("tainted") == taints and ("running" in facts) == (state == "running")
 
 
 def test_pt_in_use(lab):

@@ -141,6 +141,13 @@ START_TEST(missing_code_is_an_error_until_the_next_psb)
 }
 END_TEST
 
+START_TEST(both_pass_a_psb_that_comes_right_after_the_failed_event)
+{
+    CHECK(&skylake, "\x90\xff\xe0", "0 1 0 errors=1 gaps=0", SYNC, PACKET_IP(tip, 0x9000),
+          PACKET_IP(fup, 0x9004), PACKET(tip_pgd), SYNC, STOP_AT(1), SYNC, STOP_AT(1));
+}
+END_TEST
+
 START_TEST(a_fault_on_missing_code_is_none)
 {
     CHECK(&skylake, "\x90\xff\xe0", "0 1 0 errors=0 gaps=0", SYNC, PACKET_IP(tip, 0x9000),
@@ -299,14 +306,14 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("flow", deferred_tip_and_long_tnt, compressed_return_skips_a_call_for_the_ip,
-                    bdm70_on_any_cpu, skz84_junk_byte, overflow_with_and_without_a_fup,
-                    direct_call_out_of_the_filter, mode_changes_at_a_far_branch,
-                    transaction_begins_and_aborts, ptwrite_and_power_events_are_no_branches,
-                    missing_code_is_an_error_until_the_next_psb, a_fault_on_missing_code_is_none,
-                    an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
-                    a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same,
-                    chunks_join_without_a_seam, a_library_is_decoded_once_wherever_it_is_mapped,
-                    instructions_are_dated_within_two_mtc_periods,
-                    damage_neither_crashes_nor_hangs);
+    return VT_SUITE(
+        "flow", deferred_tip_and_long_tnt, compressed_return_skips_a_call_for_the_ip,
+        bdm70_on_any_cpu, skz84_junk_byte, overflow_with_and_without_a_fup,
+        direct_call_out_of_the_filter, mode_changes_at_a_far_branch, transaction_begins_and_aborts,
+        ptwrite_and_power_events_are_no_branches, missing_code_is_an_error_until_the_next_psb,
+        both_pass_a_psb_that_comes_right_after_the_failed_event, a_fault_on_missing_code_is_none,
+        an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
+        a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same, chunks_join_without_a_seam,
+        a_library_is_decoded_once_wherever_it_is_mapped,
+        instructions_are_dated_within_two_mtc_periods, damage_neither_crashes_nor_hangs);
 }
