@@ -11,6 +11,11 @@ struct engine {
     bool synced;
     uint64_t last_sync, ip;
     unsigned direct_blocks;
+
+    /* Our own reading of the timing packets, up to `timed`. */
+    struct vt_pt_clock clock;
+    const uint8_t *timed;
+    bool has_cycles;
 };
 
 static int read_code(uint8_t *buffer, size_t size, G_GNUC_UNUSED const struct pt_asid *asid,
@@ -25,9 +30,39 @@ static int read_code(uint8_t *buffer, size_t size, G_GNUC_UNUSED const struct pt
     return done ? (int)done : -pte_nomap;
 }
 
-static void tick(struct vt_flow *flow, uint64_t tsc)
+/* libipt takes a cycle's length from the cycles between two MTCs. Where the sieve has cut another
+ * task out between them, its estimates run far ahead, but no cycle can lie beyond the next MTC. */
+static uint64_t latest_tsc(struct engine *engine)
 {
-    vt_flow_tick(flow, vt_pt_clock_widen(flow->near_tsc, tsc));
+    const struct vt_flow *flow = engine->flow;
+    uint64_t offset;
+
+    if (!engine->timed || pt_blk_get_offset(engine->decoder, &offset) < 0)
+        return UINT64_MAX;
+    while (engine->timed < flow->begin + offset) {
+        struct vt_packet packet = vt_packet_read(engine->timed, flow->end);
+
+        if (!packet.size)
+            return UINT64_MAX;
+        vt_pt_clock_apply(&engine->clock, &packet);
+        engine->has_cycles |= packet.type == VT_PACKET_CYC;
+        engine->timed += packet.size;
+    }
+    return engine->has_cycles && engine->clock.tied
+               ? engine->clock.tsc + vt_pt_clock_mtc_ticks(&engine->clock)
+               : UINT64_MAX;
+}
+
+static void tick(struct engine *engine, uint64_t payload)
+{
+    struct vt_flow *flow = engine->flow;
+    uint64_t tsc = vt_pt_clock_widen(flow->near_tsc, payload);
+
+    if (tsc > flow->now_tsc) {
+        uint64_t latest = latest_tsc(engine);
+
+        vt_flow_tick(flow, MIN(tsc, latest));
+    }
 }
 
 static void on_event(struct engine *engine, const struct pt_event *event)
@@ -36,7 +71,7 @@ static void on_event(struct engine *engine, const struct pt_event *event)
 
     engine->direct_blocks = 0;
     if (event->has_tsc)
-        tick(flow, event->tsc);
+        tick(engine, event->tsc);
     switch (event->type) {
     case ptev_enabled:
         vt_flow_event(flow, VT_STEP_RESUME, event->variant.enabled.ip);
@@ -108,7 +143,7 @@ static void advance(struct engine *engine)
         return;
     }
     if (!pt_blk_time(engine->decoder, &tsc, NULL, NULL))
-        tick(engine->flow, tsc);
+        tick(engine, tsc);
     engine->status = pt_blk_next(engine->decoder, &run, sizeof run);
     engine->ip = run.ninsn ? run.end_ip : run.ip;
     engine->status = on_block(engine, &run) ?: engine->status;
@@ -133,6 +168,8 @@ static bool sync_forward(struct engine *engine)
         return false;
     engine->synced = true;
     engine->last_sync = offset;
+    engine->timed = engine->flow->begin + offset;
+    vt_pt_clock_init(&engine->clock, &engine->flow->book->params, engine->flow->near_tsc);
     engine->ip = engine->direct_blocks = 0;
     return true;
 }

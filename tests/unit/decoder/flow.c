@@ -278,6 +278,33 @@ START_TEST(instructions_are_dated_within_two_mtc_periods)
 }
 END_TEST
 
+#define CYC(cycles) PACKET_WITH(cyc, cyc, cycles)
+#define MTC(count) PACKET_WITH(mtc, mtc, count)
+#define TIME(ticks, count) PACKET_WITH(tsc, tsc, ticks), PACKET_WITH(tma, tma, count, 0)
+
+START_TEST(time_that_was_cut_out_does_not_lengthen_cycles)
+{
+    /* An MTC every 160 ticks, and a cycle for each tick. */
+    const struct vt_pt_params params = {
+        .cpuid_0x15_eax = 1, .cpuid_0x15_ebx = 10, .mtc_period = 4, .nominal_ratio = 30};
+    g_autoptr(vt_image) image = vt_image_new();
+    g_autoptr(GByteArray) stream =
+        STREAM(PACKET(psb), TIME(100000, 0), PACKET_WITH(cbr, cbr, 30), PACKET_MODE(1),
+               PACKET_IP(fup, BASE), PACKET(psbend), CYC(160), MTC(1), CYC(160), MTC(2), STOP_AT(0),
+               TIME(200000, 10000), PACKET_IP(tip_pge, BASE), CYC(160), MTC(0x72), CYC(50),
+               PACKET_TNT(1, 1), CYC(50), PACKET_TNT(1, 1), CYC(10), STOP_AT(5));
+
+    vt_space_add_code(image->shared, BASE, (const uint8_t *)"\x74\0\x74\0\x90\x90", 6);
+    for (enum vt_engine engine = VT_ENGINE_FAST; engine <= VT_ENGINE_LIBIPT; engine++) {
+        g_autoptr(decoded) flow = decode_with_engine(engine, &params, stream, image);
+
+        ck_assert_uint_eq(flow->times->len, 3);
+        ck_assert_uint_ge(g_array_index(flow->times, uint64_t, 2), 200160);
+        ck_assert_uint_le(g_array_index(flow->times, uint64_t, 2), 200270 + 160);
+    }
+}
+END_TEST
+
 START_TEST(damage_neither_crashes_nor_hangs)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(7);
@@ -315,5 +342,6 @@ Suite *vt_test_suite(void)
         an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
         a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same, chunks_join_without_a_seam,
         a_library_is_decoded_once_wherever_it_is_mapped,
-        instructions_are_dated_within_two_mtc_periods, damage_neither_crashes_nor_hangs);
+        instructions_are_dated_within_two_mtc_periods,
+        time_that_was_cut_out_does_not_lengthen_cycles, damage_neither_crashes_nor_hangs);
 }
