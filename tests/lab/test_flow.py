@@ -68,6 +68,8 @@ def test_two_processes_at_one_address_on_two_vcpus(lab):
     kallsyms = Symbols(kallsyms_of(lab, "web"))
     assert min(kallsyms.starts) != 0xFFFFFFFF81000000, "KASLR is off"
     with running(lab, "web", "castor", "pollux", "castor", "pollux") as pids:
+        # The emulator translates code anew to trace it, which can take all of a first window.
+        record(lab, "web", "--for 2s")
         capture, verdicts = record_with_log(lab, "web", "--for 500ms", engines=BOTH_ENGINES)
     for verdict in verdicts:
         assert_flow_is_true(verdict)
