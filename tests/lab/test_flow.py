@@ -4,6 +4,7 @@ import base64
 import bisect
 import gzip
 import re
+import shutil
 import subprocess
 from collections import Counter, defaultdict
 from functools import cache
@@ -64,13 +65,20 @@ def true_profile(verdict, kallsyms, reported_names):
     return profile
 
 
-def test_two_processes_at_one_address_on_two_vcpus(lab):
+def without_threads(capture, folder):
+    """The log knows address spaces, and a kernel thread borrows that of the last process."""
+    copy = shutil.copy(capture, folder)
+    subprocess.run(["sqlite3", copy, "DELETE FROM turns; DELETE FROM threads"], check=True)
+    return copy
+
+
+def test_two_processes_at_one_address_on_two_vcpus(lab, tmp_path):
     kallsyms = Symbols(kallsyms_of(lab, "web"))
     assert min(kallsyms.starts) != 0xFFFFFFFF81000000, "KASLR is off"
     with running(lab, "web", "castor", "pollux", "castor", "pollux") as pids:
         # The emulator translates code anew to trace it, which can take all of a first window.
-        record(lab, "web", "--for 2s")
-        capture, verdicts = record_with_log(lab, "web", "--for 500ms", engines=BOTH_ENGINES)
+        record_with_log(lab, "web", "--for 2s", engines=())
+        capture, verdicts = record_with_log(lab, "web", "--for 2s", engines=BOTH_ENGINES)
     for verdict in verdicts:
         assert_flow_is_true(verdict)
     assert len({vcpu["vmcb"] for vcpu in verdicts[0]["vcpus"]}) == 2
@@ -78,7 +86,7 @@ def test_two_processes_at_one_address_on_two_vcpus(lab):
     result = report(capture)
     assert (result["decode_errors"], result["gaps"], result["coverage"]) == (0, [], 1)
     ours = Counter()
-    for row in result["functions"]:
+    for row in report(without_threads(capture, tmp_path))["functions"]:
         ours[row["process"], row["name"]] += row["instructions"]
     truth = true_profile(verdicts[0], kallsyms, {name for _, name in ours})
     assert sum((ours & truth).values()) >= 0.99 * result["instructions"]
