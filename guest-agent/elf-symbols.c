@@ -112,6 +112,41 @@ static const uint8_t *bytes_at(Elf *elf, uint64_t address, uint64_t size)
     return NULL;
 }
 
+static void add_bounds(const uint8_t *fde, uint64_t fde_address, struct symtab *table)
+{
+    if (read_s32(fde + 12) > 0)
+        symtab_add(table, (struct symbol){.address = fde_address + 8 + read_s32(fde + 8),
+                                          .size = read_s32(fde + 12),
+                                          .rank = RANK_UNWIND,
+                                          .name = must(strdup(""))});
+}
+
+/* Whether a CIE's FDEs give their starts as 32 bits, relative to themselves. On x86, each of the
+ * four fields after the augmentation string is one byte, and the encoding comes last in its data.
+ */
+static bool has_usual_encoding(const uint8_t *cie, size_t size)
+{
+    const uint8_t *letters = cie + 9, *end = size > 9 ? memchr(letters, 0, size - 9) : NULL;
+
+    return end && letters[0] == 'z' && memchr(letters, 'R', end - letters) &&
+           cie + size - end > 4 && cie + size - end > 4 + end[4] && end[4 + end[4]] == 0x1b;
+}
+
+/* A static program has no index of its .eh_frame. */
+static void add_unwind_section(const Elf_Data *data, uint64_t base, struct symtab *table)
+{
+    const uint8_t *bytes = data->d_buf;
+
+    for (size_t at = 0; bytes && at + 16 <= data->d_size;
+         at += 4 + (uint32_t)read_s32(bytes + at)) {
+        size_t back = (uint32_t)read_s32(bytes + at + 4);
+
+        if (read_s32(bytes + at) >= 12 && back > 4 && back <= at + 4 &&
+            has_usual_encoding(bytes + at + 4 - back, back - 4))
+            add_bounds(bytes + at, base + at, table);
+    }
+}
+
 /* Reads .eh_frame_hdr in the one encoding that x86 linkers write (LSB, "Exception Frames"). An
  * FDE is used only if its own start, read as that encoding, agrees with the index. */
 static void add_unwind_entries(Elf *elf, uint64_t base, struct symtab *table)
@@ -129,11 +164,8 @@ static void add_unwind_entries(Elf *elf, uint64_t base, struct symtab *table)
         uint64_t entry = base + read_s32(index + 8 * i + 4);
         const uint8_t *fde = bytes_at(elf, entry, 16);
 
-        if (fde && entry + 8 + read_s32(fde + 8) == start && read_s32(fde + 12) > 0)
-            symtab_add(table, (struct symbol){.address = start,
-                                              .size = read_s32(fde + 12),
-                                              .rank = RANK_UNWIND,
-                                              .name = must(strdup(""))});
+        if (fde && entry + 8 + read_s32(fde + 8) == start)
+            add_bounds(fde, entry, table);
     }
 }
 
@@ -155,6 +187,13 @@ void elf_read_symbols(Elf *elf, struct symtab *table)
     }
     symtab_finish(&slots);
 
+    bool is_indexed = false;
+
+    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
+        if (segment.p_type == PT_GNU_EH_FRAME)
+            add_unwind_entries(elf, segment.p_vaddr, table);
+        is_indexed |= segment.p_type == PT_GNU_EH_FRAME;
+    }
     elf_getshdrstrndx(elf, &names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         const char *name =
@@ -162,11 +201,10 @@ void elf_read_symbols(Elf *elf, struct symtab *table)
 
         if (name && !strncmp(name, ".plt", 4) && (data = elf_getdata(section, NULL)))
             add_stubs(&header, data, &slots, table);
+        if (name && !is_indexed && !strcmp(name, ".eh_frame") &&
+            (data = elf_getdata(section, NULL)))
+            add_unwind_section(data, header.sh_addr, table);
     }
     symtab_clear(&slots);
-
-    for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
-        if (segment.p_type == PT_GNU_EH_FRAME)
-            add_unwind_entries(elf, segment.p_vaddr, table);
     symtab_finish(table);
 }

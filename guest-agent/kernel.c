@@ -21,30 +21,17 @@ static int paging_levels(void)
     return (uintptr_t)page >> 47 ? 5 : 4;
 }
 
-static uint64_t hash_file(uint64_t hash, const char *path)
-{
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-
-    for (int c; file && (c = getc_unlocked(file)) != EOF;)
-        hash = (hash ^ c) * 0x100000001b3;
-    return hash;
-}
-
 void kernel_describe(json_object *reply)
 {
-    static const char boot_id_path[] = "/proc/sys/kernel/random/boot_id";
     struct utsname names = {0};
     char boot_id[64];
 
     uname(&names);
-    read_small_file(boot_id_path, boot_id, sizeof boot_id);
+    read_small_file("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
     boot_id[strcspn(boot_id, "\n")] = '\0';
     json_object_object_add(reply, "kernel", new_name(names.release));
     json_object_object_add(reply, "boot_id", new_name(boot_id));
     json_object_object_add(reply, "paging_levels", json_object_new_int(paging_levels()));
-    json_object_object_add(
-        reply, "kernel_key",
-        new_hex(hash_file(hash_file(0xcbf29ce484222325, boot_id_path), "/proc/modules")));
 }
 
 /* Linker symbols that share an address with the first function of their section. */
@@ -74,18 +61,21 @@ static char *row_name(char *name)
     return must(asprintf(&row, "%s\t%s", left, right) < 0 ? NULL : row);
 }
 
-bool kernel_read_symbols(const char *path, struct symtab *table)
+bool kernel_read_symbols(bool loaded, struct symtab *table)
 {
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    AUTO_FCLOSE FILE *file = fopen("/proc/kallsyms", "re");
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
+    bool shown = false;
 
     while (file && getline(&line, &capacity, file) > 0) {
         char *rest;
         uint64_t address = strtoull(line, &rest, 16);
 
         rest[strcspn(rest, "\n")] = '\0';
-        if (!address || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
+        shown |= address;
+        if (!address || loaded != !!strchr(rest, '\t') || strlen(rest) < 4 ||
+            !strchr("tTwW", rest[1]))
             continue;
 
         uint64_t limit = address + MAX_FUNCTION_BYTES;
@@ -97,5 +87,5 @@ bool kernel_read_symbols(const char *path, struct symtab *table)
                                           .name = row_name(rest + 3)});
     }
     symtab_finish(table);
-    return table->count > 0;
+    return shown;
 }

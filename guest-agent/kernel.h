@@ -6,8 +6,8 @@
 
 #include <stdbool.h>
 
-/* Adds kernel, boot_id, paging_levels and kernel_key to a reply. */
+/* Adds kernel, boot_id and paging_levels to a reply. */
 void kernel_describe(json_object *reply);
 
-/* Adds the functions in a listing of /proc/kallsyms' form. False if their addresses are hidden. */
-bool kernel_read_symbols(const char *path, struct symtab *table);
+/* Adds the kernel's own functions, or those that it has loaded. False if addresses are hidden. */
+bool kernel_read_symbols(bool loaded, struct symtab *table);

@@ -3,6 +3,7 @@
 #include "guest-agent/config.h"
 #include "guest-agent/protocol.h"
 #include "guest-agent/requests.h"
+#include "guest-agent/rings.h"
 #include "guest-agent/sideband.h"
 #include "guest-agent/util.h"
 
@@ -108,7 +109,7 @@ static void serve_port(void)
     struct epoll_event event = {.events = EPOLLIN | EPOLLET};
 
     if (epoll_ctl(epoll, EPOLL_CTL_ADD, port, &event) < 0 ||
-        epoll_ctl(epoll, EPOLL_CTL_ADD, sideband_fd(), &event) < 0)
+        epoll_ctl(epoll, EPOLL_CTL_ADD, rings_fd(), &event) < 0)
         err(1, "cannot wait on the port");
     for (;;) {
         struct pollfd host = {.fd = port};

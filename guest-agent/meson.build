@@ -8,15 +8,20 @@ endif
 
 agent = executable(
   'virt-trace-agent',
+  'changes.c',
   'config.c',
   'elf-symbols.c',
   'kernel.c',
   'main.c',
+  'maps.c',
   'module.c',
+  'perf-map.c',
   'process.c',
   'requests.c',
+  'rings.c',
   'sideband.c',
   'symtab.c',
+  'tasks.c',
   'util.c',
   include_directories: top,
   dependencies: [

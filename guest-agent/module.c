@@ -1,6 +1,7 @@
 #include "guest-agent/module.h"
 
 #include "guest-agent/elf-symbols.h"
+#include "guest-agent/tasks.h"
 #include "guest-agent/util.h"
 
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 
 #define MAX_MODULES 4096
 #define MAX_SEGMENTS 4
+#define MAX_ANCESTORS 8
 #define MAX_BUILD_ID_BYTES 32
 #define PAGE_MASK ((uint64_t)VT_AGENT_PAGE_BYTES - 1)
 
@@ -47,8 +49,7 @@ static bool identify(const char *path, struct identity *identity)
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return false;
     *identity =
-        (struct identity){status.st_dev, status.st_ino, status.st_size,
-                          status.st_mtim.tv_sec * UINT64_C(1000000000) + status.st_mtim.tv_nsec};
+        (struct identity){status.st_dev, status.st_ino, status.st_size, ns_of(status.st_mtim)};
     return true;
 }
 
@@ -178,6 +179,48 @@ const struct module *module_of(const struct mapping *mapping)
     const struct module *module = found ? remember(&identity, mapping) : NULL;
 
     return module && module->n_segments ? module : NULL;
+}
+
+/* An inode's number is reused, and its file can be written over. */
+static bool is_borne_out(const struct module *module, const struct evidence *evidence)
+{
+    const struct identity *id = &module->identity;
+
+    if (evidence->build_id[0])
+        return module->n_segments && !strcmp(module->build_id, evidence->build_id);
+    return module->n_segments && id->device == evidence->device && id->inode == evidence->inode &&
+           (int64_t)id->modified_ns < clock_ns(CLOCK_REALTIME) - evidence->age_ns;
+}
+
+static const struct module *try_route(const struct mapping *mapping, int number,
+                                      const struct evidence *evidence)
+{
+    struct identity identity;
+    char path[PATH_MAX];
+
+    route(mapping, number, path);
+
+    const struct module *module = identify(path, &identity) ? remember(&identity, mapping) : NULL;
+
+    return module && is_borne_out(module, evidence) ? module : NULL;
+}
+
+const struct module *module_once_at(const struct mapping *mapping, const struct evidence *evidence)
+{
+    if (mapping->path[0] != '/')
+        return module_of(mapping);
+
+    const struct module *module = try_route(mapping, 0, evidence);
+    struct mapping kin = *mapping;
+
+    /* A process that has gone most likely had the root of its parent. */
+    for (int i = 0; !module && kin.pid && i < MAX_ANCESTORS; i++, kin.pid = tasks_parent(kin.pid))
+        module = try_route(&kin, 1, evidence);
+    if (!module)
+        module = try_route(mapping, 2, evidence);
+    for (size_t i = 0; !module && evidence->build_id[0] && i < n_modules; i++)
+        module = is_borne_out(modules[i], evidence) ? modules[i] : NULL;
+    return module;
 }
 
 const struct module *module_find(const char *key)

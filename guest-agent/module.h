@@ -15,11 +15,20 @@ struct mapping {
     const char *path;
 };
 
+/* What the kernel said of a file when it was mapped, `age_ns` ago. */
+struct evidence {
+    char build_id[41]; /* or, if that is empty: */
+    uint64_t device, inode;
+    int64_t age_ns;
+};
+
 struct module;
 
 /* The module behind an executable mapping, or NULL if that is no ELF file. It lasts until the
  * next call. */
 const struct module *module_of(const struct mapping *mapping);
+/* The same for a mapping that may have gone, and its process too. */
+const struct module *module_once_at(const struct mapping *mapping, const struct evidence *evidence);
 const struct module *module_find(const char *key);
 
 const char *module_key(const struct module *module);

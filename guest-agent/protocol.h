@@ -14,38 +14,50 @@
  * \xNN. The host must not rely on that, nor on anything else here: the guest can replace the agent.
  *
  * hello {major, minor}
- *     -> {major, minor, version, kernel, boot_id, paging_levels, kernel_key, anchors,
- *         withholds_names}
- *     minor is the lower of the two sides'. kernel_key changes whenever the kernel's symbols may
- *     have. anchors is false when the agent is not allowed to see page frame numbers. If it
- *     withholds names, those of processes and threads are null or empty, and so are all maps.
+ *     -> {major, minor, version, kernel, boot_id, paging_levels, anchors, withholds_names}
+ *     minor is the lower of the two sides'. anchors is false when the agent is not allowed to see
+ *     page frame numbers. If it withholds names, those of processes and threads are null or empty,
+ *     and so are all maps.
  *
- * processes {pids?, cursor?}
- *     -> {processes: [{pid, start_ticks, age_ns, name, anchors: [[gva, gpa], ...],
- *                      maps: [{start, end, offset, path, build_id, bias, module}],
- *                      maps_truncated?}], next?}
- *     User processes by rising pid. Anchors are private pages: page tables that translate them the
- *     same way are the process's. maps has the executable mappings; path, build_id, bias and module
- *     may be null. A symbol's address is its value plus bias, modulo 2^64. module names the file in
- *     the two requests below, for as long as the agent can open it.
+ * processes {pids?, which?, cursor?}
+ *     -> {processes: [{pid, start_ticks, age_ns, name, cgroup, perf_map?, began_ns, ended_ns,
+ *                      anchors: [[gva, gpa], ...], maps: [MAP, ...], maps_truncated?}], all?,
+ * next?} User processes by rising pid: those in pids, or those that which (below) picks, or all.
+ * Each was read between two times of the log's clock. Anchors are private pages: page tables that
+ *     translate them the same way are the process's. perf_map is a module that names its anonymous
+ *     code.
+ *
+ *     MAP is {start, end, offset, path, build_id, bias, module, anonymous?}, an executable mapping.
+ *     path, build_id, bias and module may be null. A symbol's address is its value plus bias,
+ * modulo 2^64. module names the file in "symbols" and "code", for as long as the agent can open it.
+ * One that starts with "b-" stands for the same symbols for good.
+ *
+ * frames {pid, cursor?} -> {table: "GVA GPA\n...", next?}
+ *     The pages of its anonymous code that are in RAM, in hex without 0x.
  *
  * symbols {module, cursor?} -> {table: "ADDR SIZE NAME\n...", next?}
  *     Functions by rising address, in hex without 0x; rows never overlap. NAME may hold spaces, and
  *     is empty for a function known only from its unwind information.
  *
- * kernel-symbols {cursor?} -> {table: "ADDR SIZE NAME[\tMODULE]\n...", next?}
+ * kernel-symbols {loaded?, cursor?} -> {table: "ADDR SIZE NAME[\tMODULE]\n...", next?}
+ *     The kernel's own, which last as long as its boot_id; or with loaded, those of its modules,
+ *     BPF programs and trampolines.
  *
  * code {module, offset, size} -> {data: base64}
  *     Bytes of the module's file, all within the pages of one executable segment. Fewer come back
  *     where those pages or the file end.
  *
- * watch {} -> {now_ns}
- *     Starts a log of context switches, unless one is running, and reads the log's clock. The next
- *     hello, or the end of the connection, drops the log.
+ * watch {maps?} -> {now_ns, tsc, tsc_span}
+ *     Starts a log, unless one is running, and reads the log's clock within tsc_span ticks after
+ *     the TSC read tsc. If maps is false, no mappings are logged. The next hello, or the end of the
+ *     connection, drops the log.
  *
  * log {names?, cursor?} -> {table: "TYPE CPU NS SPAN PID TID OTHER_PID OTHER_TID NAME\n...", next?}
- *     Ends the log and gives it, in decimal. Each CPU's rows are in order; the types are below, and
- *     one that is unknown is skipped. If names is false, every NAME is empty.
+ *     Ends the log and gives what the threads did, in decimal. Each CPU's rows are in order; the
+ *     types are below, and one that is unknown is skipped. If names is false, every NAME is empty.
+ *
+ * changes {cursor?} -> {changes: [{type, ns, ...}], next?}
+ *     Ends the log and gives how code changed, in no order. The types are below.
  */
 #pragma once
 
@@ -73,6 +85,22 @@
 #define VT_AGENT_OP_CODE "code"
 #define VT_AGENT_OP_WATCH "watch"
 #define VT_AGENT_OP_LOG "log"
+#define VT_AGENT_OP_CHANGES "changes"
+#define VT_AGENT_OP_FRAMES "frames"
+
+/* The processes that have run since the log began; all, if the log cannot tell. */
+#define VT_AGENT_WHICH_RAN "ran"
+/* The same, but all if there are few. */
+#define VT_AGENT_WHICH_LIKELY "likely"
+/* Those that have run, are older than the log, and have not been described since it began. */
+#define VT_AGENT_WHICH_NEW "new"
+
+/* Process pid has made a mapping, which has the fields of a MAP. */
+#define VT_AGENT_CHANGE_MAP "map"
+/* The kernel's code from start to end has changed; old and new, in base64, have what is known. */
+#define VT_AGENT_CHANGE_KERNEL "kernel"
+
+#define VT_AGENT_LASTING_MODULE "b-"
 
 /* The task came in at NS; the other had gone out SPAN before, to wait or to end. */
 #define VT_AGENT_LOG_SWITCH 's'

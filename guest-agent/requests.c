@@ -1,17 +1,26 @@
 #include "guest-agent/requests.h"
 
+#include "guest-agent/changes.h"
 #include "guest-agent/config.h"
 #include "guest-agent/kernel.h"
-#include "guest-agent/module.h"
+#include "guest-agent/maps.h"
+#include "guest-agent/perf-map.h"
 #include "guest-agent/process.h"
 #include "guest-agent/sideband.h"
+#include "guest-agent/tasks.h"
 #include "guest-agent/util.h"
 
 #include <errno.h>
 #include <malloc.h>
 #include <string.h>
+#include <x86intrin.h>
 
 #define PROCESSES_PAGE_BYTES (VT_AGENT_MAX_LINE_BYTES / 4)
+
+/* Up to this many, it is cheap to describe all. */
+#define FEW_PROCESSES 256
+
+#define CLOCK_READINGS 8
 
 /* Fills in the reply and returns NULL, or returns an error code. */
 typedef const char *handler_fn(json_object *request, json_object *reply);
@@ -58,49 +67,99 @@ static const char *hello(json_object *request, json_object *reply)
     json_object_object_add(reply, "minor",
                            json_object_new_int(agreed > VT_AGENT_MINOR ? VT_AGENT_MINOR : agreed));
     json_object_object_add(reply, "version", json_object_new_string(VT_VERSION));
-    json_object_object_add(reply, "anchors", json_object_new_boolean(process_can_anchor()));
+    json_object_object_add(reply, "anchors", json_object_new_boolean(maps_can_anchor()));
     json_object_object_add(reply, "withholds_names", json_object_new_boolean(!config.user_names));
     kernel_describe(reply);
     sideband_stop();
     return NULL;
 }
 
-static bool is_wanted(json_object *pids, pid_t pid)
+static bool get_flag(json_object *request, const char *key, bool otherwise)
 {
-    for (size_t i = 0; pids && i < json_object_array_length(pids); i++)
-        if (json_object_get_int(json_object_array_get_idx(pids, i)) == pid)
-            return true;
-    return !pids;
+    json_object *flag = field(request, key, json_type_boolean);
+
+    return flag ? json_object_get_boolean(flag) : otherwise;
+}
+
+static void add_next(json_object *reply, uint64_t cursor)
+{
+    if (cursor)
+        json_object_object_add(reply, "next", json_object_new_uint64(cursor));
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+    return *(const pid_t *)a < *(const pid_t *)b ? -1 : *(const pid_t *)a > *(const pid_t *)b;
+}
+
+static pid_t *choose_processes(json_object *request, json_object *reply, size_t *count)
+{
+    json_object *wanted = field(request, "pids", json_type_array);
+    const char *which = json_object_get_string(field(request, "which", json_type_string)) ?: "";
+    bool likely = !strcmp(which, VT_AGENT_WHICH_LIKELY),
+         untold = !strcmp(which, VT_AGENT_WHICH_NEW);
+    bool by_log = (likely || !strcmp(which, VT_AGENT_WHICH_RAN)) && sideband_is_whole();
+    pid_t *pids = NULL;
+
+    if (wanted) {
+        *count = json_object_array_length(wanted);
+        pids = must(calloc(*count + 1, sizeof *pids));
+        for (size_t i = 0; i < *count; i++)
+            pids[i] = json_object_get_int(json_object_array_get_idx(wanted, i));
+        return pids;
+    }
+    if (untold)
+        sideband_drain();
+    else if (!by_log || likely)
+        pids = process_list(by_log ? FEW_PROCESSES : SIZE_MAX, count);
+    json_object_object_add(reply, "all", json_object_new_boolean(pids != NULL));
+    return pids ?: tasks_that_ran(untold, count);
 }
 
 static const char *processes(json_object *request, json_object *reply)
 {
-    json_object *wanted = field(request, "pids", json_type_array);
     int64_t cursor = get_cursor(request);
     size_t count, bytes = 0;
 
-    if (cursor < 0 || wanted != json_object_object_get(request, "pids"))
+    if (cursor < 0 ||
+        field(request, "pids", json_type_array) != json_object_object_get(request, "pids"))
         return VT_AGENT_ERROR_BAD_REQUEST;
 
-    AUTO_FREE pid_t *pids = process_list(&count);
+    AUTO_FREE pid_t *pids = choose_processes(request, reply, &count);
     json_object *list = json_object_new_array();
 
+    qsort(pids, count, sizeof *pids, compare_pids);
     json_object_object_add(reply, "processes", list);
     for (size_t i = 0; i < count; i++) {
-        if (pids[i] < cursor || !is_wanted(wanted, pids[i]))
+        if (pids[i] < cursor || (i && pids[i] == pids[i - 1]))
             continue;
         if (bytes > PROCESSES_PAGE_BYTES) {
-            json_object_object_add(reply, "next", json_object_new_int(pids[i]));
+            add_next(reply, pids[i]);
             break;
         }
 
         json_object *process = process_describe(pids[i]);
 
+        tasks_note_told(pids[i]);
         if (process) {
             bytes += strlen(json_object_to_json_string_ext(process, JSON_C_TO_STRING_PLAIN));
             json_object_array_add(list, process);
         }
     }
+    return NULL;
+}
+
+static const char *frames(json_object *request, json_object *reply)
+{
+    json_object *pid = field(request, "pid", json_type_int);
+    uint64_t cursor = get_cursor(request);
+
+    if (!pid || get_cursor(request) < 0)
+        return VT_AGENT_ERROR_BAD_REQUEST;
+    if (!config.user_names)
+        return VT_AGENT_ERROR_WITHHELD;
+    json_object_object_add(reply, "table", maps_frames(json_object_get_int(pid), &cursor));
+    add_next(reply, cursor);
     return NULL;
 }
 
@@ -114,15 +173,18 @@ static const char *get_module(json_object *request, const struct module **module
     return *module ? NULL : VT_AGENT_ERROR_UNKNOWN_MODULE;
 }
 
-/* A table is kept from its first page to its last. `module` is NULL for the kernel. */
-static const char *send_table(json_object *request, json_object *reply, const struct module *module)
+/* Returns NULL, or an error code. */
+typedef const char *table_fn(json_object *request, const char *key, struct symtab *table);
+
+/* A table is kept from its first page to its last. */
+static const char *send_table(json_object *request, json_object *reply, const char *key,
+                              table_fn *read_table)
 {
     static struct symtab table;
     static char table_key[VT_AGENT_MAX_MODULE_KEY_BYTES];
-    const char *key = module ? module_key(module) : "kernel";
     const char *failure = NULL;
 
-    if (get_cursor(request) < 0)
+    if (!key || get_cursor(request) < 0)
         return VT_AGENT_ERROR_BAD_REQUEST;
 
     size_t cursor = get_cursor(request);
@@ -130,17 +192,14 @@ static const char *send_table(json_object *request, json_object *reply, const st
     if (!cursor || !table.count || strcmp(key, table_key) != 0) {
         symtab_clear(&table);
         snprintf(table_key, sizeof table_key, "%s", key);
-        if (module)
-            failure = module_read_symbols(module, &table);
-        else if (!kernel_read_symbols("/proc/kallsyms", &table))
-            failure = VT_AGENT_ERROR_HIDDEN;
+        failure = read_table(request, key, &table);
     }
     if (failure)
         return failure;
 
     json_object_object_add(reply, "table", symtab_page(&table, &cursor));
     if (cursor < table.count) {
-        json_object_object_add(reply, "next", json_object_new_uint64(cursor));
+        add_next(reply, cursor);
     } else {
         symtab_clear(&table);
         malloc_trim(0);
@@ -148,17 +207,33 @@ static const char *send_table(json_object *request, json_object *reply, const st
     return NULL;
 }
 
-static const char *symbols(json_object *request, json_object *reply)
+static const char *read_module(json_object *request, const char *key, struct symtab *table)
 {
     const struct module *module = NULL;
-    const char *failure = get_module(request, &module);
 
-    return failure ? failure : send_table(request, reply, module);
+    if (perf_map_is_key(key) && config.user_names)
+        return perf_map_read(key, table) ? NULL : VT_AGENT_ERROR_GONE;
+    return get_module(request, &module) ?: module_read_symbols(module, table);
+}
+
+static const char *symbols(json_object *request, json_object *reply)
+{
+    return send_table(request, reply,
+                      json_object_get_string(field(request, "module", json_type_string)),
+                      read_module);
+}
+
+static const char *read_kernel(json_object *request, const char *key, struct symtab *table)
+{
+    (void)key;
+    return kernel_read_symbols(get_flag(request, "loaded", false), table) ? NULL
+                                                                          : VT_AGENT_ERROR_HIDDEN;
 }
 
 static const char *kernel_symbols(json_object *request, json_object *reply)
 {
-    return send_table(request, reply, NULL);
+    return send_table(request, reply, get_flag(request, "loaded", false) ? "[loaded]" : "[kernel]",
+                      read_kernel);
 }
 
 static const char *code(json_object *request, json_object *reply)
@@ -180,30 +255,63 @@ static const char *code(json_object *request, json_object *reply)
     return NULL;
 }
 
+static uint64_t read_tsc(void)
+{
+    _mm_lfence();
+    return __rdtsc();
+}
+
+/* The reading of the log's clock that the TSC brackets most closely. */
+static void add_reading(json_object *reply)
+{
+    uint64_t tsc = 0, span = UINT64_MAX;
+    int64_t ns = 0;
+
+    for (int i = 0; i < CLOCK_READINGS; i++) {
+        uint64_t before = read_tsc();
+        int64_t now = now_ns();
+        uint64_t took = read_tsc() - before;
+
+        if (took < span) {
+            ns = now;
+            tsc = before;
+            span = took;
+        }
+    }
+    json_object_object_add(reply, "now_ns", json_object_new_int64(ns));
+    json_object_object_add(reply, "tsc", new_hex(tsc));
+    json_object_object_add(reply, "tsc_span", new_hex(span));
+}
+
 static const char *watch(json_object *request, json_object *reply)
 {
-    (void)request;
-    if (!sideband_start())
+    if (!sideband_start(config.user_names && get_flag(request, "maps", true)))
         return VT_AGENT_ERROR_FAILED;
-    json_object_object_add(reply, "now_ns", json_object_new_int64(sideband_now_ns()));
+    add_reading(reply);
     return NULL;
 }
 
 static const char *send_log(json_object *request, json_object *reply)
 {
-    json_object *names = field(request, "names", json_type_boolean);
     size_t cursor = get_cursor(request);
-    json_object *table =
-        get_cursor(request) < 0
-            ? NULL
-            : sideband_page(&cursor,
-                            config.user_names && (!names || json_object_get_boolean(names)));
 
-    if (!table)
+    if (get_cursor(request) < 0 || !sideband_end())
         return VT_AGENT_ERROR_BAD_REQUEST;
-    json_object_object_add(reply, "table", table);
-    if (cursor)
-        json_object_object_add(reply, "next", json_object_new_uint64(cursor));
+    json_object_object_add(
+        reply, "table",
+        sideband_page(&cursor, config.user_names && get_flag(request, "names", true)));
+    add_next(reply, cursor);
+    return NULL;
+}
+
+static const char *changes(json_object *request, json_object *reply)
+{
+    size_t cursor = get_cursor(request);
+
+    if (get_cursor(request) < 0 || !sideband_end())
+        return VT_AGENT_ERROR_BAD_REQUEST;
+    json_object_object_add(reply, "changes", changes_page(&cursor));
+    add_next(reply, cursor);
     return NULL;
 }
 
@@ -217,7 +325,7 @@ static json_object *new_error(const char *failure)
         {VT_AGENT_ERROR_UNKNOWN_MODULE, "no process is known to map that module"},
         {VT_AGENT_ERROR_GONE, "the module's file was deleted or changed"},
         {VT_AGENT_ERROR_NOT_CODE, "the offset is outside the module's executable segments"},
-        {VT_AGENT_ERROR_WITHHELD, "the guest's configuration withholds its files"},
+        {VT_AGENT_ERROR_WITHHELD, "the guest's configuration withholds that"},
         {VT_AGENT_ERROR_FAILED, "the kernel gives this agent no perf events: run it as root"},
     };
     json_object *error = json_object_new_object();
@@ -238,7 +346,8 @@ static const char *dispatch(json_object *request, json_object *reply)
         {VT_AGENT_OP_HELLO, hello},     {VT_AGENT_OP_PROCESSES, processes},
         {VT_AGENT_OP_SYMBOLS, symbols}, {VT_AGENT_OP_KERNEL_SYMBOLS, kernel_symbols},
         {VT_AGENT_OP_CODE, code},       {VT_AGENT_OP_WATCH, watch},
-        {VT_AGENT_OP_LOG, send_log},
+        {VT_AGENT_OP_LOG, send_log},    {VT_AGENT_OP_CHANGES, changes},
+        {VT_AGENT_OP_FRAMES, frames},
     };
     const char *op = json_object_get_string(field(request, "op", json_type_string));
 

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define AUTO_FREE __attribute__((cleanup(free_indirect)))
@@ -28,6 +29,25 @@ static inline void fclose_indirect(FILE **file)
 {
     if (*file)
         fclose(*file);
+}
+
+static inline int64_t ns_of(struct timespec time)
+{
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static inline int64_t clock_ns(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return ns_of(now);
+}
+
+/* The clock of the log. */
+static inline int64_t now_ns(void)
+{
+    return clock_ns(CLOCK_MONOTONIC_RAW);
 }
 
 /* Returns `pointer`, or exits if an allocation has failed. */

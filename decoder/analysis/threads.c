@@ -33,7 +33,8 @@ static struct vt_process *process_of(struct vt_threads *threads, struct vt_space
 
     if (!process) {
         process = find_process(
-            threads, (struct vt_process){space->pid, space->name, space->root, false}, space);
+            threads,
+            (struct vt_process){space->pid, space->name, space->root, space->cgroup, false}, space);
         g_hash_table_insert(threads->by_space, space, process);
     }
     return process;
@@ -94,7 +95,8 @@ struct vt_thread *vt_threads_known(struct vt_threads *threads, unsigned index)
     if (!threads->known[index])
         threads->known[index] = add_thread(
             threads,
-            find_process(threads, (struct vt_process){row->pid, row->process, 0, false}, NULL),
+            find_process(threads, (struct vt_process){row->pid, row->process, 0, NULL, false},
+                         NULL),
             row->tid, row->name, threads->followers[index]);
     return threads->known[index];
 }

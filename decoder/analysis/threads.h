@@ -7,9 +7,10 @@
 #include "decoder/stack/stack.h"
 
 struct vt_process {
-    int64_t pid;      /* -1 if unknown */
-    const char *name; /* may be NULL */
-    uint64_t root;    /* 0 if unknown */
+    int64_t pid;        /* -1 if unknown */
+    const char *name;   /* may be NULL */
+    uint64_t root;      /* 0 if unknown */
+    const char *cgroup; /* may be NULL */
     bool selected;
 };
 

@@ -198,6 +198,7 @@ static bool load_space(struct load *load, sqlite3_stmt *row)
     if (sqlite3_column_type(row, 3) != SQLITE_NULL)
         space->pid = number(row, 3);
     space->name = text(row, 4);
+    space->cgroup = text(row, 5);
     g_hash_table_insert(load->spaces, (void *)number(row, 0), space);
     return true;
 }

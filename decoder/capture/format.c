@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 const struct vt_table_format vt_tables[VT_N_TABLES] = {
-    [VT_TABLE_SPACES] = {"spaces", VT_ROW_SPACES, "id, root, begin_tsc, pid, name"},
+    [VT_TABLE_SPACES] = {"spaces", VT_ROW_SPACES, "id, root, begin_tsc, pid, name, cgroup"},
     [VT_TABLE_PAGES] = {"pages", VT_ROW_PAGES, "id, bytes"},
     [VT_TABLE_CODE] = {"code", VT_ROW_CODE, "space, address, page"},
     [VT_TABLE_MODULES] = {"modules", VT_ROW_MODULES, "id, path, build_id"},

@@ -32,7 +32,7 @@ enum vt_table {
     VT_N_TABLES,
 };
 
-#define VT_ROW_SPACES "(xttmxms)"
+#define VT_ROW_SPACES "(xttmxmsms)"
 #define VT_ROW_PAGES "(xay)"
 #define VT_ROW_CODE "(xtx)"
 #define VT_ROW_MODULES "(xsms)"

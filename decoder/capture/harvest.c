@@ -96,7 +96,7 @@ static void store_space(struct vt_harvest *harvest, const struct vt_space *space
     if (space->id != VT_SHARED_SPACE && space->has_code)
         put(harvest, VT_TABLE_SPACES,
             g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid >= 0,
-                          space->pid, space->name));
+                          space->pid, space->name, space->cgroup));
     g_hash_table_iter_init(&iter, space->pages);
     while (g_hash_table_iter_next(&iter, &gva, &value)) {
         const struct vt_page *page = value;
@@ -112,7 +112,7 @@ static void store_space(struct vt_harvest *harvest, const struct vt_space *space
 static void store_names(struct vt_harvest *harvest, const struct vt_block *block)
 {
     const struct vt_image_loader *loader = &harvest->image->loader;
-    const struct vt_map *map = vt_space_find_map(block->space, block->ip);
+    const struct vt_map *map = vt_image_find_map(harvest->image, block->space, block->ip);
     struct vt_module *module = map ? map->module : NULL;
     uint64_t ip = block->ip;
 

@@ -101,14 +101,15 @@ static json_object *put_spaces(struct exporter *ex, const struct vt_image *image
 
     for (unsigned i = 0; i < image->spaces->len; i++) {
         const struct vt_space *space = image->spaces->pdata[i];
+        bool shared = space == image->shared || space->root == VT_PATCHES_ROOT;
 
-        if (space != image->shared && !vt_selection_has_space(ex->selection, space))
+        if (!shared && !vt_selection_has_space(ex->selection, space))
             continue;
 
         json_object *entry = json_object_new_object();
 
-        json_object_object_add(entry, "cr3", space->root ? new_hex(space->root) : NULL);
-        json_object_object_add(entry, "shared", json_object_new_boolean(space == image->shared));
+        json_object_object_add(entry, "cr3", space->root && !shared ? new_hex(space->root) : NULL);
+        json_object_object_add(entry, "shared", json_object_new_boolean(shared));
         json_object_object_add(entry, "begin_tsc", json_object_new_uint64(space->begin_tsc));
         json_object_object_add(entry, "pid",
                                space->pid < 0 ? NULL : json_object_new_int64(space->pid));

@@ -1,30 +1,16 @@
 #include "decoder/convert/local-files.h"
 
 #include "decoder/convert/perf-file.h"
+#include "decoder/image/elf.h"
 
-#include <elfutils/libdwelf.h>
-#include <fcntl.h>
 #include <gelf.h>
 #include <sys/auxv.h>
-#include <unistd.h>
 
 struct vt_local_files {
     struct vt_image *image;
     struct vt_writer *writer;
     GHashTable *elves; /* by module; NULL if its file is missing */
 };
-
-static Elf *open_file(const char *path)
-{
-    int fd = g_file_test(path, G_FILE_TEST_IS_REGULAR) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-
-    if (fd >= 0) {
-        elf_cntl(elf, ELF_C_FDREAD);
-        close(fd);
-    }
-    return elf;
-}
 
 static Elf *open_own_vdso(void)
 {
@@ -38,11 +24,9 @@ static Elf *open_own_vdso(void)
 /* Takes over `elf`, and returns it if it is the module's. Old perfs pad a short build id. */
 static Elf *if_matching(Elf *elf, const struct vt_module *module)
 {
-    const void *bytes = NULL;
-    ssize_t size = elf_kind(elf) == ELF_K_ELF ? dwelf_elf_gnu_build_id(elf, &bytes) : -1;
-    g_autofree char *build_id = vt_bytes_hex((struct vt_bytes){bytes, MAX(size, 0)});
+    g_autofree char *build_id = vt_elf_build_id(elf);
 
-    if (size >= 0 && (!module->build_id || (size && g_str_has_prefix(module->build_id, build_id))))
+    if (!module->build_id || (build_id && g_str_has_prefix(module->build_id, build_id)))
         return elf;
     elf_end(elf);
     return NULL;
@@ -51,7 +35,7 @@ static Elf *if_matching(Elf *elf, const struct vt_module *module)
 static Elf *find_file(const struct vt_module *module)
 {
     bool vdso = g_str_equal(module->source, "[vdso]");
-    Elf *elf = if_matching(vdso ? open_own_vdso() : open_file(module->source), module);
+    Elf *elf = if_matching(vdso ? open_own_vdso() : vt_elf_open(module->source), module);
 
     if (elf || !module->build_id || strlen(module->build_id) < 3)
         return elf;
@@ -60,7 +44,7 @@ static Elf *find_file(const struct vt_module *module)
         g_strdup_printf("%s/.debug/.build-id/%.2s/%s/%s", g_get_home_dir(), module->build_id,
                         module->build_id + 2, vdso ? "vdso" : "elf");
 
-    return if_matching(open_file(cached), module);
+    return if_matching(vt_elf_open(cached), module);
 }
 
 static Elf *elf_of(struct vt_local_files *files, struct vt_module *module)
@@ -109,27 +93,7 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
 
 static void load_symbols(void *context, struct vt_module *module)
 {
-    Elf *elf = elf_of(context, module);
-    GElf_Shdr header;
-    GElf_Sym symbol;
-
-    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-        if (!gelf_getshdr(section, &header) ||
-            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
-            continue;
-        for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
-            const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
-
-            if (name && symbol.st_size && symbol.st_shndx &&
-                GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
-                vt_module_add_symbol(module, symbol.st_value, symbol.st_size, name);
-        }
-    }
-}
-
-static void close_elf(void *elf)
-{
-    elf_end(elf);
+    vt_elf_add_symbols(elf_of(context, module), module);
 }
 
 struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writer *writer)
@@ -137,8 +101,8 @@ struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writ
     struct vt_local_files *files = g_new(struct vt_local_files, 1);
 
     elf_version(EV_CURRENT);
-    *files =
-        (struct vt_local_files){image, writer, g_hash_table_new_full(NULL, NULL, NULL, close_elf)};
+    *files = (struct vt_local_files){image, writer,
+                                     g_hash_table_new_full(NULL, NULL, NULL, vt_elf_close)};
     image->loader = (struct vt_image_loader){load_page, load_symbols, files};
     return files;
 }

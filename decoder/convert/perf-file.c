@@ -1,5 +1,7 @@
 #include "decoder/convert/perf-file.h"
 
+#include "decoder/image/module.h"
+
 #include <linux/perf_event.h>
 #include <string.h>
 
@@ -45,11 +47,7 @@ char *vt_bytes_string(struct vt_bytes bytes, uint64_t offset)
 
 char *vt_bytes_hex(struct vt_bytes bytes)
 {
-    GString *hex = g_string_new(NULL);
-
-    for (size_t i = 0; i < bytes.size; i++)
-        g_string_append_printf(hex, "%02x", bytes.data[i]);
-    return g_string_free(hex, false);
+    return vt_build_id_text(bytes.data, bytes.size);
 }
 
 static void add_attr(struct reader *reader, struct vt_bytes bytes, struct vt_bytes ids)

@@ -231,7 +231,7 @@ static void on_mmap(struct importer *im, const struct vt_perf_record *record)
     const struct vt_map *old = vt_space_find_map(space, map.start);
 
     map.module = module_of(im, record, path);
-    if (old && (old->module != map.module || old->start - old->offset != map.start - map.offset)) {
+    if (old && !vt_map_is_same_code(old, &map)) {
         space = new_space(im, pid, space);
         settle(im, record, pid, u32_at(record, 4));
     }

@@ -33,6 +33,9 @@ struct vt_flow {
     bool owes_gap, owes_space, skips_resume;
 
     struct vt_space *space;
+    struct vt_space *kernel; /* the shared space, or its patches */
+    struct vt_space *next_kernel;
+    uint64_t change_tsc; /* from then on, one of the two has other code */
     bool running, pausing;
 
     struct vt_batch *batch;
@@ -44,6 +47,12 @@ struct vt_flow {
     bool is_marked;
     uint64_t begin_tsc, now_tsc;
 };
+
+/* The space in which to look for the code at `ip`. */
+static inline struct vt_space *vt_flow_space_for(const struct vt_flow *flow, uint64_t ip)
+{
+    return ip >> 63 ? flow->kernel : flow->space;
+}
 
 /* Makes room in the batch for at least one more run. */
 void vt_flow_grow(struct vt_flow *flow);
@@ -59,7 +68,7 @@ static inline void vt_flow_emit(struct vt_flow *flow, struct vt_block *block)
 
 void vt_flow_event(struct vt_flow *flow, enum vt_step_kind kind, uint64_t ip);
 
-/* All that was emitted so far ran before `tsc`. This may change `flow->space`. */
+/* All that was emitted so far ran before `tsc`. This may change the flow's spaces. */
 void vt_flow_tick(struct vt_flow *flow, uint64_t tsc);
 
 void vt_flow_set_root(struct vt_flow *flow, uint64_t root);

@@ -33,12 +33,13 @@ static inline void go_to(struct vt_fast *e, uint64_t ip)
 static inline struct vt_block *fetch(struct vt_fast *e)
 {
     struct vt_flow *flow = e->flow;
+    struct vt_space *space = vt_flow_space_for(flow, e->ip);
     struct vt_block *block = e->link ? atomic_load_explicit(e->link, memory_order_acquire) : NULL;
 
     if (G_LIKELY(block && block->ip == e->ip && block->mode == e->mode &&
-                 block->space == vt_image_home(flow->book->image, flow->space, e->ip)))
+                 block->space == vt_image_home(flow->book->image, space, e->ip)))
         return block;
-    block = vt_blocks_get(flow->book->blocks, flow->space, e->ip, e->mode);
+    block = vt_blocks_get(flow->book->blocks, space, e->ip, e->mode);
     if (!block)
         fail(e, VT_STEP_NO_CODE);
     else if (e->link)

@@ -68,13 +68,44 @@ void vt_flow_event(struct vt_flow *flow, enum vt_step_kind kind, uint64_t ip)
         end_stretch(flow);
 }
 
+/* Another process comes with a PIP, but new code in the same one with no packet. */
+static struct vt_space *next_version(const struct vt_flow *flow, const struct vt_space *space)
+{
+    struct vt_space *next = flow->resident ? NULL : space->next;
+
+    return next && space->pid >= 0 && next->pid == space->pid ? next : NULL;
+}
+
+static void plan_change(struct vt_flow *flow)
+{
+    const struct vt_space *next = next_version(flow, flow->space);
+
+    flow->change_tsc = MIN(next ? next->begin_tsc : UINT64_MAX,
+                           flow->next_kernel ? flow->next_kernel->begin_tsc : UINT64_MAX);
+}
+
 static void set_space(struct vt_flow *flow, struct vt_space *space)
 {
     if (space != flow->space || flow->owes_space) {
         flow->space = space;
         flow->owes_space = false;
+        plan_change(flow);
         vt_flow_event(flow, VT_STEP_SPACE, 0);
     }
+}
+
+static void follow_changes(struct vt_flow *flow, uint64_t tsc)
+{
+    struct vt_space *space = flow->space;
+
+    for (; flow->next_kernel && flow->next_kernel->begin_tsc <= tsc;
+         flow->next_kernel = flow->next_kernel->next)
+        flow->kernel = flow->next_kernel;
+    for (struct vt_space *next; (next = next_version(flow, space)) && next->begin_tsc <= tsc;)
+        space = next;
+    if (space != flow->space)
+        set_space(flow, space);
+    plan_change(flow);
 }
 
 void vt_flow_set_root(struct vt_flow *flow, uint64_t root)
@@ -117,6 +148,8 @@ void vt_flow_tick(struct vt_flow *flow, uint64_t tsc)
         end_stretch(flow);
     if (flow->resident)
         follow_residents(flow);
+    if (G_UNLIKELY(tsc >= flow->change_tsc))
+        follow_changes(flow, tsc);
 }
 
 struct vt_flow *vt_flow_new(const struct vt_flow_options *options, const struct vt_chunk *chunk,
@@ -137,7 +170,9 @@ struct vt_flow *vt_flow_new(const struct vt_flow_options *options, const struct 
     flow->owes_gap = chunk->joint == VT_CHUNK_AFTER_GAP;
     flow->owes_space = true;
     flow->skips_resume = vt_seam_read(chunk).is_on;
-    flow->space = flow->book->image->shared;
+    flow->space = flow->kernel = flow->book->image->shared;
+    flow->next_kernel = flow->book->image->first_patches;
+    follow_changes(flow, chunk->begin_tsc);
     flow->ops = options->engine == VT_ENGINE_FAST ? &vt_fast_engine : &vt_libipt_engine;
     flow->engine = flow->ops->create(flow);
     return flow;

@@ -24,8 +24,8 @@ static int read_code(uint8_t *buffer, size_t size, G_GNUC_UNUSED const struct pt
     struct vt_flow *flow = context;
     size_t done = 0, got;
 
-    while (done < size && (got = vt_image_read(flow->book->image, flow->space, ip + done,
-                                               buffer + done, size - done)))
+    while (done < size && (got = vt_image_read(flow->book->image, vt_flow_space_for(flow, ip),
+                                               ip + done, buffer + done, size - done)))
         done += got;
     return done ? (int)done : -pte_nomap;
 }
@@ -109,7 +109,8 @@ static int on_block(struct engine *engine, const struct pt_block *run)
     uint64_t ip = run->ip;
 
     for (unsigned left = run->ninsn; left;) {
-        struct vt_block *block = vt_blocks_get(flow->book->blocks, flow->space, ip, mode);
+        struct vt_block *block =
+            vt_blocks_get(flow->book->blocks, vt_flow_space_for(flow, ip), ip, mode);
 
         if (!block)
             return -pte_bad_insn;

@@ -14,7 +14,8 @@ static uint64_t hash_spot(const void *pointer)
 {
     const struct spot *spot = pointer;
 
-    return vt_hash_pair(spot->ip ^ spot->tnt << 40, spot->last_ip + (uintptr_t)spot->space);
+    return vt_hash_pair((spot->ip ^ spot->tnt << 40) + (uintptr_t)spot->kernel,
+                        spot->last_ip + (uintptr_t)spot->space);
 }
 
 static uint64_t hash_phrase(const void *pointer)
@@ -56,9 +57,9 @@ static const struct spot *find_spot(const struct vt_phrases *phrases, const stru
 
     while ((spot = vt_index_next(table, hash, &cursor)))
         if (spot->ip == model->ip && spot->last_ip == model->last_ip && spot->tnt == model->tnt &&
-            spot->space == model->space && spot->mode == model->mode &&
-            spot->is_on == model->is_on && spot->in_event == model->in_event &&
-            spot->compresses == model->compresses)
+            spot->space == model->space && spot->kernel == model->kernel &&
+            spot->mode == model->mode && spot->is_on == model->is_on &&
+            spot->in_event == model->in_event && spot->compresses == model->compresses)
             break;
     return spot;
 }

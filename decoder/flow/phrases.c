@@ -31,8 +31,9 @@ struct start {
  * bits, so those are no part of the state. */
 static const struct spot *spot_of(struct vt_phrases *phrases, const struct vt_fast *e)
 {
-    struct spot model = {e->ip,   e->last_ip >> 16 << 16, e->tnt,      e->flow->space,
-                         e->mode, e->state == VT_ON,      e->in_event, e->compresses};
+    struct spot model = {
+        e->ip,   e->last_ip >> 16 << 16, e->tnt,      e->flow->space, e->flow->kernel,
+        e->mode, e->state == VT_ON,      e->in_event, e->compresses};
 
     return vt_fast_is_settled(e) ? vt_phrasebook_spot(phrases, &model) : NULL;
 }
@@ -300,7 +301,7 @@ static inline const struct spot *tick(struct vt_phrases *phrases, struct vt_fast
                                       const struct spot *spot)
 {
     vt_flow_tick(e->flow, e->clock.tsc);
-    if (G_LIKELY(e->flow->space == spot->space))
+    if (G_LIKELY(e->flow->space == spot->space && e->flow->kernel == spot->kernel))
         return spot;
     store_spot(e, spot);
     return spot_of(phrases, e);

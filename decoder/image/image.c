@@ -21,6 +21,7 @@ static void space_free(void *pointer)
     struct vt_space *space = pointer;
 
     g_free(space->name);
+    g_free(space->cgroup);
     g_hash_table_unref(space->pages);
     g_array_unref(space->maps);
     g_free(space);
@@ -70,6 +71,10 @@ struct vt_space *vt_image_add_space(struct vt_image *image, uint64_t root, uint6
         uses = g_ptr_array_new();
         g_hash_table_insert(image->roots, (void *)root, uses);
     }
+    if (uses->len)
+        ((struct vt_space *)uses->pdata[uses->len - 1])->next = space;
+    else if (root == VT_PATCHES_ROOT)
+        image->first_patches = space;
     space->root = root;
     space->begin_tsc = begin_tsc;
     g_ptr_array_add(uses, space);
@@ -115,11 +120,14 @@ struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64
     if (!uses)
         return stray_space(image, root);
 
-    unsigned i = uses->len - 1;
+    unsigned low = 0;
 
-    while (i && ((struct vt_space *)uses->pdata[i])->begin_tsc > tsc)
-        i--;
-    return uses->pdata[i];
+    for (unsigned high = uses->len; high - low > 1;) {
+        unsigned middle = (low + high) / 2;
+
+        *(((struct vt_space *)uses->pdata[middle])->begin_tsc > tsc ? &high : &low) = middle;
+    }
+    return uses->pdata[low];
 }
 
 void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
@@ -187,10 +195,10 @@ size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gv
     return size;
 }
 
-const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva)
+const struct vt_map *vt_maps_find(const GArray *maps, uint64_t gva)
 {
-    for (unsigned i = space->maps->len; i-- > 0;) {
-        const struct vt_map *map = &g_array_index(space->maps, struct vt_map, i);
+    for (unsigned i = maps->len; i-- > 0;) {
+        const struct vt_map *map = &g_array_index(maps, struct vt_map, i);
 
         if (gva >= map->start && gva < map->end)
             return map;
@@ -198,9 +206,15 @@ const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gv
     return NULL;
 }
 
+const struct vt_map *vt_image_find_map(const struct vt_image *image, struct vt_space *space,
+                                       uint64_t gva)
+{
+    return vt_space_find_map(gva >> 63 ? image->shared : vt_image_home(image, space, gva), gva);
+}
+
 struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva)
 {
-    const struct vt_map *map = vt_space_find_map(vt_image_home(image, space, gva), gva);
+    const struct vt_map *map = vt_image_find_map(image, space, gva);
 
     if (!map)
         return (struct vt_place){.address = gva};

@@ -8,6 +8,9 @@
 /* Id 0: the kernel, and any other code that is the same in every address space. */
 #define VT_SHARED_SPACE 0
 
+/* The root of a space that has the pages which the kernel has patched so far. */
+#define VT_PATCHES_ROOT UINT64_MAX
+
 struct vt_page {
     uint8_t bytes[VT_PAGE_BYTES];
     uint8_t *known; /* for each byte, whether we have it; NULL if we have them all */
@@ -30,16 +33,26 @@ struct vt_map {
     struct vt_module *module;
 };
 
-/* One use of a page-table root: the guest reuses them, so each holds from a time on. */
+static inline bool vt_map_is_same_code(const struct vt_map *a, const struct vt_map *b)
+{
+    return a->module == b->module && a->start - a->offset == b->start - b->offset;
+}
+
+/* Where they overlap, the last counts. */
+const struct vt_map *vt_maps_find(const GArray *maps, uint64_t gva);
+
+/* One use of a page-table root: the guest reuses them, so each holds from a time on. Where a
+ * process maps new code over old, another space begins too. */
 struct vt_space {
     int64_t id;
     uint64_t root, begin_tsc;
-    int64_t pid; /* -1 if unknown */
-    char *name;  /* NULL if unknown */
+    int64_t pid;           /* -1 if unknown */
+    char *name, *cgroup;   /* NULL if unknown */
+    struct vt_space *next; /* of the same root */
 
     bool has_code; /* or else the shared space has its lower half too */
     GHashTable *pages;
-    GArray *maps; /* where they overlap, the last counts */
+    GArray *maps;
     void *source; /* the loader's own */
 };
 
@@ -56,7 +69,8 @@ struct vt_image {
     struct vt_space *shared;
     GPtrArray *spaces, *modules;
     GHashTable *roots;
-    GHashTable *strays; /* the spaces of roots that only the trace knows of */
+    struct vt_space *first_patches; /* may be NULL */
+    GHashTable *strays;             /* the spaces of roots that only the trace knows of */
     GMutex strays_lock;
     struct vt_image_loader loader;
 };
@@ -89,12 +103,18 @@ struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64
 static inline struct vt_space *vt_image_home(const struct vt_image *image, struct vt_space *space,
                                              uint64_t gva)
 {
+    if (G_UNLIKELY(space->root == VT_PATCHES_ROOT))
+        return g_hash_table_contains(space->pages, (void *)vt_page_floor(gva)) ? space
+                                                                               : image->shared;
     return gva >> 63 || !space->has_code ? image->shared : space;
 }
 
 /* Copies code, up to the first byte that is unknown or the end of the page. Returns how much. */
 size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gva, uint8_t *buffer,
                      size_t size_bytes);
+
+const struct vt_map *vt_image_find_map(const struct vt_image *image, struct vt_space *space,
+                                       uint64_t gva);
 
 struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva);
 
@@ -108,6 +128,9 @@ void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_s
 /* The page at `gva`, if it appears elsewhere too. */
 const struct vt_page *vt_space_shared_page(const struct vt_space *space, uint64_t gva);
 
-const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva);
+static inline const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva)
+{
+    return vt_maps_find(space->maps, gva);
+}
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_image, vt_image_free)

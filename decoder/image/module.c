@@ -28,6 +28,15 @@ char *vt_printable(const char *text)
     return g_string_free(safe, false);
 }
 
+char *vt_build_id_text(const uint8_t *bytes, size_t size)
+{
+    GString *text = g_string_new(NULL);
+
+    for (size_t i = 0; i < size; i++)
+        g_string_append_printf(text, "%02x", bytes[i]);
+    return g_string_free(text, false);
+}
+
 struct vt_module *vt_module_new(int64_t id, const char *path, const char *build_id)
 {
     struct vt_module *module = g_new0(struct vt_module, 1);

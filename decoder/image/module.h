@@ -7,6 +7,8 @@
 #include <stdint.h>
 
 #define VT_KERNEL_MODULE "[kernel]"
+#define VT_ANONYMOUS_MODULE "[anonymous]"
+#define VT_JIT_MODULE "[jit]" /* anonymous code that has a perf map */
 
 struct vt_symbol {
     uint64_t address, size_bytes; /* in the module's own addresses */
@@ -45,6 +47,9 @@ char *vt_kallsyms_load(const char *path, GError **error);
 void vt_module_sort(struct vt_module *module);
 
 const struct vt_symbol *vt_module_find_symbol(struct vt_module *module, uint64_t address);
+
+/* In hex. */
+char *vt_build_id_text(const uint8_t *bytes, size_t size);
 
 /* A copy of a guest's text that is safe in a terminal, JSON or SQL: valid UTF-8, at most 4 KiB,
  * with control and format characters written as \xNN. */

@@ -92,6 +92,11 @@ void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
     vcpu_of(sieve, vcpu)->clock = *clock;
 }
 
+struct vt_guest_clock vt_sieve_guest_clock(struct vt_sieve *sieve, unsigned vcpu)
+{
+    return vcpu_of(sieve, vcpu)->clock;
+}
+
 static uint64_t now(const struct vt_sieve *sieve)
 {
     return sieve->state.clock.tsc;

@@ -70,6 +70,9 @@ void vt_sieve_free(struct vt_sieve *sieve);
 void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
                               const struct vt_guest_clock *clock);
 
+/* Those figures, or what the stream has taught. */
+struct vt_guest_clock vt_sieve_guest_clock(struct vt_sieve *sieve, unsigned vcpu);
+
 /* The stream may be split anywhere. */
 void vt_sieve_feed(struct vt_sieve *sieve, const uint8_t *bytes, size_t size_bytes);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Private to the sieve: its hot loop. */
+/* The hot loop of whatever reads packets and no code. */
 
 #include "decoder/pt/clock.h"
 

@@ -9,12 +9,7 @@
 
 #include "decoder/sideband/marks.h"
 #include "decoder/sideband/schedule.h"
-
-/* The guest's clock read `ns` at some time between the two. */
-struct vt_clock_reading {
-    int64_t ns;
-    uint64_t earliest_tsc, latest_tsc;
-};
+#include "decoder/sideband/timebase.h"
 
 /* Gives the rows of the tables `threads` and `turns`, for the struct vt_marks of each vCPU. Returns
  * the share of the turns whose thread is known. */

@@ -5,13 +5,14 @@
 #define MAX_RECORDS (1u << 22)
 #define MAX_CPUS 4096
 #define MAX_NAME_BYTES 256
+#define MAX_PROGRAMS_OF_A_PID 4096
 
 /* Linux's name for what an idle CPU runs. It has the ids 0 on every CPU. */
 #define IDLE_NAME "swapper"
 
 struct settling {
     struct vt_schedule *schedule;
-    GHashTable *programs, *actors; /* the latest, by their ids */
+    GHashTable *actors; /* the latest, by their ids */
     int64_t n_losses;
 };
 
@@ -19,10 +20,13 @@ struct vt_schedule *vt_schedule_new(void)
 {
     struct vt_schedule *schedule = g_new(struct vt_schedule, 1);
 
-    *schedule = (struct vt_schedule){
-        g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
-        g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
-        g_array_new(false, false, sizeof(struct vt_record)), g_string_chunk_new(4096)};
+    *schedule = (struct vt_schedule){g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
+                                     g_ptr_array_new_with_free_func(g_free),
+                                     g_ptr_array_new_with_free_func(g_free),
+                                     g_hash_table_new(NULL, NULL),
+                                     INT64_MAX,
+                                     g_array_new(false, false, sizeof(struct vt_record)),
+                                     g_string_chunk_new(4096)};
     return schedule;
 }
 
@@ -31,6 +35,7 @@ void vt_schedule_free(struct vt_schedule *schedule)
     g_ptr_array_unref(schedule->cpus);
     g_ptr_array_unref(schedule->programs);
     g_ptr_array_unref(schedule->actors);
+    g_hash_table_unref(schedule->latest_programs);
     g_array_unref(schedule->records);
     g_string_chunk_free(schedule->names);
     g_free(schedule);
@@ -48,8 +53,10 @@ void vt_schedule_add(struct vt_schedule *schedule, const struct vt_record *recor
 {
     struct vt_record copy = *record;
 
-    if (schedule->records->len == MAX_RECORDS || record->cpu >= MAX_CPUS)
+    if (schedule->records->len == MAX_RECORDS || record->cpu >= MAX_CPUS) {
+        schedule->whole_until_ns = INT64_MIN;
         return;
+    }
     copy.name = keep_name(schedule, record->name);
     copy.ns = record->type == VT_RECORD_NAME ? INT64_MAX : record->ns;
     g_array_append_val(schedule->records, copy);
@@ -59,15 +66,17 @@ static struct vt_program *new_program(struct settling *s, struct vt_program mode
 {
     struct vt_program *program = g_memdup2(&model, sizeof model);
 
+    program->before = g_hash_table_lookup(s->schedule->latest_programs, GINT_TO_POINTER(model.pid));
     g_ptr_array_add(s->schedule->programs, program);
-    g_hash_table_insert(s->programs, GINT_TO_POINTER(model.pid), program);
+    g_hash_table_insert(s->schedule->latest_programs, GINT_TO_POINTER(model.pid), program);
     return program;
 }
 
 static struct vt_program *program_of(struct settling *s, int32_t pid)
 {
-    return g_hash_table_lookup(s->programs, GINT_TO_POINTER(pid))
-               ?: new_program(s, (struct vt_program){pid, pid ? NULL : IDLE_NAME, true, NULL});
+    return g_hash_table_lookup(s->schedule->latest_programs, GINT_TO_POINTER(pid))
+               ?: new_program(s, (struct vt_program){pid, pid ? NULL : IDLE_NAME, true, NULL,
+                                                     INT64_MIN, NULL});
 }
 
 static void *key_of(struct vt_task task, unsigned cpu)
@@ -149,8 +158,8 @@ static void take_fork(struct settling *s, const struct vt_record *record)
     const char *name = parent ? parent->name : NULL;
 
     if (record->task.pid == record->task.tid)
-        new_program(
-            s, (struct vt_program){record->task.pid, name, false, parent ? parent->program : NULL});
+        new_program(s, (struct vt_program){record->task.pid, name, false,
+                                           parent ? parent->program : NULL, record->ns, NULL});
     new_actor(s, record->task, record->cpu, name);
 }
 
@@ -171,7 +180,8 @@ static void take_record(struct settling *s, const struct vt_record *record)
         take_fork(s, record);
         break;
     case VT_RECORD_EXEC:
-        new_program(s, (struct vt_program){record->task.pid, record->name, false, NULL});
+        new_program(
+            s, (struct vt_program){record->task.pid, record->name, false, NULL, record->ns, NULL});
         add_shift(s, record, VT_TURN_RENAME, last_ns,
                   new_actor(s, record->task, cpu, record->name));
         break;
@@ -181,6 +191,7 @@ static void take_record(struct settling *s, const struct vt_record *record)
         break;
     case VT_RECORD_LOST:
         s->n_losses++;
+        s->schedule->whole_until_ns = MIN(s->schedule->whole_until_ns, last_ns);
         add_shift(s, record, VT_TURN_FOUND, last_ns, NULL);
         break;
     case VT_RECORD_NAME:
@@ -200,9 +211,8 @@ static int compare_records(const void *left, const void *right)
 
 void vt_schedule_settle(struct vt_schedule *schedule, GHashTable *names)
 {
-    g_autoptr(GHashTable) programs = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) actors = g_hash_table_new(NULL, NULL);
-    struct settling settling = {schedule, programs, actors, 0};
+    struct settling settling = {schedule, actors, 0};
     struct vt_record *records = (void *)schedule->records->data;
 
     g_array_sort(schedule->records, compare_records);
@@ -219,4 +229,15 @@ void vt_schedule_settle(struct vt_schedule *schedule, GHashTable *names)
         else if (!program->name && program->forked_from)
             program->name = program->forked_from->name;
     }
+}
+
+const struct vt_program *vt_schedule_program_at(const struct vt_schedule *schedule, int32_t pid,
+                                                int64_t ns)
+{
+    const struct vt_program *program =
+        g_hash_table_lookup(schedule->latest_programs, GINT_TO_POINTER(pid));
+
+    for (int age = 0; program && program->begin_ns > ns; age++)
+        program = age < MAX_PROGRAMS_OF_A_PID ? program->before : NULL;
+    return program;
 }

@@ -35,6 +35,8 @@ struct vt_program {
     const char *name;
     bool was_there; /* before the first record */
     const struct vt_program *forked_from;
+    int64_t begin_ns;
+    const struct vt_program *before; /* with the same pid */
 };
 
 struct vt_actor {
@@ -57,6 +59,8 @@ struct vt_shift {
 struct vt_schedule {
     GPtrArray *cpus; /* for each, its struct vt_shift in order */
     GPtrArray *programs, *actors;
+    GHashTable *latest_programs; /* by pid */
+    int64_t whole_until_ns;      /* records may be missing from then on */
 
     GArray *records;
     GStringChunk *names;
@@ -73,5 +77,9 @@ void vt_schedule_add(struct vt_schedule *schedule, const struct vt_record *recor
 /* Works out the shifts, once all records are in. `names`, by pid, are those of the processes before
  * the first record, which may since have ended or run other programs. */
 void vt_schedule_settle(struct vt_schedule *schedule, GHashTable *names);
+
+/* What a pid stood for at a time; NULL if the log does not have it. */
+const struct vt_program *vt_schedule_program_at(const struct vt_schedule *schedule, int32_t pid,
+                                                int64_t ns);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_schedule, vt_schedule_free)

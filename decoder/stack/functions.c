@@ -56,6 +56,25 @@ char *vt_demangle(const char *name)
     return g_strdup(name);
 }
 
+char *vt_place_name(const struct vt_place *place)
+{
+    const struct vt_symbol *symbol = place->symbol;
+
+    if (!symbol)
+        return NULL;
+    return symbol->name[0] ? vt_demangle(symbol->name)
+                           : g_strdup_printf("%s+0x%" PRIx64, place->module->name, symbol->address);
+}
+
+const char *vt_function_why_unknown(const struct vt_function *function)
+{
+    if (function->name)
+        return NULL;
+    if (!function->module)
+        return "no-map";
+    return g_str_equal(function->module, VT_ANONYMOUS_MODULE) ? "anonymous-code" : "no-symbol";
+}
+
 static bool handles_interrupts(const char *name)
 {
     return g_str_has_prefix(name, "asm_sysvec_") || g_str_has_suffix(name, "_entries_start") ||
@@ -179,17 +198,16 @@ static const struct vt_function *function_at(struct vt_functions *functions, str
     if (function)
         return function;
     function = vt_arena_take(&functions->arena, sizeof *function, 8);
-    *function = (struct vt_function){.module = place->module ? place->module->name : NULL,
-                                     .module_id = place->module ? place->module->id : -1};
+    *function =
+        (struct vt_function){.module = place->module ? g_intern_string(place->module->name) : NULL,
+                             .module_id = place->module ? place->module->id : -1};
     g_hash_table_insert(functions->by_place, key, function);
     if (!symbol || !place->module)
         return function;
     function->symbol = symbol->name;
     function->address = symbol->address;
     function->traits = traits_of(place->module, symbol);
-    function->name = symbol->name[0]
-                         ? vt_demangle(symbol->name)
-                         : g_strdup_printf("%s+0x%" PRIx64, function->module, symbol->address);
+    function->name = vt_place_name(place);
     g_ptr_array_add(functions->names, (void *)function->name);
     if (!symbol->name[0] && looks_like_stub(functions, space, gva, place))
         function->traits = VT_TRAIT_STUB;

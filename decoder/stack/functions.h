@@ -18,7 +18,7 @@ enum vt_trait {
 /* All the code of a module that has no symbol counts as one function, with no name. */
 struct vt_function {
     const char *name;   /* demangled; MODULE+0xOFFSET if only its bounds are known; or NULL */
-    const char *module; /* may be NULL */
+    const char *module; /* interned; may be NULL */
     const char *symbol; /* as the module has it; may be NULL or empty */
     int64_t module_id;
     uint64_t address;
@@ -59,6 +59,12 @@ bool vt_function_is_called(const struct vt_function *function, const char *name)
 
 /* An order that does not depend on when they were met. */
 int vt_function_compare(const struct vt_function *a, const struct vt_function *b);
+
+/* NULL if it has a name. */
+const char *vt_function_why_unknown(const struct vt_function *function);
+
+/* The name of the function there, or NULL. The caller frees it. */
+char *vt_place_name(const struct vt_place *place);
 
 /* A C++ or Rust name as its source has it, or else a copy. The caller frees it. */
 char *vt_demangle(const char *name);

@@ -337,6 +337,17 @@ static void record_window(struct session *s)
     }
 }
 
+static void hand_over_window(struct session *s)
+{
+    g_autoptr(GArray) clocks = g_array_new(false, false, sizeof(struct vt_guest_clock));
+
+    for (unsigned i = 0; i < s->sources->len; i++)
+        vt_source_add_clocks(s->sources->pdata[i], clocks);
+    vt_supervisor_close_window(s->supervisor,
+                               &(struct vt_window){s->info->begin_tsc, s->info->end_tsc,
+                                                   (const void *)clocks->data, clocks->len});
+}
+
 static void wait_for_worker(struct session *s)
 {
     struct pollfd waits[] = {{vt_supervisor_fd(s->supervisor), POLLIN, 0},
@@ -398,7 +409,7 @@ bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struc
     describe(&s);
     record_window(&s);
     if (with_pt)
-        vt_supervisor_close_window(s.supervisor);
+        hand_over_window(&s);
     /* Let go of the PT hardware before the slow part. */
     g_ptr_array_set_size(s.sources, 0);
     hooks->closed(hooks->context, info);

@@ -170,6 +170,16 @@ void vt_source_stop(struct vt_source *source)
     eventfd_write(source->stop_fd, 1);
 }
 
+void vt_source_add_clocks(struct vt_source *source, GArray *clocks)
+{
+    for (unsigned i = 0; i < source->tracks->len; i++) {
+        const struct vt_track *track = source->tracks->pdata[i];
+        struct vt_guest_clock clock = vt_sieve_guest_clock(source->sieve, track->vcpu->index);
+
+        g_array_append_val(clocks, clock);
+    }
+}
+
 uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc)
 {
     g_clear_pointer(&source->thread, g_thread_join);

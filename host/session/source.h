@@ -29,3 +29,6 @@ void vt_source_stop(struct vt_source *source);
 
 /* Sieves the rest, and returns how many bytes of raw trace there were. */
 uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc);
+
+/* After that, adds each vCPU's struct vt_guest_clock. */
+void vt_source_add_clocks(struct vt_source *source, GArray *clocks);

@@ -1,57 +1,47 @@
 #include "host/worker/agent.h"
 
 #include "guest-agent/protocol.h"
+#include "host/worker/channel.h"
+#include "hv/perf/clock.h"
 
 #include <inttypes.h>
-#include <json.h>
-#include <poll.h>
-#include <sys/random.h>
-#include <sys/socket.h>
 
-#define MAX_TOTAL_BYTES (256u << 20)
-#define RESTART "Restart virt-trace-agent in the guest"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+/* A short reply can stand for much memory, so these are counted too. */
+#define MAX_PROCESSES (1u << 17)
+#define MAX_MAPS (1u << 21)
+#define MAX_FRAMES (1u << 20)
+#define MAX_SYMBOLS (1u << 23)
 
 struct vt_agent {
-    int fd;
-    struct vt_agent_limits limits;
-    int64_t left_us; /* of the total */
-    size_t received_bytes;
-    int64_t last_id;
-    GString *input;
-    bool dead;
-    char *trouble;
-    unsigned paging_levels;
+    struct vt_channel channel;
+    int reply_ms;
+    struct vt_agent_facts facts;
+    size_t n_processes, n_maps;
+    uint64_t asked_tsc;
 };
 
-typedef void page_fn(json_object *reply, void *context);
+/* Where the pages of a reply go. */
+struct sink {
+    struct vt_agent *agent;
+    void *target;
+    bool flag;
+};
 
-static void note_trouble(struct vt_agent *agent, const char *what, const char *fix)
-{
-    if (!agent->trouble)
-        agent->trouble =
-            g_strdup_printf("the guest's agent %s, so names are missing. %s.", what, fix);
-}
-
-static bool give_up(struct vt_agent *agent, const char *what, const char *fix)
-{
-    note_trouble(agent, what, fix);
-    agent->dead = true;
-    return false;
-}
-
-static json_object *field(json_object *object, const char *key, json_type type)
-{
-    json_object *value = NULL;
-
-    json_object_object_get_ex(object, key, &value);
-    return json_object_is_type(value, type) ? value : NULL;
-}
+typedef void page_fn(json_object *reply, struct sink *sink);
 
 static const char *string_of(json_object *object, const char *key)
 {
-    return json_object_get_string(field(object, key, json_type_string));
+    return json_object_get_string(vt_reply_field(object, key, json_type_string));
+}
+
+static int64_t integer_of(json_object *object, const char *key)
+{
+    return json_object_get_int64(vt_reply_field(object, key, json_type_int));
+}
+
+static bool flag_of(json_object *object, const char *key)
+{
+    return json_object_get_boolean(vt_reply_field(object, key, json_type_boolean));
 }
 
 static json_object *element(json_object *array, size_t index)
@@ -65,143 +55,111 @@ static uint64_t to_number(const char *hex)
     return hex ? g_ascii_strtoull(hex, NULL, 16) : 0;
 }
 
-static bool fill(struct vt_agent *agent, int64_t deadline_us)
+static uint64_t hex_of(json_object *object, const char *key)
 {
-    struct pollfd wait = {.fd = agent->fd, .events = POLLIN};
-    int64_t left_ms = (deadline_us - g_get_monotonic_time()) / 1000;
-    char buffer[1 << 16];
-
-    if (left_ms <= 0 || poll(&wait, 1, left_ms) <= 0)
-        return give_up(agent, "did not answer in time",
-                       RESTART ", and check that no other recording of this VM is running");
-
-    ssize_t got = recv(agent->fd, buffer, sizeof buffer, MSG_DONTWAIT);
-
-    if (got <= 0)
-        return give_up(agent, "was disconnected", "Check that the VM is still running");
-    agent->received_bytes += got;
-    if (agent->input->len > VT_AGENT_MAX_LINE_BYTES || agent->received_bytes > MAX_TOTAL_BYTES)
-        return give_up(agent, "sent too much", RESTART);
-    g_string_append_len(agent->input, buffer, got);
-    return true;
+    return to_number(string_of(object, key));
 }
 
-static json_object *receive(struct vt_agent *agent, int64_t deadline_us)
+static json_object *item_of(json_object *object, const char *key, size_t index)
 {
-    for (size_t done = 0;;) {
-        char *line = agent->input->str + done;
-        char *end = memchr(line, '\n', agent->input->len - done);
-
-        if (!end) {
-            g_string_erase(agent->input, 0, done);
-            done = 0;
-            if (!fill(agent, deadline_us))
-                return NULL;
-            continue;
-        }
-        *end = '\0';
-        done = end + 1 - agent->input->str;
-
-        g_autoptr(json_object) reply = *line == '{' ? json_tokener_parse(line) : NULL;
-
-        if (json_object_get_int64(field(reply, "id", json_type_int)) == agent->last_id) {
-            g_string_erase(agent->input, 0, done);
-            return g_steal_pointer(&reply);
-        }
-    }
+    return element(vt_reply_field(object, key, json_type_array), index);
 }
 
-/* `fields` is JSON, each member after a comma. Returns the reply, which may be an error. */
-static json_object *ask(struct vt_agent *agent, const char *op, const char *fields, int timeout_ms)
+static char *printable_of(json_object *object, const char *key)
 {
-    g_autofree char *request =
-        g_strdup_printf("\n{\"id\":%" PRId64 ",\"op\":\"%s\"%s}\n", ++agent->last_id, op, fields);
-    int64_t began_us = g_get_monotonic_time();
-
-    if (agent->dead)
-        return NULL;
-    /* If this is not sent, no reply comes. */
-    send(agent->fd, request, strlen(request), MSG_NOSIGNAL | MSG_DONTWAIT);
-
-    json_object *reply = receive(agent, began_us + MIN(timeout_ms * INT64_C(1000), agent->left_us));
-
-    agent->left_us -= g_get_monotonic_time() - began_us;
-    return reply;
+    return string_of(object, key) ? vt_printable(string_of(object, key)) : NULL;
 }
 
-static const char *error_code(json_object *reply)
+/* It goes back into requests as it is. */
+static char *key_of(json_object *object, const char *name)
 {
-    return string_of(field(reply, "error", json_type_object), "code");
+    const char *key = string_of(object, name);
+    bool valid = key && *key && strlen(key) < VT_AGENT_MAX_MODULE_KEY_BYTES &&
+                 !key[strspn(key, "0123456789abcdefghijklmnopqrstuvwxyz-")];
+
+    return valid ? g_strdup(key) : NULL;
 }
 
-static void ask_pages(struct vt_agent *agent, const char *op, const char *fields, page_fn *fn,
-                      void *context)
+static GBytes *bytes_of(json_object *object, const char *key)
 {
+    gsize size = 0;
+    uint8_t *bytes = g_base64_decode(string_of(object, key) ?: "", &size);
+
+    return g_bytes_new_take(bytes, size);
+}
+
+/* Returns whether all have come. */
+static bool ask_pages(const char *op, const char *fields, page_fn *fn, struct sink *sink)
+{
+    struct vt_channel *channel = &sink->agent->channel;
     g_autofree char *all = g_strdup(fields);
 
     for (;;) {
-        g_autoptr(json_object) reply = ask(agent, op, all, agent->limits.reply_ms);
-        json_object *next = field(reply, "next", json_type_int);
+        sink->agent->asked_tsc = vt_clock_now_tsc();
 
-        if (!g_strcmp0(error_code(reply), VT_AGENT_ERROR_HIDDEN))
-            note_trouble(agent, "cannot see the kernel's addresses",
-                         "Run it as root, with kernel.kptr_restrict below 2");
-        fn(reply, context);
-        if (!next)
-            return;
+        g_autoptr(json_object) reply = vt_channel_ask(channel, op, all, sink->agent->reply_ms);
+        json_object *error = vt_reply_field(reply, "error", json_type_object);
+
+        if (!g_strcmp0(string_of(error, "code"), VT_AGENT_ERROR_HIDDEN))
+            vt_channel_note_trouble(channel, "cannot see the kernel's addresses",
+                                    "Run it as root, with kernel.kptr_restrict below 2");
+        fn(reply, sink);
+        if (!vt_reply_field(reply, "next", json_type_int))
+            return !channel->dead && !error;
         g_free(all);
-        all = g_strdup_printf("%s,\"cursor\":%" PRId64, fields, json_object_get_int64(next));
+        all = g_strdup_printf("%s,\"cursor\":%" PRId64, fields, integer_of(reply, "next"));
     }
+}
+
+static bool has_room(struct vt_agent *agent, size_t count, size_t limit)
+{
+    return count < limit || vt_channel_give_up(&agent->channel, "sent too much", VT_RESTART_AGENT);
 }
 
 struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
 {
     struct vt_agent *agent = g_new0(struct vt_agent, 1);
-    uint32_t first_id = 0;
+    struct vt_channel *channel = &agent->channel;
 
-    /* Replies to an earlier client may still be on their way. */
-    if (getrandom(&first_id, sizeof first_id, GRND_NONBLOCK) < 0)
-        first_id = g_get_monotonic_time();
-    *agent = (struct vt_agent){.fd = fd,
-                               .limits = *limits,
-                               .left_us = limits->total_ms * INT64_C(1000),
-                               .last_id = first_id,
-                               .input = g_string_new(NULL),
-                               .dead = fd < 0};
+    vt_channel_init(channel, fd, limits->total_ms);
+    agent->reply_ms = limits->reply_ms;
 
-    g_autoptr(json_object) reply =
-        ask(agent, VT_AGENT_OP_HELLO,
-            ",\"major\":" G_STRINGIFY(VT_AGENT_MAJOR) ",\"minor\":" G_STRINGIFY(VT_AGENT_MINOR),
-            limits->hello_ms);
-    int levels = json_object_get_int(field(reply, "paging_levels", json_type_int));
+    g_autoptr(json_object) reply = vt_channel_ask(
+        channel, VT_AGENT_OP_HELLO,
+        ",\"major\":" G_STRINGIFY(VT_AGENT_MAJOR) ",\"minor\":" G_STRINGIFY(VT_AGENT_MINOR),
+        limits->hello_ms);
+    int64_t levels = integer_of(reply, "paging_levels");
 
-    if (reply && json_object_get_int(field(reply, "major", json_type_int)) != VT_AGENT_MAJOR)
-        give_up(agent, "speaks another version of the protocol",
-                "Install the host's version of it");
-    else if (reply && !json_object_get_boolean(field(reply, "anchors", json_type_boolean)))
-        note_trouble(agent, "cannot see page frame numbers", "Run it as root");
-    else if (json_object_get_boolean(field(reply, "withholds_names", json_type_boolean)))
-        note_trouble(agent, "is set to withhold user space",
-                     "Only the tenant can change that, with user-names in its agent.conf");
-    agent->paging_levels = levels == 4 || levels == 5 ? levels : 0;
+    agent->facts =
+        (struct vt_agent_facts){levels == 4 || levels == 5 ? levels : 0, key_of(reply, "boot_id"),
+                                flag_of(reply, "withholds_names")};
+    if (reply && integer_of(reply, "major") != VT_AGENT_MAJOR)
+        vt_channel_give_up(channel, "speaks another version of the protocol",
+                           "Install the host's version of it");
+    else if (reply && !flag_of(reply, "anchors"))
+        vt_channel_note_trouble(channel, "cannot see page frame numbers", "Run it as root");
+    else if (agent->facts.withholds_names)
+        vt_channel_note_trouble(
+            channel, "is set to withhold user space",
+            "Only the tenant can change that, with user-names in its agent.conf");
     return agent;
 }
 
 void vt_agent_free(struct vt_agent *agent)
 {
-    g_string_free(agent->input, true);
-    g_free(agent->trouble);
+    vt_channel_finish(&agent->channel);
+    g_free(agent->facts.boot_id);
     g_free(agent);
 }
 
 const char *vt_agent_trouble(const struct vt_agent *agent)
 {
-    return agent->trouble;
+    return agent->channel.trouble;
 }
 
-unsigned vt_agent_paging_levels(const struct vt_agent *agent)
+const struct vt_agent_facts *vt_agent_facts(const struct vt_agent *agent)
 {
-    return agent->paging_levels;
+    return &agent->facts;
 }
 
 static void map_clear(void *pointer)
@@ -218,80 +176,119 @@ static void process_free(void *pointer)
     struct vt_agent_process *process = pointer;
 
     g_free(process->name);
+    g_free(process->cgroup);
+    g_free(process->perf_map);
     g_array_unref(process->anchors);
     g_array_unref(process->maps);
     g_free(process);
 }
 
-static char *printable_of(json_object *object, const char *key)
+static bool read_map(struct vt_agent *agent, json_object *item, struct vt_agent_map *map)
 {
-    return string_of(object, key) ? vt_printable(string_of(object, key)) : NULL;
+    if (!has_room(agent, agent->n_maps++, MAX_MAPS) || hex_of(item, "start") >= hex_of(item, "end"))
+        return false;
+    *map = (struct vt_agent_map){hex_of(item, "start"),      hex_of(item, "end"),
+                                 hex_of(item, "offset"),     hex_of(item, "bias"),
+                                 printable_of(item, "path"), printable_of(item, "build_id"),
+                                 key_of(item, "module"),     flag_of(item, "anonymous")};
+    return true;
 }
 
-static struct vt_agent_map read_map(json_object *item)
+static struct vt_agent_process *read_process(struct vt_agent *agent, json_object *entry)
 {
-    const char *key = string_of(item, "module");
-    /* It goes back into requests as it is. */
-    bool valid = key && strlen(key) < VT_AGENT_MAX_MODULE_KEY_BYTES &&
-                 !key[strspn(key, "0123456789abcdefghijklmnopqrstuvwxyz-")];
+    struct vt_agent_process *process = g_new(struct vt_agent_process, 1);
+    struct vt_agent_map map;
+    json_object *item;
 
-    return (struct vt_agent_map){
-        to_number(string_of(item, "start")),  to_number(string_of(item, "end")),
-        to_number(string_of(item, "offset")), to_number(string_of(item, "bias")),
-        printable_of(item, "path"),           printable_of(item, "build_id"),
-        valid ? g_strdup(key) : NULL};
+    *process = (struct vt_agent_process){
+        .pid = (int32_t)integer_of(entry, "pid"),
+        .name = printable_of(entry, "name"),
+        .cgroup = printable_of(entry, "cgroup"),
+        .perf_map = key_of(entry, "perf_map"),
+        .anchors = g_array_new(false, false, sizeof(struct vt_agent_frame)),
+        .maps = g_array_new(false, false, sizeof(struct vt_agent_map)),
+        .began_ns = integer_of(entry, "began_ns"),
+        .ended_ns = integer_of(entry, "ended_ns"),
+        .age_ns = integer_of(entry, "age_ns"),
+        .asked_tsc = agent->asked_tsc};
+    g_array_set_clear_func(process->maps, map_clear);
+    for (size_t i = 0; i < VT_AGENT_MAX_ANCHORS && (item = item_of(entry, "anchors", i)); i++) {
+        struct vt_agent_frame anchor = {to_number(json_object_get_string(element(item, 0))),
+                                        to_number(json_object_get_string(element(item, 1)))};
+
+        g_array_append_val(process->anchors, anchor);
+    }
+    for (size_t i = 0; (item = item_of(entry, "maps", i)); i++)
+        if (read_map(agent, item, &map))
+            g_array_append_val(process->maps, map);
+    return process;
 }
 
-static void add_processes(json_object *reply, void *processes)
+static void add_processes(json_object *reply, struct sink *sink)
 {
-    json_object *entry, *item;
+    json_object *entry;
 
-    for (size_t i = 0; (entry = element(field(reply, "processes", json_type_array), i)); i++) {
-        json_object *pid = field(entry, "pid", json_type_int);
+    sink->flag = flag_of(reply, "all");
+    for (size_t i = 0; (entry = item_of(reply, "processes", i)); i++)
+        if ((int32_t)integer_of(entry, "pid") > 0 &&
+            has_room(sink->agent, sink->agent->n_processes++, MAX_PROCESSES))
+            g_ptr_array_add(sink->target, read_process(sink->agent, entry));
+}
 
-        if (json_object_get_int(pid) <= 0)
-            continue;
+GPtrArray *vt_agent_processes(struct vt_agent *agent, const char *which, bool *all)
+{
+    g_autofree char *fields = which ? g_strdup_printf(",\"which\":\"%s\"", which) : NULL;
+    struct sink sink = {agent, g_ptr_array_new_with_free_func(process_free), false};
 
-        struct vt_agent_process *process = g_new(struct vt_agent_process, 1);
+    ask_pages(VT_AGENT_OP_PROCESSES, fields ?: "", add_processes, &sink);
+    if (all)
+        *all = sink.flag;
+    return sink.target;
+}
 
-        *process =
-            (struct vt_agent_process){json_object_get_int(pid), printable_of(entry, "name"),
-                                      g_array_new(false, false, sizeof(struct vt_agent_anchor)),
-                                      g_array_new(false, false, sizeof(struct vt_agent_map))};
-        g_array_set_clear_func(process->maps, map_clear);
-        for (size_t j = 0; j < VT_AGENT_MAX_ANCHORS &&
-                           (item = element(field(entry, "anchors", json_type_array), j));
-             j++) {
-            struct vt_agent_anchor anchor = {to_number(json_object_get_string(element(item, 0))),
-                                             to_number(json_object_get_string(element(item, 1)))};
+static void add_frames(json_object *reply, struct sink *sink)
+{
+    g_autofree char *table = g_strdup(string_of(reply, "table"));
+    GArray *frames = sink->target;
 
-            g_array_append_val(process->anchors, anchor);
-        }
-        for (size_t j = 0; (item = element(field(entry, "maps", json_type_array), j)); j++) {
-            struct vt_agent_map map = read_map(item);
+    for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+        uint64_t gva = strtoull(line, &line, 16), gpa = strtoull(line, NULL, 16);
 
-            if (map.start < map.end)
-                g_array_append_val(process->maps, map);
-            else
-                map_clear(&map);
-        }
-        g_ptr_array_add(processes, process);
+        if (gpa && has_room(sink->agent, frames->len, MAX_FRAMES))
+            g_array_append_vals(frames, &(struct vt_agent_frame){gva, gpa}, 1);
     }
 }
 
-GPtrArray *vt_agent_processes(struct vt_agent *agent)
+GArray *vt_agent_frames(struct vt_agent *agent, int64_t pid)
 {
-    GPtrArray *processes = g_ptr_array_new_with_free_func(process_free);
+    g_autofree char *fields = g_strdup_printf(",\"pid\":%" PRId64, pid);
+    struct sink sink = {agent, g_array_new(false, false, sizeof(struct vt_agent_frame)), false};
 
-    ask_pages(agent, VT_AGENT_OP_PROCESSES, "", add_processes, processes);
-    return processes;
+    ask_pages(VT_AGENT_OP_FRAMES, fields, add_frames, &sink);
+    return sink.target;
 }
 
-static void add_symbols(json_object *reply, void *module)
+static void add_text(json_object *reply, struct sink *sink)
 {
-    g_autofree char *table = g_strdup(string_of(reply, "table"));
+    g_string_append(sink->target, string_of(reply, "table") ?: "");
+}
 
-    for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+bool vt_agent_symbols(struct vt_agent *agent, const char *key, GString *table)
+{
+    g_autofree char *fields = g_strdup_printf(",\"module\":\"%s\"", key);
+
+    return ask_pages(VT_AGENT_OP_SYMBOLS, fields, add_text, &(struct sink){agent, table, false});
+}
+
+bool vt_agent_kernel_symbols(struct vt_agent *agent, bool loaded, GString *table)
+{
+    return ask_pages(VT_AGENT_OP_KERNEL_SYMBOLS, loaded ? ",\"loaded\":true" : "", add_text,
+                     &(struct sink){agent, table, false});
+}
+
+void vt_agent_parse_symbols(char *table, struct vt_module *module)
+{
+    for (char *line; module->symbols->len < MAX_SYMBOLS && (line = strsep(&table, "\n"));) {
         char *next;
         uint64_t address = strtoull(line, &next, 16), size = strtoull(next, &next, 16);
 
@@ -299,16 +296,7 @@ static void add_symbols(json_object *reply, void *module)
         if (size && *next == ' ')
             vt_module_add_symbol(module, address, size, next + 1);
     }
-}
-
-bool vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module)
-{
-    g_autofree char *fields = key ? g_strdup_printf(",\"module\":\"%s\"", key) : g_strdup("");
-
-    ask_pages(agent, key ? VT_AGENT_OP_SYMBOLS : VT_AGENT_OP_KERNEL_SYMBOLS, fields, add_symbols,
-              module);
     vt_module_sort(module);
-    return module->symbols->len && !agent->dead;
 }
 
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page)
@@ -316,41 +304,39 @@ size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, u
     g_autofree char *fields =
         g_strdup_printf(",\"module\":\"%s\",\"offset\":\"0x%" PRIx64 "\",\"size\":\"0x%x\"", key,
                         offset, VT_AGENT_PAGE_BYTES);
-    g_autoptr(json_object) reply = ask(agent, VT_AGENT_OP_CODE, fields, agent->limits.reply_ms);
-    gsize size = 0;
-    g_autofree uint8_t *bytes = g_base64_decode(string_of(reply, "data") ?: "", &size);
+    g_autoptr(json_object) reply =
+        vt_channel_ask(&agent->channel, VT_AGENT_OP_CODE, fields, agent->reply_ms);
+    g_autoptr(GBytes) bytes = bytes_of(reply, "data");
+    size_t size = MIN(g_bytes_get_size(bytes), VT_AGENT_PAGE_BYTES);
 
-    size = MIN(size, VT_AGENT_PAGE_BYTES);
-    memcpy(page, bytes, size);
+    if (size)
+        memcpy(page, g_bytes_get_data(bytes, NULL), size);
     return size;
 }
 
-bool vt_agent_watch(struct vt_agent *agent, int64_t *now_ns)
+bool vt_agent_watch(struct vt_agent *agent, bool maps, struct vt_clock_reading *reading)
 {
-    g_autoptr(json_object) reply = ask(agent, VT_AGENT_OP_WATCH, "", agent->limits.reply_ms);
-    json_object *now = field(reply, "now_ns", json_type_int);
+    uint64_t earliest_tsc = vt_clock_now_tsc();
+    g_autoptr(json_object) reply = vt_channel_ask(&agent->channel, VT_AGENT_OP_WATCH,
+                                                  maps ? "" : ",\"maps\":false", agent->reply_ms);
+    bool watches = vt_reply_field(reply, "now_ns", json_type_int);
 
-    if (reply && !now && !agent->trouble)
-        agent->trouble =
-            g_strdup("the guest's agent cannot log context switches, so threads are not told "
-                     "apart. Run it as root, on a kernel that has perf events.");
-    *now_ns = json_object_get_int64(now);
-    return now;
+    *reading =
+        (struct vt_clock_reading){integer_of(reply, "now_ns"), earliest_tsc, vt_clock_now_tsc(),
+                                  hex_of(reply, "tsc"), hex_of(reply, "tsc_span")};
+    if (reply && !watches)
+        vt_channel_note_trouble(&agent->channel, "cannot log threads and new processes",
+                                "Run it as root, on a kernel that has perf events");
+    return watches;
 }
 
-struct log_reader {
-    struct vt_schedule *schedule;
-    bool named;
-};
-
-static void add_records(json_object *reply, void *context)
+static void add_records(json_object *reply, struct sink *sink)
 {
     static const char types[] = {
         [VT_RECORD_SWITCH] = VT_AGENT_LOG_SWITCH,   [VT_RECORD_PREEMPT] = VT_AGENT_LOG_PREEMPT,
         [VT_RECORD_RUNNING] = VT_AGENT_LOG_RUNNING, [VT_RECORD_FORK] = VT_AGENT_LOG_FORK,
         [VT_RECORD_RENAME] = VT_AGENT_LOG_RENAME,   [VT_RECORD_EXEC] = VT_AGENT_LOG_EXEC,
         [VT_RECORD_LOST] = VT_AGENT_LOG_LOST,       [VT_RECORD_NAME] = VT_AGENT_LOG_NAME};
-    const struct log_reader *reader = context;
     g_autofree char *table = g_strdup(string_of(reply, "table"));
 
     for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
@@ -362,19 +348,53 @@ static void add_records(json_object *reply, void *context)
             continue;
         for (size_t i = 0; i < G_N_ELEMENTS(n); i++)
             n[i] = strtoll(next, &next, 10);
-        vt_schedule_add(reader->schedule,
+        vt_schedule_add(sink->target,
                         &(struct vt_record){type - types,
                                             n[0],
                                             (uint64_t)n[1] - n[2],
                                             n[1],
                                             {n[3], n[4]},
                                             {n[5], n[6]},
-                                            reader->named && next[0] && next[1] ? next + 1 : NULL});
+                                            sink->flag && next[0] && next[1] ? next + 1 : NULL});
     }
 }
 
-void vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule)
+bool vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule)
 {
-    ask_pages(agent, VT_AGENT_OP_LOG, named ? "" : ",\"names\":false", add_records,
-              &(struct log_reader){schedule, named});
+    return ask_pages(VT_AGENT_OP_LOG, named ? "" : ",\"names\":false", add_records,
+                     &(struct sink){agent, schedule, named});
+}
+
+void vt_agent_change_clear(void *pointer)
+{
+    struct vt_agent_change *change = pointer;
+
+    map_clear(&change->map);
+    g_bytes_unref(change->old);
+    g_bytes_unref(change->new);
+}
+
+static void add_changes(json_object *reply, struct sink *sink)
+{
+    json_object *item;
+
+    for (size_t i = 0; (item = item_of(reply, "changes", i)); i++) {
+        bool of_kernel = !g_strcmp0(string_of(item, "type"), VT_AGENT_CHANGE_KERNEL);
+        bool of_process = !g_strcmp0(string_of(item, "type"), VT_AGENT_CHANGE_MAP);
+        struct vt_agent_change change = {.ns = integer_of(item, "ns"),
+                                         .pid = of_process ? integer_of(item, "pid") : 0};
+
+        if (!(of_kernel || change.pid > 0) || !read_map(sink->agent, item, &change.map))
+            continue;
+        if (of_kernel) {
+            change.old = bytes_of(item, "old");
+            change.new = bytes_of(item, "new");
+        }
+        g_array_append_val(sink->target, change);
+    }
+}
+
+bool vt_agent_read_changes(struct vt_agent *agent, GArray *changes)
+{
+    return ask_pages(VT_AGENT_OP_CHANGES, "", add_changes, &(struct sink){agent, changes, false});
 }

@@ -1,24 +1,36 @@
 #pragma once
 
-/* The host's side of the guest agent's protocol. Replies are hostile: each takes bounded time and
- * memory. After one that is late or too long, every later request fails at once. */
+/* The host's side of the guest agent's protocol. Whatever fails gives as much as had come. */
 
 #include "decoder/image/module.h"
 #include "decoder/sideband/schedule.h"
+#include "decoder/sideband/timebase.h"
 
 struct vt_agent_map {
     uint64_t start, end, offset, bias;
     char *path, *build_id, *module; /* each may be NULL */
+    bool anonymous;
 };
 
-struct vt_agent_anchor {
+struct vt_agent_frame {
     uint64_t gva, gpa;
 };
 
 struct vt_agent_process {
     int64_t pid;
-    char *name;
+    char *name, *cgroup, *perf_map; /* each may be NULL */
     GArray *anchors, *maps;
+    int64_t began_ns, ended_ns; /* its description, by the log's clock */
+    int64_t age_ns;
+    uint64_t asked_tsc; /* its age was taken after this */
+};
+
+/* A process has made a mapping; or with pid 0, the kernel's code in that range has changed. */
+struct vt_agent_change {
+    int64_t ns;
+    int32_t pid;
+    struct vt_agent_map map;
+    GBytes *old, *new; /* may be NULL */
 };
 
 struct vt_agent_limits {
@@ -34,23 +46,40 @@ void vt_agent_free(struct vt_agent *agent);
 /* The first thing that went wrong, with its fix; or NULL. */
 const char *vt_agent_trouble(const struct vt_agent *agent);
 
-/* 4 or 5; 0 if unknown. */
-unsigned vt_agent_paging_levels(const struct vt_agent *agent);
+struct vt_agent_facts {
+    unsigned paging_levels; /* 4 or 5; 0 if unknown */
+    char *boot_id;          /* may be NULL */
+    bool withholds_names;
+};
 
-/* As many as were reported. The array owns its struct vt_agent_process. */
-GPtrArray *vt_agent_processes(struct vt_agent *agent);
+const struct vt_agent_facts *vt_agent_facts(const struct vt_agent *agent);
 
-/* Adds the symbols of the module with this key, or with NULL the kernel's. Returns whether all have
- * come. */
-bool vt_agent_symbols(struct vt_agent *agent, const char *key, struct vt_module *module);
+/* `which` is as in the protocol, or NULL for all. The array owns its struct vt_agent_process.
+ * `*all`, unless that is NULL, says whether the agent has left none out. */
+GPtrArray *vt_agent_processes(struct vt_agent *agent, const char *which, bool *all);
+
+/* The struct vt_agent_frame of a process's anonymous code. */
+GArray *vt_agent_frames(struct vt_agent *agent, int64_t pid);
+
+/* These add rows to `table`, and return whether all have come. */
+bool vt_agent_symbols(struct vt_agent *agent, const char *key, GString *table);
+bool vt_agent_kernel_symbols(struct vt_agent *agent, bool loaded, GString *table);
+
+/* Gives a module the symbols in such a table, which it spoils. */
+void vt_agent_parse_symbols(char *table, struct vt_module *module);
 
 /* Reads up to a page of a module's file, and returns how much. */
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page);
 
-/* Has the guest log its context switches from now on, and reads the log's clock. */
-bool vt_agent_watch(struct vt_agent *agent, int64_t *now_ns);
+/* Has the guest keep a log from now on, of its mappings too if `maps`, and reads the log's clock.
+ */
+bool vt_agent_watch(struct vt_agent *agent, bool maps, struct vt_clock_reading *reading);
 
-/* Ends the log, and adds its records. */
-void vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule);
+/* These end the log. They add its records, and its struct vt_agent_change, and return whether all
+ * have come. */
+bool vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule);
+bool vt_agent_read_changes(struct vt_agent *agent, GArray *changes);
+
+void vt_agent_change_clear(void *change);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_agent, vt_agent_free)

@@ -11,6 +11,9 @@
 #define VT_WORKER_LINK_FD 3
 #define VT_WORKER_AGENT_FD 4
 
+/* Of the worker's messages. */
+#define VT_LINK_MAX_BYTES (64u << 10)
+
 enum vt_message {
     /* Kinds below this are rows of that table, which get no answer. */
     VT_MESSAGE_JOB =
@@ -20,8 +23,13 @@ enum vt_message {
     VT_MESSAGE_READY,     /* the window may open; with the function's addresses and sizes */
     VT_MESSAGE_WAIT,      /* the answer is ROOTS, once there are any */
     VT_MESSAGE_ROOTS,     /* each with a time at which it ran; none if the window has closed */
-    VT_MESSAGE_DECODE,    /* the answer is the next CHUNK */
+    VT_MESSAGE_WHEN,      /* the answer is WINDOW, once that has closed */
+    VT_MESSAGE_WINDOW,    /* its first and last times, and some struct vt_guest_clock */
+    VT_MESSAGE_DECODE,    /* the answer is the next CHUNK; all come twice */
     VT_MESSAGE_CHUNK,     /* vCPU, joint, begin_tsc and bytes; with none after the last */
+    VT_MESSAGE_RECALL,    /* a key; the answer is TEXT */
+    VT_MESSAGE_TEXT,      /* what this VM's cache has there; or nothing */
+    VT_MESSAGE_KEEP,      /* a key and the next piece for it; with none after the last */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };

@@ -3,9 +3,8 @@
 #include "decoder/capture/harvest.h"
 #include "decoder/stack/functions.h"
 #include "host/worker/confine.h"
-#include "host/worker/guest.h"
+#include "host/worker/guest/guest.h"
 #include "host/worker/link.h"
-#include "host/worker/threads.h"
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -41,6 +40,21 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
 
     g_variant_store(bytes, page);
     return g_variant_get_size(bytes);
+}
+
+static char *recall(const char *key)
+{
+    g_autoptr(GVariant) text = ask(VT_MESSAGE_RECALL, g_variant_new_string(key));
+
+    return g_strndup(g_variant_get_data(text), g_variant_get_size(text));
+}
+
+static void keep(const char *key, const GString *text)
+{
+    for (size_t at = 0, size = 1; size; at += size) {
+        size = MIN(text->len - at, VT_LINK_MAX_BYTES / 2);
+        tell(VT_MESSAGE_KEEP, g_variant_new("(s@ay)", key, vt_link_bytes(text->str + at, size)));
+    }
 }
 
 static void send_row(G_GNUC_UNUSED void *context, enum vt_table table, GVariant *row)
@@ -113,43 +127,82 @@ static GVariant *find_function(struct vt_guest *guest, const char *name,
 
 static void follow_window(struct vt_guest *guest)
 {
-    for (bool open = true; open;) {
+    for (;;) {
         g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
         GVariantIter iter;
         uint64_t root, tsc;
 
-        open = g_variant_iter_init(&iter, roots);
+        if (!g_variant_iter_init(&iter, roots))
+            break;
         while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
             vt_guest_see_root(guest, root, tsc);
     }
+
+    g_autoptr(GVariant) message = ask(VT_MESSAGE_WHEN, NULL);
+    g_autoptr(GVariant) clocks = NULL;
+    struct vt_window window;
+
+    g_variant_get(message, "(tt@ay)", &window.begin_tsc, &window.end_tsc, &clocks);
+    window.clocks = g_variant_get_data(clocks);
+    window.n_clocks = g_variant_get_size(clocks) / sizeof *window.clocks;
+    vt_guest_end_window(guest, &window);
 }
 
-static void keep_what_ran(struct vt_guest *guest, struct vt_thread_log *log,
-                          const struct vt_job *job)
+/* One vCPU's after the other's. */
+static void read_chunks(vt_chunk_fn *fn, void *context)
 {
-    g_autoptr(vt_harvest) harvest = vt_harvest_new(vt_guest_image(guest), &job->params);
-    struct vt_feeder *feeder = NULL;
-
-    for (unsigned vcpu = 0;;) {
+    for (;;) {
         g_autoptr(GVariant) message = ask(VT_MESSAGE_DECODE, NULL);
         g_autoptr(GVariant) bytes = NULL;
         struct vt_chunk chunk = {0};
 
         g_variant_get(message, "(uut@ay)", &chunk.vcpu, &chunk.joint, &chunk.begin_tsc, &bytes);
         chunk.bytes = g_variant_get_fixed_array(bytes, &chunk.size_bytes, 1);
-        if (chunk.vcpu != vcpu || !chunk.size_bytes)
-            g_clear_pointer(&feeder, vt_feeder_finish);
         if (!chunk.size_bytes)
-            break;
-        vcpu = chunk.vcpu;
-        if (!feeder)
-            feeder =
-                vt_harvest_feeder(harvest, NULL, 0, log ? vt_thread_log_marks(log, vcpu) : NULL);
-        vt_feeder_add(feeder, &chunk);
+            return;
+        fn(context, &chunk);
     }
+}
+
+struct decoding {
+    struct vt_harvest *harvest;
+    struct vt_log *log; /* NULL unless it can be matched with the flow */
+    struct vt_feeder *feeder;
+    unsigned vcpu;
+};
+
+static void decode_chunk(void *context, const struct vt_chunk *chunk)
+{
+    struct decoding *it = context;
+
+    if (chunk->vcpu != it->vcpu)
+        g_clear_pointer(&it->feeder, vt_feeder_finish);
+    it->vcpu = chunk->vcpu;
+    if (!it->feeder)
+        it->feeder = vt_harvest_feeder(it->harvest, NULL, 0,
+                                       it->log ? vt_log_marks(it->log, it->vcpu) : NULL);
+    vt_feeder_add(it->feeder, chunk);
+}
+
+static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, bool has_switches)
+{
+    struct vt_image *image = vt_guest_image(guest);
+
+    if (job->scope != VT_SCOPE_KERNEL)
+        read_chunks(vt_guest_scan, guest);
+    vt_guest_settle(guest);
+
+    g_autoptr(vt_harvest) harvest = vt_harvest_new(image, &job->params);
+    struct decoding decoding = {.harvest = harvest};
+
+    if (has_switches && vt_landmarks_find(image).switch_ip)
+        decoding.log = vt_guest_log(guest);
+    read_chunks(decode_chunk, &decoding);
+    g_clear_pointer(&decoding.feeder, vt_feeder_finish);
     vt_harvest_store(harvest, send_row, NULL);
-    if (log)
-        vt_thread_log_store(log, job->tsc_hz, send_row, NULL);
+    if (decoding.log)
+        vt_log_store_turns(decoding.log, job->tsc_hz, send_row, NULL);
+    vt_guest_warn(guest, warn);
 }
 
 int vt_worker_main(void)
@@ -171,25 +224,20 @@ int vt_worker_main(void)
 
     g_autoptr(vt_agent) agent =
         vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
-    g_autoptr(vt_guest) guest = vt_guest_new(agent, job.scope, kallsyms, read_page, NULL);
+    g_autoptr(vt_guest) guest = vt_guest_new(&(struct vt_guest_options){
+        agent, &job, job.list_functions || function, kallsyms, read_page, {recall, keep}});
     const char *early_trouble = NULL;
 
     if (job.list_functions) {
         list_functions(guest);
     } else {
         GVariant *ranges = find_function(guest, function, &job.params);
-        /* Without all of the kernel's flow, there are no switches to match a log with. */
-        g_autoptr(vt_thread_log) log =
-            job.scope == VT_SCOPE_USER || function ? NULL : vt_thread_log_start(agent, guest);
 
         warn(early_trouble = vt_agent_trouble(agent));
         tell(VT_MESSAGE_READY, ranges);
         follow_window(guest);
-        if (log)
-            vt_thread_log_fetch(log, job.scope != VT_SCOPE_KERNEL);
-        vt_guest_name_spaces(guest);
-        keep_what_ran(guest, log && vt_guest_load_landmarks(guest) ? log : NULL, &job);
-        warn(vt_guest_trouble(guest));
+        /* Without all of the kernel's flow, there are no switches to match a log with. */
+        keep_what_ran(guest, &job, job.scope != VT_SCOPE_USER && !function);
     }
     if (!early_trouble)
         warn(vt_agent_trouble(agent));

@@ -1,5 +1,7 @@
 #include "host/worker/supervisor.h"
 
+#include "host/worker/cache.h"
+
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -10,7 +12,7 @@
 #define SILENCE_S 45
 #define BASE_TIME_US (180 * G_USEC_PER_SEC)
 #define TIME_PER_CHUNK_US (2 * G_USEC_PER_SEC)
-#define MAX_MESSAGE_BYTES (64u << 10)
+#define PASSES 2
 #define MAX_ROWS_BYTES (UINT64_C(1) << 30)
 #define MAX_ROOTS (1u << 20)
 
@@ -25,11 +27,13 @@ struct vt_supervisor {
     struct vt_supervisor_options options;
     GThread *thread;
     int done_fd;
+    struct vt_cache *cache;
 
     GMutex lock;
     GCond changed;
     bool ready, window_closed, cancelled;
     GArray *ranges;
+    GVariant *window;
     GHashTable *last_seen; /* times, by root */
     GArray *pending;       /* struct seen_root */
     int link;              /* -1 between workers */
@@ -95,12 +99,28 @@ static void answer_wait(struct vt_supervisor *sv)
     answer(sv, VT_MESSAGE_ROOTS, roots);
 }
 
+static void answer_recall(struct vt_supervisor *sv, const char *key)
+{
+    g_autoptr(GBytes) text = vt_cache_get(sv->cache, key);
+
+    answer(sv, VT_MESSAGE_TEXT, g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, text, true));
+}
+
+static void keep(struct vt_supervisor *sv, GVariant *body)
+{
+    g_autoptr(GVariant) piece = NULL;
+    const char *key;
+
+    g_variant_get(body, "(&s@ay)", &key, &piece);
+    vt_cache_add(sv->cache, key, g_variant_get_data(piece), g_variant_get_size(piece));
+}
+
 /* Serves the worker until it ends, or asks for a chunk. */
 static void serve(struct vt_supervisor *sv)
 {
     while (!sv->broken && !sv->done && !sv->wants_chunk) {
         unsigned kind;
-        g_autoptr(GVariant) body = vt_link_receive(sv->link, MAX_MESSAGE_BYTES, &kind);
+        g_autoptr(GVariant) body = vt_link_receive(sv->link, VT_LINK_MAX_BYTES, &kind);
 
         if (!body || g_get_monotonic_time() > sv->deadline_us || sv->rows_bytes > MAX_ROWS_BYTES) {
             sv->broken = true;
@@ -113,6 +133,12 @@ static void serve(struct vt_supervisor *sv)
             become_ready(sv, body);
         } else if (kind == VT_MESSAGE_WAIT && !sv->told_closed && sv->options.writer) {
             answer_wait(sv);
+        } else if (kind == VT_MESSAGE_WHEN && sv->told_closed) {
+            answer(sv, VT_MESSAGE_WINDOW, sv->window);
+        } else if (kind == VT_MESSAGE_RECALL) {
+            answer_recall(sv, g_variant_get_string(body, NULL));
+        } else if (kind == VT_MESSAGE_KEEP) {
+            keep(sv, body);
         } else {
             sv->done = kind == VT_MESSAGE_DONE;
             sv->wants_chunk = kind == VT_MESSAGE_DECODE;
@@ -146,11 +172,11 @@ static void converse(struct vt_supervisor *sv, const struct vt_job *job)
            g_variant_new("(@aymsms)", vt_link_bytes(job, sizeof *job), sv->options.only_function,
                          sv->options.kallsyms));
     serve(sv);
-    if (!sv->told_closed)
-        return;
-    for (unsigned i = 0; i < vm->n_vcpus && sv->wants_chunk; i++)
-        vt_writer_read_chunks(sv->options.writer, vm->vcpus[i].index, send_chunk, sv);
-    send_chunk(sv, &(struct vt_chunk){0});
+    for (int pass = 0; sv->told_closed && pass < PASSES; pass++) {
+        for (unsigned i = 0; i < vm->n_vcpus && sv->wants_chunk; i++)
+            vt_writer_read_chunks(sv->options.writer, vm->vcpus[i].index, send_chunk, sv);
+        send_chunk(sv, &(struct vt_chunk){0});
+    }
 }
 
 /* Out of the terminal's reach, so that Ctrl-C ends the window and not the worker. */
@@ -242,12 +268,24 @@ static void *supervise(void *context)
     return NULL;
 }
 
+/* Without a UUID, a VM is known only for as long as its QEMU runs. */
+static struct vt_cache *open_cache(const struct vt_vm *vm)
+{
+    g_autofree char *folder = g_build_filename(geteuid() ? g_get_user_cache_dir() : "/var/cache",
+                                               "virt-trace", "symbols", NULL);
+    g_autofree char *owner =
+        g_strdup_printf("%s %s %d", vm->uuid ?: "", vm->name, vm->uuid ? 0 : vm->pid);
+
+    return vt_cache_open(folder, owner);
+}
+
 struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *options)
 {
     struct vt_supervisor *sv = g_new0(struct vt_supervisor, 1);
 
     sv->options = *options;
     sv->link = -1;
+    sv->cache = open_cache(options->vm);
     sv->done_fd = eventfd(0, EFD_CLOEXEC);
     g_mutex_init(&sv->lock);
     g_cond_init(&sv->changed);
@@ -270,6 +308,8 @@ void vt_supervisor_free(struct vt_supervisor *sv)
     close(sv->done_fd);
     g_mutex_clear(&sv->lock);
     g_cond_clear(&sv->changed);
+    vt_cache_close(sv->cache);
+    g_clear_pointer(&sv->window, g_variant_unref);
     g_array_unref(sv->ranges);
     g_array_unref(sv->pending);
     g_hash_table_unref(sv->last_seen);
@@ -299,10 +339,13 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t ts
     g_cond_broadcast(&sv->changed);
 }
 
-void vt_supervisor_close_window(struct vt_supervisor *sv)
+void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
 
+    sv->window = g_variant_ref_sink(
+        g_variant_new("(tt@ay)", window->begin_tsc, window->end_tsc,
+                      vt_link_bytes(window->clocks, window->n_clocks * sizeof *window->clocks)));
     sv->window_closed = true;
     g_cond_broadcast(&sv->changed);
 }

@@ -5,6 +5,7 @@
  * replaced; the last try is made without the agent. */
 
 #include "decoder/capture/writer.h"
+#include "decoder/sideband/timebase.h"
 #include "host/worker/link.h"
 #include "hv/perf/pt-event.h"
 #include "hv/vm/ram.h"
@@ -38,7 +39,7 @@ const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc);
 
 /* Lets the worker decode. No more chunks may be added to the writer. */
-void vt_supervisor_close_window(struct vt_supervisor *sv);
+void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window);
 
 /* Polls readable when all is done. */
 int vt_supervisor_fd(const struct vt_supervisor *sv);

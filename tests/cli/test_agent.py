@@ -3,9 +3,11 @@ processes that the test starts."""
 
 import base64
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -137,3 +139,51 @@ def test_a_configuration_in_doubt_stops_the_agent(tmp_path, text):
     done = subprocess.run(command, input="", capture_output=True, text=True)
     assert done.returncode == 1 and str(config) in done.stderr and done.stderr.count("\n") == 2
     assert ("line 2" in done.stderr) == (b"user" in (text or b""))
+
+
+@pytest.fixture
+def jit():
+    """A process that has touched the second of three pages of anonymous code, and its address."""
+    script = (
+        "import ctypes, mmap, sys; area = mmap.mmap(-1, 3 * 4096, mmap.MAP_PRIVATE, 7); "
+        "area[4096] = 1; print(ctypes.addressof(ctypes.c_char.from_buffer(area))); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", script], **pipes) as process:
+        path = Path(f"/tmp/perf-{process.pid}.map")
+        yield process.pid, int(process.stdout.readline()), path
+        path.unlink(missing_ok=True)
+
+
+def test_a_perf_map_as_it_was_when_the_process_was_described(agent, jit):
+    pid, address, path = jit
+    path.write_text("1000 100 old\n0x1010 20 JS:*a b\x1b\r\nnonsense\n2000 10 c\n")
+    (process,) = agent.ask("processes", pids=[pid])["processes"]
+    with path.open("a") as file:
+        file.write("2000 10 later\n")
+    assert hex(address) in {entry["start"] for entry in process["maps"] if entry.get("anonymous")}
+    assert agent.symbols(process["perf_map"]) == [
+        (0x1010, 0x20, r"JS:*a b\x1b"),
+        (0x2000, 0x10, "c"),
+    ]
+
+
+def test_a_perf_map_that_is_a_link_or_older_than_the_process(agent, jit, tmp_path):
+    pid, _, path = jit
+    path.write_text("1000 100 stale\n")
+    os.utime(path, (0, 0))
+    assert agent.ask("processes", pids=[pid])["processes"][0]["perf_map"] is None
+    path.unlink()
+    (tmp_path / "secret").write_text("1000 100 secret\n")
+    path.symlink_to(tmp_path / "secret")
+    assert agent.ask("processes", pids=[pid])["processes"][0]["perf_map"] is None
+
+
+def test_bounds_in_a_stripped_static_program_agree_with_readelf(agent):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["/bin/busybox", "sh", "-c", "echo; read -r _"], **pipes) as process:
+        process.stdout.readline()
+        rows = agent.symbols(agent.maps(process.pid)["busybox"]["module"])
+    frames = re.findall(r"pc=(\w+)\.\.(\w+)", binutils("readelf", "-wf", "/bin/busybox"))
+    truth = {(int(start, 16), int(end, 16) - int(start, 16)) for start, end in frames}
+    assert len(truth) > 1000 and truth <= {row[:2] for row in rows}

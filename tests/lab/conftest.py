@@ -6,10 +6,8 @@ from lab.host import boot
 from lab.local import adopt
 from rig import PROGRAMS
 
-FILES = [
-    PROGRAMS / name
-    for name in ("exact-static", "exact-pie", "castor", "pollux", "helper", "stacks")
-]
+NAMES = "exact-static exact-stripped exact-pie castor pollux helper stacks generated loader"
+FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
 
 
 @pytest.fixture(scope="session")

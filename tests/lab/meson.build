@@ -6,15 +6,33 @@ guest = {
 static = ['-static', '-no-pie']
 
 exact_library = shared_library('exact', 'programs/exact-library.c', kwargs: guest)
+exact_static = executable(
+  'exact-static',
+  'programs/exact.c',
+  'programs/exact-library.c',
+  link_args: static,
+  kwargs: guest,
+)
 lab_tools = [
-  executable('exact-pie', 'programs/exact.c', link_with: exact_library, pie: true, kwargs: guest),
+  exact_static,
+  custom_target(
+    input: exact_static,
+    output: 'exact-stripped',
+    command: [find_program('strip'), '@INPUT@', '-o', '@OUTPUT@'],
+    build_by_default: true,
+  ),
+  shared_library('red', 'programs/plugin.c', c_args: ['-DSTEP=red_step', '-DVARIANT=0'], kwargs: guest),
+  shared_library('blue', 'programs/plugin.c', c_args: ['-DSTEP=blue_step', '-DVARIANT=1'], kwargs: guest),
+  executable('loader', 'programs/loader.c', kwargs: guest),
+  executable('generated', 'programs/generated.c', link_args: static, kwargs: guest),
   executable(
-    'exact-static',
-    'programs/exact.c',
-    'programs/exact-library.c',
-    link_args: static,
+    'narrow',
+    'programs/narrow.c',
+    c_args: ['-m32', '-fno-pie', '-fno-stack-protector'],
+    link_args: static + ['-m32', '-nostdlib', '-Wl,--entry=narrow_start'],
     kwargs: guest,
   ),
+  executable('exact-pie', 'programs/exact.c', link_with: exact_library, pie: true, kwargs: guest),
   executable('helper', 'programs/helper.c', link_args: static, kwargs: guest),
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
 ]

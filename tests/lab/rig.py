@@ -4,12 +4,14 @@ import json
 import subprocess
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 from lab.common import BUILD
 from lab.guest import SOCKETS
 
 PROGRAMS = BUILD / "tests/lab"
 PLAIN = f"qmp:{SOCKETS}/plain.qmp"
+WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
 QUIRKS = "pad long-tnt deferred-tip overflow failed-entry bdm70 skz84 direct-injection".split()
 
 
@@ -60,21 +62,43 @@ def running(host, guest, *commands):
     pids = host.in_guest(guest, f"PATH=$PATH:{PROGRAMS}; {line}").split()
     try:
         # Until each has done its exec, and run for a while.
-        for pid in pids:
-            busy = f"[ $(cut -d' ' -f14 /proc/{pid}/stat) -ge 5 ]"
-            host.in_guest(guest, f"until {busy}; do sleep 0.1; done")
+        host.let_run(guest, *pids)
         yield [int(pid) for pid in pids]
     finally:
         host.in_guest(guest, f"kill {' '.join(pids)}; wait {' '.join(pids)}; true")
 
 
-def run_and_stay(host, guest, command):
+def run_and_stay(host, guest, command, launcher=""):
     """Runs a program until it closes its output, and returns that. It lives on until `tidy`."""
-    return host.in_guest(guest, f"({PROGRAMS}/{command} & echo $! >>/tmp/staying) | cat")
+    return host.in_guest(guest, f"({launcher} {PROGRAMS}/{command} & echo $! >>/tmp/staying) | cat")
 
 
 def tidy(host, guest):
     host.in_guest(guest, "kill $(cat /tmp/staying); rm /tmp/staying")
+
+
+def guest_of(vm):
+    return Path(vm).stem
+
+
+def trace(host, vm, program, rounds, options="", launcher=""):
+    """A capture of all of a run of one of the exact programs."""
+    with recording(host, vm, options) as window:
+        run_and_stay(host, guest_of(vm), f"{program} {rounds} stay", launcher)
+    tidy(host, guest_of(vm))
+    return window.capture
+
+
+def record_while(host, vm, pids, options=""):
+    """A capture in which each of these processes has surely run, however slow the machine is."""
+    with recording(host, vm, options) as window:
+        host.let_run(guest_of(vm), *pids)
+    return window.capture
+
+
+def trace_running(host, vm, command, options=""):
+    with running(host, guest_of(vm), command) as pids:
+        return record_while(host, vm, pids, options)
 
 
 @contextmanager
@@ -86,17 +110,43 @@ def quirks(lab, *names):
         lab.qmp("x-intel-pt-set-quirks", quirks=[])
 
 
-def record_with_log(lab, vm, options, prefix="", engines=("fast",)):
-    """Returns a capture, and what compare-flow says of it for each engine."""
+@contextmanager
+def logging(lab):
+    """Has the emulator log what runs, and yields the file."""
     log = lab.work / "exec.log"
     lab.qmp("x-exec-log", file=str(log))
     try:
-        capture = record(lab, vm, options, prefix)
+        yield log
     finally:
         lab.qmp("x-exec-log")
+
+
+def compare_with_log(capture, log, engines):
+    """What compare-flow says of a capture, for each engine."""
     command = [PROGRAMS / "compare-flow", capture, log]
     verdicts = [json.loads(subprocess.check_output([*command, engine])) for engine in engines]
     log.unlink()
+    return verdicts
+
+
+def has_enough(verdict, addresses):
+    """By the log's word. A flow that is not in the log is for the test to judge."""
+    vcpus = verdict["vcpus"]
+    ran = {address for vcpu in vcpus for _, address, _ in vcpu.get("counts", ())}
+    if any(vcpu["runs_in_log"] != vcpu["runs"] or vcpu.get("undeclared") for vcpu in vcpus):
+        return True
+    return ran >= set(addresses) and all(vcpu["instructions"] > 10_000 for vcpu in vcpus)
+
+
+def record_with_log(lab, vm, options, prefix="", engines=("fast",), must_run=()):
+    """Returns a capture and its verdicts. The emulator translates code anew to log it, which can
+    take all of a window, so that is tried again until these addresses have run in it."""
+    for _ in range(6):
+        with logging(lab) as log:
+            capture = record(lab, vm, options, prefix)
+        verdicts = compare_with_log(capture, log, engines)
+        if has_enough(verdicts[0], must_run):
+            break
     return capture, verdicts
 
 

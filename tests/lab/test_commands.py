@@ -4,7 +4,7 @@ import json
 
 import pytest
 from product import assert_error, output_of, report
-from rig import PLAIN, new_capture, record, recording, running
+from rig import PLAIN, new_capture, record, record_while, recording, running
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
@@ -135,8 +135,8 @@ def test_auto_mode(lab):
 
 
 def test_one_vcpu(lab):
-    with running(lab, "web", "taskset 1 castor", "taskset 2 pollux"):
-        result = report(record(lab, "web", "--for 200ms --vcpu 1"))
+    with running(lab, "web", "taskset 1 castor", "taskset 2 pollux") as pids:
+        result = report(record_while(lab, "web", pids, "--vcpu 1"))
     assert [vcpu["vcpu"] for vcpu in result["vcpus"]] == [1]
     processes = {row["process"] for row in result["functions"]}
     assert "pollux" in processes and "castor" not in processes
@@ -144,9 +144,9 @@ def test_one_vcpu(lab):
 
 @pytest.mark.parametrize("name", ["castor_work", "do_syscall_64"])
 def test_only_function(lab, name):
-    with running(lab, "web", "castor"):
+    with running(lab, "web", "castor") as pids:
         listing = json.loads(lab.check("virt-trace functions web --json"))["functions"]
-        capture = record(lab, "web", f"--for 200ms --only-function {name}")
+        capture = record_while(lab, "web", pids, f"--only-function {name}")
     assert name in {function["name"] for function in listing}
     # The lab's CPU has no erratum SKL014, under which a decoder needs the filter.
     assert b"filter0_last" in capture.read_bytes()

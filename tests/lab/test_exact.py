@@ -1,14 +1,11 @@
 """Instruction and call counts, against callgrind's for the same binary."""
 
 import re
-import subprocess
-import tempfile
-from collections import Counter
-from functools import cache
 
 import pytest
 from product import output_of, report
-from rig import PLAIN, PROGRAMS, QUIRKS, quirks, recording, run_and_stay, running, tidy
+from rig import PLAIN, QUIRKS, quirks, running, trace
+from truth import callgrind
 
 ROUNDS = 2000
 
@@ -25,38 +22,11 @@ CALLS = {
 }
 
 
-@cache
-def callgrind(program, rounds):
-    """Each function's own instructions."""
-    with tempfile.NamedTemporaryFile("r") as out:
-        options = ["--skip-plt=no", "--compress-strings=no", "--separate-recs=1"]
-        command = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={out.name}"]
-        subprocess.run([*command, *options, PROGRAMS / program, str(rounds)], check=True)
-        lines = iter(out.read().splitlines())
-    counts = Counter()
-    for line in lines:
-        if line.startswith("fn="):
-            function = line[3:]
-        elif line.startswith("calls="):
-            next(lines)
-        elif cost := re.fullmatch(r"[-+*\d]\w* (\d+)", line):
-            counts[function] += int(cost[1])
-    return {name: counts[name] for name in CALLS}
-
-
-def trace(host, vm, program, options="", rounds=ROUNDS):
-    guest = "plain" if vm == PLAIN else vm
-    with recording(host, vm, options) as window:
-        run_and_stay(host, guest, f"{program} {rounds} stay")
-    tidy(host, guest)
-    return window.capture
-
-
 def assert_exact(capture, program, rounds=ROUNDS, engine="fast"):
     result = report(capture, "--process", program, "--engine", engine)
     rows = {row["name"]: row for row in result["functions"] if row["name"] in CALLS}
     counts = {name: row["instructions"] for name, row in rows.items()}
-    assert counts == callgrind(program, rounds), result["gaps"]
+    assert counts == {name: callgrind(program, rounds)[name] for name in CALLS}, result["gaps"]
     assert {name: row["calls"] / rounds for name, row in rows.items()} == CALLS
     assert sum(row["instructions"] for row in result["functions"]) == result["instructions"]
     return rows
@@ -65,7 +35,7 @@ def assert_exact(capture, program, rounds=ROUNDS, engine="fast"):
 @pytest.mark.parametrize("program", ["exact-static", "exact-pie"])
 @pytest.mark.parametrize("vm", ["web", pytest.param(PLAIN, marks=pytest.mark.silicon, id="qmp")])
 def test_counts_equal_callgrind(host, vm, program):
-    capture = trace(host, vm, program)
+    capture = trace(host, vm, program, ROUNDS)
     rows = assert_exact(capture, program)
     assert_exact(capture, program, engine="libipt")
     assert rows["exact_round"]["module"] == program
@@ -74,7 +44,7 @@ def test_counts_equal_callgrind(host, vm, program):
 
 def test_buffer_a_tenth_of_the_trace(lab):
     rounds, buffer_bytes = 60_000, 1 << 20
-    capture = trace(lab, "web", "exact-static", f"--buffer {buffer_bytes}", rounds)
+    capture = trace(lab, "web", "exact-static", rounds, f"--buffer {buffer_bytes}")
     assert report(capture)["raw_bytes"] >= 10 * buffer_bytes
     assert_exact(capture, "exact-static", rounds)
 
@@ -83,7 +53,7 @@ def test_buffer_a_tenth_of_the_trace(lab):
 @pytest.mark.parametrize("mode", ["thread", "core"])
 def test_exact_and_isolated_beside_another_tenant(host, mode):
     with running(host, "mute", "stranger"):
-        capture = trace(host, PLAIN, "exact-pie", f"--mode {mode}")
+        capture = trace(host, PLAIN, "exact-pie", ROUNDS, f"--mode {mode}")
     assert_exact(capture, "exact-pie")
 
     packets = output_of("dump", capture, "--packets")
@@ -100,14 +70,14 @@ def test_exact_and_isolated_beside_another_tenant(host, mode):
 @pytest.mark.parametrize("mode", ["thread", "core"])
 def test_exact_with_every_lossless_quirk(lab, mode):
     with quirks(lab, *(quirk for quirk in QUIRKS if quirk != "overflow")):
-        capture = trace(lab, PLAIN, "exact-pie", f"--mode {mode} --timing fine")
+        capture = trace(lab, PLAIN, "exact-pie", ROUNDS, f"--mode {mode} --timing fine")
     assert_exact(capture, "exact-pie")
     assert_exact(capture, "exact-pie", engine="libipt")
     assert re.search(r" cyc ", output_of("dump", capture, "--packets"))
 
 
 def test_user_scope_is_exact_and_has_no_kernel(lab):
-    capture = trace(lab, "web", "exact-pie", "--scope user")
+    capture = trace(lab, "web", "exact-pie", ROUNDS, "--scope user")
     assert_exact(capture, "exact-pie")
     assert "0xffff" not in output_of("dump", capture, "--packets").replace("tma 0xffff", "")
     assert b"[kernel]" not in capture.read_bytes()

@@ -1,13 +1,9 @@
 """The decoded flow, against the emulator's log of what really ran."""
 
-import base64
-import bisect
-import gzip
 import re
 import shutil
 import subprocess
-from collections import Counter, defaultdict
-from functools import cache
+from collections import Counter
 
 import pytest
 from product import report
@@ -15,46 +11,25 @@ from rig import (
     PLAIN,
     PROGRAMS,
     QUIRKS,
+    WITHOUT_DEBUGFS,
     assert_flow_is_true,
     quirks,
-    record,
     record_with_log,
     running,
+    trace_running,
 )
+from truth import Symbols, kallsyms_of, nm
 
 BOTH_ENGINES = ("fast", "libipt")
 MARKS = {0x10000000: "castor", 0x20000000: "pollux"}
-WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
-
-
-class Symbols:
-    """From a listing in the form of nm's, or of /proc/kallsyms."""
-
-    def __init__(self, listing):
-        self.names = defaultdict(set)
-        for words in map(str.split, listing.splitlines()):
-            if len(words) >= 3 and words[1] in "tTwW":
-                self.names[int(words[0], 16)].add(words[2])
-        self.starts = sorted(self.names)
-
-    def at(self, address):
-        return self.names[self.starts[bisect.bisect_right(self.starts, address) - 1]]
-
-
-@cache
-def kallsyms_of(lab, guest):
-    packed = lab.in_guest(guest, "grep -i ' [tw] ' /proc/kallsyms | gzip -1 | base64 -w 0")
-    return gzip.decompress(base64.b64decode(packed)).decode()
+STRANGERS_MARK = 0x58000000
 
 
 def true_profile(verdict, kallsyms, reported_names):
     """Instructions by process and function, from the log, nm and the guest's own kallsyms."""
     counts = [count for vcpu in verdict["vcpus"] for count in vcpu["counts"]]
     process_of = {root: MARKS[address] for root, address, _ in counts if address in MARKS}
-    user = {
-        name: Symbols(subprocess.check_output(["nm", PROGRAMS / name], text=True))
-        for name in MARKS.values()
-    }
+    user = {name: Symbols(nm(name)) for name in MARKS.values()}
     step = next(start for start, names in user["castor"].names.items() if "castor_step" in names)
     assert any(name.startswith("pollux_") for name in user["pollux"].at(step))
     profile = Counter()
@@ -76,9 +51,9 @@ def test_two_processes_at_one_address_on_two_vcpus(lab, tmp_path):
     kallsyms = Symbols(kallsyms_of(lab, "web"))
     assert min(kallsyms.starts) != 0xFFFFFFFF81000000, "KASLR is off"
     with running(lab, "web", "castor", "pollux", "castor", "pollux") as pids:
-        # The emulator translates code anew to trace it, which can take all of a first window.
-        record_with_log(lab, "web", "--for 2s", engines=())
-        capture, verdicts = record_with_log(lab, "web", "--for 2s", engines=BOTH_ENGINES)
+        capture, verdicts = record_with_log(
+            lab, "web", "--for 2s", engines=BOTH_ENGINES, must_run=MARKS
+        )
     for verdict in verdicts:
         assert_flow_is_true(verdict)
     assert len({vcpu["vmcb"] for vcpu in verdicts[0]["vcpus"]}) == 2
@@ -100,12 +75,14 @@ def test_two_processes_at_one_address_on_two_vcpus(lab, tmp_path):
 def test_guest_without_agent_has_its_kernel_named_from_ram(lab):
     kallsyms = Symbols(kallsyms_of(lab, "mute"))
     with running(lab, "mute", "stranger"):
-        capture, (verdict,) = record_with_log(lab, "mute", "--for 300ms")
+        capture, (verdict,) = record_with_log(lab, "mute", "--for 300ms", must_run=[STRANGERS_MARK])
     assert_flow_is_true(verdict)
     result = report(capture)
     assert (result["decode_errors"], result["gaps"]) == (0, [])
     assert {row["process"] for row in result["functions"]} == {None}
-    assert {row["module"] for row in result["functions"]} == {None, "[kernel]"}
+    notes = subprocess.check_output(["readelf", "-n", PROGRAMS / "stranger"], text=True)
+    build_id = re.search(r"Build ID: (\w+)", notes)[1]
+    assert {row["module"] for row in result["functions"]} == {build_id, "[kernel]"}
     (warning,) = result["warnings"]
     assert "no agent channel" in warning
 
@@ -117,6 +94,12 @@ def test_guest_without_agent_has_its_kernel_named_from_ram(lab):
         truth[min(aliases & set(ours) or aliases)] += count
     assert ours == truth and ours["do_syscall_64"] and ours[None]
 
+    user = Symbols(nm("stranger"))
+    counts = [(at, n) for _, at, n in verdict["vcpus"][0]["counts"] if not at >> 63]
+    rows = {row["name"]: row for row in report(capture, "--debug-dir", PROGRAMS)["functions"]}
+    steps = sum(count for address, count in counts if "stranger_step" in user.at(address))
+    assert rows["stranger_step"]["instructions"] == steps
+
 
 def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
     """A function that only the file has shows whether it was used."""
@@ -124,8 +107,7 @@ def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
         listing = kallsyms_of(lab, guest)
         start = int(re.search(r"(\w+) T do_syscall_64\n", kallsyms_of(lab, "mute"))[1], 16)
         (lab.work / "kallsyms").write_text(f"{listing}{start + 1:x} t only_in_the_file\n")
-        with running(lab, "mute", "stranger"):
-            result = report(record(lab, "mute", f"--for 500ms --kallsyms {lab.work}/kallsyms"))
+        result = report(trace_running(lab, "mute", "stranger", f"--kallsyms {lab.work}/kallsyms"))
         names = {row["name"] for row in result["functions"]}
         assert "do_syscall_64" in names and ("only_in_the_file" in names) == used
         assert any("earlier boot" in warning for warning in result["warnings"]) != used
@@ -134,8 +116,7 @@ def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
 def test_a_stuck_agent_costs_the_programs_names_only(lab):
     lab.in_guest("plain", "killall -STOP virt-trace-agent")
     try:
-        with running(lab, "plain", "castor"):
-            result = report(record(lab, PLAIN, "--for 500ms"))
+        result = report(trace_running(lab, PLAIN, "castor"))
     finally:
         lab.in_guest("plain", "killall -CONT virt-trace-agent")
     assert "did not answer in time" in result["warnings"][0] and result["decode_errors"] == 0
@@ -157,7 +138,7 @@ class TestSharedCpu:
     def test_true_and_isolated(self, lab, mode, quirk):
         with quirks(lab, *({quirk} - {"none"})):
             capture, verdicts = record_with_log(
-                lab, PLAIN, f"--for 300ms --mode {mode}", engines=BOTH_ENGINES
+                lab, PLAIN, f"--for 300ms --mode {mode}", engines=BOTH_ENGINES, must_run=MARKS
             )
         for verdict in verdicts:
             assert_flow_is_true(verdict)
@@ -181,7 +162,11 @@ class TestSharedCpu:
     def test_scope(self, lab, mode, scope):
         with quirks(lab, "bdm70"):
             capture, verdicts = record_with_log(
-                lab, PLAIN, f"--for 300ms --mode {mode} --scope {scope}", engines=BOTH_ENGINES
+                lab,
+                PLAIN,
+                f"--for 300ms --mode {mode} --scope {scope}",
+                engines=BOTH_ENGINES,
+                must_run=MARKS if scope == "user" else (),
             )
         for verdict in verdicts:
             assert_flow_is_true(verdict)

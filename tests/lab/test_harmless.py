@@ -65,8 +65,9 @@ def test_kill_leaves_no_event_and_no_file(lab):
 
 
 def test_interrupt_keeps_the_capture(lab):
-    with running(lab, "web", "castor"), recording(lab, "web", "--reason 'ticket 7'") as window:
-        lab.check("sleep 0.2")
+    with running(lab, "web", "castor") as pids:
+        with recording(lab, "web", "--reason 'ticket 7'") as window:
+            lab.let_run("web", *pids)
     result = report(window.capture)
     assert (result["ended_early"], result["reason"]) == ("interrupted", "ticket 7")
     assert result["window_ns"] < 60e9
@@ -75,7 +76,8 @@ def test_interrupt_keeps_the_capture(lab):
 
 
 def test_worker_is_confined_and_its_death_loses_nothing(lab):
-    with running(lab, "web", "castor"), recording(lab, "web") as window:
+    with running(lab, "web", "castor") as pids, recording(lab, "web") as window:
+        lab.let_run("web", *pids)
         worker = worker_of(lab, window)
         status = dict(re.findall(r"(\w+):\t(\S+)", lab.check(f"cat /proc/{worker}/status")))
         descriptors = lab.check(f"readlink /proc/{worker}/fd/*").split()

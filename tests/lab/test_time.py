@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from lab.guest import SOCKETS
 from product import report
 from rig import PLAIN, PROGRAMS, quirks, record, recording, run_and_stay, running, tidy
 
@@ -34,10 +35,16 @@ def test_wall_clock_anchor(lab):
 
 
 def writes_in_window(lab, mode, naps):
-    """RTIT writes while a task on its CPU preempts the vCPU, and how often that was switched."""
+    """RTIT writes while a task on its CPU preempts the vCPU so often, and how often that was
+    switched. Some naps end before the vCPU is back, so they are repeated."""
+    status = f"/proc/$(<{SOCKETS}/plain.pid)/task/*/status"
+    count = f"$(awk '/^nonvol/ && $2 > most {{most = $2}} END {{print most}}' {status})"
+    nap = f"chrt -f 1 taskset -c 1 {PROGRAMS}/helper nap $left"
     with recording(lab, PLAIN, f"--mode {mode} --when-full stop --scope user") as window:
         before = lab.qmp("x-query-intel-pt")["msr-writes"]
-        lab.check(f"chrt -f 1 taskset -c 1 {PROGRAMS}/helper nap {naps}")
+        lab.check(
+            f"goal=$(({count} + {naps})); while ((0 < (left = goal - {count}))); do {nap}; done"
+        )
         writes = lab.qmp("x-query-intel-pt")["msr-writes"] - before
     return writes, report(window.capture)["vcpus"][0]["switches"]
 
@@ -45,7 +52,7 @@ def writes_in_window(lab, mode, naps):
 def test_core_mode_costs_nothing_for_a_switch(lab):
     with running(lab, "plain", "helper fxrstor"):
         few = writes_in_window(lab, "core", 10)
-        many = writes_in_window(lab, "core", 12_000)
+        many = writes_in_window(lab, "core", 10_500)
         thread = writes_in_window(lab, "thread", 500)
     assert few[1] < 500 and many[1] >= 10_000
     assert few[0] == many[0]

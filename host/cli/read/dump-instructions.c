@@ -1,4 +1,4 @@
-#include "decoder/analysis/rota.h"
+#include "decoder/analysis/steps.h"
 #include "decoder/stack/functions.h"
 #include "host/cli/read/dump.h"
 
@@ -7,10 +7,6 @@
 struct printer {
     const struct vt_dump *dump;
     struct vt_functions *functions;
-    struct vt_rota rota;
-    const struct vt_space *space;
-    const struct vt_guest_thread *thread; /* NULL if unknown */
-    bool in_process;
 };
 
 /* A line that is not an instruction's starts with a bracket, never with a hex digit. */
@@ -46,17 +42,25 @@ static void print_event(const struct printer *printer, const struct vt_block *ev
            vt_dump_time_ns(dump, tsc));
 }
 
-static void print_instruction(const struct printer *printer, uint64_t ip,
+static void print_instruction(const struct printer *printer, struct vt_space *space, uint64_t ip,
                               const struct vt_function *function, uint64_t tsc)
 {
     char hex[17], *digit = hex + sizeof hex - 1;
+    struct vt_line line = {0};
 
+    if (printer->dump->lines) {
+        struct vt_place place = vt_image_locate(printer->dump->capture->image, space, ip);
+
+        line = vt_debug_files_line(printer->dump->lines, &place);
+    }
     if (printer->dump->json) {
         json_object *item = vt_dump_item(printer->dump, tsc);
 
         vt_json_hex(item, "address", ip);
         vt_json_text(item, "module", function->module);
         vt_json_text(item, "function", function->name);
+        if (printer->dump->lines)
+            vt_json_line(item, &line);
         vt_json_print(item);
         return;
     }
@@ -68,6 +72,8 @@ static void print_instruction(const struct printer *printer, uint64_t ip,
         fputs_unlocked("  ", stdout);
         fputs_unlocked(function->name, stdout);
     }
+    if (line.file)
+        printf("  %s:%d", line.file, line.number);
     putchar_unlocked('\n');
 }
 
@@ -78,58 +84,18 @@ static void print_block(const struct printer *printer, struct vt_block *block, u
 
     for (const struct vt_piece *piece = vt_functions_of(printer->functions, block);; piece++) {
         for (unsigned i = 0; i < piece->n_instructions; i++, ip += *length++)
-            print_instruction(printer, ip, piece->function, tsc);
+            print_instruction(printer, block->space, ip, piece->function, tsc);
         if (piece->is_last)
             return;
     }
 }
 
-static void choose_process(struct printer *printer)
+static void print_step(void *printer, struct vt_block *step, uint64_t tsc)
 {
-    const struct vt_selection *selection = printer->dump->selection;
-    const struct vt_guest_thread *thread = printer->thread;
-
-    printer->in_process = thread ? vt_selection_has_process(selection, thread->pid, thread->process)
-                                 : vt_selection_has_space(selection, printer->space);
-}
-
-static void print_step(struct printer *printer, struct vt_block *step, uint64_t tsc)
-{
-    const GArray *threads = printer->dump->capture->threads;
-
-    if (step->kind == VT_STEP_SPACE) {
-        /* Each chunk says it anew. */
-        if (printer->space == step->space)
-            return;
-        printer->space = step->space;
-        choose_process(printer);
-    } else if (vt_rota_is_due(&printer->rota, step)) {
-        const struct vt_turn *turn = vt_rota_take(&printer->rota, tsc);
-
-        printer->thread = turn && turn->thread >= 0
-                              ? &g_array_index(threads, struct vt_guest_thread, turn->thread)
-                              : NULL;
-        choose_process(printer);
-    }
-    printer->rota.adrift |= step->kind >= VT_STEP_GAP;
-    if (!printer->in_process || !vt_selection_has_time(printer->dump->selection, tsc))
-        return;
     if (step->n_instructions)
         print_block(printer, step, tsc);
     else
         print_event(printer, step, tsc);
-}
-
-static void print_stretch(void *printer, const struct vt_stretch *stretch)
-{
-    uint64_t done = 0;
-
-    for (size_t i = 0; i < stretch->n_runs; i++) {
-        const struct vt_run *run = stretch->runs[i];
-
-        for (unsigned j = 0; j < run->n_steps; done += run->steps[j++]->n_instructions)
-            print_step(printer, run->steps[j], vt_stretch_tsc(stretch, done));
-    }
 }
 
 bool vt_dump_instructions(const struct vt_dump *dump, GError **error)
@@ -137,11 +103,7 @@ bool vt_dump_instructions(const struct vt_dump *dump, GError **error)
     struct vt_capture *capture = dump->capture;
     g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
     g_autoptr(vt_functions) functions = vt_functions_new(capture->image);
-    g_autoptr(GArray) turns = vt_capture_read_turns(capture, dump->vcpu, error);
-    struct printer printer = {
-        dump, functions, vt_rota_start(capture, turns), capture->image->shared, NULL, false};
 
-    choose_process(&printer);
-    return turns && vt_reader_each(capture, book, dump->vcpu, dump->decoding, print_stretch,
-                                   &printer, error);
+    return vt_steps_each(capture, book, dump->vcpu, dump->selection, dump->decoding, print_step,
+                         &(struct printer){dump, functions}, error);
 }

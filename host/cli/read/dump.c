@@ -50,12 +50,13 @@ static bool dump_events(const struct vt_dump *dump, GError **error)
 bool vt_command_dump(struct vt_cli *cli, GError **error)
 {
     VT_AUTO_READING reading = {0};
-    gboolean packets = false, instructions = false, calls = false, events = false;
+    gboolean packets = false, instructions = false, calls = false, events = false, lines = false;
     const GOptionEntry entries[] = {
         VT_FLAG("packets", &packets, "A line for each PT packet"),
         VT_FLAG("instructions", &instructions, "A line for each executed instruction"),
         VT_FLAG("calls", &calls, "A line for each frame that is entered or left"),
         VT_FLAG("events", &events, "A line for each context switch, VM entry and VM exit"),
+        VT_FLAG("lines", &lines, "With --instructions, their source lines from debug files"),
         {0},
     };
 
@@ -63,13 +64,20 @@ bool vt_command_dump(struct vt_cli *cli, GError **error)
         return false;
     if (packets + instructions + calls + events != 1)
         return vt_cli_fail_usage(cli, error, "choose one thing to dump");
+    if (lines && !instructions)
+        return vt_cli_fail_usage(cli, error, "--lines needs --instructions");
     if (!vt_reading_open(&reading, cli, error))
         return false;
     /* Unless they go to a file, the lines end up on the terminal, and a bar would garble them. */
     if (isatty(STDOUT_FILENO) || lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)
         reading.decoding.progress = NULL;
 
-    struct vt_dump dump = {reading.capture, &reading.selection, &reading.decoding, cli->json, 0};
+    struct vt_dump dump = {reading.capture,
+                           &reading.selection,
+                           &reading.decoding,
+                           cli->json,
+                           0,
+                           lines ? reading.debug_files : NULL};
 
     if (calls)
         return vt_dump_calls(&dump, error);

@@ -10,6 +10,7 @@ struct vt_dump {
     const struct vt_decoding *decoding;
     bool json;
     unsigned vcpu;
+    struct vt_debug_files *lines; /* NULL unless they are wanted */
 };
 
 bool vt_dump_packets(const struct vt_dump *dump, GError **error);

@@ -1,6 +1,8 @@
 #include "host/cli/read/reading.h"
 
+#include <errno.h>
 #include <malloc.h>
+#include <unistd.h>
 
 /* A host has tenants to run. */
 #define USUAL_JOBS 8
@@ -18,6 +20,8 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
                   "From the window's start, or if negative its end"),
         VT_OPTION("until", 0, &reading->until, "TIME", "Likewise"),
         VT_OPTION("engine", 0, &reading->engine_name, "fast|libipt", "The decoder"),
+        {"debug-dir", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &reading->debug_folders,
+         "Take more names from the debug files in there; may be repeated", "FOLDER"},
         {"jobs", 0, 0, G_OPTION_ARG_INT, &jobs, "Decode in N threads (one for each CPU, up to 8)",
          "N"},
         {0},
@@ -99,6 +103,18 @@ static bool check_process(const struct vt_reading *reading, GError **error)
                    reading->capture->path);
 }
 
+static bool add_debug_names(struct vt_reading *reading, GError **error)
+{
+    for (char **folder = reading->debug_folders; folder && *folder; folder++)
+        if (access(*folder, R_OK))
+            return vt_decoder_fail_file(error, "read", *folder, errno);
+    reading->debug_files = vt_debug_files_new(reading->debug_folders);
+    vt_debug_files_add_names(reading->debug_files, reading->capture->image);
+    if (vt_debug_files_trouble(reading->debug_files))
+        vt_cli_warn(vt_debug_files_trouble(reading->debug_files));
+    return true;
+}
+
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
 {
     const char *path = cli->arguments[0];
@@ -120,7 +136,13 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
         return false;
     if (selection->since_tsc > selection->until_tsc)
         return vt_cli_fail_usage(cli, error, "--since is later than --until");
-    return check_process(reading, error);
+    return check_process(reading, error) && add_debug_names(reading, error);
+}
+
+void vt_json_line(json_object *item, const struct vt_line *line)
+{
+    vt_json_text(item, "file", line->file);
+    vt_json_number_if(item, "line", line->file, line->number);
 }
 
 void vt_reading_clear(struct vt_reading *reading)
@@ -128,6 +150,8 @@ void vt_reading_clear(struct vt_reading *reading)
     vt_progress_clear(&reading->progress);
     g_clear_pointer(&reading->selection.vcpus, g_array_unref);
     g_clear_pointer(&reading->capture, vt_capture_close);
+    g_clear_pointer(&reading->debug_files, vt_debug_files_free);
+    g_strfreev(reading->debug_folders);
     g_free(reading->vcpu_list);
     g_free(reading->process);
     g_free(reading->since);

@@ -4,6 +4,7 @@
 
 #include "decoder/analysis/selection.h"
 #include "decoder/capture/reader.h"
+#include "decoder/image/debug-files.h"
 #include "host/cli/cli.h"
 #include "host/cli/read/progress.h"
 
@@ -11,8 +12,10 @@ struct vt_reading {
     struct vt_capture *capture;
     struct vt_selection selection;
     struct vt_decoding decoding;
+    struct vt_debug_files *debug_files;
 
     char *vcpu_list, *process, *since, *until, *engine_name;
+    char **debug_folders;
     struct vt_progress progress;
 };
 
@@ -22,6 +25,9 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
 
 /* Opens the capture that the first argument names. */
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);
+
+/* Adds "file" and "line". */
+void vt_json_line(json_object *item, const struct vt_line *line);
 
 void vt_reading_clear(struct vt_reading *reading);
 

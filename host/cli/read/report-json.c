@@ -11,12 +11,14 @@ static void add_function(json_object *item, const struct vt_function *function)
 {
     vt_json_text(item, "name", function->name);
     vt_json_text(item, "module", function->module);
+    vt_json_text(item, "unknown", vt_function_why_unknown(function));
 }
 
 static void add_process(json_object *item, const struct vt_process *process)
 {
     vt_json_text(item, "process", process->name);
     vt_json_number_if(item, "pid", process->pid >= 0, process->pid);
+    vt_json_text(item, "cgroup", process->cgroup);
     if (process->root)
         vt_json_hex(item, "cr3", process->root);
     else
@@ -169,6 +171,23 @@ static void print_slowest(const struct vt_report *report)
     putchar(']');
 }
 
+static void print_lines(const struct vt_report *report)
+{
+    vt_json_open_list("lines");
+    for (unsigned i = 0; i < report->lines->len; i++) {
+        const struct vt_line_row *row = report->lines->pdata[i];
+        g_autofree char *name = vt_place_name(&row->place);
+        json_object *item = json_object_new_object();
+
+        vt_json_text(item, "name", name);
+        vt_json_text(item, "module", row->place.module ? row->place.module->name : NULL);
+        vt_json_line(item, &row->line);
+        vt_json_number(item, "instructions", row->instructions);
+        vt_json_print_item(item, i);
+    }
+    putchar(']');
+}
+
 static void add_vcpu(const struct vt_report *report, unsigned index, json_object *item)
 {
     static const char *const keys[VT_N_VCPU_STATES] = {"guest_ns", "host_ns", "preempted_ns",
@@ -241,5 +260,7 @@ void vt_report_print_json(const struct vt_report *report)
         print_tree(report);
     if (report->slowest)
         print_slowest(report);
+    if (report->lines)
+        print_lines(report);
     puts("}");
 }

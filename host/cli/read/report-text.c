@@ -47,6 +47,8 @@ static char *owner_label(const struct vt_thread *thread, enum vt_grouping groupi
         g_string_append_printf(label, ", thread %" PRId64, thread->tid);
     if (grouping == VT_BY_THREAD && thread->name && !g_str_equal(thread->name, process))
         g_string_append_printf(label, " (%s)", thread->name);
+    if (thread->process->cgroup && !g_str_equal(thread->process->cgroup, "/"))
+        g_string_append_printf(label, ", cgroup %s", thread->process->cgroup);
     return g_string_free(label, false);
 }
 
@@ -123,13 +125,29 @@ static void print_functions(const struct vt_report *report)
         const struct vt_row *row = rows->pdata[i];
         g_autofree char *process = process_label(row->thread->process);
 
-        printf("%5.1f%% %14s %10s   %-16s %-*s %s\n",
+        printf("%5.1f%% %14s %10s   %-16s %-*s %s",
                percent(report, row->own.self_fine, row->own.instructions),
                vt_format_count(row->own.instructions).text, vt_format_count(row->own.calls).text,
                process, module_width, row->function->module ?: "?",
                row->function->name ?: "[unknown]");
+        printf(row->function->name ? "\n" : " (%s)\n", vt_function_why_unknown(row->function));
     }
     print_rest(report, rows);
+}
+
+static void print_lines(const struct vt_report *report)
+{
+    printf("\n%6s %14s   %-32s %s\n", "SHARE", "INSTRUCTIONS", "FUNCTION", "LINE");
+    for (unsigned i = 0; i < shown_of(report, report->lines); i++) {
+        const struct vt_line_row *row = report->lines->pdata[i];
+        g_autofree char *name = vt_place_name(&row->place);
+
+        printf("%5.1f%% %14s   %-32s ",
+               100.0 * row->instructions / MAX(report->sum.instructions, 1),
+               vt_format_count(row->instructions).text, name ?: "[unknown]");
+        printf(row->line.file ? "%s:%d\n" : "?\n", row->line.file, row->line.number);
+    }
+    print_rest(report, report->lines);
 }
 
 static void print_share(const struct vt_report *report, uint64_t fine, uint64_t instructions,
@@ -272,7 +290,8 @@ static const char *explain(const char *cause)
         {"buffer-full", "the trace buffer filled; use a larger --buffer, or a narrower --scope"},
         {"overflow", "the CPU dropped packets; trace less, with --scope or --timing normal"},
         {"overwritten", "the ring kept only the end; use a larger --buffer"},
-        {"no-code", "the code that ran could not be read, as when its process had gone"},
+        {"no-code",
+         "the code that ran could not be read, as when its process had gone or a JIT changed it"},
         {"code-mismatch", "the code differs from what ran, as when it was patched meanwhile"},
         {"nested-guest", "the guest ran a guest of its own, which is never kept"},
         {"unknown-owner", "what ran could not be told from another VM's, so it was dropped"},
@@ -318,12 +337,14 @@ void vt_report_print_text(const struct vt_report *report)
         print_vcpus(report);
     if (report->by != VT_BY_FUNCTION)
         print_groups(report);
-    else if (report->functions->len && !report->tree && !report->slowest)
+    else if (report->functions->len && !report->tree && !report->slowest && !report->lines)
         print_functions(report);
     if (report->tree)
         print_trees(report);
     if (report->slowest)
         print_slowest(report);
+    if (report->lines)
+        print_lines(report);
     if (report->calls->gaps->len)
         print_gaps(report);
 }

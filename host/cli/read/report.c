@@ -100,10 +100,26 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
            (!report->slowest || vt_slowest_explain(report->slowest, capture, error));
 }
 
+static bool count_lines(struct vt_report *report, struct vt_reading *reading, GError **error)
+{
+    report->lines = vt_lines_count(report->capture, report->selection, &reading->decoding,
+                                   reading->debug_files, error);
+    if (!report->lines)
+        return false;
+    for (unsigned i = 0; i < report->lines->len; i++)
+        if (((struct vt_line_row *)report->lines->pdata[i])->line.file)
+            return true;
+    g_ptr_array_add(report->capture->warnings,
+                    g_strdup("no debug file has lines for the code that ran. Give --debug-dir, or "
+                             "set DEBUGINFOD_URLS."));
+    return true;
+}
+
 static void report_clear(struct vt_report *report)
 {
     g_clear_pointer(&report->functions, g_ptr_array_unref);
     g_clear_pointer(&report->calls, vt_calls_free);
+    g_clear_pointer(&report->lines, g_ptr_array_unref);
     g_free(report->times);
 }
 
@@ -117,7 +133,7 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
     g_autofree char *by = NULL;
     g_autofree char *under = NULL;
     g_autofree char *slow = NULL;
-    gboolean tree = false;
+    gboolean tree = false, lines = false;
     int top = G_MININT;
     const GOptionEntry entries[] = {
         VT_OPTION("by", 0, &by, "WHAT", "Rows by function, module, process, thread or vcpu"),
@@ -125,6 +141,7 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
                 "The tree of calls of each process, or with --by thread each thread"),
         VT_OPTION("under", 0, &under, "FUNCTION", "Only this function and what ran beneath it"),
         VT_OPTION("slowest", 0, &slow, "FUNCTION", "Its longest calls, and where their time went"),
+        VT_FLAG("lines", &lines, "Instructions by source line, from debug files"),
         {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N rows (40) or calls (10); 0 for all", "N"},
         {0}};
 
@@ -135,6 +152,8 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
         return vt_cli_fail_usage(cli, error, "--top cannot be negative");
     if (slow && under)
         return vt_cli_fail_usage(cli, error, "--slowest and --under exclude each other");
+    if (lines && under)
+        return vt_cli_fail_usage(cli, error, "--lines and --under exclude each other");
     if (!vt_reading_open(&reading, cli, error))
         return false;
 
@@ -149,7 +168,8 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
     report.tree = tree;
     report.under = under;
     report.slowest = slow ? &slowest : NULL;
-    if (!analyse(&report, &reading, slow ? &watcher : NULL, error))
+    if (!analyse(&report, &reading, slow ? &watcher : NULL, error) ||
+        (lines && !count_lines(&report, &reading, error)))
         return false;
     (cli->json ? vt_report_print_json : vt_report_print_text)(&report);
     return true;

@@ -2,6 +2,7 @@
 
 /* What `report` has found, and the two forms in which it prints that. */
 
+#include "decoder/analysis/lines.h"
 #include "decoder/analysis/profile.h"
 #include "decoder/analysis/slowest.h"
 #include "decoder/analysis/vcpu-time.h"
@@ -27,6 +28,7 @@ struct vt_report {
     struct vt_vcpu_time *times; /* NULL for an import */
     bool has_vcpu_costs;
     struct vt_slowest *slowest; /* may be NULL */
+    GPtrArray *lines;           /* may be NULL */
 };
 
 void vt_report_print_text(const struct vt_report *report);

@@ -20,6 +20,10 @@ class LabError(Exception):
     """The lab itself failed, as opposed to a command that ran in it."""
 
 
+class LabTimeout(LabError):
+    pass
+
+
 def say(message: str) -> None:
     print(f"lab: {message}", file=sys.stderr, flush=True)
 

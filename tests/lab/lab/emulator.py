@@ -13,7 +13,11 @@ from typing import Any
 from .common import TOP, LabError
 
 # kvm_amd wants the vendor AMD, and perf wants Intel.
-CPU_MODELS = {"amd": "EPYC,+svm,+npt,+intel-pt", "intel": "Skylake-Client,+intel-pt"}
+CPU_MODELS = {
+    "amd": "EPYC,+svm,+npt,+intel-pt",
+    "amd-la57": "EPYC,+svm,+npt,+intel-pt,+la57",
+    "intel": "Skylake-Client,+intel-pt",
+}
 PR_SET_PDEATHSIG = 1
 
 

@@ -30,6 +30,9 @@ class Guest:
     libvirt: bool = True
     kernel_options: str = ""
     memory_mib: int = 256
+    max_vcpus: int = 0  # under libvirt, if more can be plugged in
+    reboots: bool = False  # under libvirt
+    qemu_options: str = ""  # outside libvirt
 
     def console(self, work: Path) -> Path:
         return work / f"{self.name}.console"
@@ -89,7 +92,7 @@ class Guest:
         for number, (name, path) in enumerate(self._channels().items()):
             argv += ["-chardev", f"socket,id=port{number},path={path},server=on,wait=off"]
             argv += ["-device", f"virtserialport,chardev=port{number},name={name}"]
-        return argv
+        return argv + shlex.split(self.qemu_options)
 
     def _domain_xml(self, kernel: Path, initrd: Path, options: str, work: Path) -> str:
         pins = "".join(
@@ -104,7 +107,7 @@ class Guest:
         return f"""<domain type='kvm'>
   <name>{self.name}</name>
   <memory unit='MiB'>{self.memory_mib}</memory>
-  <vcpu>{self.vcpus}</vcpu>
+  <vcpu current='{self.vcpus}'>{self.max_vcpus or self.vcpus}</vcpu>
   <cputune>{pins}</cputune>
   <os>
     <type arch='x86_64' machine='pc'>hvm</type>
@@ -114,7 +117,7 @@ class Guest:
   </os>
   <features><acpi/><apic/></features>
   <cpu mode='host-passthrough'/>
-  <on_reboot>destroy</on_reboot>
+  <on_reboot>{"restart" if self.reboots else "destroy"}</on_reboot>
   <devices>
     <emulator>{QEMU}</emulator>
     <controller type='usb' model='none'/>

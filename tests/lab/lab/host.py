@@ -7,11 +7,11 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .common import BUILD, CACHE, INSIDE, KERNEL_OPTIONS, LabError
+from .common import BUILD, CACHE, INSIDE, KERNEL_OPTIONS, LabError, LabTimeout, say
 from .emulator import connect, qmp, start_emulator
 from .guest import Guest
 from .initramfs import Initramfs
@@ -56,7 +56,7 @@ def _share(tag: str, path: str | Path, options: str = "") -> list[str]:
 
 def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool) -> list[str]:
     kernel = get_kernel(HOST_PACKAGE)
-    modules = kernel.modules(*MODULES, *(["kvm_amd"] if cpu == "amd" else []))
+    modules = kernel.modules(*MODULES, *(["kvm_amd"] if cpu != "intel" else []))
     capabilities = CACHE / "libvirt-capabilities"
     capabilities.mkdir(exist_ok=True)
     image = Initramfs(work / "host.tree", INSIDE / "host-init", modules)
@@ -79,15 +79,12 @@ def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool) -> list[
 
 
 @contextmanager
-def boot(guests: Sequence[Guest] = (), cpu: str = "amd", libvirt: bool = True) -> Iterator[Lab]:
-    """Yields a lab whose guests are up. The Intel CPU has no KVM, and so no guests."""
-    if Path.cwd() == Path("/"):
-        raise LabError("the current directory is shared writable, so it must not be /")
+def _boot_once(guests: Sequence[Guest], cpu: str, libvirt: bool, spare_mib: int) -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="virt-trace-lab-") as name:
         work = Path(name).resolve()
         commands = [guest.prepare(work, get_kernel(GUEST_PACKAGE)) for guest in guests]
-        memory_mib = 1536 + sum(min(guest.memory_mib, 1024) for guest in guests)
-        options = _host_options(work, cpu, memory_mib, libvirt and cpu == "amd")
+        memory_mib = 1536 + spare_mib + sum(min(guest.memory_mib, 1024) for guest in guests)
+        options = _host_options(work, cpu, memory_mib, libvirt and cpu != "intel")
         emulator = start_emulator(work, cpu, options)
         try:
             lab = Lab(work)
@@ -99,3 +96,19 @@ def boot(guests: Sequence[Guest] = (), cpu: str = "amd", libvirt: bool = True) -
         finally:
             emulator.kill()
             emulator.wait()
+
+
+@contextmanager
+def boot(
+    guests: Sequence[Guest] = (), cpu: str = "amd", libvirt: bool = True, spare_mib: int = 0
+) -> Iterator[Lab]:
+    """Yields a lab whose guests are up. The Intel CPU has no KVM, and so no guests."""
+    if Path.cwd() == Path("/"):
+        raise LabError("the current directory is shared writable, so it must not be /")
+    with ExitStack() as stack:
+        try:
+            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib))
+        except LabTimeout as error:
+            say(f"{error}\nThe emulated host has stalled; booting it once more.")
+            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib))
+        yield lab

@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .common import INSIDE, LabError
+from .common import INSIDE, LabError, LabTimeout
 from .guest import SOCKETS, Guest
 
 BOOT_TIMEOUT_S = 900
+START_TIMEOUT_S = 240
 
 
 def _tail(path: Path) -> str:
@@ -66,7 +67,7 @@ class Machine(ABC):
             if not self.doze():
                 raise LabError(f"the host died; we waited for {what}\n{self.console()}")
             if timeout_s and time.monotonic() - began > timeout_s:
-                raise LabError(f"timed out waiting for {what}\n{self.console()}")
+                raise LabTimeout(f"timed out waiting for {what}\n{self.console()}")
 
     def console(self) -> str:
         logs = [self.work / "emulator.log", *sorted(self.work.glob("*console"))]
@@ -75,12 +76,12 @@ class Machine(ABC):
     def start(self, script: str) -> Job:
         return Job(self, script)
 
-    def run(self, script: str) -> "subprocess.CompletedProcess[str]":
-        return self.start(script).wait()
+    def run(self, script: str, timeout_s: float = 600) -> "subprocess.CompletedProcess[str]":
+        return self.start(script).wait(timeout_s)
 
-    def check(self, script: str) -> str:
+    def check(self, script: str, timeout_s: float = 600) -> str:
         """The output of a script that must succeed."""
-        done = self.run("set -e -o pipefail\n" + script)
+        done = self.run("set -e -o pipefail\n" + script, timeout_s)
         if done.returncode:
             raise LabError(f"'{script}' exited {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout
@@ -89,9 +90,19 @@ class Machine(ABC):
         """The output of one line of shell, run as root in a guest."""
         return self.check(shlex.join([str(INSIDE / "ask"), f"{SOCKETS}/{name}.shell", line]))
 
+    def let_run(self, name: str, *pids: int, ticks: int = 5) -> None:
+        """Waits until each of a guest's processes has had so many more ticks of user time."""
+        # Built-in commands only, since each exec would swamp a trace.
+        used = "read -r _ _ _ _ _ _ _ _ _ _ _ _ _ used _ </proc/$pid/stat"
+        wait = f"while {used} && [ $used -lt $goal ]; do read -r -t 0.05 _ <>/tmp/silence; done"
+        self.in_guest(
+            name,
+            f"for pid in {' '.join(map(str, pids))}; do {used}; goal=$((used + {ticks})); {wait}; done; true",
+        )
+
     def start_guests(self, guests: Sequence[Guest], commands: Sequence[str]) -> None:
         for command in commands:
-            self.check(command)
+            self.check(command, START_TIMEOUT_S)
         for guest in guests:
             console = guest.console(self.work)
             self.wait_until(

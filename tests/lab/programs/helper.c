@@ -2,6 +2,7 @@
  *
  *     helper timed N      calls timed_work() N times, prints the nanoseconds in it, and stays
  *     helper nap N        sleeps N times for a moment
+ *     helper crowd N      leaves N processes asleep
  *     helper exits        makes VM exits for ever
  *     helper fxrstor      restores the FPU's state for ever
  *     helper avx          runs an AVX instruction
@@ -58,6 +59,9 @@ int main(int argc, char **argv)
         run_timed(count);
     while (!strcmp(task, "nap") && count-- > 0)
         usleep(400);
+    while (!strcmp(task, "crowd") && count-- > 0)
+        if (!fork())
+            return close_range(0, ~0u, 0) ?: pause();
     if (!strcmp(task, "avx"))
         __asm__ volatile("vpxor %ymm0, %ymm0, %ymm0; vzeroupper");
     if (!strcmp(task, "exits"))

@@ -1,8 +1,10 @@
-/* Runs for ever, in user code and in the kernel. It is built several times, with other code and
- * names at the same address. Only TWIN_mark lies at an address of each build's own. */
+/* Runs so many rounds, or for ever, in user code and in the kernel. It is built several times, with
+ * other code and names at the same address. Only TWIN_mark lies at an address of each build's own.
+ */
 
 #include "tests/lab/programs/exact.h"
 
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,11 +30,14 @@ EXACT static unsigned long NAMED(work)(unsigned long x)
 {
     for (int i = 0; i < 40; i++)
         x = step(x + i);
-    return x + syscall(SYS_getppid);
+    return x + !syscall(SYS_getppid);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    for (unsigned long x = 1;;)
+    unsigned long x = 1;
+
+    for (unsigned long left = argc > 1 ? strtoul(argv[1], NULL, 10) : -1ul; left; left--)
         x = NAMED(mark)(NAMED(work)(x));
+    return 0;
 }

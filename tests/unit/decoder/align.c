@@ -105,7 +105,8 @@ static struct verdict simulate(struct scenario s)
     }
     vt_schedule_settle(schedule, names);
     vt_align(schedule, vcpus,
-             &(struct vt_clock_reading){GUEST_NS, HOST_TSC - s.doubt_ns, HOST_TSC + s.doubt_ns / 3},
+             &(struct vt_clock_reading){GUEST_NS, HOST_TSC - s.doubt_ns, HOST_TSC + s.doubt_ns / 3,
+                                        0, 0},
              1000000000, on_row, &verdict);
     ck_assert_uint_eq(verdict.n_turns, truth->len);
     return verdict;

@@ -24,9 +24,11 @@ START_TEST(pages_of_symbols_with_hostile_names)
              "{\"id\":ID,\"table\":\"20 10 b\\u001b[0m\\tmod\\nnonsense\\n\",\"next\":5}\n",
              "{\"id\":ID,\"table\":\"10 ffffffffffffffff a b\\n\"}\n");
     struct vt_module *module = vt_module_new(0, "m", NULL);
+    g_autoptr(GString) table = g_string_new(NULL);
 
-    vt_agent_symbols(agent, NULL, module);
-    ck_assert_uint_eq(vt_agent_paging_levels(agent), 5);
+    ck_assert(vt_agent_kernel_symbols(agent, false, table));
+    vt_agent_parse_symbols(table->str, module);
+    ck_assert_uint_eq(vt_agent_facts(agent)->paging_levels, 5);
     ck_assert_str_eq(vt_module_find_symbol(module, 0x1f)->name, "a b");
     ck_assert_str_eq(vt_module_find_symbol(module, 0x20)->name, "b\\x1b[0m");
     ck_assert_ptr_null(vt_module_find_symbol(module, 0x30));
@@ -42,7 +44,7 @@ START_TEST(fields_of_the_wrong_type)
         "{\"id\":ID,\"processes\":[3,{\"pid\":\"x\"},{\"pid\":7,\"name\":[],\"anchors\":[1,[2]],"
         "\"maps\":[{\"start\":\"0x2\",\"end\":\"0x1\"},{\"start\":\"0x1\",\"end\":\"0x2\","
         "\"module\":\"\\\",\"}]}]}\n");
-    g_autoptr(GPtrArray) processes = vt_agent_processes(agent);
+    g_autoptr(GPtrArray) processes = vt_agent_processes(agent, NULL, NULL);
 
     ck_assert_uint_eq(processes->len, 1);
 
@@ -55,7 +57,7 @@ END_TEST
 
 static void assert_gives_up(struct vt_agent *agent, const char *why)
 {
-    g_autoptr(GPtrArray) processes = vt_agent_processes(agent);
+    g_autoptr(GPtrArray) processes = vt_agent_processes(agent, NULL, NULL);
 
     ck_assert_uint_eq(processes->len, 0);
     ck_assert_ptr_nonnull(strstr(vt_agent_trouble(agent), why));

@@ -3,7 +3,7 @@
 /* Names for the kernel of a guest whose agent gives none. */
 
 #include "decoder/image/module.h"
-#include "host/worker/tables.h"
+#include "host/worker/guest/tables.h"
 
 /* Adds the functions of the kernel's own tables in RAM, and those of `listing`, which may be NULL,
  * if that is of the kernel as it runs now. Returns a warning, or NULL. */

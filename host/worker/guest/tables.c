@@ -1,7 +1,8 @@
-#include "host/worker/tables.h"
+#include "host/worker/guest/tables.h"
 
 #define HALF (VT_PAGE_ENTRIES / 2)
 #define MAX_CANDIDATES 16
+#define MAX_CACHED (1u << 17)
 
 /* A root may be a dead process's, and hold anything; or, under page-table isolation, map only a
  * little of the kernel. So each kernel entry is put to the vote, and the losers are tried too. */
@@ -17,6 +18,8 @@ static const uint64_t *read_table(void *context, uint64_t gpa)
 
     if (g_hash_table_lookup_extended(tables->cache, (void *)gpa, NULL, &table))
         return table;
+    if (g_hash_table_size(tables->cache) >= MAX_CACHED)
+        return NULL;
     table = g_malloc(VT_PAGE_BYTES);
     if (!tables->read(tables->context, gpa, table))
         g_clear_pointer(&table, g_free);
@@ -84,6 +87,27 @@ bool vt_tables_same_space(const uint64_t *root, const uint64_t *other)
             vt_paging_entry_gpa(root[i]) == vt_paging_entry_gpa(other[i]))
             return true;
     return false;
+}
+
+struct fresh_walk {
+    const struct vt_tables *tables;
+    uint64_t table[VT_PAGE_ENTRIES];
+};
+
+/* A translation is done with each table before it asks for the next. */
+static const uint64_t *read_anew(void *context, uint64_t gpa)
+{
+    struct fresh_walk *walk = context;
+
+    return walk->tables->read(walk->tables->context, gpa, walk->table) ? walk->table : NULL;
+}
+
+bool vt_tables_find_code_now(struct vt_tables *tables, uint64_t root, uint64_t gva, uint64_t *gpa)
+{
+    struct fresh_walk walk = {.tables = tables};
+    struct vt_paging paging = {tables->paging.levels, read_anew, &walk};
+
+    return vt_paging_translate(&paging, read_anew(&walk, vt_page_floor(root)), gva, true, gpa);
 }
 
 bool vt_tables_find_kernel_page(struct vt_tables *tables, uint64_t gva, bool code, uint64_t *gpa)

@@ -30,5 +30,8 @@ const uint64_t *vt_tables_read_root(struct vt_tables *tables, uint64_t root);
 /* Whether two readings of a root are of one address space: a process keeps its top-level tables. */
 bool vt_tables_same_space(const uint64_t *root, const uint64_t *other);
 
+/* Where a page of code lies at this moment, by tables that are read anew. */
+bool vt_tables_find_code_now(struct vt_tables *tables, uint64_t root, uint64_t gva, uint64_t *gpa);
+
 /* If `code`, the page must be executable. */
 bool vt_tables_find_kernel_page(struct vt_tables *tables, uint64_t gva, bool code, uint64_t *gpa);

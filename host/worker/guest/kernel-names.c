@@ -1,4 +1,4 @@
-#include "host/worker/kernel-names.h"
+#include "host/worker/guest/kernel-names.h"
 
 #include "decoder/image/kallsyms.h"
 

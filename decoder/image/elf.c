@@ -1,0 +1,55 @@
+#include "decoder/image/elf.h"
+
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <gelf.h>
+#include <unistd.h>
+
+Elf *vt_elf_take(int fd)
+{
+    if (fd < 0)
+        return NULL;
+    elf_version(EV_CURRENT);
+
+    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+
+    if (elf_kind(elf) == ELF_K_ELF)
+        elf_cntl(elf, ELF_C_FDREAD);
+    else
+        g_clear_pointer(&elf, vt_elf_close);
+    close(fd);
+    return elf;
+}
+
+Elf *vt_elf_open(const char *path)
+{
+    return g_file_test(path, G_FILE_TEST_IS_REGULAR) ? vt_elf_take(open(path, O_RDONLY | O_CLOEXEC))
+                                                     : NULL;
+}
+
+char *vt_elf_build_id(Elf *elf)
+{
+    const void *bytes = NULL;
+    ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
+
+    return size > 0 ? vt_build_id_text(bytes, size) : NULL;
+}
+
+void vt_elf_add_symbols(Elf *elf, struct vt_module *module)
+{
+    GElf_Shdr header;
+    GElf_Sym symbol;
+
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) ||
+            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+            continue;
+        for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
+            const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
+
+            if (name && symbol.st_size && symbol.st_shndx &&
+                GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+                vt_module_add_symbol(module, symbol.st_value, symbol.st_size, name);
+        }
+    }
+}

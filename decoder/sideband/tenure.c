@@ -1,0 +1,267 @@
+#include "decoder/sideband/tenure.h"
+
+/* Past this many, visits that are in doubt run together. */
+#define MAX_CLAIMS (1u << 21)
+#define MAX_CANDIDATES 64
+
+/* No root is freed and used again within this many MTC periods. */
+#define BRIEF_PERIODS 32
+
+/* Visits, and the shifts in which they may have been. */
+struct claim {
+    struct vt_tenure tenure;
+    const struct vt_shift *first, *last; /* NULL outside the log */
+};
+
+struct vt_tenures {
+    const struct vt_schedule *schedule;
+    int64_t since_ns;
+    struct vt_timebase base;
+    uint64_t mtc_ticks;
+
+    GArray *claims;
+    unsigned vcpu;
+    GHashTable *sure, *unsure; /* by root, 1 + the index of this vCPU's latest claim */
+};
+
+struct vt_tenures *vt_tenures_new(const struct vt_schedule *schedule, int64_t since_ns,
+                                  const struct vt_timebase *base, uint64_t mtc_ticks)
+{
+    struct vt_tenures *tenures = g_new(struct vt_tenures, 1);
+
+    *tenures = (struct vt_tenures){.schedule = schedule,
+                                   .since_ns = since_ns,
+                                   .base = schedule ? *base : (struct vt_timebase){0},
+                                   .mtc_ticks = mtc_ticks,
+                                   .claims = g_array_new(false, false, sizeof(struct claim)),
+                                   .sure = g_hash_table_new(NULL, NULL),
+                                   .unsure = g_hash_table_new(NULL, NULL)};
+    return tenures;
+}
+
+void vt_tenures_free(struct vt_tenures *tenures)
+{
+    g_array_unref(tenures->claims);
+    g_hash_table_unref(tenures->sure);
+    g_hash_table_unref(tenures->unsure);
+    g_free(tenures);
+}
+
+static const struct vt_shift *shift_at(const GArray *shifts, int64_t ns)
+{
+    const struct vt_shift *all = (const void *)shifts->data;
+    unsigned low = 0;
+
+    for (unsigned high = shifts->len; high - low > 1;) {
+        unsigned middle = (low + high) / 2;
+
+        *(all[middle].latest_ns > ns ? &high : &low) = middle;
+    }
+    return &all[low];
+}
+
+/* NULL for a shift that runs no user code. */
+static const struct vt_program *program_of(const struct vt_shift *shift)
+{
+    return shift->actor && shift->actor->program->pid ? shift->actor->program : NULL;
+}
+
+static bool may_be(const struct claim *claim, const struct vt_program *program)
+{
+    for (const struct vt_shift *it = claim->first; program && it && it <= claim->last; it++)
+        if (program_of(it) == program)
+            return true;
+    return false;
+}
+
+static const struct vt_program *sole_program(const struct claim *claim)
+{
+    const struct vt_program *found = NULL;
+
+    for (const struct vt_shift *it = claim->first; it <= claim->last; it++) {
+        if (found && program_of(it) && program_of(it) != found)
+            return NULL;
+        found = found ?: program_of(it);
+    }
+    return found;
+}
+
+/* The visit had begun by one time, and had not ended by the other. */
+static void find_shifts(const struct vt_tenures *tenures, unsigned vcpu, struct claim *claim)
+{
+    const struct vt_schedule *schedule = tenures->schedule;
+    const struct vt_visit *visit = &claim->tenure.visits;
+    uint64_t doubt = tenures->base.doubt_ticks + tenures->mtc_ticks / 2;
+
+    if (!schedule || vcpu >= schedule->cpus->len)
+        return;
+
+    int64_t begun_ns =
+        vt_timebase_ns(&tenures->base, visit->first_tsc + tenures->mtc_ticks + doubt);
+    int64_t lasted_ns = vt_timebase_ns(&tenures->base, visit->last_tsc - doubt);
+
+    if (MIN(begun_ns, lasted_ns) < tenures->since_ns ||
+        MAX(begun_ns, lasted_ns) > schedule->whole_until_ns)
+        return;
+
+    const struct vt_shift *first = shift_at(schedule->cpus->pdata[vcpu], MIN(begun_ns, lasted_ns));
+    const struct vt_shift *last = shift_at(schedule->cpus->pdata[vcpu], MAX(begun_ns, lasted_ns));
+
+    if (last - first >= MAX_CANDIDATES)
+        return;
+    claim->first = first;
+    claim->last = last;
+    claim->tenure.in_log = true;
+    claim->tenure.program = sole_program(claim);
+}
+
+static bool runs_on(const struct vt_tenures *tenures, const struct claim *old,
+                    const struct claim *new)
+{
+    if (new->tenure.program)
+        return old->tenure.program == new->tenure.program;
+    return old->first == new->first &&
+           old->last == new->last &&new->tenure.visits.first_tsc - old->tenure.visits.last_tsc <
+                            BRIEF_PERIODS * tenures->mtc_ticks;
+}
+
+void vt_tenures_add(void *pointer, unsigned vcpu, const struct vt_visit *visit)
+{
+    struct vt_tenures *tenures = pointer;
+    struct claim claim = {.tenure.visits = *visit};
+
+    if (vcpu != tenures->vcpu) {
+        g_hash_table_remove_all(tenures->sure);
+        g_hash_table_remove_all(tenures->unsure);
+        tenures->vcpu = vcpu;
+    }
+    find_shifts(tenures, vcpu, &claim);
+
+    GHashTable *latest = claim.tenure.program ? tenures->sure : tenures->unsure;
+    unsigned number = GPOINTER_TO_UINT(g_hash_table_lookup(latest, (void *)visit->root));
+    struct claim *old = number ? &g_array_index(tenures->claims, struct claim, number - 1) : NULL;
+
+    if (old && runs_on(tenures, old, &claim)) {
+        old->tenure.visits.last_tsc = visit->last_tsc;
+    } else if (old && tenures->claims->len >= MAX_CLAIMS) {
+        *old = (struct claim){.tenure.visits = old->tenure.visits};
+        old->tenure.visits.last_tsc = visit->last_tsc;
+    } else if (tenures->claims->len < 2 * MAX_CLAIMS) {
+        g_array_append_val(tenures->claims, claim);
+        g_hash_table_insert(latest, (void *)visit->root, GUINT_TO_POINTER(tenures->claims->len));
+    }
+}
+
+static int compare_claims(const void *left, const void *right)
+{
+    const struct vt_visit *a = left, *b = right;
+
+    if (a->root != b->root)
+        return a->root < b->root ? -1 : 1;
+    return a->first_tsc < b->first_tsc ? -1 : a->first_tsc > b->first_tsc;
+}
+
+/* Between a vfork and its exec, the child runs on its parent's root. After a fork it cannot. */
+static void give_to_parents(struct claim *claims, size_t count)
+{
+    g_autoptr(GHashTable) here = g_hash_table_new(NULL, NULL);
+
+    for (size_t i = 0; i < count; i++)
+        g_hash_table_add(here, (void *)claims[i].tenure.program);
+    for (size_t i = 0; i < count; i++) {
+        const struct vt_program *program = claims[i].tenure.program;
+
+        if (program && program->forked_from && g_hash_table_contains(here, program->forked_from))
+            claims[i].tenure.program = program->forked_from;
+    }
+}
+
+/* A program has one root. If it seems to have another, the log's CPUs are not our vCPUs. */
+static void drop_contradictions(struct claim *claims, size_t count, GHashTable *holders)
+{
+    g_autoptr(GHashTable) roots = g_hash_table_new(NULL, NULL); /* by program; 0 if several */
+    g_autoptr(GHashTable) placed = g_hash_table_new(NULL, NULL);
+    GHashTableIter iter;
+    void *root, *holder;
+
+    for (g_hash_table_iter_init(&iter, holders); g_hash_table_iter_next(&iter, NULL, &holder);)
+        g_hash_table_add(placed, holder);
+    for (size_t i = 0; i < count; i++) {
+        const struct vt_tenure *it = &claims[i].tenure;
+        bool differs = g_hash_table_lookup_extended(roots, it->program, NULL, &root) &&
+                       (uintptr_t)root != it->visits.root;
+
+        g_hash_table_insert(roots, (void *)it->program, differs ? NULL : (void *)it->visits.root);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct vt_tenure *it = &claims[i].tenure;
+
+        holder = g_hash_table_lookup(holders, (void *)it->visits.root);
+        if (it->program && holder != it->program &&
+            (!g_hash_table_lookup(roots, it->program) ||
+             (holder && g_hash_table_contains(placed, it->program))))
+            claims[i] = (struct claim){.tenure.visits = it->visits};
+    }
+}
+
+/* A visit that is in doubt goes to whichever of the root's owners around it was there. */
+static const struct vt_program *choose(const struct claim *claim, const struct vt_program *before,
+                                       const struct vt_program *after)
+{
+    bool by_before = may_be(claim, before), by_after = may_be(claim, after);
+
+    if (before == after)
+        return claim->first ? before : NULL;
+    return by_before == by_after ? NULL : by_before ? before : after;
+}
+
+static void settle_root(struct claim *claims, size_t count, const struct vt_program *holder,
+                        GArray *tenures)
+{
+    const struct vt_program *before = NULL;
+
+    for (size_t i = 0, next = 0; i < count; i++) {
+        struct vt_tenure it = claims[i].tenure;
+        struct vt_tenure *last =
+            i ? &g_array_index(tenures, struct vt_tenure, tenures->len - 1) : NULL;
+
+        while (next < count && (next < i || !claims[next].tenure.program))
+            next++;
+        if (it.program)
+            before = it.program;
+        else if (last && last->program && it.visits.last_tsc <= last->visits.last_tsc)
+            continue;
+        else
+            it.program =
+                choose(&claims[i], before, next < count ? claims[next].tenure.program : holder);
+        if (last && it.program && last->program == it.program)
+            last->visits.last_tsc = MAX(last->visits.last_tsc, it.visits.last_tsc);
+        else
+            g_array_append_val(tenures, it);
+    }
+}
+
+static size_t count_of_root(const struct claim *claims, size_t count)
+{
+    size_t same = 1;
+
+    while (same < count && claims[same].tenure.visits.root == claims->tenure.visits.root)
+        same++;
+    return same;
+}
+
+GArray *vt_tenures_settle(struct vt_tenures *tenures, GHashTable *holders)
+{
+    GArray *settled = g_array_new(false, false, sizeof(struct vt_tenure));
+    struct claim *claims = (void *)tenures->claims->data;
+    size_t count = tenures->claims->len;
+
+    g_array_sort(tenures->claims, compare_claims);
+    for (size_t i = 0, same; i < count; i += same)
+        give_to_parents(claims + i, same = count_of_root(claims + i, count - i));
+    drop_contradictions(claims, count, holders);
+    for (size_t i = 0, same; i < count; i += same)
+        settle_root(claims + i, same = count_of_root(claims + i, count - i),
+                    g_hash_table_lookup(holders, (void *)claims[i].tenure.visits.root), settled);
+    return settled;
+}

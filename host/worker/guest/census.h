@@ -1,0 +1,48 @@
+#pragma once
+
+/* The processes that the agent has described, and copies of their anonymous code. */
+
+#include "host/worker/agent.h"
+#include "host/worker/guest/tables.h"
+
+struct vt_census {
+    struct vt_agent *agent;
+    struct vt_tables *tables;
+    GPtrArray *early; /* struct vt_agent_process: before the window, or as it first ran */
+    GPtrArray *late;  /* after the window */
+    bool is_complete; /* `early` has all that there were */
+
+    GHashTable *copies; /* by pid, and then by gva */
+    size_t n_copies;
+    unsigned n_copied; /* processes */
+    uint64_t steps_left;
+    int64_t next_call_us, pause_us;
+};
+
+void vt_census_init(struct vt_census *census, struct vt_agent *agent, struct vt_tables *tables);
+void vt_census_finish(struct vt_census *census);
+
+/* Before the window: describes all processes, or those that are likely to run. */
+void vt_census_take_early(struct vt_census *census, bool all);
+
+/* Copies the anonymous code of the early processes that are new since the last call. */
+void vt_census_copy_code(struct vt_census *census);
+
+/* Within it: adds those that have woken since, unless it has asked only a moment ago. Returns
+ * whether there are any. */
+bool vt_census_add_woken(struct vt_census *census);
+
+void vt_census_take_late(struct vt_census *census);
+
+/* The one of these processes whose anchors the root table bears out; or NULL. */
+const struct vt_agent_process *vt_census_match(struct vt_census *census, const GPtrArray *processes,
+                                               const uint64_t *table);
+
+/* After the window: compares a process's copies with its frames, which are by gva. */
+void vt_census_compare(struct vt_census *census, int64_t pid, GHashTable *frames);
+
+/* A page of anonymous code that was the same before and after; or NULL. */
+const uint8_t *vt_census_steady_page(const struct vt_census *census, int64_t pid, uint64_t gva);
+
+/* The names of the early processes, by pid. They stay the census's. */
+GHashTable *vt_census_names(const struct vt_census *census);

@@ -1,0 +1,230 @@
+#include "host/worker/guest/guest.h"
+
+#include "decoder/image/patches.h"
+#include "decoder/pt/clock.h"
+#include "host/worker/guest/code.h"
+#include "host/worker/guest/spaces.h"
+#include "hv/perf/clock.h"
+
+/* A log whose times are less sure than this many MTC periods is not used for code. */
+#define MAX_DOUBT_PERIODS 8
+
+struct vt_guest {
+    const struct vt_job *job;
+    uint64_t mtc_ticks;
+    struct vt_tables tables;
+    struct vt_modules modules;
+    struct vt_census census;
+    struct vt_roots roots;
+    struct vt_code code;
+    struct vt_log *log;
+    uint64_t ready_tsc; /* tracing began after this */
+
+    /* After the window. */
+    uint64_t end_tsc;
+    struct vt_tenures *tenures;
+    struct vt_layouts *layouts;
+    GPtrArray *origins;
+    bool ignores_patches;
+};
+
+static bool read_kernel_page(void *context, uint64_t gva, uint8_t *page)
+{
+    struct vt_tables *tables = context;
+    uint64_t gpa;
+
+    return vt_tables_find_kernel_page(tables, gva, true, &gpa) &&
+           tables->read(tables->context, gpa, page);
+}
+
+static void load_page(void *context, struct vt_space *space, uint64_t gva)
+{
+    struct vt_guest *guest = context;
+    uint8_t page[VT_PAGE_BYTES];
+
+    if (!vt_scope_holds(guest->job->scope, gva))
+        return;
+    if (space->source)
+        vt_code_load(&guest->code, space, gva);
+    else if (read_kernel_page(&guest->tables, gva, page))
+        vt_space_add_code(space, gva, page, sizeof page);
+}
+
+static void load_symbols(void *context, struct vt_module *module)
+{
+    vt_modules_load_symbols(&((struct vt_guest *)context)->modules, module);
+}
+
+static bool has_user_space(const struct vt_guest *guest)
+{
+    return guest->job->scope != VT_SCOPE_KERNEL;
+}
+
+struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
+{
+    struct vt_guest *guest = g_new0(struct vt_guest, 1);
+    struct vt_agent *agent = options->agent;
+    struct vt_pt_clock clock;
+
+    guest->job = options->job;
+    vt_pt_clock_init(&clock, &guest->job->params, 0);
+    guest->mtc_ticks = vt_pt_clock_mtc_ticks(&clock);
+    guest->modules = (struct vt_modules){.image = vt_image_new(),
+                                         .agent = agent,
+                                         .tables = &guest->tables,
+                                         .shelf = options->shelf,
+                                         .kallsyms = options->kallsyms};
+    guest->modules.image->loader = (struct vt_image_loader){load_page, load_symbols, guest};
+    vt_tables_init(&guest->tables, vt_agent_facts(agent)->paging_levels, options->read, NULL);
+    vt_modules_init(&guest->modules);
+    vt_census_init(&guest->census, agent, &guest->tables);
+    vt_roots_init(&guest->roots, &guest->census);
+    vt_code_init(&guest->code, &guest->modules, &guest->census);
+
+    /* The log comes first, so that it has whatever changes after a process was described. */
+    if (!guest->job->list_functions)
+        guest->log = vt_log_start(agent, has_user_space(guest));
+    if (has_user_space(guest))
+        vt_census_take_early(&guest->census, options->wants_all_maps);
+    if (has_user_space(guest) && !guest->job->list_functions)
+        vt_census_copy_code(&guest->census);
+    guest->ready_tsc = vt_clock_now_tsc();
+    return guest;
+}
+
+void vt_guest_free(struct vt_guest *guest)
+{
+    g_clear_pointer(&guest->origins, g_ptr_array_unref);
+    g_clear_pointer(&guest->layouts, vt_layouts_free);
+    g_clear_pointer(&guest->tenures, vt_tenures_free);
+    g_clear_pointer(&guest->log, vt_log_free);
+    vt_code_finish(&guest->code);
+    vt_roots_finish(&guest->roots);
+    vt_census_finish(&guest->census);
+    vt_modules_finish(&guest->modules);
+    vt_image_free(guest->modules.image);
+    vt_tables_finish(&guest->tables);
+    g_free(guest);
+}
+
+struct vt_image *vt_guest_image(struct vt_guest *guest)
+{
+    return guest->modules.image;
+}
+
+struct vt_log *vt_guest_log(struct vt_guest *guest)
+{
+    return guest->log;
+}
+
+GArray *vt_guest_all_maps(struct vt_guest *guest)
+{
+    GArray *maps = g_array_new(false, false, sizeof(struct vt_map));
+    const GArray *kernel = guest->modules.image->shared->maps;
+
+    if (guest->job->scope != VT_SCOPE_USER) {
+        load_symbols(guest, guest->modules.kernel);
+        g_array_append_vals(maps, kernel->data, kernel->len);
+    }
+    for (unsigned i = 0; i < guest->census.early->len; i++)
+        vt_modules_add_maps(&guest->modules, guest->census.early->pdata[i], maps);
+    for (unsigned i = 0; i < maps->len; i++)
+        load_symbols(guest, g_array_index(maps, struct vt_map, i).module);
+    return maps;
+}
+
+void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc)
+{
+    vt_tables_refresh(&guest->tables);
+    if (has_user_space(guest))
+        vt_roots_see(&guest->roots, root, tsc);
+    else
+        vt_tables_read_root(&guest->tables, root);
+}
+
+/* The log ends last, so that it has whatever changes before a process is looked at. */
+void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
+{
+    g_autoptr(GHashTable) names = has_user_space(guest) ? vt_census_names(&guest->census) : NULL;
+    struct vt_log *log = guest->log;
+
+    guest->end_tsc = window->end_tsc;
+    if (has_user_space(guest)) {
+        vt_census_take_late(&guest->census);
+        vt_roots_look_last(&guest->roots);
+    }
+    if (log)
+        vt_log_fetch(log, names, window, MAX_DOUBT_PERIODS * guest->mtc_ticks);
+    if (!log || !log->is_dated) {
+        guest->tenures = vt_tenures_new(NULL, 0, NULL, guest->mtc_ticks);
+        return;
+    }
+    guest->tenures =
+        vt_tenures_new(log->schedule, log->readings[0].ns, &log->base, guest->mtc_ticks);
+    guest->layouts = vt_layouts_new(log, &guest->census, &guest->modules,
+                                    vt_timebase_ns(&log->base, guest->ready_tsc));
+}
+
+void vt_guest_scan(void *pointer, const struct vt_chunk *chunk)
+{
+    struct vt_guest *guest = pointer;
+
+    vt_visits_find(chunk, &guest->job->params, vt_tenures_add, guest->tenures);
+}
+
+/* The kernel tells of a patch while an INT3 keeps all CPUs off that place. */
+static void apply_patches(struct vt_guest *guest)
+{
+    g_autoptr(GArray) patches = g_array_new(false, false, sizeof(struct vt_patch));
+    const struct vt_log *log = guest->log;
+
+    for (unsigned i = 0; i < log->changes->len; i++) {
+        const struct vt_agent_change *it = &g_array_index(log->changes, struct vt_agent_change, i);
+        uint64_t tsc = vt_timebase_tsc(&log->base, it->ns);
+        struct vt_patch patch = {tsc - guest->mtc_ticks / 2, it->map.start, it->map.end, it->old,
+                                 it->new};
+
+        if (!it->pid && tsc >= guest->ready_tsc)
+            g_array_append_val(patches, patch);
+    }
+    guest->ignores_patches =
+        !vt_patches_apply(guest->modules.image, (const void *)patches->data, patches->len,
+                          guest->mtc_ticks, read_kernel_page, &guest->tables);
+}
+
+void vt_guest_settle(struct vt_guest *guest)
+{
+    vt_tables_refresh(&guest->tables);
+    guest->origins = vt_spaces_build(&(struct vt_spaces_input){
+        &guest->modules, &guest->roots, guest->tenures, guest->layouts,
+        guest->layouts ? &guest->log->base : NULL, guest->job->tsc_hz, guest->mtc_ticks});
+    if (guest->job->scope == VT_SCOPE_USER)
+        return;
+    if (guest->layouts)
+        apply_patches(guest);
+    load_symbols(guest, guest->modules.kernel);
+}
+
+void vt_guest_warn(const struct vt_guest *guest, void (*warn)(const char *text))
+{
+    const struct vt_log *log = guest->log;
+    g_autofree char *unsteady = g_strdup_printf(
+        "pages of anonymous code that were new, or changed during the window, are gaps (%zu of "
+        "them). Record a JIT once it has warmed up, and in a short window.",
+        guest->code.n_unsteady);
+
+    if (guest->modules.trouble)
+        warn(guest->modules.trouble);
+    if (guest->code.n_unsteady)
+        warn(unsteady);
+    if (guest->ignores_patches)
+        warn("the guest patched its kernel too often to follow, so some of its flow may be missing "
+             "or wrong. Record again.");
+    if (log && !log->is_dated && !vt_agent_trouble(log->agent))
+        warn("the guest's log could not be tied to the trace's clock, so processes that came and "
+             "went, and code that changed, are not followed. Mount debugfs on the host.");
+    if (log && log->is_dated &&
+        vt_timebase_tsc(&log->base, log->schedule->whole_until_ns) < guest->end_tsc)
+        warn("the guest's log lost records, so from then on processes that came and went are not "
+             "followed. Record a shorter window.");
+}

@@ -1,0 +1,48 @@
+#pragma once
+
+/* Builds the image of a live guest: code from its RAM, and names from its agent. The functions come
+ * in the order in which a recording calls them. */
+
+#include "host/worker/guest/log.h"
+#include "host/worker/guest/modules.h"
+#include "host/worker/link.h"
+
+struct vt_guest_options {
+    struct vt_agent *agent;
+    const struct vt_job *job;
+    bool wants_all_maps;
+    const char *kallsyms; /* may be NULL */
+    vt_read_page_fn *read;
+    struct vt_shelf shelf;
+};
+
+typedef struct vt_guest vt_guest;
+
+/* Starts the agent's log, and asks what runs now. Outside the scope, it asks and reads nothing. */
+struct vt_guest *vt_guest_new(const struct vt_guest_options *options);
+void vt_guest_free(struct vt_guest *guest);
+
+/* It loads pages and symbols as they are wanted. */
+struct vt_image *vt_guest_image(struct vt_guest *guest);
+
+/* NULL if there is none. */
+struct vt_log *vt_guest_log(struct vt_guest *guest);
+
+/* Every map of every process, and the kernel's, with the modules' symbols loaded. */
+GArray *vt_guest_all_maps(struct vt_guest *guest);
+
+/* The root was in use at `tsc`, a moment ago. */
+void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc);
+
+void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window);
+
+/* A vt_chunk_fn, for one vCPU's chunks after the other's. */
+void vt_guest_scan(void *guest, const struct vt_chunk *chunk);
+
+/* Gives the image its spaces, and the kernel's symbols. */
+void vt_guest_settle(struct vt_guest *guest);
+
+/* After the decoding: says what is missing, with the fix. */
+void vt_guest_warn(const struct vt_guest *guest, void (*warn)(const char *text));
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_guest, vt_guest_free)

@@ -1,0 +1,83 @@
+/* Runs code that is in no file:
+ *
+ *     generated jit       two functions in anonymous pages, huge ones if there are any, with a perf
+ *                         map. Each SIGUSR1 rewrites the second and runs it once
+ *     generated bpf       a BPF program, and the vDSO
+ */
+
+#include <linux/bpf.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define AREA_BYTES (2 << 20)
+#define PAGE_BYTES 4096
+
+/* mov $100, %ecx; 1: dec %ecx; jnz 1b; ret */
+static const unsigned char countdown[] = {0xb9, 100, 0, 0, 0, 0xff, 0xc9, 0x75, 0xfc, 0xc3};
+
+static unsigned char *area;
+
+static void rewrite(int number)
+{
+    (void)number;
+    area[PAGE_BYTES + 1]++;
+    ((void (*)(void))(area + PAGE_BYTES))();
+}
+
+static void *map_area(int flags)
+{
+    return mmap(NULL, AREA_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+static int run_jit(void)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+    area = map_area(MAP_HUGETLB);
+    area = area == MAP_FAILED ? map_area(0) : area;
+
+    FILE *map = area == MAP_FAILED ? NULL : fopen(path, "w");
+
+    if (!map)
+        return 1;
+    memcpy(area, countdown, sizeof countdown);
+    memcpy(area + PAGE_BYTES, countdown, sizeof countdown);
+    fprintf(map, "%p 20 JS:stale\n%p a JS:*steady a.js:1\n%p a JS:changing\n", area, area,
+            area + PAGE_BYTES);
+    fclose(map);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = rewrite}, NULL);
+    for (;;)
+        ((void (*)(void))area)();
+}
+
+static int run_bpf(void)
+{
+    static const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                           {.code = BPF_JMP | BPF_EXIT}};
+    static const char packet[64];
+    static union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2}, run;
+    struct timespec now;
+
+    load.insns = (unsigned long)code;
+    load.license = (unsigned long)"GPL";
+    snprintf(load.prog_name, sizeof load.prog_name, "lab_filter");
+    run.test.prog_fd = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
+    run.test.data_in = (unsigned long)packet;
+    run.test.data_size_in = sizeof packet;
+    while (!syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run))
+        for (int i = 0; i < 100; i++)
+            clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return 1;
+}
+
+int main(int argc, char **argv)
+{
+    return argc > 1 && !strcmp(argv[1], "bpf") ? run_bpf() : run_jit();
+}

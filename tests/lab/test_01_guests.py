@@ -1,0 +1,149 @@
+"""Other guests, one after the other, each as exact as the plain one. They have a host of their own,
+which is gone before the usual one boots."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from lab.guest import SOCKETS, Guest
+from lab.host import boot
+from lab.kernel import GUEST_PACKAGE, get_kernel
+from product import report
+from rig import (
+    PROGRAMS,
+    assert_flow_is_true,
+    record_with_log,
+    recording,
+    running,
+    trace,
+    trace_running,
+)
+from test_exact import ROUNDS, assert_exact
+from truth import Symbols, nm
+
+pytestmark = pytest.mark.full
+
+FILES = [PROGRAMS / name for name in ("exact-pie", "narrow", "generated", "castor", "helper")]
+NUMA = " ".join(
+    f"-object memory-backend-ram,id=m{n},size=192M -numa node,memdev=m{n},cpus={n}" for n in (0, 1)
+)
+HUGE = "-object memory-backend-memfd,id=m,size=384M,hugetlb=on -M memory-backend=m"
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with boot(cpu="amd-la57", spare_mib=1024) as lab:
+        yield lab
+
+
+@contextmanager
+def started(lab, name, files=FILES, kernel_options="no5lvl", **options):
+    """Yields what `record` calls the guest."""
+    guest = Guest(name, files=files, kernel_options=kernel_options, **options)
+    lab.start_guests([guest], [guest.prepare(lab.work, get_kernel(GUEST_PACKAGE))])
+    try:
+        yield name if guest.libvirt else f"qmp:{SOCKETS}/{name}.qmp"
+    finally:
+        lab.check(f"virsh destroy {name}" if guest.libvirt else f"kill $(<{SOCKETS}/{name}.pid)")
+
+
+def assert_plain(lab, vm, launcher=""):
+    capture = trace(lab, vm, "exact-pie", ROUNDS, launcher=launcher)
+    assert_exact(capture, "exact-pie")
+    result = report(capture)
+    assert (result["decode_errors"], result["warnings"]) == (0, [])
+    return result
+
+
+@pytest.mark.parametrize(
+    "name, options, proof",
+    [
+        ("pti", {"kernel_options": "no5lvl pti=on"}, "grep -w pti /proc/cpuinfo"),
+        ("la57", {"kernel_options": ""}, "grep -w la57 /proc/cpuinfo"),
+        ("pc", {"memory_mib": 6144}, "grep ^100000000-.*RAM /proc/iomem"),
+        ("q35", {"memory_mib": 6144, "libvirt": False}, "grep ^100000000-.*RAM /proc/iomem"),
+        (
+            "numa",
+            {"vcpus": 2, "libvirt": False, "qemu_options": f"-m 384 {NUMA}"},
+            "ls /sys/devices/system/node/node1",
+        ),
+    ],
+    ids=lambda value: value if value in ("pti", "la57", "pc", "q35", "numa") else "",
+)
+def test_as_exact_as_the_plain_guest(lab, name, options, proof):
+    with started(lab, name, **options) as vm:
+        lab.in_guest(name, proof)
+        assert_plain(lab, vm, "taskset 2" if name == "numa" else "")
+
+
+def test_huge_pages_on_both_sides(lab):
+    lab.check("echo 192 >/proc/sys/vm/nr_hugepages")
+    options = {"kernel_options": "no5lvl hugepages=2", "qemu_options": f"-m 384 {HUGE}"}
+    with started(lab, "huge", libvirt=False, **options) as vm:
+        assert_plain(lab, vm)
+        with running(lab, "huge", "generated jit") as (pid,), recording(lab, vm) as window:
+            lab.in_guest("huge", f"grep anon_hugepage /proc/{pid}/maps")
+            lab.let_run("huge", pid)
+    lab.check("echo 0 >/proc/sys/vm/nr_hugepages")
+    assert "JS:*steady a.js:1" in {row["name"] for row in report(window.capture)["functions"]}
+
+
+def test_a_32_bit_process_a_plugged_vcpu_and_a_reboot(lab):
+    with started(lab, "changing", max_vcpus=2, reboots=True) as vm:
+        with running(lab, vm, "narrow"):
+            capture, (verdict,) = record_with_log(lab, vm, "--for 300ms", must_run=[0x8049000])
+        assert_flow_is_true(verdict)
+        symbols, counts = Symbols(nm("narrow")), verdict["vcpus"][0]["counts"]
+        truth = [n for _, at, n in counts if at >> 16 == 0x804 and "narrow_step" in symbols.at(at)]
+        (row,) = [row for row in report(capture)["functions"] if row["name"] == "narrow_step"]
+        assert row["instructions"] == sum(truth)
+
+        online = "/sys/devices/system/cpu/cpu1/online"
+        lab.check(f"virsh setvcpus {vm} 2 --live")
+        lab.in_guest(vm, f"until echo 1 >{online}; do sleep 0.2; done")
+        assert assert_plain(lab, vm, "taskset 2")["vcpus"][1]["instructions"] > 500_000
+
+        console = lab.work / f"{vm}.console"
+        lab.check(f"virsh reset {vm}")
+        lab.wait_until(lambda: console.read_text().count("guest is ready") == 2, 900, "a reboot")
+        rows = assert_plain(lab, vm)["functions"]
+    kernel = {row["name"] for row in rows if row["module"] == "[kernel]"}
+    assert "do_syscall_64" in kernel and None not in kernel
+
+
+def test_a_crowd_of_sleepers_is_not_described(lab):
+    with started(lab, "crowd", memory_mib=384) as vm:
+        lab.in_guest(vm, f"{PROGRAMS}/helper crowd 400")
+        waker = f"read -r _ </tmp/go; {PROGRAMS}/castor 20; exec {PROGRAMS}/castor 20"
+        lab.in_guest(vm, f"mkfifo /tmp/go; sh -c '{waker}' >/dev/null 2>&1 & sleep 1")
+        with recording(lab, vm) as window:
+            lab.in_guest(vm, "echo >/tmp/go; wait $!")
+        rows = report(window.capture)["functions"]
+        assert [row["calls"] for row in rows if row["name"] == "castor_work"] == [20, 20]
+
+        reads = "awk '/syscr/ {print $2}' /proc/$(pidof virt-trace-agent)/io"
+        lab.in_guest(vm, f"{PROGRAMS}/helper crowd 1600")
+        before = int(lab.in_guest(vm, reads))
+        trace_running(lab, vm, "castor")
+        # Of these, a thousand or so are for the names of the kernel's modules.
+        assert int(lab.in_guest(vm, reads)) - before < 2 * 2000
+
+
+def test_node_with_its_perf_map(lab):
+    node = Path(shutil.which("node")).resolve()
+    script = lab.work / "hot.js"
+    script.write_text(
+        "function hotLoop(n) { let x = 1; while (n--) x = (x * 31 + n) | 0; return x; }\n"
+        "for (let i = 0; ; i++) { hotLoop(300); if (i == 30000) require('fs').closeSync(1); }\n"
+    )
+    # Debian's build keeps some of its own scripts in files.
+    parts = ("cjs-module-lexer", "undici", "acorn", "acorn-walk")
+    own = [file for part in parts for file in Path("/usr/share/nodejs", part).rglob("*.js")]
+    with started(lab, "node", files=[node, script, *own], memory_mib=384) as vm:
+        start = f"{node} --perf-basic-prof --single-threaded {script} 2>/dev/null"
+        pid = int(lab.in_guest(vm, f"cd /tmp; ({start} & echo $!) | cat"))
+        with recording(lab, vm, "--buffer 64M") as window:
+            lab.let_run(vm, pid, ticks=20)
+    rows = report(window.capture, "--process", pid)["functions"]
+    assert rows[0]["module"] == "[jit]" and "hot.js" in rows[0]["name"], rows[:5]

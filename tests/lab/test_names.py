@@ -1,0 +1,194 @@
+"""Untidy guests: processes and code that come and go."""
+
+import re
+import sqlite3
+from collections import Counter
+
+import pytest
+from product import report
+from rig import (
+    PLAIN,
+    PROGRAMS,
+    WITHOUT_DEBUGFS,
+    assert_flow_is_true,
+    compare_with_log,
+    logging,
+    recording,
+    run_and_stay,
+    running,
+    tidy,
+    trace,
+    trace_running,
+)
+from truth import Symbols, callgrind, callgrind_lines, nm
+
+TWINS = ("castor", "pollux")
+
+
+def names_in(result):
+    return {row["name"] for row in result["functions"]}
+
+
+def instructions_by(result, *keys):
+    counts = Counter()
+    for row in result["functions"]:
+        counts[tuple(row[key] for key in keys)] += row["instructions"]
+    return counts
+
+
+def rows_of(capture, query):
+    with sqlite3.connect(capture) as db:
+        return db.execute(query).fetchall()
+
+
+@pytest.mark.parametrize(
+    "options, prefix",
+    [("", ""), ("--scope user --mode core", WITHOUT_DEBUGFS)],
+    ids=["all", "user-without-debugfs"],
+)
+def test_processes_that_are_gone_at_once(lab, options, prefix):
+    rounds, starts = 10, "".join(f"{PROGRAMS}/{name} 10 & echo {name} $!; " for name in TWINS)
+    with recording(lab, "web", f"--buffer 64M {options}", prefix) as window:
+        log = lab.in_guest("web", f"(for i in $(seq 12); do {starts} wait; done)")
+    programs = {int(pid): name for name, pid in re.findall(r"(\w+) (\d+)", log)}
+    spaces = rows_of(window.capture, "SELECT DISTINCT root, pid FROM spaces WHERE pid NOT NULL")
+    assert len(programs) == 24 and len({root for root, _ in spaces}) < len(spaces), "no reuse"
+
+    result = report(window.capture)
+    # The shell has neither symbols nor unwind tables.
+    rows = [row for row in result["functions"] if row["module"] not in ("[kernel]", "busybox")]
+    assert not {(twin, "busybox") for twin in TWINS} & set(
+        instructions_by(result, "process", "module")
+    )
+    symbols = {name: set().union(*Symbols(nm(name)).names.values()) for name in TWINS}
+    for row in rows:
+        if row["module"] in TWINS:
+            assert row["module"] == row["process"] == programs[row["pid"]]
+            assert row["name"] in {None, *symbols[row["module"]]} or re.search("[+@]", row["name"])
+    named = sum(row["instructions"] for row in rows if row["name"] and row["pid"])
+    assert named >= 0.95 * sum(row["instructions"] for row in rows)
+
+    ours = Counter({k: n for k, n in instructions_by(result, "pid", "name").items() if k[1]})
+    truth = Counter()
+    for pid, program in programs.items():
+        for name in (f"{program}_step", f"{program}_work"):
+            truth[pid, name] = callgrind(program, rounds)[name]
+            assert ours[pid, name] <= truth[pid, name]
+    assert sum((ours & truth).values()) >= 0.95 * sum(truth.values()), result["gaps"]
+
+
+@pytest.mark.parametrize("stays", ["STAY=1", ""], ids=["stays", "ends"])
+def test_two_libraries_at_one_address(lab, stays):
+    arguments = (8, PROGRAMS / "libred.so", PROGRAMS / "libblue.so")
+    with recording(lab, PLAIN, "--buffer 64M") as window:
+        addresses = run_and_stay(lab, "plain", " ".join(map(str, ("loader", *arguments))), stays)
+    tidy(lab, "plain")
+    assert len(addresses.split()) == 16 and len(set(addresses.split())) == 1
+    for engine in ("fast", "libipt"):
+        result = report(window.capture, "--process", "loader", "--engine", engine)
+        ours = instructions_by(result, "module", "name")
+        for colour in ("red", "blue"):
+            name = f"{colour}_step"
+            assert ours[f"lib{colour}.so", name] == callgrind("loader", *arguments)[name] > 0
+        assert result["decode_errors"] == 0
+
+
+def test_a_binary_that_was_replaced(lab):
+    lab.in_guest("plain", f"cp {PROGRAMS}/castor /tmp/twin")
+    with running(lab, "plain", "/tmp/twin") as (pid,):
+        lab.in_guest("plain", f"rm /tmp/twin; cp {PROGRAMS}/pollux /tmp/twin")
+        with recording(lab, PLAIN) as window:
+            overwrite = f"cat {PROGRAMS}/castor >/tmp/twin"
+            gone = lab.in_guest("plain", f"/tmp/twin 50 & echo $!; wait $!; {overwrite}")
+            lab.let_run("plain", pid)
+    lives, ended = (names_in(report(window.capture, "--process", p)) for p in (pid, int(gone)))
+    assert "castor_step" in lives and "pollux_step" not in lives
+    assert "castor_step" not in ended
+
+
+def test_a_container(lab):
+    inside = (
+        "mount -t tmpfs box /tmp/box; cp $0/castor /tmp/box/boxed; cp $0/pollux /tmp/box/brief; "
+        "echo 0 >/tmp/groups/box/cgroup.procs; /tmp/box/boxed & while :; do /tmp/box/brief 50; done"
+    )
+    lab.in_guest(
+        "plain",
+        "mkdir /tmp/box /tmp/groups; mount -t cgroup2 none /tmp/groups; mkdir /tmp/groups/box; "
+        f"unshare -m -p -f sh -c '{inside}' {PROGRAMS} >/dev/null 2>&1 & "
+        "until pidof boxed; do sleep 0.1; done",
+    )
+    try:
+        pid = int(lab.in_guest("plain", "[ ! -e /tmp/box/boxed ] && pidof boxed"))
+        with recording(lab, PLAIN, "--buffer 64M") as window:
+            lab.let_run("plain", pid, ticks=50)
+    finally:
+        lab.in_guest("plain", "echo 1 >/tmp/groups/box/cgroup.kill")
+    rows = {row["name"]: row for row in report(window.capture)["functions"]}
+    assert [rows["castor_step"][key] for key in ("pid", "module", "cgroup")] == [
+        pid,
+        "boxed",
+        "/box",
+    ]
+    assert rows["pollux_step"]["module"] == "brief"
+
+
+def test_a_stripped_binary_and_its_debug_file(lab):
+    rounds = 500
+    capture = trace(lab, PLAIN, "exact-stripped", rounds)
+    truth = callgrind("exact-static", rounds)
+    address = int(re.search(r"(\w+) t exact_loop\n", nm("exact-static"))[1], 16)
+    bare = instructions_by(report(capture, "--process", "exact-stripped"), "name")
+    assert bare[f"exact-stripped+{address:#x}",] == truth["exact_loop"] and not bare["exact_loop",]
+
+    result = report(capture, "--process", "exact-stripped", "--debug-dir", PROGRAMS, "--lines")
+    assert instructions_by(result, "name")["exact_loop",] == truth["exact_loop"]
+    rows = [row for row in result["lines"] if row["name"] == "exact_loop"]
+    assert {row["file"].rpartition("/")[2] for row in rows} == {"exact.c"}
+    lines = callgrind_lines("exact-static", rounds).items()
+    assert {row["line"]: row["instructions"] for row in rows} == {
+        line: count for (name, line), count in lines if name == "exact_loop"
+    }
+
+
+def test_a_jits_steady_code_is_named_and_what_changed_is_a_gap(lab):
+    with running(lab, "plain", "generated jit") as (pid,), recording(lab, PLAIN) as window:
+        lab.in_guest("plain", f"kill -USR1 {pid}")
+        lab.let_run("plain", pid)
+    result = report(window.capture, "--process", pid)
+    assert {row["name"] for row in result["functions"] if row["module"] == "[jit]"} == {
+        "JS:*steady a.js:1"
+    }
+    assert {gap["cause"] for gap in result["gaps"]} == {"no-code"}
+    assert any("anonymous code" in warning for warning in result["warnings"])
+
+
+def test_modules_bpf_and_the_vdso(lab):
+    result = report(trace_running(lab, PLAIN, "generated bpf"))
+    kernel = {row["name"] for row in result["functions"] if row["module"] == "[kernel]"}
+    vdso = {row["name"] for row in result["functions"] if row["module"] == "[vdso]"}
+    assert None not in kernel and result["decode_errors"] == 0
+    assert "port_fops_write" in kernel, "of the module virtio_console"
+    assert any(re.fullmatch(r"bpf_prog_\w+_lab_filter", name) for name in kernel)
+    assert any("clock_gettime" in name for name in vdso - {None})
+
+
+def test_a_static_key_that_flips(lab):
+    switch = "usleep 1000; echo {} >/proc/sys/kernel/sched_schedstats; usleep 1000; ".format
+    with logging(lab) as log, recording(lab, PLAIN, "--buffer 64M") as window:
+        lab.in_guest("plain", switch(1) + switch(0))
+    assert len(rows_of(window.capture, "SELECT * FROM spaces WHERE root = -1")) >= 2
+    for verdict in compare_with_log(window.capture, log, ("fast", "libipt")):
+        assert_flow_is_true(verdict)
+        assert verdict["vcpus"][0]["errors"] == 0
+    assert "__update_stats_wait_end" in names_in(report(window.capture)), "the key guards it"
+
+
+def test_symbols_cross_the_channel_once(lab):
+    written = "awk '/wchar/ {print $2}' /proc/$(pidof virt-trace-agent)/io"
+    lab.check("rm -r /var/cache/virt-trace")
+    counts = [int(lab.in_guest("plain", written))]
+    for _ in range(2):
+        names = names_in(report(trace_running(lab, PLAIN, "castor")))
+        assert {"castor_step", "do_syscall_64"} <= names
+        counts.append(int(lab.in_guest("plain", written)))
+    assert counts[2] - counts[1] < (counts[1] - counts[0]) / 4

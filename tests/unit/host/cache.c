@@ -1,0 +1,44 @@
+#include "host/worker/cache.h"
+#include "tests/unit/unit.h"
+
+#include <glib/gstdio.h>
+#include <utime.h>
+
+static void assert_entry(struct vt_cache *cache, const char *key, const char *expected)
+{
+    g_autoptr(GBytes) found = vt_cache_get(cache, key);
+    g_autoptr(GBytes) wanted = g_bytes_new_static(expected, strlen(expected));
+
+    ck_assert(g_bytes_equal(found, wanted));
+}
+
+START_TEST(an_entry_is_whole_private_and_not_for_ever)
+{
+    g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
+    struct vt_cache *web = vt_cache_open(folder, "web"), *other = vt_cache_open(folder, "other");
+
+    vt_cache_add(web, "unfinished", "x", 1);
+    vt_cache_add(web, "../key", "ab", 2);
+    vt_cache_add(web, "../key", "c", 1);
+    assert_entry(web, "../key", "");
+    vt_cache_add(web, "../key", NULL, 0);
+    assert_entry(web, "../key", "abc");
+    assert_entry(web, "unfinished", "");
+    assert_entry(other, "../key", "");
+    vt_cache_close(other);
+
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    g_autofree char *path = g_build_filename(folder, g_dir_read_name(listing), NULL);
+    GStatBuf status;
+
+    ck_assert(!g_stat(path, &status) && (status.st_mode & 0777) == 0600);
+    g_utime(path, &(struct utimbuf){0, time(NULL) - (time_t)8 * 24 * 3600});
+    vt_cache_close(web);
+    ck_assert(!g_rmdir(folder));
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("cache", an_entry_is_whole_private_and_not_for_ever);
+}
