@@ -112,16 +112,19 @@ static void serve_port(void)
         epoll_ctl(epoll, EPOLL_CTL_ADD, rings_fd(), &event) < 0)
         err(1, "cannot wait on the port");
     for (;;) {
-        struct pollfd host = {.fd = port};
+        struct pollfd host = {.fd = port, .events = POLLIN};
 
         errno = 0;
         serve(port, port);
         if (errno == ENODEV)
             errx(1, "the port was unplugged");
-        if (poll(&host, 1, 0) > 0)
+        poll(&host, 1, 0);
+        if (host.revents & ~POLLIN)
             sideband_stop();
         sideband_drain();
-        epoll_wait(epoll, &event, 1, -1);
+        /* A poll takes new input off the queue, and the interrupt for it then wakes nobody. */
+        if (host.revents != POLLIN)
+            epoll_wait(epoll, &event, 1, -1);
     }
 }
 

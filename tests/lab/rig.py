@@ -12,6 +12,7 @@ from lab.guest import SOCKETS
 PROGRAMS = BUILD / "tests/lab"
 PLAIN = f"qmp:{SOCKETS}/plain.qmp"
 WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
+MARK_OF = {"castor": 0x10000000, "pollux": 0x20000000, "stranger": 0x58000000}
 QUIRKS = "pad long-tnt deferred-tip overflow failed-entry bdm70 skz84 direct-injection".split()
 
 
@@ -148,6 +149,12 @@ def record_with_log(lab, vm, options, prefix="", engines=("fast",), must_run=())
         if has_enough(verdicts[0], must_run):
             break
     return capture, verdicts
+
+
+def trace_alone(lab, vm, twin):
+    """A capture in which the twin has run, and no command of ours."""
+    with running(lab, guest_of(vm), twin):
+        return record_with_log(lab, vm, "--for 300ms", must_run=[MARK_OF[twin]])[0]
 
 
 def assert_flow_is_true(verdict):

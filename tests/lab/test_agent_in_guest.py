@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from product import report
-from rig import PLAIN, record, record_while, running, trace_running
+from rig import PLAIN, record, record_while, running, trace_alone
 
 STATUS = "cat /proc/$(pidof virt-trace-agent)/status"
 
@@ -57,7 +57,7 @@ def test_an_agent_that_babbles_without_end(lab):
     babble = f"(exec 5>{port}; while :; do cat /dev/zero >&5; done) 2>/dev/null & echo $!"
     babbler = int(lab.in_guest("plain", babble))
     try:
-        result = report(trace_running(lab, PLAIN, "castor"))
+        result = report(trace_alone(lab, PLAIN, "castor"))
     finally:
         lab.in_guest("plain", f"kill {babbler}; killall cat; until (: >{port}); do sleep 0.1; done")
         start(lab)

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 from product import report
 from rig import (
+    MARK_OF,
     PLAIN,
     PROGRAMS,
     QUIRKS,
@@ -16,13 +17,13 @@ from rig import (
     quirks,
     record_with_log,
     running,
+    trace_alone,
     trace_running,
 )
 from truth import Symbols, kallsyms_of, nm
 
 BOTH_ENGINES = ("fast", "libipt")
-MARKS = {0x10000000: "castor", 0x20000000: "pollux"}
-STRANGERS_MARK = 0x58000000
+MARKS = {MARK_OF[name]: name for name in ("castor", "pollux")}
 
 
 def true_profile(verdict, kallsyms, reported_names):
@@ -75,7 +76,9 @@ def test_two_processes_at_one_address_on_two_vcpus(lab, tmp_path):
 def test_guest_without_agent_has_its_kernel_named_from_ram(lab):
     kallsyms = Symbols(kallsyms_of(lab, "mute"))
     with running(lab, "mute", "stranger"):
-        capture, (verdict,) = record_with_log(lab, "mute", "--for 300ms", must_run=[STRANGERS_MARK])
+        capture, (verdict,) = record_with_log(
+            lab, "mute", "--for 300ms", must_run=[MARK_OF["stranger"]]
+        )
     assert_flow_is_true(verdict)
     result = report(capture)
     assert (result["decode_errors"], result["gaps"]) == (0, [])
@@ -116,7 +119,7 @@ def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
 def test_a_stuck_agent_costs_the_programs_names_only(lab):
     lab.in_guest("plain", "killall -STOP virt-trace-agent")
     try:
-        result = report(trace_running(lab, PLAIN, "castor"))
+        result = report(trace_alone(lab, PLAIN, "castor"))
     finally:
         lab.in_guest("plain", "killall -CONT virt-trace-agent")
     assert "did not answer in time" in result["warnings"][0] and result["decode_errors"] == 0
