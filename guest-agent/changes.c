@@ -1,5 +1,6 @@
 #include "guest-agent/changes.h"
 
+#include "guest-agent/loaded.h"
 #include "guest-agent/maps.h"
 #include "guest-agent/util.h"
 
@@ -42,6 +43,7 @@ struct ksymbol_record {
 
 static struct perf_event_header **records;
 static size_t count, used_bytes;
+static struct extents first_modules;
 
 bool changes_take(const struct perf_event_header *record)
 {
@@ -54,6 +56,30 @@ bool changes_take(const struct perf_event_header *record)
     records = grow(records, count, sizeof(void *));
     records[count++] = memcpy(must(malloc(record->size)), record, record->size);
     return true;
+}
+
+void changes_begin(void)
+{
+    loaded_find_modules(&first_modules);
+}
+
+void changes_end(void)
+{
+    struct extents modules = {0};
+
+    loaded_find_modules(&modules);
+    for (size_t i = 0; i < first_modules.count; i++) {
+        const struct extent *was = &first_modules.all[i], *is = loaded_at(&modules, was->start);
+        struct {
+            struct ksymbol_record symbol;
+            struct sample_id id;
+        } record = {{{PERF_RECORD_KSYMBOL, 0, sizeof record}, was->start, was->end - was->start},
+                    {.ns = now_ns()}};
+
+        if (!is || is->start != was->start || strcmp(is->name, was->name) != 0)
+            changes_take(&record.symbol.header);
+    }
+    free(modules.all);
 }
 
 static json_object *describe_mapping(const struct mmap2_record *record)
@@ -128,6 +154,8 @@ void changes_forget(void)
 {
     while (count)
         free(records[--count]);
+    free(first_modules.all);
+    first_modules = (struct extents){0};
     free(records);
     records = NULL;
     used_bytes = 0;

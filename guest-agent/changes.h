@@ -6,6 +6,10 @@
 
 #include <json.h>
 
+/* The kernel has no record for a module that is unloaded, so its list is compared at both ends. */
+void changes_begin(void);
+void changes_end(void);
+
 /* Keeps the record if it is such a change. Returns false if there is no room for it. */
 bool changes_take(const struct perf_event_header *record);
 

@@ -16,7 +16,7 @@ static void add_symbols(Elf *elf, Elf_Data *data, size_t names, struct symtab *t
 {
     GElf_Sym symbol;
 
-    for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
+    for (int i = 0; !symtab_is_full(table) && gelf_getsym(data, i, &symbol); i++) {
         const char *name = elf_strptr(elf, names, symbol.st_name);
         int type = GELF_ST_TYPE(symbol.st_info);
         GElf_Shdr section;
@@ -43,7 +43,7 @@ static void add_slots(Elf *elf, Elf_Data *data, size_t symbols, struct symtab *s
 
     if (!gelf_getshdr(section, &header))
         return;
-    for (int i = 0; gelf_getrela(data, i, &rela); i++) {
+    for (int i = 0; !symtab_is_full(slots) && gelf_getrela(data, i, &rela); i++) {
         uint64_t type = GELF_R_TYPE(rela.r_info);
         const char *name;
         char text[1024];
@@ -79,7 +79,8 @@ static void add_stubs(const GElf_Shdr *header, const Elf_Data *data, const struc
 {
     size_t step = header->sh_entsize == 16 ? 16 : 8;
 
-    for (size_t at = 0; data->d_buf && at + step <= data->d_size; at += step) {
+    for (size_t at = 0; data->d_buf && at + step <= data->d_size && !symtab_is_full(table);
+         at += step) {
         const uint8_t *stub = (const uint8_t *)data->d_buf + at;
         const uint8_t *jump = memmem(stub, step - 4, "\xff\x25", 2);
         const struct symbol *slot = NULL;

@@ -1,12 +1,14 @@
 #include "guest-agent/kernel.h"
 
+#include "guest-agent/loaded.h"
+#include "guest-agent/protocol.h"
 #include "guest-agent/util.h"
 
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
-/* kallsyms gives no sizes, so the last function of a module would otherwise run on for ever. */
+/* kallsyms gives no sizes, so the last function would otherwise run on for ever. */
 #define MAX_FUNCTION_BYTES (128 << 10)
 
 /* Only with five levels does the kernel honour a hint above 47 bits. */
@@ -61,13 +63,32 @@ static char *row_name(char *name)
     return must(asprintf(&row, "%s\t%s", left, right) < 0 ? NULL : row);
 }
 
+/* How far a function can reach. A trampoline lies within its page. */
+static uint64_t limit_of(const struct extents *loaded, uint64_t address, const char *name)
+{
+    const struct extent *extent = loaded_at(loaded, address);
+
+    if (!strchr(name, '\t'))
+        return address + MAX_FUNCTION_BYTES;
+    if (extent)
+        return extent->end;
+    return strncmp(name, "bpf_prog_", strlen("bpf_prog_"))
+               ? (address | (VT_AGENT_PAGE_BYTES - 1)) + 1
+               : address;
+}
+
 bool kernel_read_symbols(bool loaded, struct symtab *table)
 {
     AUTO_FCLOSE FILE *file = fopen("/proc/kallsyms", "re");
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
+    struct extents extents = {0};
     bool shown = false;
 
+    if (loaded) {
+        loaded_find_modules(&extents);
+        loaded_find_programs(&extents);
+    }
     while (file && getline(&line, &capacity, file) > 0) {
         char *rest;
         uint64_t address = strtoull(line, &rest, 16);
@@ -78,14 +99,15 @@ bool kernel_read_symbols(bool loaded, struct symtab *table)
             !strchr("tTwW", rest[1]))
             continue;
 
-        uint64_t limit = address + MAX_FUNCTION_BYTES;
+        uint64_t limit = limit_of(&extents, address, rest + 3);
         unsigned rank = is_marker(rest + 3) ? 2 : rest[1] != 'T';
 
         symtab_add(table, (struct symbol){.address = address,
-                                          .limit = limit > address ? limit : UINT64_MAX,
+                                          .limit = limit >= address ? limit : UINT64_MAX,
                                           .rank = rank,
                                           .name = row_name(rest + 3)});
     }
+    free(extents.all);
     symtab_finish(table);
     return shown;
 }

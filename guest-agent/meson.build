@@ -12,6 +12,7 @@ agent = executable(
   'config.c',
   'elf-symbols.c',
   'kernel.c',
+  'loaded.c',
   'main.c',
   'maps.c',
   'module.c',

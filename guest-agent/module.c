@@ -19,7 +19,7 @@
 #define PAGE_MASK ((uint64_t)VT_AGENT_PAGE_BYTES - 1)
 
 struct identity {
-    uint64_t device, inode, size, modified_ns;
+    uint64_t device, inode, size, modified_ns, owner;
 };
 
 struct module {
@@ -48,8 +48,8 @@ static bool identify(const char *path, struct identity *identity)
 
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return false;
-    *identity =
-        (struct identity){status.st_dev, status.st_ino, status.st_size, ns_of(status.st_mtim)};
+    *identity = (struct identity){status.st_dev, status.st_ino, status.st_size,
+                                  ns_of(status.st_mtim), status.st_uid};
     return true;
 }
 
@@ -132,9 +132,11 @@ static void read_headers(struct module *module)
             segment.p_vaddr - segment.p_offset};
     }
 
-    /* The size tells a stripped file from the one that it was made of. */
+    /* The size tells a stripped file from the one that it was made of, and the owner keeps one
+     * user's forgery from standing in for the files of others. */
     if (module->build_id[0])
-        snprintf(module->key, sizeof module->key, "b-%s-%" PRIx64, module->build_id, id->size);
+        snprintf(module->key, sizeof module->key, "b-%s-%" PRIx64 "-%" PRIx64, module->build_id,
+                 id->size, id->owner);
     else
         snprintf(module->key, sizeof module->key, "f-%" PRIx64 "-%" PRIx64 "-%" PRIx64, id->device,
                  id->inode, id->modified_ns);
@@ -219,7 +221,8 @@ const struct module *module_once_at(const struct mapping *mapping, const struct 
     if (!module)
         module = try_route(mapping, 2, evidence);
     for (size_t i = 0; !module && evidence->build_id[0] && i < n_modules; i++)
-        module = is_borne_out(modules[i], evidence) ? modules[i] : NULL;
+        module =
+            !modules[i]->identity.owner && is_borne_out(modules[i], evidence) ? modules[i] : NULL;
     return module;
 }
 

@@ -14,7 +14,8 @@
  * \xNN. The host must not rely on that, nor on anything else here: the guest can replace the agent.
  *
  * hello {major, minor}
- *     -> {major, minor, version, kernel, boot_id, paging_levels, anchors, withholds_names}
+ *     -> {major, minor, version, kernel, boot_id, paging_levels, anchors, withholds_names,
+ *         withholds_files}
  *     minor is the lower of the two sides'. anchors is false when the agent is not allowed to see
  *     page frame numbers. If it withholds names, those of processes and threads are null or empty,
  *     and so are all maps.
@@ -132,6 +133,8 @@
 #define VT_AGENT_ERROR_GONE "gone"
 /* The offset is outside the module's executable segments. */
 #define VT_AGENT_ERROR_NOT_CODE "not-code"
+/* The table would take too much of the guest's memory. */
+#define VT_AGENT_ERROR_TOO_LARGE "too-large"
 /* The tenant's configuration forbids it. */
 #define VT_AGENT_ERROR_WITHHELD "withheld"
 /* Anything else; the message says what. */

@@ -69,6 +69,7 @@ static const char *hello(json_object *request, json_object *reply)
     json_object_object_add(reply, "version", json_object_new_string(VT_VERSION));
     json_object_object_add(reply, "anchors", json_object_new_boolean(maps_can_anchor()));
     json_object_object_add(reply, "withholds_names", json_object_new_boolean(!config.user_names));
+    json_object_object_add(reply, "withholds_files", json_object_new_boolean(!config.user_files));
     kernel_describe(reply);
     sideband_stop();
     return NULL;
@@ -192,10 +193,15 @@ static const char *send_table(json_object *request, json_object *reply, const ch
     if (!cursor || !table.count || strcmp(key, table_key) != 0) {
         symtab_clear(&table);
         snprintf(table_key, sizeof table_key, "%s", key);
-        failure = read_table(request, key, &table);
+        failure = read_table(request, key, &table)
+                      ?: symtab_is_full(&table) ? VT_AGENT_ERROR_TOO_LARGE
+                                                : NULL;
     }
-    if (failure)
+    if (failure) {
+        symtab_clear(&table);
+        malloc_trim(0);
         return failure;
+    }
 
     json_object_object_add(reply, "table", symtab_page(&table, &cursor));
     if (cursor < table.count) {
@@ -325,6 +331,7 @@ static json_object *new_error(const char *failure)
         {VT_AGENT_ERROR_UNKNOWN_MODULE, "no process is known to map that module"},
         {VT_AGENT_ERROR_GONE, "the module's file was deleted or changed"},
         {VT_AGENT_ERROR_NOT_CODE, "the offset is outside the module's executable segments"},
+        {VT_AGENT_ERROR_TOO_LARGE, "the module has too many symbols"},
         {VT_AGENT_ERROR_WITHHELD, "the guest's configuration withholds that"},
         {VT_AGENT_ERROR_FAILED, "the kernel gives this agent no perf events: run it as root"},
     };

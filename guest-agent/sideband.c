@@ -41,9 +41,11 @@ bool sideband_start(bool maps)
     if (logbook.cpus && !logbook.ended)
         return true;
     sideband_stop();
-    if (rings_open(maps))
-        logbook.cpus = must(calloc(sysconf(_SC_NPROCESSORS_CONF), sizeof *logbook.cpus));
-    return logbook.cpus;
+    if (!rings_open(maps))
+        return false;
+    logbook.cpus = must(calloc(sysconf(_SC_NPROCESSORS_CONF), sizeof *logbook.cpus));
+    changes_begin();
+    return true;
 }
 
 void sideband_stop(void)
@@ -123,8 +125,10 @@ static void note_loss(unsigned cpu)
 
 bool sideband_end(void)
 {
-    if (!logbook.ended)
+    if (logbook.cpus && !logbook.ended) {
         rings_end(take_record, note_loss);
+        changes_end();
+    }
     return logbook.ended = logbook.cpus;
 }
 

@@ -11,6 +11,11 @@
 
 void symtab_add(struct symtab *table, struct symbol symbol)
 {
+    table->size_bytes += 2 * sizeof symbol + strlen(symbol.name);
+    if (symtab_is_full(table)) {
+        free(symbol.name);
+        return;
+    }
     table->symbols = grow(table->symbols, table->count, sizeof symbol);
     table->symbols[table->count++] = symbol;
 }

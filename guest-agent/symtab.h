@@ -3,6 +3,7 @@
 /* A table of functions, built from several sources and sent in pages. */
 
 #include <json.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct symbol {
@@ -16,7 +17,14 @@ struct symbol {
 struct symtab {
     struct symbol *symbols;
     size_t count;
+    size_t size_bytes;
 };
+
+/* Any user can run a file whose table would fill the guest's memory. Such a table is not sent. */
+static inline bool symtab_is_full(const struct symtab *table)
+{
+    return table->size_bytes > (128u << 20);
+}
 
 /* Takes over the symbol's name. */
 void symtab_add(struct symtab *table, struct symbol symbol);

@@ -1,7 +1,7 @@
 #include "decoder/image/patches.h"
 
 #define MAX_EPOCHS 256
-#define MAX_PATCH_BYTES (4u << 20)
+#define MAX_PATCH_BYTES (64u << 20)
 
 /* Of pages, and of patches to them. */
 #define MAX_COPIES 32768

@@ -130,9 +130,9 @@ struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
         limits->hello_ms);
     int64_t levels = integer_of(reply, "paging_levels");
 
-    agent->facts =
-        (struct vt_agent_facts){levels == 4 || levels == 5 ? levels : 0, key_of(reply, "boot_id"),
-                                flag_of(reply, "withholds_names")};
+    agent->facts = (struct vt_agent_facts){
+        levels == 4 || levels == 5 ? levels : 0, key_of(reply, "boot_id"),
+        flag_of(reply, "withholds_names"), flag_of(reply, "withholds_files")};
     if (reply && integer_of(reply, "major") != VT_AGENT_MAJOR)
         vt_channel_give_up(channel, "speaks another version of the protocol",
                            "Install the host's version of it");
@@ -150,6 +150,11 @@ void vt_agent_free(struct vt_agent *agent)
     vt_channel_finish(&agent->channel);
     g_free(agent->facts.boot_id);
     g_free(agent);
+}
+
+void vt_agent_allow(struct vt_agent *agent, int total_ms)
+{
+    agent->channel.left_us = total_ms * INT64_C(1000);
 }
 
 const char *vt_agent_trouble(const struct vt_agent *agent)

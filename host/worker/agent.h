@@ -43,13 +43,16 @@ typedef struct vt_agent vt_agent;
 struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits);
 void vt_agent_free(struct vt_agent *agent);
 
+/* From now on, all replies together may take this long. */
+void vt_agent_allow(struct vt_agent *agent, int total_ms);
+
 /* The first thing that went wrong, with its fix; or NULL. */
 const char *vt_agent_trouble(const struct vt_agent *agent);
 
 struct vt_agent_facts {
     unsigned paging_levels; /* 4 or 5; 0 if unknown */
     char *boot_id;          /* may be NULL */
-    bool withholds_names;
+    bool withholds_names, withholds_files;
 };
 
 const struct vt_agent_facts *vt_agent_facts(const struct vt_agent *agent);

@@ -10,7 +10,6 @@
 
 struct vt_cache {
     char *folder, *owner;
-    char *pending_key;
     GByteArray *pending;
     size_t added_bytes;
 };
@@ -25,7 +24,7 @@ struct vt_cache *vt_cache_open(const char *folder, const char *owner)
 {
     struct vt_cache *cache = g_new(struct vt_cache, 1);
 
-    *cache = (struct vt_cache){g_strdup(folder), g_strdup(owner), NULL, g_byte_array_new(), 0};
+    *cache = (struct vt_cache){g_strdup(folder), g_strdup(owner), g_byte_array_new(), 0};
     return cache;
 }
 
@@ -66,7 +65,6 @@ void vt_cache_close(struct vt_cache *cache)
     sweep(cache->folder);
     g_free(cache->folder);
     g_free(cache->owner);
-    g_free(cache->pending_key);
     g_byte_array_unref(cache->pending);
     g_free(cache);
 }
@@ -97,12 +95,6 @@ void vt_cache_add(struct vt_cache *cache, const char *key, const void *piece, si
     cache->added_bytes += size_bytes ?: FILE_BYTES;
     if (cache->added_bytes > MAX_ADDED_BYTES)
         return;
-    /* A worker may have died in mid-entry. */
-    if (g_strcmp0(cache->pending_key, key) != 0) {
-        g_free(cache->pending_key);
-        cache->pending_key = g_strdup(key);
-        g_byte_array_set_size(pending, 0);
-    }
     if (size_bytes) {
         g_byte_array_append(pending, piece, size_bytes);
         return;
@@ -113,5 +105,10 @@ void vt_cache_add(struct vt_cache *cache, const char *key, const void *piece, si
     if (pending->len && !g_mkdir_with_parents(cache->folder, 0700))
         g_file_set_contents_full(path, (const char *)pending->data, pending->len,
                                  G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL);
-    g_byte_array_set_size(pending, 0);
+    vt_cache_abandon(cache);
+}
+
+void vt_cache_abandon(struct vt_cache *cache)
+{
+    g_byte_array_set_size(cache->pending, 0);
 }

@@ -16,4 +16,7 @@ GBytes *vt_cache_get(struct vt_cache *cache, const char *key);
 /* Takes the next piece of an entry, which is stored at the first piece that is empty. */
 void vt_cache_add(struct vt_cache *cache, const char *key, const void *piece, size_t size_bytes);
 
+/* Forgets the pieces of an entry that was not finished. */
+void vt_cache_abandon(struct vt_cache *cache);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_cache, vt_cache_close)

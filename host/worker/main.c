@@ -12,6 +12,9 @@
 static const struct vt_agent_limits agent_limits = {
     .hello_ms = 4000, .reply_ms = 30000, .total_ms = 100000};
 
+/* Of that, before a window for which no symbols are needed. */
+#define PREPARATION_MS 15000
+
 static void tell(unsigned kind, GVariant *body)
 {
     if (!vt_link_send(VT_WORKER_LINK_FD, kind, body))
@@ -224,8 +227,13 @@ int vt_worker_main(void)
 
     g_autoptr(vt_agent) agent =
         vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
+    bool wants_all_maps = job.list_functions || function;
+
+    if (!wants_all_maps)
+        vt_agent_allow(agent, PREPARATION_MS);
+
     g_autoptr(vt_guest) guest = vt_guest_new(&(struct vt_guest_options){
-        agent, &job, job.list_functions || function, kallsyms, read_page, {recall, keep}});
+        agent, &job, wants_all_maps, kallsyms, read_page, {recall, keep}});
     const char *early_trouble = NULL;
 
     if (job.list_functions) {
@@ -235,6 +243,7 @@ int vt_worker_main(void)
 
         warn(early_trouble = vt_agent_trouble(agent));
         tell(VT_MESSAGE_READY, ranges);
+        vt_agent_allow(agent, agent_limits.total_ms);
         follow_window(guest);
         /* Without all of the kernel's flow, there are no switches to match a log with. */
         keep_what_ran(guest, &job, job.scope != VT_SCOPE_USER && !function);

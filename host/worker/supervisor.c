@@ -167,6 +167,7 @@ static void converse(struct vt_supervisor *sv, const struct vt_job *job)
 
     sv->broken = sv->done = sv->wants_chunk = sv->told_closed = false;
     sv->rows_bytes = 0;
+    vt_cache_abandon(sv->cache);
     sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
     answer(sv, VT_MESSAGE_JOB,
            g_variant_new("(@aymsms)", vt_link_bytes(job, sizeof *job), sv->options.only_function,

@@ -13,6 +13,7 @@ PROGRAMS = BUILD / "tests/lab"
 PLAIN = f"qmp:{SOCKETS}/plain.qmp"
 WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
 MARK_OF = {"castor": 0x10000000, "pollux": 0x20000000, "stranger": 0x58000000}
+SPARE_MODULES = ("md4", "rmd160")
 QUIRKS = "pad long-tnt deferred-tip overflow failed-entry bdm70 skz84 direct-injection".split()
 
 

@@ -20,11 +20,14 @@ from rig import (
     trace_running,
 )
 from test_exact import ROUNDS, assert_exact
+from test_names import assert_names_the_short_lived
 from truth import Symbols, nm
 
 pytestmark = pytest.mark.full
 
-FILES = [PROGRAMS / name for name in ("exact-pie", "narrow", "generated", "castor", "helper")]
+FILES = [
+    PROGRAMS / name for name in ("exact-pie", "narrow", "generated", "castor", "pollux", "helper")
+]
 NUMA = " ".join(
     f"-object memory-backend-ram,id=m{n},size=192M -numa node,memdev=m{n},cpus={n}" for n in (0, 1)
 )
@@ -59,7 +62,6 @@ def assert_plain(lab, vm, launcher=""):
 @pytest.mark.parametrize(
     "name, options, proof",
     [
-        ("pti", {"kernel_options": "no5lvl pti=on"}, "grep -w pti /proc/cpuinfo"),
         ("la57", {"kernel_options": ""}, "grep -w la57 /proc/cpuinfo"),
         ("pc", {"memory_mib": 6144}, "grep ^100000000-.*RAM /proc/iomem"),
         ("q35", {"memory_mib": 6144, "libvirt": False}, "grep ^100000000-.*RAM /proc/iomem"),
@@ -69,12 +71,19 @@ def assert_plain(lab, vm, launcher=""):
             "ls /sys/devices/system/node/node1",
         ),
     ],
-    ids=lambda value: value if value in ("pti", "la57", "pc", "q35", "numa") else "",
+    ids=["la57", "pc", "q35", "numa"],
 )
 def test_as_exact_as_the_plain_guest(lab, name, options, proof):
     with started(lab, name, **options) as vm:
         lab.in_guest(name, proof)
         assert_plain(lab, vm, "taskset 2" if name == "numa" else "")
+
+
+def test_page_table_isolation(lab):
+    with started(lab, "pti", kernel_options="no5lvl pti=on") as vm:
+        lab.in_guest(vm, "grep -w pti /proc/cpuinfo")
+        assert_plain(lab, vm)
+        assert_names_the_short_lived(lab, vm)
 
 
 def test_huge_pages_on_both_sides(lab):

@@ -5,10 +5,12 @@ import sqlite3
 from collections import Counter
 
 import pytest
+from lab.kernel import GUEST_PACKAGE, get_kernel
 from product import report
 from rig import (
     PLAIN,
     PROGRAMS,
+    SPARE_MODULES,
     WITHOUT_DEBUGFS,
     assert_flow_is_true,
     compare_with_log,
@@ -47,9 +49,13 @@ def rows_of(capture, query):
     ids=["all", "user-without-debugfs"],
 )
 def test_processes_that_are_gone_at_once(lab, options, prefix):
+    assert_names_the_short_lived(lab, "web", options, prefix)
+
+
+def assert_names_the_short_lived(lab, vm, options="", prefix=""):
     rounds, starts = 10, "".join(f"{PROGRAMS}/{name} 10 & echo {name} $!; " for name in TWINS)
-    with recording(lab, "web", f"--buffer 64M {options}", prefix) as window:
-        log = lab.in_guest("web", f"(for i in $(seq 12); do {starts} wait; done)")
+    with recording(lab, vm, f"--buffer 64M {options}", prefix) as window:
+        log = lab.in_guest(vm, f"(for i in $(seq 12); do {starts} wait; done)")
     programs = {int(pid): name for name, pid in re.findall(r"(\w+) (\d+)", log)}
     spaces = rows_of(window.capture, "SELECT DISTINCT root, pid FROM spaces WHERE pid NOT NULL")
     assert len(programs) == 24 and len({root for root, _ in spaces}) < len(spaces), "no reuse"
@@ -101,9 +107,11 @@ def test_a_binary_that_was_replaced(lab):
             overwrite = f"cat {PROGRAMS}/castor >/tmp/twin"
             gone = lab.in_guest("plain", f"/tmp/twin 50 & echo $!; wait $!; {overwrite}")
             lab.let_run("plain", pid)
-    lives, ended = (names_in(report(window.capture, "--process", p)) for p in (pid, int(gone)))
-    assert "castor_step" in lives and "pollux_step" not in lives
-    assert "castor_step" not in ended
+    lives, ended = (report(window.capture, "--process", p) for p in (pid, int(gone)))
+    assert "castor_step" in names_in(lives) and "pollux_step" not in names_in(lives)
+    # The agent may know another copy of what it ran.
+    assert "castor_step" not in names_in(ended)
+    assert ("pollux_step" in names_in(ended)) == (ended["decode_errors"] == 0)
 
 
 def test_a_container(lab):
@@ -164,12 +172,29 @@ def test_a_jits_steady_code_is_named_and_what_changed_is_a_gap(lab):
 
 def test_modules_bpf_and_the_vdso(lab):
     result = report(trace_running(lab, PLAIN, "generated bpf"))
-    kernel = {row["name"] for row in result["functions"] if row["module"] == "[kernel]"}
+    rows = [row for row in result["functions"] if row["module"] == "[kernel]"]
     vdso = {row["name"] for row in result["functions"] if row["module"] == "[vdso]"}
-    assert None not in kernel and result["decode_errors"] == 0
-    assert "port_fops_write" in kernel, "of the module virtio_console"
-    assert any(re.fullmatch(r"bpf_prog_\w+_lab_filter", name) for name in kernel)
+    calls = {row["name"]: row["calls"] for row in rows if row["process"] == "generated"}
+    (program,) = [name for name in calls if re.fullmatch(r"bpf_prog_\w+_lab_filter", name or "")]
+    assert calls[program] == pytest.approx(calls["bpf_test_run"], abs=2)
+    assert calls[None] == pytest.approx(calls["__seccomp_filter"], abs=2) and calls[None] > 10
+    assert "port_fops_write" in names_in(result), "of the module virtio_console"
+    assert {row["process"] for row in rows if not row["name"]} == {"generated"}
+    assert result["decode_errors"] == 0
     assert any("clock_gettime" in name for name in vdso - {None})
+
+
+def test_a_module_that_is_unloaded_is_a_gap(lab):
+    """The next one takes its place."""
+    one, other = get_kernel(GUEST_PACKAGE).modules(*SPARE_MODULES)
+    lab.in_guest("plain", f"insmod {one}")
+    with recording(lab, PLAIN, "--buffer 64M") as window:
+        lab.in_guest("plain", f"rmmod {one.stem}; insmod {other}")
+    lab.in_guest("plain", f"rmmod {other.stem}")
+    result = report(window.capture, "--process", "rmmod")
+    assert result["decode_errors"] and "no-code" in {gap["cause"] for gap in result["gaps"]}
+    assert "code-mismatch" not in {gap["cause"] for gap in result["gaps"]}
+    assert not [name for name in names_in(result) if other.stem in (name or "")]
 
 
 def test_a_static_key_that_flips(lab):
@@ -185,7 +210,7 @@ def test_a_static_key_that_flips(lab):
 
 def test_symbols_cross_the_channel_once(lab):
     written = "awk '/wchar/ {print $2}' /proc/$(pidof virt-trace-agent)/io"
-    lab.check("rm -r /var/cache/virt-trace")
+    lab.check("rm -rf /var/cache/virt-trace")
     counts = [int(lab.in_guest("plain", written))]
     for _ in range(2):
         names = names_in(report(trace_running(lab, PLAIN, "castor")))

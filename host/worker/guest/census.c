@@ -88,8 +88,14 @@ bool vt_census_add_woken(struct vt_census *census)
     return census->early->len > known;
 }
 
-void vt_census_take_late(struct vt_census *census)
+void vt_census_take_late(struct vt_census *census, uint64_t end_tsc)
 {
+    for (unsigned i = 0; i < census->early->len; i++) {
+        const struct vt_agent_process *process = census->early->pdata[i];
+
+        if (process->asked_tsc > end_tsc)
+            g_hash_table_remove(census->copies, (void *)process->pid);
+    }
     g_ptr_array_unref(census->late);
     census->late = vt_agent_processes(census->agent, VT_AGENT_WHICH_RAN, NULL);
 }

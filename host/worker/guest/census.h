@@ -32,7 +32,8 @@ void vt_census_copy_code(struct vt_census *census);
  * whether there are any. */
 bool vt_census_add_woken(struct vt_census *census);
 
-void vt_census_take_late(struct vt_census *census);
+/* After it. Copies that were made too late to show a change are dropped. */
+void vt_census_take_late(struct vt_census *census, uint64_t end_tsc);
 
 /* The one of these processes whose anchors the root table bears out; or NULL. */
 const struct vt_agent_process *vt_census_match(struct vt_census *census, const GPtrArray *processes,

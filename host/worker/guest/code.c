@@ -127,7 +127,13 @@ static bool has_lasted(const struct vt_origin *origin, const struct vt_map *map,
     return map && last ? vt_map_is_same_code(map, last) : map == last;
 }
 
-/* A noted frame comes last, since it may have been freed with its process. */
+/* The frames of a file outlast a process, but not the file. */
+static bool may_have_gone(const struct vt_code *code, const struct vt_map *map)
+{
+    return map && map->module->path[0] == '/' &&
+           !(map->module->source && vt_agent_facts(code->modules->agent)->withholds_files);
+}
+
 void vt_code_load(struct vt_code *code, struct vt_space *space, uint64_t gva)
 {
     const struct vt_origin *origin = space->source;
@@ -143,7 +149,7 @@ void vt_code_load(struct vt_code *code, struct vt_space *space, uint64_t gva)
     } else if (lasted && live && load_live(code, space, gva, live)) {
         if (!map && !origin->is_described && !vt_agent_facts(code->modules->agent)->withholds_names)
             vt_headers_find(&code->headers, space, live->table, gva);
-    } else if (!(map && load_file(code, space, gva, map)) && lasted) {
+    } else if (!(map && load_file(code, space, gva, map)) && lasted && !may_have_gone(code, map)) {
         load_noted(code, space, gva);
     }
 }

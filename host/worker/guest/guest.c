@@ -150,7 +150,7 @@ void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
 
     guest->end_tsc = window->end_tsc;
     if (has_user_space(guest)) {
-        vt_census_take_late(&guest->census);
+        vt_census_take_late(&guest->census, window->end_tsc);
         vt_roots_look_last(&guest->roots);
     }
     if (log)

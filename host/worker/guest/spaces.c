@@ -2,6 +2,9 @@
 
 #define MAX_SPACES (1u << 18)
 
+/* With page-table isolation, Linux keeps the root for user mode in the page after the kernel's. */
+#define USER_ROOT_BIT VT_PAGE_BYTES
+
 struct builder {
     const struct vt_spaces_input *in;
     GPtrArray *origins;
@@ -183,6 +186,39 @@ static GArray *settle(struct builder *b)
     return vt_tenures_settle(b->in->tenures, programs);
 }
 
+static bool isolates_tables(const struct vt_roots *roots)
+{
+    for (unsigned i = 0; i < roots->sightings->len; i++) {
+        const struct vt_sighting *it = roots->sightings->pdata[i];
+        const struct vt_sighting *twin =
+            g_hash_table_lookup(roots->latest, (void *)(it->root ^ USER_ROOT_BIT));
+
+        if (twin && it->late && twin->late == it->late &&
+            vt_tables_same_space(it->table, twin->table))
+            return true;
+    }
+    return false;
+}
+
+/* The kernel's copy of a root changes hands with the user's. */
+static void add_kernel_twins(struct vt_image *image)
+{
+    for (unsigned i = 1, count = image->spaces->len; i < count; i++) {
+        const struct vt_space *user = image->spaces->pdata[i];
+
+        if (!(user->root & USER_ROOT_BIT))
+            continue;
+
+        struct vt_space *twin =
+            vt_image_add_space(image, user->root ^ USER_ROOT_BIT, user->begin_tsc);
+
+        twin->has_code = true;
+        twin->pid = user->pid;
+        twin->name = g_strdup(user->name);
+        twin->cgroup = g_strdup(user->cgroup);
+    }
+}
+
 GPtrArray *vt_spaces_build(const struct vt_spaces_input *input)
 {
     g_autoptr(GHashTable) holders = g_hash_table_new(NULL, NULL);
@@ -191,14 +227,18 @@ GPtrArray *vt_spaces_build(const struct vt_spaces_input *input)
     g_autoptr(GArray) tenures = settle(&b);
     const struct vt_tenure *all = (const void *)tenures->data;
     const GPtrArray *sightings = input->roots->sightings;
+    bool isolated = isolates_tables(input->roots);
 
     for (size_t i = 0, next = 0; i < tenures->len; i = next) {
         start_root(&b, all[i].visits.root);
+        isolated &= !!(b.root & USER_ROOT_BIT);
         while (next < tenures->len && all[next].visits.root == b.root)
             next++;
         add_tenures(&b, all + i, next - i);
     }
-    /* A root under which only the kernel ran, as with page-table isolation. */
+    if (isolated)
+        add_kernel_twins(input->modules->image);
+    /* Roots under which only the kernel ran. */
     for (unsigned i = 0; i < sightings->len; i++) {
         const struct vt_sighting *sighting = sightings->pdata[i];
 

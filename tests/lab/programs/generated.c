@@ -2,11 +2,14 @@
  *
  *     generated jit       two functions in anonymous pages, huge ones if there are any, with a perf
  *                         map. Each SIGUSR1 rewrites the second and runs it once
- *     generated bpf       a BPF program, and the vDSO
+ *     generated bpf       a BPF program, a seccomp filter, which kallsyms leaves out, and the vDSO
  */
 
 #include <linux/bpf.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -61,6 +64,10 @@ static int run_bpf(void)
 {
     static const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
                                            {.code = BPF_JMP | BPF_EXIT}};
+    /* The kernel would not run one that looks at no argument. */
+    static struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
     static const char packet[64];
     static union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2}, run;
     struct timespec now;
@@ -69,6 +76,8 @@ static int run_bpf(void)
     load.license = (unsigned long)"GPL";
     snprintf(load.prog_name, sizeof load.prog_name, "lab_filter");
     run.test.prog_fd = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){2, filter}))
+        return 1;
     run.test.data_in = (unsigned long)packet;
     run.test.data_size_in = sizeof packet;
     while (!syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run))

@@ -18,6 +18,7 @@ START_TEST(an_entry_is_whole_private_and_not_for_ever)
     struct vt_cache *web = vt_cache_open(folder, "web"), *other = vt_cache_open(folder, "other");
 
     vt_cache_add(web, "unfinished", "x", 1);
+    vt_cache_abandon(web);
     vt_cache_add(web, "../key", "ab", 2);
     vt_cache_add(web, "../key", "c", 1);
     assert_entry(web, "../key", "");
