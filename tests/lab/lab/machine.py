@@ -95,10 +95,8 @@ class Machine(ABC):
         # Built-in commands only, since each exec would swamp a trace.
         used = "read -r _ _ _ _ _ _ _ _ _ _ _ _ _ used _ </proc/$pid/stat"
         wait = f"while {used} && [ $used -lt $goal ]; do read -r -t 0.05 _ <>/tmp/silence; done"
-        self.in_guest(
-            name,
-            f"for pid in {' '.join(map(str, pids))}; do {used}; goal=$((used + {ticks})); {wait}; done; true",
-        )
+        each = f"{used}; goal=$((used + {ticks})); {wait}"
+        self.in_guest(name, f"for pid in {' '.join(map(str, pids))}; do {each}; done; true")
 
     def start_guests(self, guests: Sequence[Guest], commands: Sequence[str]) -> None:
         for command in commands:
