@@ -23,8 +23,8 @@ struct vt_tenures *vt_tenures_new(const struct vt_schedule *schedule, int64_t si
                                   const struct vt_timebase *base, uint64_t mtc_ticks);
 void vt_tenures_free(struct vt_tenures *tenures);
 
-/* A vt_visit_fn. Give it one vCPU's visits after the other's. */
-void vt_tenures_add(void *tenures, unsigned vcpu, const struct vt_visit *visit);
+/* A vt_visit_fn on the tenures. Give it one vCPU's visits after the other's. */
+void vt_tenures_add(void *pointer, unsigned vcpu, const struct vt_visit *visit);
 
 /* Returns the struct vt_tenure, by root and then by time. `holders` has, by root, the programs that
  * are known to have had it after the window. */

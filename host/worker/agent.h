@@ -83,6 +83,7 @@ bool vt_agent_watch(struct vt_agent *agent, bool maps, struct vt_clock_reading *
 bool vt_agent_read_log(struct vt_agent *agent, bool named, struct vt_schedule *schedule);
 bool vt_agent_read_changes(struct vt_agent *agent, GArray *changes);
 
-void vt_agent_change_clear(void *change);
+/* For the array of changes. */
+void vt_agent_change_clear(void *pointer);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_agent, vt_agent_free)

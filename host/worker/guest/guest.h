@@ -36,8 +36,8 @@ void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc);
 
 void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window);
 
-/* A vt_chunk_fn, for one vCPU's chunks after the other's. */
-void vt_guest_scan(void *guest, const struct vt_chunk *chunk);
+/* A vt_chunk_fn on a guest, for one vCPU's chunks after the other's. */
+void vt_guest_scan(void *pointer, const struct vt_chunk *chunk);
 
 /* Gives the image its spaces, and the kernel's symbols. */
 void vt_guest_settle(struct vt_guest *guest);
