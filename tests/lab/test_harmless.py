@@ -76,8 +76,7 @@ def test_interrupt_keeps_the_capture(lab):
 
 
 def test_worker_is_confined_and_its_death_loses_nothing(lab):
-    with running(lab, "web", "castor") as pids, recording(lab, "web") as window:
-        lab.let_run("web", *pids)
+    with running(lab, "web", "castor"), recording(lab, "web") as window:
         worker = worker_of(lab, window)
         status = dict(re.findall(r"(\w+):\t(\S+)", lab.check(f"cat /proc/{worker}/status")))
         descriptors = lab.check(f"readlink /proc/{worker}/fd/*").split()

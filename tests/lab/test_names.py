@@ -177,7 +177,8 @@ def test_modules_bpf_and_the_vdso(lab):
     calls = {row["name"]: row["calls"] for row in rows if row["process"] == "generated"}
     (program,) = [name for name in calls if re.fullmatch(r"bpf_prog_\w+_lab_filter", name or "")]
     assert calls[program] == pytest.approx(calls["bpf_test_run"], abs=2)
-    assert calls[None] == pytest.approx(calls["__seccomp_filter"], abs=2) and calls[None] > 10
+    unnamed = instructions_by(result, "module", "name")["[kernel]", None]
+    assert unnamed > calls["__seccomp_filter"] > 10
     assert "port_fops_write" in names_in(result), "of the module virtio_console"
     assert {row["process"] for row in rows if not row["name"]} == {"generated"}
     assert result["decode_errors"] == 0
