@@ -1,6 +1,7 @@
 host_deps = [
   hv_dep,
   decoder_dep,
+  dependency('inih', include_type: 'system'),
   dependency('libseccomp', include_type: 'system'),
   dependency('threads'),
   cc.find_library('m'),
@@ -8,7 +9,9 @@ host_deps = [
 
 host_sources = files(
   'cli/agent.c',
+  'cli/audit.c',
   'cli/cli.c',
+  'cli/config.c',
   'cli/doctor.c',
   'cli/functions.c',
   'cli/import.c',
@@ -23,14 +26,29 @@ host_sources = files(
   'cli/read/report-json.c',
   'cli/read/report-text.c',
   'cli/read/report.c',
+  'cli/record-daemon.c',
+  'cli/record-here.c',
   'cli/record.c',
-  'cli/values.c',
+  'cli/service.c',
+  'objects.c',
+  'policy/audit.c',
+  'policy/caller.c',
+  'policy/config.c',
+  'policy/keys.c',
+  'policy/policy.c',
+  'service/client.c',
+  'service/line.c',
+  'service/store.c',
+  'service/wire.c',
+  'session/lock.c',
   'session/plan.c',
   'session/session.c',
   'session/source.c',
   'session/spool.c',
   'session/timeline.c',
   'session/track.c',
+  'spawn.c',
+  'values.c',
   'worker/agent.c',
   'worker/cache.c',
   'worker/channel.c',
@@ -57,3 +75,29 @@ host_dep = declare_dependency(
 )
 
 virt_trace = executable('virt-trace', 'cli/main.c', dependencies: host_dep, install: true)
+
+daemon = executable(
+  'virt-traced',
+  'daemon/captures.c',
+  'daemon/clients.c',
+  'daemon/inventory.c',
+  'daemon/main.c',
+  'daemon/metrics.c',
+  'daemon/peer.c',
+  'daemon/requests.c',
+  'daemon/runner.c',
+  'daemon/sessions.c',
+  'daemon/strangers.c',
+  'daemon/windows.c',
+  dependencies: [host_dep, dependency('libmicrohttpd', include_type: 'system')],
+  install: true,
+)
+
+subdir('hook')
+
+configure_file(
+  input: 'virt-traced.service.in',
+  output: 'virt-traced.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',
+)

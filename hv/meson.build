@@ -29,6 +29,7 @@ hv_sources = files(
   'vm/ram.c',
   'vm/socket.c',
   'vm/vm.c',
+  'vm/watch.c',
 )
 
 hv_dep = declare_dependency(

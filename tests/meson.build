@@ -20,7 +20,7 @@ foreach suite, selection : python.found() ? pytest_suites : {}
     python,
     args: ['-B', '-m', 'pytest', '--junit-xml', report, selection],
     env: {'VT_BUILD': meson.project_build_root(), 'UBSAN_OPTIONS': 'halt_on_error=1'},
-    depends: [virt_trace, agent] + (suite == 'cli' ? [] : lab_tools),
+    depends: [virt_trace, agent, daemon, hook] + (suite == 'cli' ? [] : lab_tools),
     workdir: meson.current_source_dir(),
     suite: suite,
     is_parallel: false,

@@ -42,6 +42,8 @@ const struct vt_info_field vt_info_fields[] = {
     {NUMBER("tsc_hz", tsc_hz)},
     {NUMBER("begin_unix_ns", begin_unix_ns)},
     {NUMBER("raw_bytes", raw_bytes)},
+    {NUMBER("ram_bytes", ram_bytes)},
+    {NUMBER("shared", shared)},
     {NUMBER("sieved", sieved)},
     {NUMBER("cpu_family", params.family)},
     {NUMBER("cpu_model", params.model)},

@@ -79,6 +79,8 @@ enum vt_turn_kind {
     VT_TURN_RENAME = 3,  /* the thread before has changed its name or its program */
 };
 
+#define VT_GAP_STORE_FULL "store-full"
+
 /* The one cause of a gap in which the flow is whole. */
 #define VT_GAP_HOST_EVENTS "host-events-lost"
 
@@ -91,6 +93,8 @@ struct vt_capture_info {
     uint64_t begin_tsc, end_tsc, tsc_hz;
     uint64_t begin_unix_ns;
     uint64_t raw_bytes; /* of trace before the sieve */
+    uint64_t ram_bytes; /* of the guest that were read */
+    uint64_t shared;    /* 1 if the streams go beyond the window, for the sake of other sessions */
     uint64_t sieved;    /* 1 if every loss in the streams has a row in `gaps` */
     struct vt_pt_params params;
 };

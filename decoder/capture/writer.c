@@ -11,6 +11,16 @@
 
 #define MAX_WARNINGS 64
 
+/* What SQLite adds to a row, at most. */
+#define ROW_BYTES 48
+
+/* Sixteenths of a limit: at which the window should end, trace is dropped, and code is. */
+enum {
+    FULL_AT = 9,
+    NO_TRACE_AT = 11,
+    NO_CODE_AT = 14
+};
+
 struct vt_writer {
     char *path, *temporary_path;
     int fd;
@@ -19,6 +29,10 @@ struct vt_writer {
     sqlite3_stmt *inserts[VT_N_TABLES];
     GPtrArray *warnings;
     _Atomic int errnum;
+
+    uint64_t limit_bytes; /* 0 if there is none */
+    _Atomic uint64_t used_bytes;
+    _Atomic bool drops_trace, drops_code;
 };
 
 static void check(struct vt_writer *writer, int status)
@@ -58,31 +72,40 @@ static void create_table(struct vt_writer *writer, enum vt_table table)
     check(writer, sqlite3_prepare_v2(writer->db, insert->str, -1, &writer->inserts[table], NULL));
 }
 
-struct vt_writer *vt_writer_create(const char *path, GError **error)
+int vt_file_begin(const char *path, char **temporary_path, GError **error)
 {
-    g_autoptr(vt_writer) writer = g_new0(struct vt_writer, 1);
     g_autofree char *folder = g_path_get_dirname(path);
     g_autofree char *temporary = g_strdup_printf("%s/.virt-trace-XXXXXX", folder);
     struct stat status;
 
-    g_mutex_init(&writer->lock);
-    writer->path = g_strdup(path);
-    writer->warnings = g_ptr_array_new_with_free_func(g_free);
-    writer->fd = -1;
     /* The rename would replace /dev/null itself. */
     if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
         (void)vt_decoder_fail(error,
                               "cannot write %s: it is not a regular file.\n"
                               "Name a file with -o.",
                               path);
-        return NULL;
+        return -1;
     }
-    writer->fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
-    if (writer->fd < 0) {
+
+    int fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
+
+    if (fd < 0)
         vt_decoder_fail_file(error, "write", path, errno);
+    else
+        *temporary_path = g_canonicalize_filename(temporary, NULL);
+    return fd;
+}
+
+struct vt_writer *vt_writer_create(const char *path, GError **error)
+{
+    g_autoptr(vt_writer) writer = g_new0(struct vt_writer, 1);
+
+    g_mutex_init(&writer->lock);
+    writer->path = g_strdup(path);
+    writer->warnings = g_ptr_array_new_with_free_func(g_free);
+    writer->fd = vt_file_begin(path, &writer->temporary_path, error);
+    if (writer->fd < 0)
         return NULL;
-    }
-    writer->temporary_path = g_canonicalize_filename(temporary, NULL);
 
     /* Nobody else opens it before the rename, so it needs neither locks nor a journal. */
     check(writer, sqlite3_open_v2(writer->temporary_path, &writer->db,
@@ -99,6 +122,32 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
         return NULL;
     }
     return g_steal_pointer(&writer);
+}
+
+bool vt_writer_reserve(struct vt_writer *writer, uint64_t limit_bytes, GError **error)
+{
+    writer->limit_bytes = limit_bytes;
+    return !fallocate(writer->fd, FALLOC_FL_KEEP_SIZE, 0, limit_bytes) || errno == EOPNOTSUPP ||
+           vt_decoder_fail_file(error, "write", writer->path, errno);
+}
+
+static bool would_pass(const struct vt_writer *writer, uint64_t more_bytes, unsigned sixteenths)
+{
+    return writer->limit_bytes &&
+           writer->used_bytes + more_bytes > writer->limit_bytes / 16 * sixteenths;
+}
+
+bool vt_writer_is_full(const struct vt_writer *writer)
+{
+    return would_pass(writer, 0, FULL_AT) || writer->drops_trace;
+}
+
+/* Once some trace has been dropped, so is all that follows. */
+static bool has_room_for_trace(struct vt_writer *writer, uint64_t size_bytes)
+{
+    if (would_pass(writer, size_bytes, NO_TRACE_AT))
+        writer->drops_trace = true;
+    return !writer->drops_trace;
 }
 
 static void close_database(struct vt_writer *writer)
@@ -162,8 +211,11 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
         g_variant_get(row, "(&s)", &text);
         g_ptr_array_add(writer->warnings, vt_printable(text));
     }
-    if (writer->errnum)
+    if (table < VT_TABLE_WARNINGS && would_pass(writer, g_variant_get_size(row), NO_CODE_AT))
+        writer->drops_code = true;
+    if (writer->errnum || (table < VT_TABLE_WARNINGS && writer->drops_code))
         return;
+    writer->used_bytes += g_variant_get_size(row) + ROW_BYTES;
     for (size_t i = 0; i < g_variant_n_children(row); i++) {
         g_autoptr(GVariant) value = g_variant_get_child_value(row, i);
 
@@ -176,13 +228,24 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
 
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
 {
-    vt_writer_add_row(writer, VT_TABLE_CHUNKS, vt_chunk_pack(chunk));
+    g_autoptr(GVariant) row = g_variant_ref_sink(vt_chunk_pack(chunk));
+
+    if (has_room_for_trace(writer, g_variant_get_size(row)))
+        vt_writer_add_row(writer, VT_TABLE_CHUNKS, row);
+    else
+        vt_writer_add_gap(writer, chunk->vcpu, VT_GAP_STORE_FULL, chunk->begin_tsc, chunk->end_tsc);
 }
 
 /* Without a GVariant for each: a vCPU can make a million a second. */
 void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
                           const struct vt_capture_event *events, size_t count)
 {
+    if (count && !has_room_for_trace(writer, count * ROW_BYTES)) {
+        vt_writer_add_gap(writer, vcpu, VT_GAP_HOST_EVENTS, events[0].tsc, events[count - 1].tsc);
+        return;
+    }
+    writer->used_bytes += count * ROW_BYTES;
+
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
     sqlite3_stmt *insert = writer->inserts[VT_TABLE_HOST_EVENTS];
 
@@ -264,13 +327,37 @@ static void add_info(struct vt_writer *writer, const struct vt_capture_info *inf
 
 bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *info, GError **error)
 {
+    if (writer->drops_code)
+        vt_writer_warn(writer, "the capture has used up its room in the store, so code or names "
+                               "are missing. Raise 'store'.");
     add_info(writer, info);
     execute(writer, "COMMIT");
     close_database(writer);
-    if (!writer->errnum && (fsync(writer->fd) || rename(writer->temporary_path, writer->path)))
+    /* Truncating gives back what was reserved beyond the end. */
+    if (!writer->errnum && (ftruncate(writer->fd, lseek(writer->fd, 0, SEEK_END)) ||
+                            fsync(writer->fd) || rename(writer->temporary_path, writer->path)))
         writer->errnum = errno;
     if (writer->errnum)
         return vt_decoder_fail_file(error, "write", writer->path, writer->errnum);
     g_clear_pointer(&writer->temporary_path, g_free);
     return true;
+}
+
+bool vt_capture_copy(const char *from, const char *to, const struct vt_capture_info *info,
+                     GError **error)
+{
+    g_autoptr(vt_writer) writer = vt_writer_create(to, error);
+
+    if (!writer)
+        return false;
+
+    char *attach = sqlite3_mprintf("ATTACH %Q AS whole", from);
+
+    execute(writer, "%s", attach);
+    sqlite3_free(attach);
+    for (int table = 0; table < VT_N_TABLES; table++)
+        if (table != VT_TABLE_META)
+            execute(writer, "INSERT INTO main.%s SELECT * FROM whole.%s ORDER BY rowid",
+                    vt_tables[table].name, vt_tables[table].name);
+    return vt_writer_commit(writer, info, error);
 }

@@ -11,6 +11,13 @@ typedef struct vt_writer vt_writer;
 
 struct vt_writer *vt_writer_create(const char *path, GError **error);
 
+/* Takes this much of the disk now, and keeps the file within it: first trace is dropped, then code.
+ */
+bool vt_writer_reserve(struct vt_writer *writer, uint64_t limit_bytes, GError **error);
+
+/* Whether the window should end, so that the rest has room. */
+bool vt_writer_is_full(const struct vt_writer *writer);
+
 /* Removes the file, unless it was committed. */
 void vt_writer_free(struct vt_writer *writer);
 
@@ -40,5 +47,12 @@ void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn 
 void vt_writer_forget_code(struct vt_writer *writer);
 
 bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *info, GError **error);
+
+/* Copies a capture of our own making, with another description. */
+bool vt_capture_copy(const char *from, const char *to, const struct vt_capture_info *info,
+                     GError **error);
+
+/* Makes the file that is to be renamed to `path`, and returns its descriptor or -1. */
+int vt_file_begin(const char *path, char **temporary_path, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_writer, vt_writer_free)

@@ -1,7 +1,7 @@
 #include "host/cli/cli.h"
 
-#include <inttypes.h>
-#include <unistd.h>
+#include "host/policy/audit.h"
+#include "host/service/client.h"
 
 bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *format, ...)
 {
@@ -20,6 +20,7 @@ bool vt_cli_parse(struct vt_cli *cli, const GOptionEntry *entries, GError **erro
     const GOptionEntry common[] = {
         VT_FLAG("json", &cli->json, "Print JSON"),
         VT_OPTION("connect", 'c', &cli->uri, "URI", "libvirt's local URI (qemu:///system)"),
+        VT_OPTION("config", 0, &cli->config_path, "FILE", "Instead of those in " VT_CONFIG_FOLDER),
         {0},
     };
     g_autoptr(GError) failure = NULL;
@@ -62,92 +63,94 @@ void vt_cli_warn(const char *text)
     fprintf(stderr, "virt-trace: warning: %s\n", text);
 }
 
-bool vt_cli_finish_capture(const struct vt_cli *cli, const char *path, struct vt_writer *writer,
-                           struct vt_capture_info *info, GError **error)
+bool vt_cli_read_config(struct vt_cli *cli, GError **error)
 {
-    const char *behind_sudo = getuid() ? NULL : g_getenv("SUDO_USER");
-    GPtrArray *warnings = vt_writer_warnings(writer);
+    cli->config = vt_config_read(cli->config_path, error);
+    for (unsigned i = 0; cli->config && i < cli->config->warnings->len; i++)
+        vt_cli_warn(cli->config->warnings->pdata[i]);
+    return cli->config;
+}
 
-    info->user = g_strdup(behind_sudo ?: g_get_user_name());
-    info->host = g_strdup(g_get_host_name());
-    info->version = g_strdup(VT_VERSION);
+bool vt_cli_find_daemon(const struct vt_cli *cli, bool *runs, GError **error)
+{
+    *runs = vt_daemon_is_running();
+    return !*runs || !cli->config_path ||
+           vt_fail(error, VT_EXIT_REFUSED,
+                   "the daemon runs, and its configuration rules.\nLeave out --config, or stop "
+                   "virt-traced.");
+}
+
+/* The use of another configuration goes into the usual log as well as its own. */
+static bool audit_usual_log(const struct vt_cli *cli, json_object *base, GError **error)
+{
+    g_autoptr(vt_config) usual = cli->config_path ? vt_config_read(NULL, NULL) : NULL;
+
+    return !usual ||
+           g_str_equal(usual->host[VT_KEY_AUDIT_LOG].text,
+                       cli->config->host[VT_KEY_AUDIT_LOG].text) ||
+           vt_audit_write(usual, VT_AUDIT_REQUEST, base, error);
+}
+
+json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
+                          struct vt_request *request, GError **error)
+{
+    g_autoptr(vt_caller) caller = vt_caller_of_self();
+    struct vt_subject subject = vt_subject_of_vm(vm);
+    struct vt_grant grant = vt_policy_grant(cli->config, &subject, caller, time(NULL));
+    bool admitted = vt_policy_admit(cli->config, &grant, request, error);
+    g_autoptr(json_object) base = vt_audit_base(caller, &subject, request);
+    g_autofree char *config =
+        cli->config_path ? g_canonicalize_filename(cli->config_path, NULL) : NULL;
+
+    vt_json_text(base, "operation", cli->command->name);
+    vt_json_text(base, "config", config);
+    if (!admitted)
+        vt_audit_error(cli->config, base, *error);
+    return admitted && audit_usual_log(cli, base, error) &&
+                   vt_audit_write(cli->config, VT_AUDIT_REQUEST, base, error)
+               ? g_steal_pointer(&base)
+               : NULL;
+}
+
+bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_object *description,
+                   GError **error)
+{
+    g_autoptr(vt_caller) caller = vt_caller_of_self();
+
+    info->user = g_strdup(vt_caller_name(caller));
     if (!vt_writer_commit(writer, info, error))
         return false;
-    for (unsigned i = 0; i < warnings->len; i++)
-        vt_cli_warn(warnings->pdata[i]);
+    vt_json_describe_capture(description, info, vt_writer_warnings(writer));
+    return true;
+}
+
+void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description)
+{
+    json_object *warning;
+
+    for (size_t i = 0; (warning = vt_json_get_item(description, "warnings", i)); i++)
+        vt_cli_warn(json_object_get_string(warning));
     if (!cli->json) {
         puts(path);
-        return true;
+        return;
     }
 
     json_object *result = json_object_new_object();
 
     vt_json_text(result, "path", path);
-    vt_json_describe_capture(result, info, warnings);
+    vt_json_merge(result, description);
     vt_json_print(result);
-    return true;
-}
-
-void vt_json_text(json_object *object, const char *key, const char *text)
-{
-    g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
-
-    json_object_object_add(object, key, valid ? json_object_new_string(valid) : NULL);
-}
-
-void vt_json_number(json_object *object, const char *key, uint64_t value)
-{
-    json_object_object_add(object, key, json_object_new_uint64(value));
-}
-
-void vt_json_number_if(json_object *object, const char *key, bool known, int64_t value)
-{
-    json_object_object_add(object, key, known ? json_object_new_int64(value) : NULL);
-}
-
-void vt_json_bool(json_object *object, const char *key, bool value)
-{
-    json_object_object_add(object, key, json_object_new_boolean(value));
-}
-
-void vt_json_hex(json_object *object, const char *key, uint64_t value)
-{
-    g_autofree char *text = g_strdup_printf("0x%" PRIx64, value);
-
-    vt_json_text(object, key, text);
-}
-
-json_object *vt_json_array(json_object *object, const char *key)
-{
-    json_object *array = json_object_new_array();
-
-    json_object_object_add(object, key, array);
-    return array;
-}
-
-json_object *vt_json_item(json_object *array)
-{
-    json_object *item = json_object_new_object();
-
-    json_object_array_add(array, item);
-    return item;
-}
-
-static const char *to_text(json_object *object)
-{
-    return json_object_to_json_string_ext(object,
-                                          JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
 }
 
 void vt_json_print(json_object *object)
 {
-    puts(to_text(object));
+    puts(vt_json_string(object));
     json_object_put(object);
 }
 
 void vt_json_print_open(json_object *object)
 {
-    const char *text = to_text(object);
+    const char *text = vt_json_string(object);
 
     fwrite(text, 1, strlen(text) - 1, stdout);
     json_object_put(object);
@@ -162,29 +165,6 @@ void vt_json_print_item(json_object *item, size_t index)
 {
     if (index)
         putchar(',');
-    fputs(to_text(item), stdout);
+    fputs(vt_json_string(item), stdout);
     json_object_put(item);
-}
-
-void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,
-                              GPtrArray *warnings)
-{
-    vt_json_text(object, "vm", info->vm_name);
-    vt_json_text(object, "uuid", info->vm_uuid);
-    vt_json_text(object, "host", info->host);
-    vt_json_text(object, "user", info->user);
-    vt_json_text(object, "reason", info->reason);
-    vt_json_text(object, "scope", info->scope);
-    vt_json_text(object, "mode", info->mode);
-    vt_json_text(object, "only_function", info->only_function);
-    vt_json_text(object, "ended_early", info->ended);
-    vt_json_number_if(object, "start_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
-    vt_json_number_if(object, "window_ns", info->tsc_hz && info->end_tsc,
-                      vt_capture_time_ns(info, info->end_tsc));
-    vt_json_number_if(object, "raw_bytes", info->raw_bytes, info->raw_bytes);
-
-    json_object *list = vt_json_array(object, "warnings");
-
-    for (unsigned i = 0; i < warnings->len; i++)
-        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
 }

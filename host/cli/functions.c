@@ -92,19 +92,28 @@ static bool list(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope
 bool vt_command_functions(struct vt_cli *cli, GError **error)
 {
     static const char *const scopes[] = {"all", "kernel", "user", NULL};
-    g_autofree char *scope_name = NULL;
+    g_autofree char *scope_name = NULL, *reason = NULL;
     const GOptionEntry entries[] = {
-        VT_OPTION("scope", 0, &scope_name, "all|kernel|user", "Whose functions"), {0}};
+        VT_OPTION("scope", 0, &scope_name, "all|kernel|user", "Whose functions"),
+        VT_OPTION("reason", 0, &reason, "TEXT", "Why, for the audit log"),
+        {0}};
     unsigned scope = VT_SCOPE_ALL;
 
     if (!vt_cli_parse(cli, entries, error) ||
         !vt_parse_choice("--scope", scope_name, scopes, &scope, error))
         return false;
 
-    g_autoptr(vt_hv) hv = vt_hv_new(cli->uri, "", error);
+    bool has_daemon;
+    g_autoptr(vt_hv) hv =
+        vt_cli_find_daemon(cli, &has_daemon, error) && vt_cli_read_config(cli, error)
+            ? vt_hv_new(cli->uri, "", error)
+            : NULL;
     g_autoptr(vt_vm) vm = hv ? vt_hv_find(hv, cli->arguments[0], error) : NULL;
+    struct vt_request request = {
+        .has_scope = scope_name, .scope = scope, .only_function = "", .reason = reason};
+    g_autoptr(json_object) admitted = vm ? vt_cli_admit(cli, vm, &request, error) : NULL;
 
-    if (vm && list(cli, vm, scope, error))
+    if (admitted && list(cli, vm, request.scope, error))
         return true;
     g_prefix_error(error, "cannot list the functions of %s: ", cli->arguments[0]);
     return false;

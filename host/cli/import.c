@@ -68,11 +68,17 @@ static bool import(const struct vt_cli *cli, const struct vt_import_options *opt
         return vt_cli_fail_usage(cli, error, "the capture would replace its own input");
 
     __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {
-        .source = g_strdup("import")};
+        .source = g_strdup("import"),
+        .host = g_strdup(g_get_host_name()),
+        .version = g_strdup(VT_VERSION)};
+    g_autoptr(json_object) description = json_object_new_object();
     g_autoptr(vt_writer) writer = vt_writer_create(output, error);
 
-    return writer && vt_import(options, writer, &info, error) &&
-           vt_cli_finish_capture(cli, output, writer, &info, error);
+    if (!writer || !vt_import(options, writer, &info, error) ||
+        !vt_cli_commit(writer, &info, description, error))
+        return false;
+    vt_cli_print_capture(cli, output, description);
+    return true;
 }
 
 bool vt_command_import(struct vt_cli *cli, GError **error)

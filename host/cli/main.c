@@ -20,6 +20,14 @@ static const struct vt_command commands[] = {
     {"export", "CAPTURE --format pt -o OUT", "Write a capture for other tools", 1, 1,
      vt_command_export},
     {"agent", "attach VM", "Add the guest agent's channel to a domain", 2, 2, vt_command_agent},
+    {"sessions", "[list|stop NAME]", "List the daemon's sessions, or end one", 0, 2,
+     vt_command_sessions},
+    {"captures", "[list|get ID|rm ID|keep ID]", "Manage the daemon's store", 0, 2,
+     vt_command_captures},
+    {"pause", "", "Have the daemon release the PT hardware", 0, 0, vt_command_pause},
+    {"resume", "", "Allow tracing again", 0, 0, vt_command_pause},
+    {"audit", "[--vm VM] [--since DATE]", "Show who has looked at what", 0, 0, vt_command_audit},
+    {"config", "check [FILE]", "Try a configuration", 1, 2, vt_command_config},
 };
 
 static void print_help(FILE *out)
@@ -30,6 +38,7 @@ static void print_help(FILE *out)
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
     fputs("\nA VM is a libvirt name, id or UUID, a Nova name, or qmp:SOCKET.\n"
+          "A capture is a file, or @ID in the daemon's store.\n"
           "Each command has --help. Start with: virt-trace record VM --for 500ms\n",
           out);
 }
@@ -69,6 +78,8 @@ static bool run(int argc, char **argv, int word, GError **error)
 
     g_strfreev(cli.arguments);
     g_free(cli.uri);
+    g_free(cli.config_path);
+    g_clear_pointer(&cli.config, vt_config_free);
     if (done && (fflush(stdout) || ferror(stdout)))
         return vt_decoder_fail_file(error, "write", "the output", errno);
     return done;

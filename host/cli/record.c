@@ -1,39 +1,47 @@
+#include "host/cli/record.h"
+
 #include "decoder/image/module.h"
-#include "host/cli/cli.h"
 #include "host/session/session.h"
 
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
-static void say_opened(void *context, const struct vt_capture_info *info)
+void vt_record_say_queued(void)
 {
-    const struct vt_request *request = context;
-    g_autofree char *name = vt_printable(info->vm_name);
+    fputs("Waiting for another recording of this VM to end.\n", stderr);
+}
+
+void vt_record_say_opened(const char *vm_name, uint64_t window_ns)
+{
+    g_autofree char *name = vt_printable(vm_name);
 
     fprintf(stderr, "Recording %s for %s; Ctrl-C ends it early.\n", name,
-            vt_format_duration(request->window_ns).text);
+            vt_format_duration(window_ns).text);
 }
 
-static void say_closed(void *context, const struct vt_capture_info *info)
+void vt_record_say_closed(const char *ended, const char *mode, uint64_t raw_bytes)
 {
-    const struct vt_request *request = context;
-    g_autofree char *size = g_format_size(info->raw_bytes);
+    g_autofree char *size = g_format_size(raw_bytes);
+    g_autofree char *early = g_strdup_printf("the window has ended early (%s)", ended ?: "");
 
-    if (!g_strcmp0(info->ended, "vm-stopped"))
+    if (!g_strcmp0(ended, "vm-stopped"))
         vt_cli_warn("the VM stopped during the window");
-    if (request->scope != VT_SCOPE_HOST)
+    else if (ended && !g_str_equal(ended, VT_ENDED_BY_USER))
+        vt_cli_warn(early);
+    if (mode)
         fprintf(stderr, "Sieved %s of trace in %s mode; reading the guest's code and names.\n",
-                size, info->mode);
+                size, mode);
 }
 
-static char *default_path(const struct vt_vm *vm)
+char *vt_record_path(const char *output, const char *vm_name)
 {
+    if (output)
+        return g_strdup(output);
+
     g_autoptr(GDateTime) now = g_date_time_new_now_local();
     g_autofree char *stamp = g_date_time_format(now, "%Y%m%d-%H%M%S");
     g_autofree char *name =
-        g_strcanon(g_strdup(vm->name), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
+        g_strcanon(g_strdup(vm_name), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
     char *path = g_strdup_printf("%s-%s.vtrace", name, stamp);
 
     for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS); number++) {
@@ -43,9 +51,9 @@ static char *default_path(const struct vt_vm *vm)
     return path;
 }
 
-/* From here on they end the window, not the program. A shell starts background jobs with SIGINT
- * ignored, but a blocked signal is delivered all the same. */
-static int take_over_signals(void)
+/* A shell starts background jobs with SIGINT ignored, but a blocked signal is delivered all the
+ * same. */
+int vt_record_take_over_signals(void)
 {
     sigset_t signals;
 
@@ -58,40 +66,15 @@ static int take_over_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-/* Each vCPU takes eight descriptors. */
-static void allow_many_files(void)
+static bool record(struct vt_cli *cli, struct vt_request *request, const char *name,
+                   const char *output, GError **error)
 {
-    struct rlimit files;
+    bool has_daemon;
 
-    if (!getrlimit(RLIMIT_NOFILE, &files)) {
-        files.rlim_cur = MAX(files.rlim_cur, MIN(files.rlim_max, 16384));
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-}
-
-static bool record(const struct vt_cli *cli, struct vt_request *request, const char *output,
-                   GError **error)
-{
-    g_autoptr(vt_hv) hv = vt_hv_new(cli->uri, "", error);
-    g_autoptr(vt_vm) vm = hv && vt_session_check_host(request, error)
-                              ? vt_hv_find(hv, cli->arguments[0], error)
-                              : NULL;
-
-    if (!vm)
+    if (!vt_cli_find_daemon(cli, &has_daemon, error))
         return false;
-
-    struct vt_session_hooks hooks = {take_over_signals(), say_opened, say_closed, request};
-    __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {0};
-    g_autofree char *path = output ? g_strdup(output) : default_path(vm);
-    g_autoptr(vt_writer) writer = vt_writer_create(path, error);
-
-    allow_many_files();
-
-    bool done = writer && vt_session_record(request, vm, writer, &hooks, &info, error) &&
-                vt_cli_finish_capture(cli, path, writer, &info, error);
-
-    close(hooks.signal_fd);
-    return done;
+    return has_daemon || name ? vt_record_by_daemon(cli, request, name, output, error)
+                              : vt_record_here(cli, request, output, error);
 }
 
 static bool check(const struct vt_cli *cli, const struct vt_request *request, int64_t window_ns,
@@ -114,12 +97,10 @@ static bool check(const struct vt_cli *cli, const struct vt_request *request, in
 
 bool vt_command_record(struct vt_cli *cli, GError **error)
 {
-    static const char *const fills[] = {"drain", "stop", "overwrite", NULL};
-    static const char *const timings[] = {"normal", "fine", NULL};
     g_autofree char *window = NULL, *output = NULL, *vcpu_list = NULL, *scope = NULL,
                     *function = NULL;
     g_autofree char *mode = NULL, *buffer = NULL, *fill = NULL, *timing = NULL, *reason = NULL;
-    g_autofree char *kallsyms_path = NULL, *kallsyms = NULL;
+    g_autofree char *kallsyms_path = NULL, *kallsyms = NULL, *name = NULL;
     const GOptionEntry entries[] = {
         VT_OPTION("for", 0, &window, "DURATION", "How long to record, such as 500ms"),
         VT_OPTION("output", 'o', &output, "FILE", "The capture (VM-TIMESTAMP.vtrace)"),
@@ -134,6 +115,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         VT_OPTION("kallsyms", 0, &kallsyms_path, "FILE",
                   "The guest's /proc/kallsyms, if it has no agent"),
         VT_OPTION("reason", 0, &reason, "TEXT", "Why; it is stored in the capture"),
+        VT_OPTION("name", 0, &name, "NAME", "Of its session in the daemon"),
         {0},
     };
     g_autoptr(GArray) vcpus = NULL;
@@ -147,10 +129,11 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
          !vt_parse_size("--buffer", buffer, &request.buffer_bytes, error)) ||
         !vt_parse_choice("--scope", scope, vt_scope_names, &request.scope, error) ||
         !vt_parse_choice("--mode", mode, vt_mode_names, &request.mode, error) ||
-        !vt_parse_choice("--when-full", fill, fills, &request.fill, error) ||
-        !vt_parse_choice("--timing", timing, timings, &request.timing, error))
+        !vt_parse_choice("--when-full", fill, vt_fill_names, &request.fill, error) ||
+        !vt_parse_choice("--timing", timing, vt_timing_names, &request.timing, error))
         return false;
     request.window_ns = window_ns;
+    request.has_scope = scope;
     request.vcpus = vcpus;
     request.only_function = function;
     request.reason = reason;
@@ -158,7 +141,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         (kallsyms_path && !(kallsyms = vt_kallsyms_load(kallsyms_path, error))))
         return false;
     request.kallsyms = kallsyms;
-    if (record(cli, &request, output, error))
+    if (record(cli, &request, name, output, error))
         return true;
     g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);
     return false;

@@ -9,6 +9,8 @@
 
 const char *const vt_mode_names[] = {"auto", "thread", "core", NULL};
 const char *const vt_scope_names[] = {"all", "kernel", "user", "host", NULL};
+const char *const vt_fill_names[] = {"drain", "stop", "overwrite", NULL};
+const char *const vt_timing_names[] = {"normal", "fine", NULL};
 
 bool vt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode,
                   GError **error)
@@ -50,6 +52,25 @@ size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
     uint64_t usual = request->fill == VT_PT_FILL_STOP ? 16 * MIB : 2 * MIB;
 
     return power_of_two_within(MIN(usual, ALL_EVENTS_BYTES / n_vcpus), 64 << 10);
+}
+
+bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, uint64_t room_bytes,
+                 uint64_t *used_bytes, GError **error)
+{
+    uint64_t events = vt_plan_events_bytes(request, n_vcpus);
+    uint64_t each =
+        request->scope == VT_SCOPE_HOST ? 0 : vt_plan_buffer_bytes(request, n_vcpus, n_vcpus);
+
+    for (bool chosen = request->buffer_bytes;
+         !chosen && each > MIB && (each + events) * n_vcpus > room_bytes;)
+        request->buffer_bytes = each /= 2;
+    *used_bytes = (each + events) * n_vcpus;
+    return *used_bytes <= room_bytes ||
+           vt_fail(
+               error, VT_EXIT_REFUSED,
+               "its buffers need %.1fM, and the host's limit on them leaves %.1fM.\n"
+               "Use a smaller --buffer or fewer vCPUs, wait for other sessions, or raise 'memory'.",
+               (double)*used_bytes / MIB, (double)room_bytes / MIB);
 }
 
 /* Addresses that are canonical with four levels of paging, as the host's kernel may insist. */

@@ -14,10 +14,12 @@ enum vt_mode {
 };
 
 extern const char *const vt_mode_names[], *const vt_scope_names[];
+extern const char *const vt_fill_names[], *const vt_timing_names[];
 
 struct vt_request {
     uint64_t window_ns;
     const GArray *vcpus; /* unsigned; NULL for all */
+    bool has_scope;      /* or else policy chooses it */
     enum vt_scope scope;
     const char *only_function;
     enum vt_mode mode;
@@ -25,7 +27,8 @@ struct vt_request {
     enum vt_pt_fill fill;
     enum vt_pt_timing timing;
     const char *reason;
-    const char *kallsyms; /* the text of a listing, or NULL */
+    const char *kallsyms;   /* the text of a listing, or NULL */
+    const GArray *tolerant; /* the pids of the only VMs whose CPUs may be traced; NULL for all */
 };
 
 struct vt_mode_facts {
@@ -42,6 +45,11 @@ size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, 
 
 /* The size of each vCPU's ring of host events. */
 size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus);
+
+/* Has the request's buffers fit into so much memory, and says how much they take. Buffers whose
+ * size the user chose are not made smaller. */
+bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, uint64_t room_bytes,
+                 uint64_t *used_bytes, GError **error);
 
 /* The address filter for a scope, and how many ranges that is. */
 unsigned vt_plan_scope_filter(enum vt_scope scope, struct vt_pt_range *range);

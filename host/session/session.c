@@ -1,18 +1,16 @@
 #include "host/session/session.h"
 
 #include "host/error.h"
+#include "host/session/lock.h"
 #include "host/session/source.h"
 #include "hv/probe/probe.h"
 
 #include <poll.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 /* How often a full disk or a signal is looked for. */
 #define LOOK_US 100000
 #define PATIENCE_US (5 * G_USEC_PER_SEC)
-
-#define ENDED_BY_SIGNAL "interrupted"
 
 struct session {
     const struct vt_request *request;
@@ -29,7 +27,8 @@ struct session {
     GPtrArray *tracks, *sources;
     struct vt_ram *ram;
     struct vt_supervisor *supervisor;
-    int64_t signalled_us;
+    struct vt_orders orders;
+    int lock;
 };
 
 static void session_clear(struct session *s)
@@ -39,6 +38,8 @@ static void session_clear(struct session *s)
     g_clear_pointer(&s->ram, vt_ram_close);
     g_ptr_array_unref(s->tracks);
     g_mutex_clear(&s->tracks_lock);
+    if (s->lock >= 0)
+        close(s->lock);
 }
 
 static struct vt_track *track_at(const struct session *s, unsigned index)
@@ -99,7 +100,21 @@ static bool has_own_cpus(const struct session *s)
     for (unsigned i = 0; i < s->tracks->len; i++)
         if (CPU_COUNT(&track_at(s, i)->vcpu->allowed_cpus) >= sysconf(_SC_NPROCESSORS_ONLN))
             return false;
-    return !vt_vm_find_neighbour("", &cpus, s->vm->pid);
+    return !vt_vm_find_neighbour("", &cpus, s->vm->pid, NULL);
+}
+
+static bool check_neighbours(const struct session *s, GError **error)
+{
+    cpu_set_t cpus = allowed_cpus(s);
+    pid_t other = s->request->tolerant
+                      ? vt_vm_find_neighbour("", &cpus, s->vm->pid, s->request->tolerant)
+                      : 0;
+
+    return !other || vt_fail(error, VT_EXIT_REFUSED,
+                             "core mode would trace a CPU that it shares with a VM which allows no "
+                             "tracing, or whose policy is unknown (pid %d).\n"
+                             "Use --mode thread, or pin the two apart.",
+                             other);
 }
 
 static bool choose_mode(struct session *s, const struct vt_pt_config *config, GError **error)
@@ -108,7 +123,10 @@ static bool choose_mode(struct session *s, const struct vt_pt_config *config, GE
     struct vt_mode_facts facts = {automatic ? vt_pt_usage_probe(&s->pmu) : VT_PT_USAGE_NONE,
                                   config->mtc, s->has_tracepoints, automatic && has_own_cpus(s)};
 
-    return vt_plan_mode(s->request->mode, &facts, &s->mode, error);
+    if (!vt_plan_mode(s->request->mode, &facts, &s->mode, error))
+        return false;
+    s->info->mode = g_strdup(vt_mode_names[s->mode]);
+    return s->mode != VT_MODE_CORE || check_neighbours(s, error);
 }
 
 /* The worker's ranges only narrow what is traced: the sieve enforces the scope. */
@@ -182,24 +200,19 @@ static bool open_sources(struct session *s, struct vt_source_setup *setup, GErro
     return true;
 }
 
-/* Returns whether it is a second one. Tools such as timeout send each signal twice. */
-static bool take_signal(struct session *s)
+static void heed(struct session *s)
 {
-    struct signalfd_siginfo signal;
-    int64_t now_us = g_get_monotonic_time();
-
-    if (read(s->hooks->signal_fd, &signal, sizeof signal) > 0 && !s->signalled_us)
-        s->signalled_us = now_us;
-    return s->signalled_us && now_us - s->signalled_us > G_USEC_PER_SEC;
+    s->hooks->heed(s->hooks->context, &s->orders);
 }
 
-/* A signal that comes early still gives a capture, unless the guest keeps us waiting. */
+/* An early end still gives a capture, unless the guest keeps us waiting. */
 static const GArray *wait_for_guest(struct session *s, GError **error)
 {
     const GArray *ranges;
 
-    while (!(ranges = vt_supervisor_wait_ready(s->supervisor, LOOK_US))) {
-        if (take_signal(s) && g_get_monotonic_time() - s->signalled_us > PATIENCE_US) {
+    for (int64_t waited_us = 0; !(ranges = vt_supervisor_wait_ready(s->supervisor, LOOK_US));) {
+        heed(s);
+        if (s->orders.end && (waited_us += LOOK_US) > PATIENCE_US) {
             vt_fail(error, VT_EXIT_FAILED,
                     "interrupted while waiting for the guest's agent.\nCheck the agent, or stop it "
                     "to record without names.");
@@ -207,6 +220,23 @@ static const GArray *wait_for_guest(struct session *s, GError **error)
         }
     }
     return ranges;
+}
+
+/* With `vm`, for that VM's part of the lock; otherwise for the hardware's. */
+static bool wait_for_lock(struct session *s, const struct vt_vm *vm, GError **error)
+{
+    for (bool first = true; !(vm ? vt_lock_try_vm(s->lock, vm) : vt_lock_try_hardware(s->lock));
+         first = false) {
+        if (first && vm && s->hooks->queued)
+            s->hooks->queued(s->hooks->context);
+        poll(&(struct pollfd){s->hooks->fd, POLLIN, 0}, 1, LOOK_US / 1000);
+        heed(s);
+        if (s->orders.end)
+            return vt_fail(
+                error, VT_EXIT_FAILED,
+                "interrupted while waiting for another recording.\nTry again when that has ended.");
+    }
+    return true;
 }
 
 static bool prepare_pt(struct session *s, GError **error)
@@ -219,12 +249,9 @@ static bool prepare_pt(struct session *s, GError **error)
 
     struct vt_pt_config config = vt_pt_pmu_configure(pmu, request->timing, s->clock.tsc_hz);
 
-    if (!choose_mode(s, &config, error))
-        return false;
     if (request->timing == VT_PT_TIMING_FINE && !config.cyc)
         vt_writer_warn(s->writer, "this CPU has no cycle packets, so the timing is not fine");
     vt_vm_read_tsc_offsets(s->vm);
-    s->info->mode = g_strdup(vt_mode_names[s->mode]);
     s->info->params = (struct vt_pt_params){.family = pmu->cpu.family,
                                             .model = pmu->cpu.model,
                                             .stepping = pmu->cpu.stepping,
@@ -256,7 +283,8 @@ static bool prepare_pt(struct session *s, GError **error)
         .tracks_lock = &s->tracks_lock};
 
     return ranges && (!request->only_function || filter_function(s, ranges, &setup, error)) &&
-           open_sources(s, &setup, error);
+           wait_for_lock(s, NULL, error) && vt_check_not_paused(error) &&
+           choose_mode(s, &config, error) && open_sources(s, &setup, error);
 }
 
 static void drain_tracks(struct session *s)
@@ -268,36 +296,38 @@ static void drain_tracks(struct session *s)
 }
 
 /* Returns why the window ended early, or NULL. */
-static const char *wait_out_window(struct session *s, int64_t end_us, int pidfd)
+static const char *wait_out_window(struct session *s, int64_t begin_us, int pidfd)
 {
     bool idle = s->request->fill == VT_PT_FILL_STOP && s->sources->len;
     unsigned count = 2 + (idle ? 0 : s->tracks->len);
     g_autofree struct pollfd *waits = g_new0(struct pollfd, count);
 
     for (unsigned i = 0; i < count; i++) {
-        waits[i].fd = i == 0   ? s->hooks->signal_fd
+        waits[i].fd = i == 0   ? s->hooks->fd
                       : i == 1 ? pidfd
                                : vt_host_events_fd(track_at(s, i - 2)->events);
         waits[i].events = POLLIN;
     }
-    for (int64_t left_us; (left_us = end_us - g_get_monotonic_time()) > 0;) {
+    for (int64_t left_us;
+         !s->orders.end &&
+         (left_us = begin_us + (s->orders.window_ns + 999) / 1000 - g_get_monotonic_time()) > 0;) {
         left_us = idle ? left_us : MIN(left_us, LOOK_US);
         ppoll(waits, count,
               &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
-        if (waits[0].revents) {
-            take_signal(s);
-            return ENDED_BY_SIGNAL;
-        }
+        if (waits[0].revents)
+            heed(s);
         if (waits[1].revents)
             return "vm-stopped";
         if (vt_writer_has_failed(s->writer))
             return "write-failed";
+        if (vt_writer_is_full(s->writer))
+            return VT_GAP_STORE_FULL;
         for (unsigned i = 2; i < count; i++)
             waits[i].fd = waits[i].revents & POLLHUP ? -1 : waits[i].fd;
         if (!idle)
             drain_tracks(s);
     }
-    return NULL;
+    return s->orders.end;
 }
 
 /* The window lies within the time for which every source was on. */
@@ -312,12 +342,13 @@ static void record_window(struct session *s)
         vt_source_start(s->sources->pdata[i]);
 
     struct vt_clock_anchor anchor = vt_clock_anchor_now();
-    int64_t end_us = g_get_monotonic_time() + (s->request->window_ns + 999) / 1000;
+    int64_t begin_us = g_get_monotonic_time();
 
     info->begin_tsc = anchor.tsc;
     info->begin_unix_ns = anchor.realtime_ns;
     s->hooks->opened(s->hooks->context, info);
-    info->ended = g_strdup(s->signalled_us ? ENDED_BY_SIGNAL : wait_out_window(s, end_us, pidfd));
+    vt_lock_release_hardware(s->lock);
+    info->ended = g_strdup(wait_out_window(s, begin_us, pidfd));
     info->end_tsc = vt_clock_now_tsc();
     close(pidfd);
 
@@ -351,18 +382,17 @@ static void hand_over_window(struct session *s)
 static void wait_for_worker(struct session *s)
 {
     struct pollfd waits[] = {{vt_supervisor_fd(s->supervisor), POLLIN, 0},
-                             {s->hooks->signal_fd, POLLIN, 0}};
+                             {s->hooks->fd, POLLIN, 0}};
 
-    while (!vt_writer_has_failed(s->writer) && !waits[0].revents) {
-        if (poll(waits, G_N_ELEMENTS(waits), LOOK_US / 1000) > 0 && waits[1].revents &&
-            take_signal(s)) {
-            g_clear_pointer(&s->supervisor, vt_supervisor_free);
-            vt_writer_warn(
-                s->writer,
-                "interrupted while the guest's code was being read, so code or names are missing");
-            return;
-        }
-    }
+    while (!vt_writer_has_failed(s->writer) && !waits[0].revents && !s->orders.abandon)
+        if (poll(waits, G_N_ELEMENTS(waits), LOOK_US / 1000) > 0 && waits[1].revents)
+            heed(s);
+    s->info->ram_bytes = vt_supervisor_ram_bytes(s->supervisor);
+    g_clear_pointer(&s->supervisor, vt_supervisor_free);
+    if (s->orders.abandon)
+        vt_writer_warn(
+            s->writer,
+            "interrupted while the guest's code was being read, so code or names are missing");
 }
 
 static void describe(const struct session *s)
@@ -376,6 +406,8 @@ static void describe(const struct session *s)
     info->scope = g_strdup(vt_scope_names[s->request->scope]);
     info->only_function = g_strdup(s->request->only_function);
     info->tsc_hz = s->clock.tsc_hz;
+    info->host = g_strdup(g_get_host_name());
+    info->version = g_strdup(VT_VERSION);
     info->sieved = 1;
 }
 
@@ -391,6 +423,8 @@ bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struc
     __attribute__((cleanup(session_clear))) struct session s = {
         .request = request,
         .hooks = hooks,
+        .orders = {.window_ns = request->window_ns},
+        .lock = -1,
         .vm = vm,
         .writer = writer,
         .info = info,
@@ -400,8 +434,9 @@ bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struc
 
     g_mutex_init(&s.tracks_lock);
     if (!(with_pt ? vt_vm_check_traceable : vt_vm_check_alive)(vm, error) ||
-        !vt_clock_init(&s.clock, error) || !open_tracks(&s, error) ||
-        (with_pt && !prepare_pt(&s, error)))
+        (with_pt && !vt_check_not_paused(error)) || (s.lock = vt_lock_open(error)) < 0 ||
+        !wait_for_lock(&s, vm, error) || !vt_clock_init(&s.clock, error) ||
+        !open_tracks(&s, error) || (with_pt && !prepare_pt(&s, error)))
         return false;
     if (vm->state == VT_VM_PAUSED)
         vt_writer_warn(writer, "the VM was paused when the window opened");

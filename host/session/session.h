@@ -5,9 +5,21 @@
 #include "decoder/capture/writer.h"
 #include "host/session/plan.h"
 
+#define VT_ENDED_BY_USER "interrupted"
+#define VT_ENDED_BY_PAUSE "paused"
+
+struct vt_orders {
+    uint64_t window_ns;
+    const char *end; /* why the window is to end now, or NULL; it must last */
+    bool abandon;    /* give up on the guest's code too */
+};
+
 struct vt_session_hooks {
-    /* A signalfd. A signal ends the window early; another gives up on the guest's code. */
-    int signal_fd;
+    /* Whenever `fd` is readable, `heed` is called, and may change the orders. */
+    int fd;
+    void (*heed)(void *context, struct vt_orders *orders);
+    /* Called if another recording of the VM has to end first. May be NULL. */
+    void (*queued)(void *context);
     /* Called when the window has opened, and when it has closed. */
     void (*opened)(void *context, const struct vt_capture_info *info);
     void (*closed)(void *context, const struct vt_capture_info *info);
@@ -17,7 +29,7 @@ struct vt_session_hooks {
 /* Whether this host and this user can do it, for any VM. */
 bool vt_session_check_host(const struct vt_request *request, GError **error);
 
-/* Adds to the writer and fills in `info`; the caller commits. */
+/* Adds to the writer and fills in `info`; the caller says who asked, and commits. */
 bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struct vt_writer *writer,
                        const struct vt_session_hooks *hooks, struct vt_capture_info *info,
                        GError **error);

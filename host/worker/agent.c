@@ -29,21 +29,6 @@ struct sink {
 
 typedef void page_fn(json_object *reply, struct sink *sink);
 
-static const char *string_of(json_object *object, const char *key)
-{
-    return json_object_get_string(vt_reply_field(object, key, json_type_string));
-}
-
-static int64_t integer_of(json_object *object, const char *key)
-{
-    return json_object_get_int64(vt_reply_field(object, key, json_type_int));
-}
-
-static bool flag_of(json_object *object, const char *key)
-{
-    return json_object_get_boolean(vt_reply_field(object, key, json_type_boolean));
-}
-
 static json_object *element(json_object *array, size_t index)
 {
     return json_object_is_type(array, json_type_array) ? json_object_array_get_idx(array, index)
@@ -57,23 +42,18 @@ static uint64_t to_number(const char *hex)
 
 static uint64_t hex_of(json_object *object, const char *key)
 {
-    return to_number(string_of(object, key));
-}
-
-static json_object *item_of(json_object *object, const char *key, size_t index)
-{
-    return element(vt_reply_field(object, key, json_type_array), index);
+    return to_number(vt_json_get_text(object, key));
 }
 
 static char *printable_of(json_object *object, const char *key)
 {
-    return string_of(object, key) ? vt_printable(string_of(object, key)) : NULL;
+    return vt_json_get_text(object, key) ? vt_printable(vt_json_get_text(object, key)) : NULL;
 }
 
 /* It goes back into requests as it is. */
 static char *key_of(json_object *object, const char *name)
 {
-    const char *key = string_of(object, name);
+    const char *key = vt_json_get_text(object, name);
     bool valid = key && *key && strlen(key) < VT_AGENT_MAX_MODULE_KEY_BYTES &&
                  !key[strspn(key, "0123456789abcdefghijklmnopqrstuvwxyz-")];
 
@@ -83,7 +63,7 @@ static char *key_of(json_object *object, const char *name)
 static GBytes *bytes_of(json_object *object, const char *key)
 {
     gsize size = 0;
-    uint8_t *bytes = g_base64_decode(string_of(object, key) ?: "", &size);
+    uint8_t *bytes = g_base64_decode(vt_json_get_text(object, key) ?: "", &size);
 
     return g_bytes_new_take(bytes, size);
 }
@@ -98,16 +78,16 @@ static bool ask_pages(const char *op, const char *fields, page_fn *fn, struct si
         sink->agent->asked_tsc = vt_clock_now_tsc();
 
         g_autoptr(json_object) reply = vt_channel_ask(channel, op, all, sink->agent->reply_ms);
-        json_object *error = vt_reply_field(reply, "error", json_type_object);
+        json_object *error = vt_json_get(reply, "error", json_type_object);
 
-        if (!g_strcmp0(string_of(error, "code"), VT_AGENT_ERROR_HIDDEN))
+        if (!g_strcmp0(vt_json_get_text(error, "code"), VT_AGENT_ERROR_HIDDEN))
             vt_channel_note_trouble(channel, "cannot see the kernel's addresses",
                                     "Run it as root, with kernel.kptr_restrict below 2");
         fn(reply, sink);
-        if (!vt_reply_field(reply, "next", json_type_int))
+        if (!vt_json_get(reply, "next", json_type_int))
             return !channel->dead && !error;
         g_free(all);
-        all = g_strdup_printf("%s,\"cursor\":%" PRId64, fields, integer_of(reply, "next"));
+        all = g_strdup_printf("%s,\"cursor\":%" PRId64, fields, vt_json_get_number(reply, "next"));
     }
 }
 
@@ -128,15 +108,15 @@ struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
         channel, VT_AGENT_OP_HELLO,
         ",\"major\":" G_STRINGIFY(VT_AGENT_MAJOR) ",\"minor\":" G_STRINGIFY(VT_AGENT_MINOR),
         limits->hello_ms);
-    int64_t levels = integer_of(reply, "paging_levels");
+    int64_t levels = vt_json_get_number(reply, "paging_levels");
 
     agent->facts = (struct vt_agent_facts){
         levels == 4 || levels == 5 ? levels : 0, key_of(reply, "boot_id"),
-        flag_of(reply, "withholds_names"), flag_of(reply, "withholds_files")};
-    if (reply && integer_of(reply, "major") != VT_AGENT_MAJOR)
+        vt_json_get_flag(reply, "withholds_names"), vt_json_get_flag(reply, "withholds_files")};
+    if (reply && vt_json_get_number(reply, "major") != VT_AGENT_MAJOR)
         vt_channel_give_up(channel, "speaks another version of the protocol",
                            "Install the host's version of it");
-    else if (reply && !flag_of(reply, "anchors"))
+    else if (reply && !vt_json_get_flag(reply, "anchors"))
         vt_channel_note_trouble(channel, "cannot see page frame numbers", "Run it as root");
     else if (agent->facts.withholds_names)
         vt_channel_note_trouble(
@@ -195,7 +175,7 @@ static bool read_map(struct vt_agent *agent, json_object *item, struct vt_agent_
     *map = (struct vt_agent_map){hex_of(item, "start"),      hex_of(item, "end"),
                                  hex_of(item, "offset"),     hex_of(item, "bias"),
                                  printable_of(item, "path"), printable_of(item, "build_id"),
-                                 key_of(item, "module"),     flag_of(item, "anonymous")};
+                                 key_of(item, "module"),     vt_json_get_flag(item, "anonymous")};
     return true;
 }
 
@@ -206,24 +186,25 @@ static struct vt_agent_process *read_process(struct vt_agent *agent, json_object
     json_object *item;
 
     *process = (struct vt_agent_process){
-        .pid = (int32_t)integer_of(entry, "pid"),
+        .pid = (int32_t)vt_json_get_number(entry, "pid"),
         .name = printable_of(entry, "name"),
         .cgroup = printable_of(entry, "cgroup"),
         .perf_map = key_of(entry, "perf_map"),
         .anchors = g_array_new(false, false, sizeof(struct vt_agent_frame)),
         .maps = g_array_new(false, false, sizeof(struct vt_agent_map)),
-        .began_ns = integer_of(entry, "began_ns"),
-        .ended_ns = integer_of(entry, "ended_ns"),
-        .age_ns = integer_of(entry, "age_ns"),
+        .began_ns = vt_json_get_number(entry, "began_ns"),
+        .ended_ns = vt_json_get_number(entry, "ended_ns"),
+        .age_ns = vt_json_get_number(entry, "age_ns"),
         .asked_tsc = agent->asked_tsc};
     g_array_set_clear_func(process->maps, map_clear);
-    for (size_t i = 0; i < VT_AGENT_MAX_ANCHORS && (item = item_of(entry, "anchors", i)); i++) {
+    for (size_t i = 0; i < VT_AGENT_MAX_ANCHORS && (item = vt_json_get_item(entry, "anchors", i));
+         i++) {
         struct vt_agent_frame anchor = {to_number(json_object_get_string(element(item, 0))),
                                         to_number(json_object_get_string(element(item, 1)))};
 
         g_array_append_val(process->anchors, anchor);
     }
-    for (size_t i = 0; (item = item_of(entry, "maps", i)); i++)
+    for (size_t i = 0; (item = vt_json_get_item(entry, "maps", i)); i++)
         if (read_map(agent, item, &map))
             g_array_append_val(process->maps, map);
     return process;
@@ -233,9 +214,9 @@ static void add_processes(json_object *reply, struct sink *sink)
 {
     json_object *entry;
 
-    sink->flag = flag_of(reply, "all");
-    for (size_t i = 0; (entry = item_of(reply, "processes", i)); i++)
-        if ((int32_t)integer_of(entry, "pid") > 0 &&
+    sink->flag = vt_json_get_flag(reply, "all");
+    for (size_t i = 0; (entry = vt_json_get_item(reply, "processes", i)); i++)
+        if ((int32_t)vt_json_get_number(entry, "pid") > 0 &&
             has_room(sink->agent, sink->agent->n_processes++, MAX_PROCESSES))
             g_ptr_array_add(sink->target, read_process(sink->agent, entry));
 }
@@ -253,7 +234,7 @@ GPtrArray *vt_agent_processes(struct vt_agent *agent, const char *which, bool *a
 
 static void add_frames(json_object *reply, struct sink *sink)
 {
-    g_autofree char *table = g_strdup(string_of(reply, "table"));
+    g_autofree char *table = g_strdup(vt_json_get_text(reply, "table"));
     GArray *frames = sink->target;
 
     for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
@@ -275,7 +256,7 @@ GArray *vt_agent_frames(struct vt_agent *agent, int64_t pid)
 
 static void add_text(json_object *reply, struct sink *sink)
 {
-    g_string_append(sink->target, string_of(reply, "table") ?: "");
+    g_string_append(sink->target, vt_json_get_text(reply, "table") ?: "");
 }
 
 bool vt_agent_symbols(struct vt_agent *agent, const char *key, GString *table)
@@ -324,11 +305,11 @@ bool vt_agent_watch(struct vt_agent *agent, bool maps, struct vt_clock_reading *
     uint64_t earliest_tsc = vt_clock_now_tsc();
     g_autoptr(json_object) reply = vt_channel_ask(&agent->channel, VT_AGENT_OP_WATCH,
                                                   maps ? "" : ",\"maps\":false", agent->reply_ms);
-    bool watches = vt_reply_field(reply, "now_ns", json_type_int);
+    bool watches = vt_json_get(reply, "now_ns", json_type_int);
 
-    *reading =
-        (struct vt_clock_reading){integer_of(reply, "now_ns"), earliest_tsc, vt_clock_now_tsc(),
-                                  hex_of(reply, "tsc"), hex_of(reply, "tsc_span")};
+    *reading = (struct vt_clock_reading){vt_json_get_number(reply, "now_ns"), earliest_tsc,
+                                         vt_clock_now_tsc(), hex_of(reply, "tsc"),
+                                         hex_of(reply, "tsc_span")};
     if (reply && !watches)
         vt_channel_note_trouble(&agent->channel, "cannot log threads and new processes",
                                 "Run it as root, on a kernel that has perf events");
@@ -342,7 +323,7 @@ static void add_records(json_object *reply, struct sink *sink)
         [VT_RECORD_RUNNING] = VT_AGENT_LOG_RUNNING, [VT_RECORD_FORK] = VT_AGENT_LOG_FORK,
         [VT_RECORD_RENAME] = VT_AGENT_LOG_RENAME,   [VT_RECORD_EXEC] = VT_AGENT_LOG_EXEC,
         [VT_RECORD_LOST] = VT_AGENT_LOG_LOST,       [VT_RECORD_NAME] = VT_AGENT_LOG_NAME};
-    g_autofree char *table = g_strdup(string_of(reply, "table"));
+    g_autofree char *table = g_strdup(vt_json_get_text(reply, "table"));
 
     for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
         const char *type = memchr(types, line[0], sizeof types);
@@ -383,11 +364,11 @@ static void add_changes(json_object *reply, struct sink *sink)
 {
     json_object *item;
 
-    for (size_t i = 0; (item = item_of(reply, "changes", i)); i++) {
-        bool of_kernel = !g_strcmp0(string_of(item, "type"), VT_AGENT_CHANGE_KERNEL);
-        bool of_process = !g_strcmp0(string_of(item, "type"), VT_AGENT_CHANGE_MAP);
-        struct vt_agent_change change = {.ns = integer_of(item, "ns"),
-                                         .pid = of_process ? integer_of(item, "pid") : 0};
+    for (size_t i = 0; (item = vt_json_get_item(reply, "changes", i)); i++) {
+        bool of_kernel = !g_strcmp0(vt_json_get_text(item, "type"), VT_AGENT_CHANGE_KERNEL);
+        bool of_process = !g_strcmp0(vt_json_get_text(item, "type"), VT_AGENT_CHANGE_MAP);
+        struct vt_agent_change change = {.ns = vt_json_get_number(item, "ns"),
+                                         .pid = of_process ? vt_json_get_number(item, "pid") : 0};
 
         if (!(of_kernel || change.pid > 0) || !read_map(sink->agent, item, &change.map))
             continue;

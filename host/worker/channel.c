@@ -84,7 +84,7 @@ static json_object *receive(struct vt_channel *channel, int64_t deadline_us)
 
         g_autoptr(json_object) reply = *line == '{' ? json_tokener_parse(line) : NULL;
 
-        if (json_object_get_int64(vt_reply_field(reply, "id", json_type_int)) == channel->last_id) {
+        if (vt_json_get_number(reply, "id") == channel->last_id) {
             g_string_erase(channel->input, 0, done);
             return g_steal_pointer(&reply);
         }

@@ -3,11 +3,7 @@
 /* Requests to a guest's agent, and its replies. Those are hostile: each takes bounded time and
  * memory. After one that is late or too long, every later request fails at once. */
 
-#include <glib.h>
-#include <json.h>
-#include <stdbool.h>
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+#include "host/objects.h"
 
 #define VT_RESTART_AGENT "Restart virt-trace-agent in the guest"
 
@@ -35,12 +31,3 @@ void vt_channel_note_trouble(struct vt_channel *channel, const char *what, const
 
 /* The same, and nothing more is asked. Returns false. */
 bool vt_channel_give_up(struct vt_channel *channel, const char *what, const char *fix);
-
-/* NULL unless the object has that key, with that type. */
-static inline json_object *vt_reply_field(json_object *object, const char *key, json_type type)
-{
-    json_object *value = NULL;
-
-    json_object_object_get_ex(object, key, &value);
-    return json_object_is_type(value, type) ? value : NULL;
-}

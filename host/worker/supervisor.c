@@ -1,5 +1,6 @@
 #include "host/worker/supervisor.h"
 
+#include "host/spawn.h"
 #include "host/worker/cache.h"
 
 #include <signal.h>
@@ -28,6 +29,7 @@ struct vt_supervisor {
     GThread *thread;
     int done_fd;
     struct vt_cache *cache;
+    _Atomic uint64_t ram_bytes;
 
     GMutex lock;
     GCond changed;
@@ -67,6 +69,7 @@ static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
     uint8_t page[VT_RAM_PAGE_BYTES];
     bool found = sv->options.ram && vt_ram_read_page(sv->options.ram, gpa, page) == VT_RAM_OK;
 
+    sv->ram_bytes += found ? sizeof page : 0;
     answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(page, found ? sizeof page : 0));
 }
 
@@ -180,28 +183,6 @@ static void converse(struct vt_supervisor *sv, const struct vt_job *job)
     }
 }
 
-/* Out of the terminal's reach, so that Ctrl-C ends the window and not the worker. */
-static void detach(G_GNUC_UNUSED void *context)
-{
-    setsid();
-}
-
-static bool spawn(int link, int agent, GPid *pid, GError **error)
-{
-    static const char *const argv[] = {"/proc/self/exe", VT_WORKER_NAME, NULL};
-    const int ours[] = {link, agent}, theirs[] = {VT_WORKER_LINK_FD, VT_WORKER_AGENT_FD};
-    g_auto(GStrv) environment = g_new0(char *, 1);
-
-    if (g_getenv("LD_LIBRARY_PATH"))
-        environment =
-            g_environ_setenv(environment, "LD_LIBRARY_PATH", g_getenv("LD_LIBRARY_PATH"), true);
-    return g_spawn_async_with_pipes_and_fds(
-        "/", argv, (const char *const *)environment,
-        G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL |
-            G_SPAWN_STDERR_TO_DEV_NULL,
-        detach, NULL, -1, -1, -1, ours, theirs, agent < 0 ? 1 : 2, pid, NULL, NULL, NULL, error);
-}
-
 /* Returns false if the work was cancelled. A new worker has to hear of every root again. */
 static bool set_link(struct vt_supervisor *sv, int link)
 {
@@ -235,7 +216,8 @@ static bool run_worker(struct vt_supervisor *sv, int try)
     setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
     job.has_agent = agent >= 0;
 
-    bool started = set_link(sv, pair[0]) && spawn(pair[1], agent, &pid, &error);
+    bool started = set_link(sv, pair[0]) && vt_spawn_self(VT_WORKER_NAME, (int[]){pair[1], agent},
+                                                          agent < 0 ? 1 : 2, false, &pid, &error);
 
     close(pair[1]);
     close(agent);
@@ -249,7 +231,7 @@ static bool run_worker(struct vt_supervisor *sv, int try)
 
     close(pair[0]);
     if (error)
-        warn(sv, "the worker cannot be started: %s", error->message);
+        warn(sv, "%s", error->message);
     else if (wanted && !sv->done)
         warn(sv, "the worker that reads the guest's code died or hung; %s",
              try < TRIES - 1 ? "it was started again"
@@ -349,6 +331,11 @@ void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window
                       vt_link_bytes(window->clocks, window->n_clocks * sizeof *window->clocks)));
     sv->window_closed = true;
     g_cond_broadcast(&sv->changed);
+}
+
+uint64_t vt_supervisor_ram_bytes(const struct vt_supervisor *sv)
+{
+    return sv->ram_bytes;
 }
 
 int vt_supervisor_fd(const struct vt_supervisor *sv)

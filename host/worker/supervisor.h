@@ -41,6 +41,9 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t ts
 /* Lets the worker decode. No more chunks may be added to the writer. */
 void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window);
 
+/* How much of the guest's RAM its workers were given. */
+uint64_t vt_supervisor_ram_bytes(const struct vt_supervisor *sv);
+
 /* Polls readable when all is done. */
 int vt_supervisor_fd(const struct vt_supervisor *sv);
 

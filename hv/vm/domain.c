@@ -10,6 +10,9 @@
 #include <string.h>
 
 #define CHANNEL "/domain/devices/channel[target/@name='" VT_AGENT_CHANNEL_NAME "']"
+#define NOVA \
+    "/domain/metadata/*[local-name()='instance' and contains(namespace-uri(), '/libvirt/nova/')]"
+#define PROJECT NOVA "/*[local-name()='owner']/*[local-name()='project']"
 
 /* The string value of an XPath expression; NULL if that is empty. */
 G_GNUC_PRINTF(2, 3) static char *text_at(xmlXPathContextPtr xpath, const char *format, ...)
@@ -76,8 +79,9 @@ bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
 
     vm->name = text_at(xpath, "/domain/name");
     vm->uuid = text_at(xpath, "/domain/uuid");
-    vm->nova_name = text_at(xpath, "/domain/metadata/*[local-name()='instance' and contains("
-                                   "namespace-uri(), '/libvirt/nova/')]/*[local-name()='name']");
+    vm->nova_name = text_at(xpath, NOVA "/*[local-name()='name']");
+    vm->project = text_at(xpath, PROJECT "/@uuid");
+    vm->project_name = text_at(xpath, PROJECT);
     vm->kvm = holds(xpath, "/domain[@type='kvm']");
     vm->confidential = holds(xpath, "/domain/launchSecurity");
     vm->configured_vcpus = to_number(text_at(xpath, "/domain/vcpu/@current"));

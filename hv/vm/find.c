@@ -39,10 +39,19 @@ struct vt_hv *vt_hv_new(const char *uri, const char *root, GError **error)
     return hv;
 }
 
+virConnectPtr vt_hv_connection(const struct vt_hv *hv)
+{
+    return hv->connection;
+}
+
+void vt_hv_disconnect(struct vt_hv *hv)
+{
+    g_clear_pointer(&hv->connection, vt_libvirt.virConnectClose);
+}
+
 void vt_hv_free(struct vt_hv *hv)
 {
-    if (hv->connection)
-        vt_libvirt.virConnectClose(hv->connection);
+    vt_hv_disconnect(hv);
     g_free(hv->uri);
     g_free(hv->root);
     g_free(hv);
@@ -78,7 +87,7 @@ bool vt_hv_connect(struct vt_hv *hv, GError **error)
                              : "Start libvirtd, or name a QEMU outside libvirt as qmp:SOCKET.");
 }
 
-static int compare_names(const void *a, const void *b)
+int vt_vm_compare_names(const void *a, const void *b)
 {
     return strcmp((*(struct vt_vm *const *)a)->name, (*(struct vt_vm *const *)b)->name);
 }
@@ -108,7 +117,7 @@ GPtrArray *vt_hv_list(struct vt_hv *hv, GError **error)
             g_ptr_array_add(vms, vm);
         vt_libvirt.virDomainFree(domains[i]);
     }
-    g_ptr_array_sort(vms, compare_names);
+    g_ptr_array_sort(vms, vt_vm_compare_names);
     return vms;
 }
 

@@ -8,28 +8,35 @@
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
 
-#define VT_LIBVIRT_FUNCTIONS(each)     \
-    each(virConnectClose);             \
-    each(virConnectGetURI);            \
-    each(virConnectListAllDomains);    \
-    each(virConnectOpen);              \
-    each(virConnectOpenReadOnly);      \
-    each(virDomainAttachDeviceFlags);  \
-    each(virDomainFree);               \
-    each(virDomainGetConnect);         \
-    each(virDomainGetID);              \
-    each(virDomainGetName);            \
-    each(virDomainGetState);           \
-    each(virDomainGetXMLDesc);         \
-    each(virDomainIsPersistent);       \
-    each(virDomainLookupByID);         \
-    each(virDomainLookupByName);       \
-    each(virDomainLookupByUUIDString); \
-    each(virDomainMemoryPeek);         \
-    each(virDomainRef);                \
-    each(virGetLastError);             \
-    each(virGetLastErrorCode);         \
-    each(virGetLastErrorMessage);      \
+#define VT_LIBVIRT_FUNCTIONS(each)            \
+    each(virConnectClose);                    \
+    each(virConnectDomainEventDeregisterAny); \
+    each(virConnectDomainEventRegisterAny);   \
+    each(virConnectGetURI);                   \
+    each(virConnectListAllDomains);           \
+    each(virConnectOpen);                     \
+    each(virConnectOpenReadOnly);             \
+    each(virConnectRegisterCloseCallback);    \
+    each(virConnectUnregisterCloseCallback);  \
+    each(virDomainAttachDeviceFlags);         \
+    each(virDomainFree);                      \
+    each(virDomainGetConnect);                \
+    each(virDomainGetID);                     \
+    each(virDomainGetName);                   \
+    each(virDomainGetState);                  \
+    each(virDomainGetUUIDString);             \
+    each(virDomainGetXMLDesc);                \
+    each(virDomainIsPersistent);              \
+    each(virDomainLookupByID);                \
+    each(virDomainLookupByName);              \
+    each(virDomainLookupByUUIDString);        \
+    each(virDomainMemoryPeek);                \
+    each(virDomainRef);                       \
+    each(virEventRegisterDefaultImpl);        \
+    each(virEventRunDefaultImpl);             \
+    each(virGetLastError);                    \
+    each(virGetLastErrorCode);                \
+    each(virGetLastErrorMessage);             \
     each(virSetErrorFunc)
 
 #define VT_LIBVIRT_MEMBER(name) __typeof__ (&(name))(name)

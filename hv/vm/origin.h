@@ -21,6 +21,10 @@ struct vt_vm_origin {
     GArray *dimms;              /* struct vt_dimm */
 };
 
+/* NULL unless it is connected. */
+virConnectPtr vt_hv_connection(const struct vt_hv *hv);
+void vt_hv_disconnect(struct vt_hv *hv);
+
 struct vt_vm *vt_vm_new(const char *root);
 void vt_vm_add_vcpu(struct vt_vm *vm, unsigned index, pid_t tid);
 

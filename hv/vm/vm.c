@@ -36,6 +36,8 @@ void vt_vm_free(struct vt_vm *vm)
     g_free(vm->name);
     g_free(vm->uuid);
     g_free(vm->nova_name);
+    g_free(vm->project);
+    g_free(vm->project_name);
     g_free(vm->vcpus);
     g_free(vm->agent_socket);
     g_free(vm);
@@ -72,6 +74,12 @@ static void read_affinity(pid_t tid, cpu_set_t *cpus)
 {
     if (sched_getaffinity(tid, sizeof *cpus, cpus))
         CPU_ZERO(cpus);
+}
+
+void vt_vm_read_pinning(struct vt_vm *vm)
+{
+    for (unsigned i = 0; i < vm->n_vcpus; i++)
+        read_affinity(vm->vcpus[i].tid, &vm->vcpus[i].allowed_cpus);
 }
 
 void vt_vm_add_vcpu(struct vt_vm *vm, unsigned index, pid_t tid)
@@ -139,13 +147,22 @@ static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
     return named ? by_vcpu : by_any;
 }
 
-pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid)
+static bool is_among(const GArray *pids, pid_t pid)
+{
+    for (unsigned i = 0; pids && i < pids->len; i++)
+        if (g_array_index(pids, pid_t, i) == pid)
+            return true;
+    return false;
+}
+
+pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid,
+                           const GArray *also_except)
 {
     g_auto(GStrv) processes = vt_glob("%s/proc/[0-9]*", root);
 
     for (char **process = processes; *process; process++)
-        if (last_number(*process) != except_pid && has_kvm_vcpu(*process) &&
-            may_run_on(*process, cpus))
+        if (last_number(*process) != except_pid && !is_among(also_except, last_number(*process)) &&
+            has_kvm_vcpu(*process) && may_run_on(*process, cpus))
             return last_number(*process);
     return 0;
 }

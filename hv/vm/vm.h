@@ -33,9 +33,10 @@ struct vt_vcpu {
 /* A VM as it was when it was found. Find it again to see a hot-plugged vCPU or new pinning. */
 struct vt_vm {
     char *name;
-    char *uuid;      /* NULL if it has none */
-    char *nova_name; /* NULL outside OpenStack */
-    int id;          /* libvirt's; -1 if stopped or outside libvirt */
+    char *uuid;                   /* NULL if it has none */
+    char *nova_name;              /* NULL outside OpenStack */
+    char *project, *project_name; /* likewise */
+    int id;                       /* libvirt's; -1 if stopped or outside libvirt */
     enum vt_vm_state state;
     bool kvm;
     bool confidential;
@@ -73,6 +74,10 @@ struct vt_vm *vt_hv_find(struct vt_hv *hv, const char *spec, GError **error);
 
 void vt_vm_free(struct vt_vm *vm);
 
+/* For an array of pointers to them. */
+int vt_vm_compare_names(const void *a, const void *b);
+
+void vt_vm_read_pinning(struct vt_vm *vm);
 void vt_vm_read_tsc_offsets(struct vt_vm *vm);
 
 /* "stopped", "paused" or "running". */
@@ -98,8 +103,9 @@ int vt_vm_connect_agent(const struct vt_vm *vm, GError **error);
 bool vt_vm_attach_agent(const struct vt_vm *vm, char **warning, GError **error);
 
 /* The pid of a process other than `except_pid` with a KVM vCPU thread that may run on one of
- * `cpus`, under libvirt or not; 0 if there is none. */
-pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid);
+ * `cpus`, under libvirt or not; 0 if there is none. `also_except`, of pid_t, may be NULL. */
+pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid,
+                           const GArray *also_except);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_hv, vt_hv_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_vm, vt_vm_free)

@@ -1,14 +1,24 @@
 """One boot serves all tests. The guests are idle until a test starts something in them."""
 
+from contextlib import contextmanager
+
 import pytest
 from lab.guest import Guest
 from lab.host import boot
 from lab.kernel import GUEST_PACKAGE, get_kernel
 from lab.local import adopt
 from rig import PROGRAMS, SPARE_MODULES
+from service import Daemon
 
 NAMES = "exact-static exact-stripped exact-pie castor pollux helper stacks generated loader"
 FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
+SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
+<uuid>5ba5e000-0000-4000-8000-00000000000a</uuid>
+<metadata><n:instance xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'>
+<n:name>my server</n:name><n:owner><n:project uuid='0123abcd'>shop</n:project></n:owner>
+</n:instance></metadata>
+<os><type arch='x86_64' machine='pc'>hvm</type></os>
+<devices><controller type='usb' model='none'/></devices></domain>"""
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +38,36 @@ def host(request):
 def lab(host):
     """The same, for a test that needs the emulator."""
     return host
+
+
+@contextmanager
+def spare_domain(lab):
+    (lab.work / "spare.xml").write_text(SPARE_DOMAIN)
+    lab.check(f"virsh define {lab.work}/spare.xml")
+    try:
+        yield "spare"
+    finally:
+        lab.run("virsh 'destroy spare; undefine spare'")
+
+
+@pytest.fixture
+def spare(lab):
+    """A domain that is defined and stopped."""
+    with spare_domain(lab) as name:
+        yield name
+
+
+@pytest.fixture(scope="module")
+def idler(host):
+    """The same domain, running its firmware."""
+    with spare_domain(host) as name:
+        host.check(f"virsh start {name}")
+        yield name
+
+
+@pytest.fixture
+def daemon(lab):
+    """It is not started, and has no configuration."""
+    daemon = Daemon(lab)
+    yield daemon
+    daemon.remove()

@@ -7,25 +7,11 @@ from product import assert_error, output_of, report
 from rig import PLAIN, new_capture, record, record_while, recording, running
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
-SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
-<metadata><n:instance xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'>
-<n:name>my server</n:name></n:instance></metadata>
-<os><type arch='x86_64' machine='pc'>hvm</type></os>
-<devices><controller type='usb' model='none'/></devices></domain>"""
 
 
 def checks(lab, words=""):
     result = json.loads(lab.check(f"virt-trace doctor --json {words}"))
     return {check["id"]: check for check in result["checks"]}
-
-
-@pytest.fixture
-def spare(lab):
-    """A domain that is defined and stopped."""
-    (lab.work / "spare.xml").write_text(SPARE_DOMAIN)
-    lab.check(f"virsh define {lab.work}/spare.xml")
-    yield "spare"
-    lab.run("virsh 'destroy spare; undefine spare'")
 
 
 def test_list(lab, spare):

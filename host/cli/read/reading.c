@@ -1,5 +1,7 @@
 #include "host/cli/read/reading.h"
 
+#include "host/service/client.h"
+
 #include <errno.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -115,12 +117,37 @@ static bool add_debug_names(struct vt_reading *reading, GError **error)
     return true;
 }
 
+/* SQLite wants a path, and the store's are closed to the user. */
+static struct vt_capture *open_stored(const char *id, GError **error)
+{
+    g_autofree char *folder =
+        g_build_filename(g_getenv("TMPDIR") ?: "/var/tmp", "virt-trace-XXXXXX", NULL);
+
+    if (!g_mkdtemp(folder)) {
+        vt_decoder_fail_file(error, "write", folder, errno);
+        return NULL;
+    }
+
+    g_autofree char *path = g_build_filename(folder, "capture", NULL);
+    struct vt_capture *capture =
+        vt_client_fetch(id, path, error) ? vt_capture_open(path, error) : NULL;
+
+    unlink(path);
+    rmdir(folder);
+    if (capture) {
+        g_free(capture->path);
+        capture->path = g_strdup(id);
+    }
+    return capture;
+}
+
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
 {
     const char *path = cli->arguments[0];
     struct vt_selection *selection = &reading->selection;
+    bool is_stored = *path == '@' && !vt_cli_is_file(path);
 
-    if (!vt_cli_is_file(path) && !g_file_test(path, G_FILE_TEST_EXISTS))
+    if (!is_stored && !vt_cli_is_file(path) && !g_file_test(path, G_FILE_TEST_EXISTS))
         return vt_fail(error, VT_EXIT_FAILED,
                        "there is no capture %s.\n"
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
@@ -129,13 +156,19 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
     /* Chunks come and go by the megabyte, and each would be mapped and faulted in anew. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);
-    reading->capture = vt_capture_open(path, error);
+    reading->capture = is_stored ? open_stored(path, error) : vt_capture_open(path, error);
     if (!reading->capture || !choose_vcpus(reading, error) ||
         !choose_time(reading->capture, "--since", reading->since, &selection->since_tsc, error) ||
         !choose_time(reading->capture, "--until", reading->until, &selection->until_tsc, error))
         return false;
     if (selection->since_tsc > selection->until_tsc)
         return vt_cli_fail_usage(cli, error, "--since is later than --until");
+    if (reading->capture->info.shared) {
+        const struct vt_capture_info *info = &reading->capture->info;
+
+        selection->since_tsc = CLAMP(selection->since_tsc, info->begin_tsc, info->end_tsc);
+        selection->until_tsc = CLAMP(selection->until_tsc, info->begin_tsc, info->end_tsc);
+    }
     return check_process(reading, error) && add_debug_names(reading, error);
 }
 

@@ -296,6 +296,7 @@ static const char *explain(const char *cause)
         {"nested-guest", "the guest ran a guest of its own, which is never kept"},
         {"unknown-owner", "what ran could not be told from another VM's, so it was dropped"},
         {"host-events-lost", "switches or exits were lost; the flow itself is whole"},
+        {"store-full", "the capture had used up its room in the store; raise 'store'"},
         {"moved-off-core", "the vCPU was moved to an untraced CPU; use --mode thread"},
         {"no-pt-in-vmx", "this CPU cannot trace guests; see 'virt-trace doctor'"},
     };

@@ -18,6 +18,7 @@ from .emulator import CPU_MODELS, connect, emulator_path
 from .guest import SOCKETS, Guest
 from .host import Lab, boot
 from .kernel import GUEST_PACKAGE, HOST_PACKAGE, get_kernel
+from .packages import promtool
 
 # As env and timeout use it: not COMMAND's own status.
 LAB_FAILED = 125
@@ -136,6 +137,7 @@ def _prepare() -> None:
     emulator_path()
     get_kernel(HOST_PACKAGE)
     get_kernel(GUEST_PACKAGE)
+    promtool()
 
 
 def main(argv: list[str]) -> int:

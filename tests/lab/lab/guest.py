@@ -32,6 +32,7 @@ class Guest:
     memory_mib: int = 256
     max_vcpus: int = 0  # under libvirt, if more can be plugged in
     reboots: bool = False  # under libvirt
+    user: int = 0  # under libvirt, QEMU's uid and gid
     qemu_options: str = ""  # outside libvirt
 
     def console(self, work: Path) -> Path:
@@ -104,6 +105,8 @@ class Guest:
             + f"<target type='virtio' name='{name}'/></channel>"
             for name, path in self._channels().items()
         )
+        owner = f"<label>+{self.user}:+{self.user}</label>"
+        label = f"<seclabel type='static' model='dac' relabel='no'>{owner}</seclabel>"
         return f"""<domain type='kvm'>
   <name>{self.name}</name>
   <memory unit='MiB'>{self.memory_mib}</memory>
@@ -117,6 +120,7 @@ class Guest:
   </os>
   <features><acpi/><apic/></features>
   <cpu mode='host-passthrough'/>
+  {label if self.user else ''}
   <on_reboot>{"restart" if self.reboots else "destroy"}</on_reboot>
   <devices>
     <emulator>{QEMU}</emulator>

@@ -18,7 +18,7 @@ from .initramfs import Initramfs
 from .kernel import GUEST_PACKAGE, HOST_PACKAGE, get_kernel
 from .machine import BOOT_TIMEOUT_S, Machine
 
-PROGRAMS = ("host/virt-trace", "guest-agent/virt-trace-agent")
+PROGRAMS = ("host/virt-trace", "host/virt-traced", "guest-agent/virt-trace-agent")
 MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "msr")
 
 
@@ -54,7 +54,7 @@ def _share(tag: str, path: str | Path, options: str = "") -> list[str]:
     return ["-virtfs", f"local,mount_tag={tag},path={escaped},{common}{options}"]
 
 
-def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool) -> list[str]:
+def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool, systemd: bool) -> list[str]:
     kernel = get_kernel(HOST_PACKAGE)
     modules = kernel.modules(*MODULES, *(["kvm_amd"] if cpu != "intel" else []))
     capabilities = CACHE / "libvirt-capabilities"
@@ -63,6 +63,7 @@ def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool) -> list[
     image.copy(INSIDE / "serve", "/serve")
     image.copy(INSIDE / "job", "/job")
     settings = {"work": work, "here": Path.cwd(), "libvirt": "yes" if libvirt else ""}
+    settings["systemd"] = "yes" if systemd else ""
     settings.update({"XDG_CACHE_HOME": CACHE.parent, "VT_BUILD": BUILD})
     image.write("/settings", "".join(f"{k}={shlex.quote(str(v))}\n" for k, v in settings.items()))
     image.pack(work / "host.initrd")
@@ -79,12 +80,14 @@ def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool) -> list[
 
 
 @contextmanager
-def _boot_once(guests: Sequence[Guest], cpu: str, libvirt: bool, spare_mib: int) -> Iterator[Lab]:
+def _boot_once(
+    guests: Sequence[Guest], cpu: str, libvirt: bool, spare_mib: int, systemd: bool
+) -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="virt-trace-lab-") as name:
         work = Path(name).resolve()
         commands = [guest.prepare(work, get_kernel(GUEST_PACKAGE)) for guest in guests]
         memory_mib = 1536 + spare_mib + sum(min(guest.memory_mib, 1024) for guest in guests)
-        options = _host_options(work, cpu, memory_mib, libvirt and cpu != "intel")
+        options = _host_options(work, cpu, memory_mib, libvirt and cpu != "intel", systemd)
         emulator = start_emulator(work, cpu, options)
         try:
             lab = Lab(work)
@@ -100,15 +103,19 @@ def _boot_once(guests: Sequence[Guest], cpu: str, libvirt: bool, spare_mib: int)
 
 @contextmanager
 def boot(
-    guests: Sequence[Guest] = (), cpu: str = "amd", libvirt: bool = True, spare_mib: int = 0
+    guests: Sequence[Guest] = (),
+    cpu: str = "amd",
+    libvirt: bool = True,
+    spare_mib: int = 0,
+    systemd: bool = False,
 ) -> Iterator[Lab]:
     """Yields a lab whose guests are up. The Intel CPU has no KVM, and so no guests."""
     if Path.cwd() == Path("/"):
         raise LabError("the current directory is shared writable, so it must not be /")
     with ExitStack() as stack:
         try:
-            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib))
+            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib, systemd))
         except LabTimeout as error:
             say(f"{error}\nThe emulated host has stalled; booting it once more.")
-            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib))
+            lab = stack.enter_context(_boot_once(guests, cpu, libvirt, spare_mib, systemd))
         yield lab

@@ -1,12 +1,11 @@
 """Debian's kernels, unpacked into the cache and never installed."""
 
 import re
-import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .common import CACHE, LabError, say, tool
+from .common import CACHE, LabError, tool
+from .packages import unpacking
 
 # The cloud kernel boots faster, but has no 9p.
 HOST_PACKAGE = "linux-image-amd64"
@@ -33,15 +32,8 @@ def _download(metapackage: str, root: Path) -> None:
     found = re.search(r"Depends: (linux-image-\d\S+)", tool("apt-cache", "depends", metapackage))
     if not found:
         raise LabError(f"apt does not know {metapackage}; run 'make setup'")
-    say(f"fetching {found[1]}")
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root.parent) as name:
-        work = Path(name)
-        tool("apt-get", "download", found[1], cwd=work)
-        tool("dpkg", "-x", next(work.glob("*.deb")), work / "root")
-        tool("depmod", "-b", work / "root", next((work / "root/lib/modules").iterdir()).name)
-        if not root.exists():
-            shutil.move(work / "root", root)
+    with unpacking(found[1], root) as tree:
+        tool("depmod", "-b", tree, next((tree / "lib/modules").iterdir()).name)
 
 
 def get_kernel(metapackage: str) -> Kernel:

@@ -1,5 +1,5 @@
 #include "host/session/plan.h"
-#include "host/cli/values.h"
+#include "host/values.h"
 #include "tests/unit/unit.h"
 
 static int mode_for(enum vt_mode wanted, struct vt_mode_facts facts)

@@ -1,6 +1,7 @@
-#include "host/cli/values.h"
+#include "host/values.h"
 
 #include <inttypes.h>
+#include <netdb.h>
 #include <string.h>
 
 #define MAX_LIST_NUMBER 8191
@@ -30,15 +31,15 @@ static bool parse_quantity(const char *text, const struct unit *units, double li
 
 bool vt_parse_duration(const char *option, const char *text, int64_t *ns, GError **error)
 {
-    static const struct unit units[] = {{"ns", 1},     {"us", 1e3},   {"\xc2\xb5s", 1e3},
-                                        {"ms", 1e6},   {"s", 1e9},    {"m", 60e9},
-                                        {"min", 60e9}, {"h", 3600e9}, {0}};
+    static const struct unit units[] = {
+        {"ns", 1},   {"us", 1e3},   {"\xc2\xb5s", 1e3}, {"ms", 1e6},    {"s", 1e9},
+        {"m", 60e9}, {"min", 60e9}, {"h", 3600e9},      {"d", 86400e9}, {0}};
     double value = 0;
 
     if (!g_str_equal(text, "0") && !parse_quantity(text, units, 1e18, &value))
         return vt_fail(error, VT_EXIT_USAGE,
                        "%s: '%s' is not a duration.\n"
-                       "Give a number and a unit (ns, us, ms, s, m or h), such as 500ms.",
+                       "Give a number and a unit (ns, us, ms, s, m, h or d), such as 500ms.",
                        option, text);
     *ns = value;
     return true;
@@ -46,13 +47,13 @@ bool vt_parse_duration(const char *option, const char *text, int64_t *ns, GError
 
 bool vt_parse_size(const char *option, const char *text, uint64_t *bytes, GError **error)
 {
-    static const struct unit units[] = {{"", 1},        {"b", 1},        {"k", 0x1p10},
-                                        {"kb", 0x1p10}, {"kib", 0x1p10}, {"m", 0x1p20},
-                                        {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30},
-                                        {"gb", 0x1p30}, {"gib", 0x1p30}, {0}};
+    static const struct unit units[] = {
+        {"", 1},         {"b", 1},       {"k", 0x1p10},   {"kb", 0x1p10},  {"kib", 0x1p10},
+        {"m", 0x1p20},   {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30},   {"gb", 0x1p30},
+        {"gib", 0x1p30}, {"t", 0x1p40},  {"tb", 0x1p40},  {"tib", 0x1p40}, {0}};
     double value;
 
-    if (!parse_quantity(text, units, 0x1p40, &value) || value < 1)
+    if (!parse_quantity(text, units, 0x1p50, &value) || value < 1)
         return vt_fail(error, VT_EXIT_USAGE,
                        "%s: '%s' is not a size.\n"
                        "Give a number and a unit (K, M or G), such as 16M.",
@@ -100,6 +101,50 @@ bool vt_parse_address(const char *option, const char *text, uint64_t *address, G
     return g_ascii_string_to_unsigned(digits, 16, 0, G_MAXUINT64, address, NULL) ||
            vt_fail(error, VT_EXIT_USAGE,
                    "%s: '%s' is not an address.\nGive it in hex, such as 0x400000.", option, text);
+}
+
+bool vt_parse_date(const char *option, const char *text, int64_t *unix_s, GError **error)
+{
+    g_autoptr(GRegex) form = g_regex_new(
+        "^(\\d{4}-\\d\\d-\\d\\d)(?:[T ](\\d\\d:\\d\\d)(:[\\d.]+)? ?(Z|UTC|[-+][\\d:]+)?)?$",
+        G_REGEX_RAW, 0, NULL);
+    g_auto(GStrv) parts = g_regex_split(form, text, 0);
+    const char *fields[] = {"", "00:00", ":00", "Z"};
+
+    for (unsigned i = 0; i < G_N_ELEMENTS(fields) && i + 1 < g_strv_length(parts); i++)
+        fields[i] = *parts[i + 1] && *parts[i + 1] != 'U' ? parts[i + 1] : fields[i];
+
+    g_autofree char *full = g_strconcat(fields[0], "T", fields[1], fields[2], fields[3], NULL);
+    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(full, NULL);
+
+    if (!date)
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "%s: '%s' is not a date.\nWrite it as 2026-03-01 or 2026-03-01 18:00, in "
+                       "UTC unless a zone follows.",
+                       option, text);
+    *unix_s = g_date_time_to_unix(date);
+    return true;
+}
+
+bool vt_parse_listener(const char *option, const char *text, struct sockaddr_storage *address,
+                       GError **error)
+{
+    const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
+    g_autofree char *host = g_strndup(text, colon ? colon - text : 0);
+    struct addrinfo *found,
+        hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+
+    g_strstrip(g_strdelimit(host, "[]", ' '));
+    if (!g_ascii_string_to_unsigned(port, 10, 1, G_MAXUINT16, NULL, NULL) ||
+        getaddrinfo(*host && !g_str_equal(host, "localhost") ? host : "127.0.0.1", port, &hints,
+                    &found))
+        return vt_fail(
+            error, VT_EXIT_USAGE,
+            "%s: '%s' is not a port.\nWrite 9477 for loopback, or with an address: 10.0.0.5:9477",
+            option, text);
+    memcpy(address, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    return true;
 }
 
 bool vt_parse_choice(const char *option, const char *text, const char *const *choices,

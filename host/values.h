@@ -6,6 +6,7 @@
 #include "host/error.h"
 
 #include <stdint.h>
+#include <sys/socket.h>
 
 /* "500ms", "1.5 s", "-10m". */
 bool vt_parse_duration(const char *option, const char *text, int64_t *ns, GError **error);
@@ -18,6 +19,13 @@ GArray *vt_parse_list(const char *option, const char *text, GError **error);
 
 /* Hex, with or without 0x. */
 bool vt_parse_address(const char *option, const char *text, uint64_t *address, GError **error);
+
+/* "2026-03-01", "2026-03-01 18:00", "2026-03-01T18:00:00+01:00". Without a zone, it is UTC. */
+bool vt_parse_date(const char *option, const char *text, int64_t *unix_s, GError **error);
+
+/* "9477" and ":9477", which are on loopback; "10.0.0.5:9477", "[::1]:9477". */
+bool vt_parse_listener(const char *option, const char *text, struct sockaddr_storage *address,
+                       GError **error);
 
 /* The index of `text` in `choices`, which end with NULL. A NULL text leaves it alone. */
 bool vt_parse_choice(const char *option, const char *text, const char *const *choices,

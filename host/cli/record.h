@@ -1,0 +1,26 @@
+#pragma once
+
+/* The two ways in which `record` has its capture made. */
+
+#include "host/cli/cli.h"
+#include "host/session/plan.h"
+
+/* In this process, under the configuration's policy. */
+bool vt_record_here(struct vt_cli *cli, struct vt_request *request, const char *output,
+                    GError **error);
+
+/* `name` is the session's, or NULL. */
+bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *request,
+                         const char *name, const char *output, GError **error);
+
+/* What they share. */
+
+/* Returns a signalfd. From here on, SIGINT and its like end the window and not the program. */
+int vt_record_take_over_signals(void);
+
+/* `output`, or if that is NULL a new name. */
+char *vt_record_path(const char *output, const char *vm_name);
+
+void vt_record_say_queued(void);
+void vt_record_say_opened(const char *vm_name, uint64_t window_ns);
+void vt_record_say_closed(const char *ended, const char *mode, uint64_t raw_bytes);

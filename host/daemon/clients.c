@@ -1,0 +1,121 @@
+#include "host/daemon/clients.h"
+
+#include "host/daemon/requests.h"
+#include "host/daemon/strangers.h"
+#include "host/protocol.h"
+
+#include <glib-unix.h>
+#include <sys/socket.h>
+
+/* To send its request, and to take its reply. */
+#define PATIENCE_S 30
+
+#define MAX_OF_USER 32
+
+/* It may hold a kallsyms listing, and a long list of vCPUs. */
+#define MAX_REQUEST_BYTES (32u << 20)
+#define MAX_REQUEST_VALUES 10000
+
+static void drop(struct vt_connection *client)
+{
+    if (client->on_more)
+        client->on_more(client->context, true);
+    g_clear_handle_id(&client->timer, g_source_remove);
+    vt_peer_finish(&client->peer);
+    vt_caller_unref(client->caller);
+    g_ptr_array_remove_fast(client->daemon->clients, client);
+    g_free(client);
+}
+
+static gboolean lose_patience(void *pointer)
+{
+    struct vt_connection *client = pointer;
+
+    client->timer = 0;
+    drop(client);
+    return G_SOURCE_REMOVE;
+}
+
+void vt_connection_tell(struct vt_connection *client, json_object *event)
+{
+    vt_peer_send(&client->peer, event, -1);
+}
+
+void vt_connection_answer(struct vt_connection *client, json_object *reply, int fd)
+{
+    reply = reply ?: json_object_new_object();
+    vt_json_bool(reply, "done", true);
+    vt_json_number(reply, "minor", VT_DAEMON_MINOR);
+    vt_peer_send(&client->peer, reply, fd);
+    client->on_more = NULL;
+    client->timer = g_timeout_add_seconds(PATIENCE_S, lose_patience, client);
+}
+
+void vt_connection_fail(struct vt_connection *client, const GError *error)
+{
+    json_object *reply = json_object_new_object();
+
+    vt_message_set_error(reply, error);
+    vt_connection_answer(client, reply, -1);
+}
+
+static void on_message(void *pointer, json_object *message)
+{
+    struct vt_connection *client = pointer;
+
+    if (!message) {
+        drop(client);
+    } else if (!client->has_asked) {
+        client->has_asked = true;
+        g_clear_handle_id(&client->timer, g_source_remove);
+        vt_caller_claim_login(client->caller, vt_json_get_text(message, "sudo_user"));
+        vt_request_serve(client, message);
+    } else if (client->on_more) {
+        client->on_more(client->context, false);
+    }
+}
+
+static bool has_too_many(const struct vt_daemon *daemon, const struct vt_caller *caller)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < daemon->clients->len; i++)
+        count += ((struct vt_connection *)daemon->clients->pdata[i])->caller->uid == caller->uid;
+    return caller->uid && count >= MAX_OF_USER;
+}
+
+static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition, void *daemon)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (fd < 0)
+        return G_SOURCE_CONTINUE;
+
+    g_autoptr(vt_caller) caller = vt_caller_of_socket(fd);
+
+    if (caller->uid && caller->uid != geteuid() && !vt_caller_is_in(caller, VT_GROUP)) {
+        vt_stranger_refuse(daemon, caller, fd);
+        return G_SOURCE_CONTINUE;
+    }
+    if (has_too_many(daemon, caller)) {
+        close(fd);
+        return G_SOURCE_CONTINUE;
+    }
+
+    struct vt_connection *client = g_new(struct vt_connection, 1);
+
+    *client =
+        (struct vt_connection){.daemon = daemon,
+                               .caller = g_steal_pointer(&caller),
+
+                               .timer = g_timeout_add_seconds(PATIENCE_S, lose_patience, client)};
+    vt_peer_init(&client->peer, fd, MAX_REQUEST_BYTES, on_message, client);
+    client->peer.socket.max_values = MAX_REQUEST_VALUES;
+    g_ptr_array_add(client->daemon->clients, client);
+    return G_SOURCE_CONTINUE;
+}
+
+void vt_clients_serve(struct vt_daemon *daemon, int listener)
+{
+    g_unix_fd_add(listener, G_IO_IN, on_connection, daemon);
+}

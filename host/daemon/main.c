@@ -1,0 +1,240 @@
+/* virt-traced: records for those whom policy allows, and keeps the captures. */
+
+#include "host/worker/main.h"
+#include "decoder/error.h"
+#include "decoder/image/module.h"
+#include "host/daemon/captures.h"
+#include "host/daemon/inventory.h"
+#include "host/daemon/metrics.h"
+#include "host/daemon/runner.h"
+#include "host/daemon/sessions.h"
+#include "host/protocol.h"
+#include "host/session/lock.h"
+#include "host/spawn.h"
+#include "host/worker/link.h"
+
+#include <errno.h>
+#include <glib-unix.h>
+#include <locale.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#define EXPIRY_S 60
+#define STOP_S 60
+
+void vt_daemon_log(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    g_autofree char *safe = vt_printable(g_strdelimit(text, "\n", ' '));
+
+    fprintf(stderr, "virt-traced: %s\n", safe);
+}
+
+struct vt_grant vt_daemon_grant(const struct vt_daemon *daemon, const struct vt_subject *subject,
+                                const struct vt_caller *caller)
+{
+    struct vt_subject now = vt_inventory_update(daemon->inventory, subject);
+
+    return vt_policy_grant(daemon->config, &now, caller, time(NULL));
+}
+
+static int open_socket(const char *name, int type, mode_t mode, GError **error)
+{
+    g_autofree char *path = vt_runtime_path(name);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    unlink(path);
+    errno = ENAMETOOLONG;
+    if (g_strlcpy(address.sun_path, path, sizeof address.sun_path) < sizeof address.sun_path &&
+        !bind(fd, (struct sockaddr *)&address, sizeof address) && !chmod(path, mode) &&
+        (type != SOCK_STREAM || !listen(fd, SOMAXCONN)))
+        return fd;
+    vt_decoder_fail_file(error, "write", path, errno);
+    close(fd);
+    return -1;
+}
+
+/* sd_notify(3) */
+static void notify_systemd(const char *state)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length =
+        g_strlcpy(address.sun_path, g_getenv("NOTIFY_SOCKET") ?: "", sizeof address.sun_path);
+    int fd = length && length < sizeof address.sun_path
+                 ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)
+                 : -1;
+
+    if (fd < 0)
+        return;
+    if (address.sun_path[0] == '@')
+        address.sun_path[0] = '\0';
+    sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&address,
+           offsetof(struct sockaddr_un, sun_path) + length);
+    close(fd);
+}
+
+static bool load_config(struct vt_daemon *daemon, GError **error)
+{
+    g_autoptr(vt_config) config = vt_config_read(daemon->config_path, error);
+
+    if (!config || !vt_metrics_listen(daemon->metrics, config, error))
+        return false;
+    for (unsigned i = 0; i < config->warnings->len; i++)
+        vt_daemon_log("%s", (char *)config->warnings->pdata[i]);
+    if (daemon->config && !g_str_equal(daemon->config->host[VT_KEY_STORE_DIR].text,
+                                       config->host[VT_KEY_STORE_DIR].text))
+        vt_daemon_log("store-dir changes only with a restart");
+    g_clear_pointer(&daemon->config, vt_config_free);
+    daemon->config = g_steal_pointer(&config);
+
+    g_autoptr(json_object) base = vt_audit_base(daemon->self, NULL, NULL);
+    g_autoptr(GError) failure = NULL;
+
+    vt_json_text(base, "operation", "configure");
+    vt_json_text(base, "config", daemon->config_path);
+    if (!vt_audit_write(daemon->config, VT_AUDIT_CONTROL, base, &failure))
+        vt_daemon_log("%s", failure->message);
+    return true;
+}
+
+static gboolean on_expiry(void *pointer)
+{
+    struct vt_daemon *daemon = pointer;
+    int64_t age_s = daemon->config->host[VT_KEY_MAX_AGE].number / 1000000000;
+
+    if (daemon->config->host[VT_KEY_MAX_AGE].number)
+        vt_store_expire(&daemon->store, time(NULL) - age_s);
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_reload(void *pointer)
+{
+    struct vt_daemon *daemon = pointer;
+    g_autoptr(GError) error = NULL;
+
+    if (!load_config(daemon, &error)) {
+        vt_daemon_log("the old configuration stays in force: %s", error->message);
+        return G_SOURCE_CONTINUE;
+    }
+    vt_inventory_scan(daemon->inventory);
+    vt_sessions_review(daemon);
+    on_expiry(daemon);
+    vt_daemon_log("reloaded");
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean quit(void *loop)
+{
+    g_main_loop_quit(loop);
+    return G_SOURCE_REMOVE;
+}
+
+/* Open windows are ended and stored first. */
+static gboolean on_stop(void *pointer)
+{
+    struct vt_daemon *daemon = pointer;
+
+    daemon->is_stopping = true;
+    g_timeout_add_seconds(STOP_S, quit, daemon->loop);
+    vt_sessions_seal(daemon, NULL, "daemon-stopped");
+    vt_sessions_review(daemon);
+    return G_SOURCE_CONTINUE;
+}
+
+static bool take_lock(GError **error)
+{
+    int lock = vt_lock_open(error);
+
+    return lock >= 0 && (vt_lock_try_daemon(lock) ||
+                         vt_fail(error, VT_EXIT_FAILED,
+                                 "another virt-traced is running.\nStop that one first."));
+}
+
+static bool serve(struct vt_daemon *daemon, GError **error)
+{
+    int hook = -1, listener = -1;
+
+    daemon->loop = g_main_loop_new(NULL, false);
+    daemon->self = vt_caller_of_daemon();
+    daemon->metrics = vt_metrics_new(daemon);
+    daemon->clients = g_ptr_array_new();
+    daemon->sessions = g_ptr_array_new();
+    daemon->windows = g_ptr_array_new();
+    daemon->pausers = g_ptr_array_new();
+    daemon->store = (struct vt_store){.on_removal = vt_captures_audit_removal, .context = daemon};
+    g_unix_signal_add(SIGHUP, on_reload, daemon);
+    g_unix_signal_add(SIGTERM, on_stop, daemon);
+    g_unix_signal_add(SIGINT, on_stop, daemon);
+    if (!take_lock(error) || !load_config(daemon, error) ||
+        !vt_store_open(&daemon->store, daemon->config->host[VT_KEY_STORE_DIR].text, error) ||
+        (hook = open_socket(VT_HOOK_SOCKET, SOCK_DGRAM, 0600, error)) < 0 ||
+        (listener = open_socket(VT_DAEMON_SOCKET, SOCK_STREAM, 0666, error)) < 0)
+        return false;
+    daemon->inventory = vt_inventory_new(daemon, hook);
+    vt_clients_serve(daemon, listener);
+    on_expiry(daemon);
+    g_timeout_add_seconds(EXPIRY_S, on_expiry, daemon);
+    vt_daemon_log("ready");
+    notify_systemd("READY=1");
+    g_main_loop_run(daemon->loop);
+    return true;
+}
+
+static bool run(int argc, char **argv, GError **error)
+{
+    static struct vt_daemon daemon;
+    g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+    g_autoptr(GError) failure = NULL;
+    gboolean version = false;
+    const GOptionEntry entries[] = {
+        {"config", 0, 0, G_OPTION_ARG_FILENAME, &daemon.config_path,
+         "Instead of those in " VT_CONFIG_FOLDER, "FILE"},
+        {"connect", 'c', 0, G_OPTION_ARG_FILENAME, &daemon.uri,
+         "libvirt's local URI (qemu:///system)", "URI"},
+        {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL},
+        {0},
+    };
+
+    g_option_context_set_summary(
+        context, "Records KVM guests for those whom policy allows, and keeps the captures.");
+    g_option_context_add_main_entries(context, entries, NULL);
+    if (!g_option_context_parse(context, &argc, &argv, &failure) || argc > 1)
+        return vt_fail(error, VT_EXIT_USAGE, "%s.\nSee 'virt-traced --help'.",
+                       failure ? failure->message : "it takes no arguments");
+    if (version)
+        return puts("virt-traced " VT_VERSION) >= 0;
+
+    static struct vt_hv *hv;
+
+    hv = vt_hv_new(daemon.uri, "", error);
+    g_free((char *)daemon.uri);
+    daemon.uri = hv ? vt_hv_uri(hv) : NULL;
+    vt_allow_many_files();
+    return hv && serve(&daemon, error);
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (argc == 1 && g_str_equal(argv[0], VT_WORKER_NAME))
+        return vt_worker_main();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (argc == 1 && g_str_equal(argv[0], VT_RUNNER_NAME))
+        return vt_runner_main();
+    setlocale(LC_CTYPE, "C.UTF-8");
+    umask(022);
+    if (run(argc, argv, &error) || !error)
+        return 0;
+    fprintf(stderr, "virt-traced: %s\n", error->message);
+    return error->code;
+}

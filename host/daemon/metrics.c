@@ -1,0 +1,269 @@
+#include "host/daemon/metrics.h"
+
+#include "host/daemon/inventory.h"
+#include "host/daemon/sessions.h"
+#include "host/session/lock.h"
+#include "host/values.h"
+
+#include <errno.h>
+#include <glib-unix.h>
+#include <microhttpd.h>
+
+#define MAX_CONNECTIONS 32
+#define IDLE_S 10
+
+/* Past this many, the counts of VMs that have gone are dropped. */
+#define USUAL_DOMAINS 256
+
+enum counter {
+    WINDOWS,
+    TRACE_BYTES,
+    REFUSALS,
+    FAILURES,
+    N_COUNTERS
+};
+
+struct counts {
+    uint64_t counters[N_COUNTERS];
+    GArray *traced_ns; /* by vCPU */
+};
+
+struct vt_metrics {
+    struct vt_daemon *daemon;
+    GHashTable *domains; /* struct counts, by name */
+    char *address;
+    struct MHD_Daemon *server;
+    unsigned watch, timer;
+};
+
+static void counts_free(void *counts)
+{
+    g_array_unref(((struct counts *)counts)->traced_ns);
+    g_free(counts);
+}
+
+struct vt_metrics *vt_metrics_new(struct vt_daemon *daemon)
+{
+    struct vt_metrics *metrics = g_new0(struct vt_metrics, 1);
+
+    metrics->daemon = daemon;
+    metrics->domains = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, counts_free);
+    return metrics;
+}
+
+static gboolean has_gone(void *name, G_GNUC_UNUSED void *counts, void *pointer)
+{
+    const GPtrArray *vms = pointer;
+
+    for (unsigned i = 0; i < vms->len; i++)
+        if (g_str_equal(((struct vt_vm *)vms->pdata[i])->name, name))
+            return false;
+    return true;
+}
+
+static struct counts *counts_of(struct vt_metrics *metrics, const char *domain)
+{
+    struct counts *counts = g_hash_table_lookup(metrics->domains, domain);
+
+    if (counts)
+        return counts;
+    if (g_hash_table_size(metrics->domains) >= USUAL_DOMAINS) {
+        g_autoptr(GPtrArray) vms = vt_inventory_all(metrics->daemon->inventory);
+
+        g_hash_table_foreach_remove(metrics->domains, has_gone, vms);
+    }
+    counts = g_new0(struct counts, 1);
+    counts->traced_ns = g_array_new(false, true, sizeof(uint64_t));
+    g_hash_table_insert(metrics->domains, g_strdup(domain), counts);
+    return counts;
+}
+
+void vt_metrics_count_window(struct vt_metrics *metrics, const char *domain, const GArray *chosen,
+                             json_object *all, json_object *closed)
+{
+    struct counts *counts = counts_of(metrics, domain);
+
+    counts->counters[WINDOWS]++;
+    counts->counters[TRACE_BYTES] += vt_json_get_number(closed, "raw_bytes");
+    for (size_t i = 0; i < (chosen ? chosen->len : json_object_array_length(all)); i++) {
+        unsigned vcpu = chosen ? g_array_index(chosen, unsigned, i)
+                               : (unsigned)json_object_get_int(json_object_array_get_idx(all, i));
+
+        g_array_set_size(counts->traced_ns, MAX(counts->traced_ns->len, vcpu + 1));
+        g_array_index(counts->traced_ns, uint64_t, vcpu) += vt_json_get_number(closed, "window_ns");
+    }
+}
+
+void vt_metrics_count_failure(struct vt_metrics *metrics, const char *domain, bool is_refusal)
+{
+    counts_of(metrics, domain)->counters[is_refusal ? REFUSALS : FAILURES]++;
+}
+
+static void put_family(GString *out, const char *name, const char *help)
+{
+    g_string_append_printf(out, "# HELP virt_trace_%s %s\n# TYPE virt_trace_%s %s\n", name, help,
+                           name, g_str_has_suffix(name, "_total") ? "counter" : "gauge");
+}
+
+/* `domain` may be NULL, and `vcpu` -1. */
+static void put_sample(GString *out, const char *name, const char *domain, int vcpu, double value)
+{
+    g_autoptr(GString) label = g_string_new(domain);
+
+    g_string_replace(label, "\\", "\\\\", 0);
+    g_string_replace(label, "\"", "\\\"", 0);
+    g_string_replace(label, "\n", "\\n", 0);
+    g_string_append_printf(out, "virt_trace_%s", name);
+    if (domain)
+        g_string_append_printf(out, vcpu < 0 ? "{domain=\"%s\"}" : "{domain=\"%s\",vcpu=\"%d\"}",
+                               label->str, vcpu);
+    g_string_append_printf(out, " %.15g\n", value);
+}
+
+static void put_one(GString *out, const char *name, const char *help, double value)
+{
+    put_family(out, name, help);
+    put_sample(out, name, NULL, -1, value);
+}
+
+static void put_counts(GString *out, GHashTable *domains)
+{
+    static const char *const families[N_COUNTERS][2] = {
+        {"windows_total", "Windows that were recorded."},
+        {"trace_bytes_total", "Trace that the CPU wrote, before the sieve."},
+        {"refusals_total", "Sessions that policy or a limit refused."},
+        {"failures_total", "Sessions that failed otherwise."}};
+    GHashTableIter iter;
+    void *name, *counts;
+
+    for (int i = 0; i < N_COUNTERS; i++) {
+        put_family(out, families[i][0], families[i][1]);
+        for (g_hash_table_iter_init(&iter, domains); g_hash_table_iter_next(&iter, &name, &counts);)
+            put_sample(out, families[i][0], name, -1, ((struct counts *)counts)->counters[i]);
+    }
+    put_family(out, "traced_seconds_total", "Time for which a vCPU was in a window.");
+    for (g_hash_table_iter_init(&iter, domains); g_hash_table_iter_next(&iter, &name, &counts);) {
+        const GArray *times = ((struct counts *)counts)->traced_ns;
+
+        for (unsigned i = 0; i < times->len; i++)
+            put_sample(out, "traced_seconds_total", name, i,
+                       g_array_index(times, uint64_t, i) / 1e9);
+    }
+}
+
+static void put_store(GString *out, const struct vt_store *store)
+{
+    g_autoptr(GHashTable) sizes = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTableIter iter;
+    void *name, *bytes;
+
+    for (unsigned i = 0; i < store->entries->len; i++) {
+        name = (void *)(vt_json_get_text(store->entries->pdata[i], "vm") ?: "");
+        bytes = g_hash_table_lookup(sizes, name);
+        g_hash_table_insert(sizes, name,
+                            (void *)((uintptr_t)bytes +
+                                     vt_json_get_number(store->entries->pdata[i], "size_bytes")));
+    }
+    put_one(out, "captures", "Captures in the store.", store->entries->len);
+    put_family(out, "store_bytes", "What a VM's captures take in the store.");
+    for (g_hash_table_iter_init(&iter, sizes); g_hash_table_iter_next(&iter, &name, &bytes);)
+        put_sample(out, "store_bytes", name, -1, (uintptr_t)bytes);
+}
+
+static GString *render(const struct vt_metrics *metrics)
+{
+    const struct vt_daemon *daemon = metrics->daemon;
+    g_autoptr(GPtrArray) vms = vt_inventory_all(daemon->inventory);
+    GString *out = g_string_new(NULL);
+
+    put_one(out, "vms", "VMs that the daemon knows of.", vms->len);
+    put_one(out, "libvirt_up", "Whether libvirt can be reached.",
+            vt_inventory_has_libvirt(daemon->inventory));
+    put_one(out, "hook_notices_total", "Calls of libvirt's hook that reached the daemon.",
+            daemon->n_notices);
+    put_one(out, "paused", "Whether tracing is paused.", !vt_check_not_paused(NULL));
+    put_one(out, "sessions", "Sessions, in any state.", daemon->sessions->len);
+    put_one(out, "store_limit_bytes", "The store's quota.",
+            daemon->config->host[VT_KEY_STORE].number);
+    put_store(out, &daemon->store);
+    put_counts(out, metrics->domains);
+    return out;
+}
+
+static enum MHD_Result answer(void *metrics, struct MHD_Connection *connection, const char *url,
+                              const char *method, G_GNUC_UNUSED const char *version,
+                              G_GNUC_UNUSED const char *upload, G_GNUC_UNUSED size_t *upload_size,
+                              G_GNUC_UNUSED void **state)
+{
+    bool found =
+        g_str_equal(url, "/metrics") && (g_str_equal(method, "GET") || g_str_equal(method, "HEAD"));
+    g_autoptr(GString) text = found ? render(metrics) : g_string_new("See /metrics.\n");
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(text->len, text->str, MHD_RESPMEM_MUST_COPY);
+
+    MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+
+    enum MHD_Result result =
+        MHD_queue_response(connection, found ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND, response);
+
+    MHD_destroy_response(response);
+    return result;
+}
+
+static gboolean run_server(void *pointer)
+{
+    struct vt_metrics *metrics = pointer;
+    MHD_UNSIGNED_LONG_LONG wait_ms;
+
+    g_clear_handle_id(&metrics->timer, g_source_remove);
+    MHD_run(metrics->server);
+    if (MHD_get_timeout(metrics->server, &wait_ms) == MHD_YES)
+        metrics->timer = g_timeout_add(wait_ms, run_server, metrics);
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_ready(G_GNUC_UNUSED int fd, G_GNUC_UNUSED GIOCondition condition, void *metrics)
+{
+    return run_server(metrics);
+}
+
+static struct MHD_Daemon *start_server(struct vt_metrics *metrics, const char *text, GError **error)
+{
+    struct sockaddr_storage address;
+
+    vt_parse_listener("metrics", text, &address, NULL);
+
+    struct MHD_Daemon *server = MHD_start_daemon(
+        MHD_USE_EPOLL | (address.ss_family == AF_INET6 ? MHD_USE_IPv6 : 0), 0, NULL, NULL, answer,
+        metrics, MHD_OPTION_SOCK_ADDR, &address, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_TIMEOUT, IDLE_S, MHD_OPTION_END);
+
+    if (!server)
+        vt_fail(error, VT_EXIT_FAILED,
+                "cannot serve metrics on %s: %s.\nChoose another address or port.", text,
+                g_strerror(errno));
+    return server;
+}
+
+bool vt_metrics_listen(struct vt_metrics *metrics, const struct vt_config *config, GError **error)
+{
+    const struct vt_value *value = &config->host[VT_KEY_METRICS];
+    const char *wanted = value->number ? value->text : NULL;
+    struct MHD_Daemon *server = NULL;
+
+    if (!g_strcmp0(wanted, metrics->address))
+        return true;
+    if (wanted && !(server = start_server(metrics, wanted, error)))
+        return false;
+    g_clear_handle_id(&metrics->watch, g_source_remove);
+    g_clear_handle_id(&metrics->timer, g_source_remove);
+    g_clear_pointer(&metrics->server, MHD_stop_daemon);
+    g_free(metrics->address);
+    metrics->address = g_strdup(wanted);
+    metrics->server = server;
+    if (server)
+        metrics->watch =
+            g_unix_fd_add(MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, G_IO_IN,
+                          on_ready, metrics);
+    return true;
+}

@@ -1,0 +1,156 @@
+#include "host/daemon/requests.h"
+
+#include "decoder/error.h"
+#include "host/daemon/captures.h"
+#include "host/daemon/inventory.h"
+#include "host/daemon/sessions.h"
+#include "host/daemon/windows.h"
+#include "host/protocol.h"
+#include "host/session/lock.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#define REQUESTS_PER_MINUTE 120
+
+/* Returns false, and has not answered, after an error. */
+typedef bool handler_fn(struct vt_connection *client, json_object *request, GError **error);
+
+static bool audit_control(const struct vt_connection *client, const char *op, GError **error)
+{
+    g_autoptr(json_object) base = vt_audit_base(client->caller, NULL, NULL);
+
+    vt_json_text(base, "operation", op);
+    return vt_audit_write(client->daemon->config, VT_AUDIT_CONTROL, base, error);
+}
+
+static bool check_root(const struct vt_connection *client, GError **error)
+{
+    return !client->caller->uid || client->caller->uid == geteuid() ||
+           vt_fail(error, VT_EXIT_REFUSED, "that concerns everyone on this host.\nRun it as root.");
+}
+
+void vt_requests_review_pause(struct vt_daemon *daemon)
+{
+    while (daemon->pausers->len && !vt_windows_use_hardware(daemon))
+        vt_connection_answer(g_ptr_array_steal_index(daemon->pausers, 0), NULL, -1);
+}
+
+static void forget_pauser(void *pointer, bool has_gone)
+{
+    struct vt_connection *client = pointer;
+
+    if (has_gone)
+        g_ptr_array_remove(client->daemon->pausers, client);
+}
+
+/* A log that cannot be written must not keep tracing from being stopped. */
+static bool pause_tracing(struct vt_connection *client, G_GNUC_UNUSED json_object *request,
+                          GError **error)
+{
+    g_autofree char *path = vt_runtime_path(VT_PAUSED_FILE);
+
+    if (!check_root(client, error))
+        return false;
+    if (!g_file_set_contents_full(path, "", 0, G_FILE_SET_CONTENTS_NONE, 0644, NULL))
+        return vt_decoder_fail_file(error, "write", path, errno);
+    client->on_more = forget_pauser;
+    client->context = client;
+    g_ptr_array_add(client->daemon->pausers, client);
+    vt_sessions_review(client->daemon);
+    audit_control(client, "pause", NULL);
+    return true;
+}
+
+static bool resume_tracing(struct vt_connection *client, G_GNUC_UNUSED json_object *request,
+                           GError **error)
+{
+    g_autofree char *path = vt_runtime_path(VT_PAUSED_FILE);
+
+    if (!check_root(client, error) || !audit_control(client, "resume", error))
+        return false;
+    if (unlink(path) && errno != ENOENT)
+        return vt_decoder_fail_file(error, "write", path, errno);
+    vt_connection_answer(client, NULL, -1);
+    return true;
+}
+
+static bool dispatch(struct vt_connection *client, json_object *request, GError **error)
+{
+    static const struct {
+        const char *op;
+        handler_fn *handler;
+    } handlers[] = {
+        {"list", vt_inventory_list},    {"record", vt_sessions_record},
+        {"sessions", vt_sessions_list}, {"stop", vt_sessions_stop},
+        {"captures", vt_captures_list}, {"get", vt_captures_get},
+        {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
+        {"pause", pause_tracing},       {"resume", resume_tracing},
+    };
+    const char *op = vt_json_get_text(request, "op"), *uri = vt_json_get_text(request, "uri");
+
+    if (vt_json_get_number(request, "major") != VT_DAEMON_MAJOR)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "the daemon speaks version %d of its protocol.\nInstall the same version of "
+                       "both programs, and restart it.",
+                       VT_DAEMON_MAJOR);
+    if (uri && !g_str_equal(uri, client->daemon->uri))
+        return vt_fail(error, VT_EXIT_USAGE, "the daemon serves %s alone.\nLeave out -c.",
+                       client->daemon->uri);
+    for (size_t i = 0; i < G_N_ELEMENTS(handlers); i++)
+        if (!g_strcmp0(op, handlers[i].op))
+            return handlers[i].handler(client, request, error);
+    return vt_fail(error, VT_EXIT_USAGE,
+                   "the daemon has no such operation.\nRestart it, if it has been upgraded.");
+}
+
+bool vt_rate_allows(struct vt_rate *rate, unsigned per_minute)
+{
+    int64_t minute = g_get_monotonic_time() / G_USEC_PER_SEC / 60;
+
+    *rate = (struct vt_rate){minute, rate->minute == minute ? rate->count + 1 : 1};
+    return rate->count <= per_minute;
+}
+
+/* Listings write no record, and root can fill any disk. */
+static bool is_too_often(const struct vt_connection *client, json_object *request)
+{
+    static GHashTable *rates;
+    void *uid = GUINT_TO_POINTER(client->caller->uid);
+
+    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "captures", NULL},
+                                vt_json_get_text(request, "op") ?: ""))
+        return false;
+    rates = rates ?: g_hash_table_new(NULL, NULL);
+    if (!g_hash_table_contains(rates, uid))
+        g_hash_table_insert(rates, uid, g_new0(struct vt_rate, 1));
+    return !vt_rate_allows(g_hash_table_lookup(rates, uid), REQUESTS_PER_MINUTE);
+}
+
+void vt_request_audit_refusal(const struct vt_daemon *daemon, const struct vt_caller *caller,
+                              json_object *request, const GError *error)
+{
+    json_object *entry = vt_store_find(&daemon->store, vt_json_get_text(request, "id"));
+    g_autofree char *asked = g_strndup(vt_json_get_text(request, "vm"), VT_MAX_SPEC_BYTES);
+    g_autofree char *op = g_strndup(vt_json_get_text(request, "op"), 32);
+    struct vt_subject subject =
+        entry ? vt_subject_of_json(entry) : vt_inventory_guess(daemon->inventory, asked);
+    g_autoptr(json_object) base = vt_audit_base(caller, &subject, NULL);
+
+    vt_json_text(base, "operation", op);
+    vt_json_text(base, "capture", vt_json_get_text(entry, "id"));
+    vt_audit_error(daemon->config, base, error);
+}
+
+void vt_request_serve(struct vt_connection *client, json_object *request)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (is_too_often(client, request))
+        vt_fail(&error, VT_EXIT_REFUSED,
+                "you have made %d requests within a minute.\nWait a moment.", REQUESTS_PER_MINUTE);
+    else if (!dispatch(client, request, &error) && error->code == VT_EXIT_REFUSED)
+        vt_request_audit_refusal(client->daemon, client->caller, request, error);
+    if (error)
+        vt_connection_fail(client, error);
+}

@@ -1,0 +1,53 @@
+#pragma once
+
+/* A session is one user's request for one VM. It is admitted whole or not at all, and then waits
+ * for a window: its own, or one that it can share. */
+
+#include "host/daemon/clients.h"
+
+#define VT_ENDED_BY_MIGRATION "vm-migrated"
+
+struct vt_daemon_session {
+    struct vt_daemon *daemon;
+    char *name, *spec;
+    struct vt_caller *caller;
+    struct vt_connection *client; /* NULL if there is none, or it has gone */
+    json_object *asked;           /* which holds the request's texts */
+    struct vt_request request;
+    int64_t made_s;
+
+    struct vt_peer runner;
+    GPid pid;
+
+    /* NULL while the runner looks for the VM. */
+    json_object *found;
+    struct vt_subject subject;
+    bool was_queued;
+
+    /* NULL while it is queued. */
+    struct vt_window_share *share;
+    struct vt_reservation *reservation;
+    int64_t joined_us;
+    int64_t stopped_us; /* 0 unless it was ended early, */
+    const char *ended;  /* for this reason */
+};
+
+bool vt_sessions_record(struct vt_connection *client, json_object *request, GError **error);
+bool vt_sessions_list(struct vt_connection *client, json_object *request, GError **error);
+bool vt_sessions_stop(struct vt_connection *client, json_object *request, GError **error);
+
+/* Does what the policy of a VM that has just started asks for. */
+void vt_sessions_greet(struct vt_daemon *daemon, const char *spec, const struct vt_vm *vm);
+
+/* Ends the sessions of a VM, or with NULL all. `why` must be static. */
+void vt_sessions_seal(struct vt_daemon *daemon, const struct vt_subject *subject, const char *why);
+
+/* Ends those that are no longer allowed, and starts those that can start. */
+void vt_sessions_review(struct vt_daemon *daemon);
+
+/* For windows.c. Each ends the session and frees it. */
+void vt_session_fail(struct vt_daemon_session *session, const GError *error);
+void vt_session_succeed(struct vt_daemon_session *session, json_object *entry);
+
+/* "finding", "queued", "recording" or "storing". */
+const char *vt_session_state(const struct vt_daemon_session *session);

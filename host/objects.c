@@ -1,0 +1,118 @@
+#include "host/objects.h"
+
+#include <inttypes.h>
+
+void vt_json_text(json_object *object, const char *key, const char *text)
+{
+    g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
+
+    json_object_object_add(object, key, valid ? json_object_new_string(valid) : NULL);
+}
+
+void vt_json_number(json_object *object, const char *key, uint64_t value)
+{
+    json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+void vt_json_number_if(json_object *object, const char *key, bool known, int64_t value)
+{
+    json_object_object_add(object, key, known ? json_object_new_int64(value) : NULL);
+}
+
+void vt_json_bool(json_object *object, const char *key, bool value)
+{
+    json_object_object_add(object, key, json_object_new_boolean(value));
+}
+
+void vt_json_hex(json_object *object, const char *key, uint64_t value)
+{
+    g_autofree char *text = g_strdup_printf("0x%" PRIx64, value);
+
+    vt_json_text(object, key, text);
+}
+
+json_object *vt_json_array(json_object *object, const char *key)
+{
+    json_object *array = json_object_new_array();
+
+    json_object_object_add(object, key, array);
+    return array;
+}
+
+json_object *vt_json_item(json_object *array)
+{
+    json_object *item = json_object_new_object();
+
+    json_object_array_add(array, item);
+    return item;
+}
+
+void vt_json_merge(json_object *object, json_object *from)
+{
+    if (!json_object_is_type(from, json_type_object))
+        return;
+    json_object_object_foreach (from, key, value) {
+        json_object_object_add(object, key, json_object_get(value));
+    }
+}
+
+const char *vt_json_string(json_object *object)
+{
+    return json_object_to_json_string_ext(object,
+                                          JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+json_object *vt_json_get(json_object *object, const char *key, json_type type)
+{
+    json_object *value = NULL;
+
+    json_object_object_get_ex(object, key, &value);
+    return json_object_is_type(value, type) ? value : NULL;
+}
+
+const char *vt_json_get_text(json_object *object, const char *key)
+{
+    return json_object_get_string(vt_json_get(object, key, json_type_string));
+}
+
+int64_t vt_json_get_number(json_object *object, const char *key)
+{
+    return json_object_get_int64(vt_json_get(object, key, json_type_int));
+}
+
+bool vt_json_get_flag(json_object *object, const char *key)
+{
+    return json_object_get_boolean(vt_json_get(object, key, json_type_boolean));
+}
+
+json_object *vt_json_get_item(json_object *object, const char *key, size_t index)
+{
+    json_object *array = vt_json_get(object, key, json_type_array);
+
+    return array ? json_object_array_get_idx(array, index) : NULL;
+}
+
+void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,
+                              GPtrArray *warnings)
+{
+    vt_json_text(object, "vm", info->vm_name);
+    vt_json_text(object, "uuid", info->vm_uuid);
+    vt_json_text(object, "host", info->host);
+    vt_json_text(object, "user", info->user);
+    vt_json_text(object, "reason", info->reason);
+    vt_json_text(object, "scope", info->scope);
+    vt_json_text(object, "mode", info->mode);
+    vt_json_text(object, "only_function", info->only_function);
+    vt_json_text(object, "ended_early", info->ended);
+    vt_json_number_if(object, "start_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
+    vt_json_number_if(object, "window_ns", info->tsc_hz && info->end_tsc,
+                      vt_capture_time_ns(info, info->end_tsc));
+    vt_json_number_if(object, "raw_bytes", info->raw_bytes, info->raw_bytes);
+    vt_json_number_if(object, "ram_bytes", info->ram_bytes, info->ram_bytes);
+    vt_json_bool(object, "shared", info->shared);
+
+    json_object *list = vt_json_array(object, "warnings");
+
+    for (unsigned i = 0; i < warnings->len; i++)
+        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+}

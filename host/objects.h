@@ -1,0 +1,39 @@
+#pragma once
+
+/* Builds and reads JSON objects. */
+
+#include "decoder/capture/format.h"
+
+#include <json.h>
+#include <stdbool.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+
+/* Each adds a member; a NULL text is null. */
+void vt_json_text(json_object *object, const char *key, const char *text);
+void vt_json_number(json_object *object, const char *key, uint64_t value);
+void vt_json_number_if(json_object *object, const char *key, bool known, int64_t value);
+void vt_json_bool(json_object *object, const char *key, bool value);
+void vt_json_hex(json_object *object, const char *key, uint64_t value);
+json_object *vt_json_array(json_object *object, const char *key);
+
+/* Appends a new object to an array. */
+json_object *vt_json_item(json_object *array);
+
+/* Adds the members of `from`, which may be NULL. */
+void vt_json_merge(json_object *object, json_object *from);
+
+/* On one line. It lasts until the object changes. */
+const char *vt_json_string(json_object *object);
+
+/* These take anything as `object`, and give NULL, 0 or false unless the member has that type. */
+json_object *vt_json_get(json_object *object, const char *key, json_type type);
+const char *vt_json_get_text(json_object *object, const char *key);
+int64_t vt_json_get_number(json_object *object, const char *key);
+bool vt_json_get_flag(json_object *object, const char *key);
+
+/* An element of the array under `key`; NULL after the last. */
+json_object *vt_json_get_item(json_object *object, const char *key, size_t index);
+
+void vt_json_describe_capture(json_object *object, const struct vt_capture_info *info,
+                              GPtrArray *warnings);

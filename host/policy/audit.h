@@ -1,0 +1,35 @@
+#pragma once
+
+/* The audit log: a JSON object on each line. docs/service.md describes its keys. */
+
+#include "host/policy/policy.h"
+
+#define VT_AUDIT_REQUEST "request"
+#define VT_AUDIT_REFUSAL "refusal"
+#define VT_AUDIT_FAILURE "failure"
+#define VT_AUDIT_CAPTURE "capture"
+#define VT_AUDIT_READ "read"
+#define VT_AUDIT_DELETION "deletion"
+#define VT_AUDIT_CONTROL "control"
+
+/* What the records of one request have in common. `subject` and `request` may be NULL. */
+json_object *vt_audit_base(const struct vt_caller *caller, const struct vt_subject *subject,
+                           const struct vt_request *request);
+
+/* Adds what the log says of a capture, from its description. */
+void vt_audit_add_capture(json_object *base, json_object *description);
+
+/* Appends the time, the event and the members of `base`, and returns once that is on the disk. */
+bool vt_audit_write(const struct vt_config *config, const char *event, json_object *base,
+                    GError **error);
+
+/* Writes a refusal or a failure, as the error's code has it, if it can. */
+void vt_audit_error(const struct vt_config *config, json_object *base, const GError *error);
+
+/* Calls `fn` for each record, oldest first, in the log and its rotated copies (LOG.1 and so on).
+ * Counts the lines that are no records. */
+bool vt_audit_read(const struct vt_config *config, void (*fn)(void *context, json_object *record),
+                   void *context, size_t *n_damaged, GError **error);
+
+/* In hex; NULL if the file cannot be read. */
+char *vt_file_sha256(const char *path, GError **error);

@@ -1,0 +1,43 @@
+#pragma once
+
+/* Who is asking. */
+
+#include <glib.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#define VT_GROUP "virt-trace"
+
+struct vt_caller {
+    uid_t uid;
+    char *user;
+    char *login; /* the person behind sudo or su; NULL if that is the user, or unknown */
+    GArray *gids;
+};
+
+typedef struct vt_caller vt_caller;
+
+/* This process. */
+struct vt_caller *vt_caller_of_self(void);
+
+/* The daemon, for what policy itself asks. */
+struct vt_caller *vt_caller_of_daemon(void);
+
+/* The other end of a Unix socket, as the kernel saw it connect. */
+struct vt_caller *vt_caller_of_socket(int fd);
+
+/* Root's word for its login counts where the kernel has none. `name` may be NULL. */
+void vt_caller_claim_login(struct vt_caller *caller, const char *name);
+
+struct vt_caller *vt_caller_ref(struct vt_caller *caller);
+void vt_caller_unref(struct vt_caller *caller);
+
+/* `group` is a name or a number. */
+bool vt_caller_is_in(const struct vt_caller *caller, const char *group);
+
+static inline const char *vt_caller_name(const struct vt_caller *caller)
+{
+    return caller->login ?: caller->user;
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_caller, vt_caller_unref)

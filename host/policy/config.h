@@ -1,0 +1,90 @@
+#pragma once
+
+/* The host's configuration. docs/service.md describes each key. */
+
+#include "host/error.h"
+#include "hv/vm/vm.h"
+
+#define VT_CONFIG_FOLDER "/etc/virt-trace"
+
+/* Each includes those before it. */
+enum vt_allow {
+    VT_ALLOW_NONE,
+    VT_ALLOW_HOST,
+    VT_ALLOW_KERNEL,
+    VT_ALLOW_ALL,
+};
+
+extern const char *const vt_allow_names[];
+
+enum vt_key {
+    /* Of [host]. */
+    VT_KEY_MEMORY,
+    VT_KEY_DEFAULT_ALLOW,
+    VT_KEY_REQUIRE_REASON,
+    VT_KEY_MIN_FREE,
+    VT_KEY_MAX_AGE,
+    VT_KEY_STORE_DIR,
+    VT_KEY_AUDIT_LOG,
+    VT_KEY_QMP_SOCKETS,
+    VT_KEY_METRICS,
+    /* Of any section. */
+    VT_KEY_STORE,
+    VT_KEY_OVERHEAD,
+    /* Of [vm] and [project]. */
+    VT_KEY_ALLOW,
+    VT_KEY_EXPIRES,
+    VT_KEY_GROUPS,
+    VT_KEY_ON_START,
+    VT_KEY_WEIGHT,
+    VT_KEY_PROFILE,
+    VT_N_KEYS,
+};
+
+struct vt_value {
+    char *text;     /* NULL if it is not set */
+    int64_t number; /* bytes, nanoseconds, Unix seconds, millionths, or a choice */
+};
+
+/* The higher one wins. */
+enum vt_section_kind {
+    VT_SECTION_HOST,
+    VT_SECTION_PATTERN,
+    VT_SECTION_NAME,
+    VT_SECTION_PROJECT,
+    VT_SECTION_UUID,
+};
+
+struct vt_section {
+    enum vt_section_kind kind;
+    char *match;
+    struct vt_value values[VT_N_KEYS];
+};
+
+struct vt_config {
+    struct vt_value host[VT_N_KEYS]; /* with the defaults */
+    GPtrArray *sections;             /* the others, in order */
+    GPtrArray *files, *warnings;
+};
+
+typedef struct vt_config vt_config;
+
+/* Reads one file; or with NULL those in VT_CONFIG_FOLDER, where there need be none. An error names
+ * the file and the line. */
+struct vt_config *vt_config_read(const char *path, GError **error);
+void vt_config_free(struct vt_config *config);
+
+const char *vt_key_name(enum vt_key key);
+bool vt_key_is_allow(enum vt_key key);
+bool vt_key_is_number(enum vt_key key);
+
+/* The paths that match qmp-sockets now. */
+char **vt_config_qmp_sockets(const struct vt_config *config);
+
+/* The VMs of those, and libvirt's. Where there is that key, there need be no libvirt. */
+GPtrArray *vt_config_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error);
+
+/* The words of a list, which commas or spaces part. `text` may be NULL. */
+char **vt_config_words(const char *text);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_config, vt_config_free)

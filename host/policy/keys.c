@@ -1,0 +1,226 @@
+#include "host/policy/keys.h"
+
+#include "host/values.h"
+
+#include <math.h>
+
+#define MAX_NAME_BYTES 64
+
+const char *const vt_allow_names[] = {"none", "host", "kernel", "all", NULL};
+
+typedef bool parse_fn(const char *key, const char *text, int64_t *number, GError **error);
+
+static bool parse_size(const char *key, const char *text, int64_t *number, GError **error)
+{
+    *number = 0;
+    return g_str_equal(text, "0") || vt_parse_size(key, text, (uint64_t *)number, error);
+}
+
+static bool parse_choice(const char *key, const char *text, const char *const *choices,
+                         int64_t *number, GError **error)
+{
+    g_autofree char *lower = g_ascii_strdown(text, -1);
+    unsigned index = 0;
+    bool known = vt_parse_choice(key, lower, choices, &index, error);
+
+    *number = index;
+    return known;
+}
+
+static bool parse_allow(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_choice(key, text, vt_allow_names, number, error);
+}
+
+static bool parse_flag(const char *key, const char *text, int64_t *number, GError **error)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1", NULL};
+    bool known = parse_choice(key, text, words, number, error);
+
+    *number %= 2;
+    return known;
+}
+
+static bool parse_age(const char *key, const char *text, int64_t *number, GError **error)
+{
+    *number = 0;
+    return !g_ascii_strcasecmp(text, "never") ||
+           (vt_parse_duration(key, text, number, error) &&
+            (*number > 0 ||
+             vt_fail(error, VT_EXIT_USAGE,
+                     "%s must be more than 0.\nTo keep them for good, write never.", key)));
+}
+
+static bool parse_expiry(const char *key, const char *text, int64_t *number, GError **error)
+{
+    *number = INT64_MAX;
+    return !g_ascii_strcasecmp(text, "never") || vt_parse_date(key, text, number, error);
+}
+
+static bool parse_share(const char *key, const char *text, int64_t *number, GError **error)
+{
+    char *end;
+    double percent = g_ascii_strtod(text, &end);
+
+    if (!(percent > 0 && percent <= 100) || !g_str_equal(end + strspn(end, " "), "%"))
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "%s: '%s' is not a share.\nGive a percentage, such as 0.5%%.", key, text);
+    *number = lround(percent * 10000);
+    return true;
+}
+
+static bool parse_weight(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return g_ascii_string_to_signed(text, 10, 1, 1000, number, NULL) ||
+           vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nGive a whole number from 1 to 1000.",
+                   key, text);
+}
+
+static bool parse_action(const char *key, const char *text, int64_t *number, GError **error)
+{
+    const char *rest = g_ascii_strncasecmp(text, "record", 6) ? NULL : text + 6;
+
+    if (parse_flag(key, text, number, NULL) && !*number)
+        return true;
+    return (rest && vt_parse_duration(key, rest + strspn(rest, " \t"), number, NULL) &&
+            *number > 0) ||
+           vt_fail(error, VT_EXIT_USAGE,
+                   "%s cannot be '%s'.\nWrite no, or record and a duration: record 2s", key, text);
+}
+
+static bool parse_path(const char *key, const char *text, G_GNUC_UNUSED int64_t *number,
+                       GError **error)
+{
+    return g_path_is_absolute(text) ||
+           vt_fail(error, VT_EXIT_USAGE, "%s: '%s' is not a full path.\nStart it with /.", key,
+                   text);
+}
+
+static bool parse_listener(const char *key, const char *text, int64_t *number, GError **error)
+{
+    struct sockaddr_storage address;
+
+    if (parse_flag(key, text, number, NULL) && !*number)
+        return true;
+    *number = 1;
+    return vt_parse_listener(key, text, &address, error);
+}
+
+/* An empty list would read as no limit. */
+static bool parse_words(const char *key, const char *text, G_GNUC_UNUSED int64_t *number,
+                        GError **error)
+{
+    g_auto(GStrv) words = vt_config_words(text);
+
+    return *words || vt_fail(error, VT_EXIT_USAGE,
+                             "%s is empty.\nGive at least one, or remove the line.", key);
+}
+
+static const struct {
+    const char *name;
+    parse_fn *parse;
+    const char *otherwise;
+} keys[VT_N_KEYS] = {
+    [VT_KEY_MEMORY] = {"memory", parse_size, "512M"},
+    [VT_KEY_DEFAULT_ALLOW] = {"default-allow", parse_allow, NULL},
+    [VT_KEY_REQUIRE_REASON] = {"require-reason", parse_flag, "no"},
+    [VT_KEY_MIN_FREE] = {"min-free", parse_size, "256M"},
+    [VT_KEY_MAX_AGE] = {"max-age", parse_age, "30d"},
+    [VT_KEY_STORE_DIR] = {"store-dir", parse_path, "/var/lib/virt-trace"},
+    [VT_KEY_AUDIT_LOG] = {"audit-log", parse_path, "/var/log/virt-trace/audit.jsonl"},
+    [VT_KEY_QMP_SOCKETS] = {"qmp-sockets", parse_words, NULL},
+    [VT_KEY_METRICS] = {"metrics", parse_listener, "no"},
+    [VT_KEY_STORE] = {"store", parse_size, "10G"},
+    [VT_KEY_OVERHEAD] = {"overhead", parse_share, "1%"},
+    [VT_KEY_ALLOW] = {"allow", parse_allow, NULL},
+    [VT_KEY_EXPIRES] = {"expires", parse_expiry, NULL},
+    [VT_KEY_GROUPS] = {"groups", parse_words, NULL},
+    [VT_KEY_ON_START] = {"on-start", parse_action, NULL},
+    [VT_KEY_WEIGHT] = {"weight", parse_weight, NULL},
+    [VT_KEY_PROFILE] = {"profile", parse_flag, NULL},
+};
+
+const char *vt_key_name(enum vt_key key)
+{
+    return keys[key].name;
+}
+
+bool vt_key_is_allow(enum vt_key key)
+{
+    return keys[key].parse == parse_allow;
+}
+
+bool vt_key_is_number(enum vt_key key)
+{
+    parse_fn *parse = keys[key].parse;
+
+    return parse != parse_allow && parse != parse_path && parse != parse_words &&
+           parse != parse_listener;
+}
+
+const char *vt_key_default(enum vt_key key)
+{
+    return keys[key].otherwise;
+}
+
+enum vt_key vt_key_find(const char *name, bool of_host)
+{
+    g_autofree char *plain = g_strdelimit(g_ascii_strdown(name, -1), "_ ", '-');
+
+    for (int key = of_host ? 0 : VT_KEY_STORE; key < (of_host ? VT_KEY_ALLOW : VT_N_KEYS); key++)
+        if (g_str_equal(plain, keys[key].name))
+            return key;
+    return VT_N_KEYS;
+}
+
+/* Levenshtein's, by one row. `known` is shorter than MAX_NAME_BYTES. */
+static size_t distance(const char *typed, const char *known)
+{
+    size_t row[MAX_NAME_BYTES] = {0}, length = strlen(known);
+
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (size_t i = 0; typed[i]; i++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (g_ascii_tolower(typed[i]) != known[j - 1]);
+
+            diagonal = row[j];
+            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+enum vt_key vt_key_nearest(const char *name)
+{
+    enum vt_key best = 0;
+
+    for (int key = 1; key < VT_N_KEYS; key++)
+        if (distance(name, keys[key].name) < distance(name, keys[best].name))
+            best = key;
+    return best;
+}
+
+bool vt_key_parse(enum vt_key key, const char *text, struct vt_value *value, GError **error)
+{
+    int64_t number = 0;
+
+    if (!keys[key].parse(keys[key].name, text, &number, error))
+        return false;
+    g_free(value->text);
+    *value = (struct vt_value){g_strdup(text), number};
+    return true;
+}
+
+char **vt_config_words(const char *text)
+{
+    g_auto(GStrv) parts = g_strsplit_set(text ?: "", ", \t", -1);
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+
+    for (char **part = parts; *part; part++)
+        if (**part)
+            g_strv_builder_add(words, *part);
+    return g_strv_builder_end(words);
+}

@@ -1,0 +1,33 @@
+/* The daemon's protocol, on a Unix stream socket. Each direction carries one JSON object on each
+ * line. A connection has one request, with "major", "minor" and "op", and "sudo_user" if it is
+ * root's and has one. Unknown fields are ignored.
+ *
+ * The last reply has "done": true and the lower "minor"; after a failure also "error": {"status",
+ * "message"}, where the status is the command's exit status. Replies before it have "event". Any
+ * request may have "uri", which must then be the daemon's.
+ *
+ * list -> {vms: [...]}, as `list --json`
+ * record {vm, window_ns, name?, scope?, vcpus?, only_function?, mode?, buffer_bytes?, when_full?,
+ *         timing?, reason?, kallsyms?}
+ *     -> events "accepted" {session}, "queued", "opened" {vm} and "closed" {raw_bytes, mode, scope,
+ *     ended_early}; then {capture: {...}}, with the capture's descriptor (SCM_RIGHTS). Any further
+ *     line from the client, or its leaving, ends the window early.
+ * sessions -> {sessions: [...]}          stop {name}
+ * captures -> {captures: [...]}          get {id} -> {capture}, with its descriptor
+ * remove {id}                            keep {id, keep}
+ * pause                                  resume
+ *
+ * The hook sends datagrams to a socket of its own: libvirt's operation, a space, and the domain's
+ * name.
+ */
+#pragma once
+
+#define VT_DAEMON_MAJOR 1
+#define VT_DAEMON_MINOR 0
+
+#define VT_RUNTIME_FOLDER "/run/virt-trace"
+#define VT_RUNTIME_VARIABLE "VIRT_TRACE_RUNTIME_DIR"
+#define VT_DAEMON_SOCKET "socket"
+#define VT_HOOK_SOCKET "hook"
+
+#define VT_HOOK_MAX_BYTES 1024

@@ -1,0 +1,124 @@
+#include "host/service/client.h"
+
+#include "decoder/capture/writer.h"
+#include "host/protocol.h"
+#include "host/session/lock.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define REPLY_MS 20000
+#define MAX_REPLY_BYTES (256u << 20)
+
+/* -1, with errno set. */
+static int connect_to_daemon(void)
+{
+    g_autofree char *path = vt_runtime_path(VT_DAEMON_SOCKET);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    g_strlcpy(address.sun_path, path, sizeof address.sun_path);
+    if (fd < 0 || !connect(fd, (struct sockaddr *)&address, sizeof address))
+        return fd;
+
+    int errnum = errno;
+
+    close(fd);
+    errno = errnum;
+    return -1;
+}
+
+bool vt_daemon_is_running(void)
+{
+    int fd = connect_to_daemon();
+
+    return fd < 0 ? errno != ENOENT && errno != ECONNREFUSED : !close(fd);
+}
+
+vt_client *vt_client_ask(json_object *request, const char *uri, GError **error)
+{
+    int fd = connect_to_daemon();
+
+    if (fd < 0) {
+        vt_fail(error, vt_hv_error_from_errno(errno),
+                "this needs the daemon, which cannot be reached: %s.\nStart it: systemctl start "
+                "virt-traced",
+                g_strerror(errno));
+        json_object_put(request);
+        return NULL;
+    }
+
+    vt_client *client = g_new(vt_client, 1);
+
+    vt_line_init(client, fd, MAX_REPLY_BYTES);
+    vt_json_number(request, "major", VT_DAEMON_MAJOR);
+    vt_json_number(request, "minor", VT_DAEMON_MINOR);
+    vt_json_text(request, "uri", uri);
+    vt_json_text(request, "sudo_user", g_getenv("SUDO_USER"));
+    vt_line_send(client, request, -1);
+    return client;
+}
+
+void vt_client_free(vt_client *client)
+{
+    vt_line_finish(client);
+    g_free(client);
+}
+
+json_object *vt_client_next(vt_client *client, bool patient, int other_fd, GError **error)
+{
+    g_autoptr(json_object) reply = vt_line_await(client, other_fd, patient ? -1 : REPLY_MS);
+
+    if (!reply && (client->is_closed || !patient))
+        vt_fail(error, VT_EXIT_FAILED,
+                "the daemon %s.\nSee 'systemctl status virt-traced', and try again.",
+                client->is_closed ? "has closed the connection" : "does not answer");
+    return vt_message_check(reply, error) ? g_steal_pointer(&reply) : NULL;
+}
+
+json_object *vt_client_call(json_object *request, const char *uri, GError **error)
+{
+    g_autoptr(vt_client) client = vt_client_ask(request, uri, error);
+    json_object *reply = client ? vt_client_next(client, false, -1, error) : NULL;
+
+    if (reply) {
+        json_object_object_del(reply, "done");
+        json_object_object_del(reply, "minor");
+    }
+    return reply;
+}
+
+bool vt_client_save(vt_client *client, const char *path, GError **error)
+{
+    g_autofree char *temporary = NULL;
+    int fd = vt_file_begin(path, &temporary, error);
+    ssize_t sent;
+
+    if (fd < 0)
+        return false;
+    while ((sent = sendfile(fd, client->received_fd, NULL, 1 << 30)) > 0)
+        ;
+
+    int errnum = sent < 0 || fsync(fd) || rename(temporary, path) ? errno : 0;
+
+    close(fd);
+    if (errnum)
+        unlink(temporary);
+    return !errnum || vt_decoder_fail_file(error, "write", path, errnum);
+}
+
+bool vt_client_fetch(const char *id, const char *path, GError **error)
+{
+    json_object *request = vt_message_new("op", "get");
+
+    vt_json_text(request, "id", id + (*id == '@'));
+
+    g_autoptr(vt_client) client = vt_client_ask(request, NULL, error);
+    g_autoptr(json_object) reply = client ? vt_client_next(client, false, -1, error) : NULL;
+
+    return reply && vt_client_save(client, path, error);
+}

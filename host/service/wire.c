@@ -1,0 +1,144 @@
+#include "host/service/wire.h"
+
+#include "host/values.h"
+
+#include <unistd.h>
+
+#define MAX_TEXT_BYTES 2048
+#define MAX_VCPU 8191
+#define MAX_WINDOW_NS INT64_C(1000000000000000000)
+#define MAX_BUFFER_BYTES (INT64_C(1) << 40)
+
+void vt_request_to_json(const struct vt_request *request, json_object *object)
+{
+    json_object *vcpus = request->vcpus ? vt_json_array(object, "vcpus") : NULL;
+
+    for (unsigned i = 0; vcpus && i < request->vcpus->len; i++)
+        json_object_array_add(vcpus,
+                              json_object_new_int64(g_array_index(request->vcpus, unsigned, i)));
+    vt_json_number(object, "window_ns", request->window_ns);
+    vt_json_text(object, "scope", request->has_scope ? vt_scope_names[request->scope] : NULL);
+    vt_json_text(object, "only_function", request->only_function);
+    vt_json_text(object, "mode", vt_mode_names[request->mode]);
+    vt_json_number(object, "buffer_bytes", request->buffer_bytes);
+    vt_json_text(object, "when_full", vt_fill_names[request->fill]);
+    vt_json_text(object, "timing", vt_timing_names[request->timing]);
+    vt_json_text(object, "reason", request->reason);
+    vt_json_text(object, "kallsyms", request->kallsyms);
+}
+
+static bool is_text(const char *text, size_t max_bytes)
+{
+    return !text || (strlen(text) <= max_bytes && g_utf8_validate(text, -1, NULL));
+}
+
+static bool read_choice(json_object *object, const char *key, const char *const *choices,
+                        unsigned *index, GError **error)
+{
+    g_autofree char *text = g_strndup(vt_json_get_text(object, key), 32);
+
+    return vt_parse_choice(key, text, choices, index, error);
+}
+
+/* NULL unless they rise. */
+static GArray *read_vcpus(json_object *object)
+{
+    g_autoptr(GArray) vcpus = g_array_new(false, false, sizeof(unsigned));
+    json_object *item;
+
+    for (int last = -1; (item = vt_json_get_item(object, "vcpus", vcpus->len));) {
+        int vcpu = json_object_get_int(item);
+
+        if (!json_object_is_type(item, json_type_int) || vcpu <= last || vcpu > MAX_VCPU)
+            return NULL;
+        last = vcpu;
+        g_array_append_val(vcpus, vcpu);
+    }
+    return vcpus->len ? g_steal_pointer(&vcpus) : NULL;
+}
+
+bool vt_request_from_json(struct vt_request *request, json_object *object, GError **error)
+{
+    *request = (struct vt_request){.window_ns = vt_json_get_number(object, "window_ns"),
+                                   .has_scope = vt_json_get_text(object, "scope"),
+                                   .only_function = vt_json_get_text(object, "only_function"),
+                                   .buffer_bytes = vt_json_get_number(object, "buffer_bytes"),
+                                   .reason = vt_json_get_text(object, "reason"),
+                                   .kallsyms = vt_json_get_text(object, "kallsyms")};
+    if (!read_choice(object, "scope", vt_scope_names, &request->scope, error) ||
+        !read_choice(object, "mode", vt_mode_names, &request->mode, error) ||
+        !read_choice(object, "when_full", vt_fill_names, &request->fill, error) ||
+        !read_choice(object, "timing", vt_timing_names, &request->timing, error))
+        return false;
+
+    const char *wrong =
+        request->window_ns - 1 >= MAX_WINDOW_NS     ? "window_ns"
+        : request->buffer_bytes > MAX_BUFFER_BYTES  ? "buffer_bytes"
+        : !is_text(request->reason, MAX_TEXT_BYTES) ? "reason"
+        : !is_text(request->kallsyms, SIZE_MAX)     ? "kallsyms"
+        : !is_text(request->only_function, MAX_TEXT_BYTES) ||
+                (request->only_function && request->scope == VT_SCOPE_HOST)
+            ? "only_function"
+        : json_object_object_get(object, "vcpus") && !(request->vcpus = read_vcpus(object))
+            ? "vcpus"
+            : NULL;
+
+    return !wrong || vt_fail(error, VT_EXIT_USAGE,
+                             "the request's %s is missing, too long or out of range.\nSee "
+                             "'virt-trace record --help'.",
+                             wrong);
+}
+
+static const char *agent_state(const struct vt_vm *vm)
+{
+    return !vm->has_agent_channel ? "no-channel"
+           : vm->agent_connected  ? "connected"
+                                  : "not-running";
+}
+
+/* The CPUs that a vCPU is confined to, as "0,2-3"; NULL if it may use any. */
+static char *pinning_of(const struct vt_vcpu *vcpu)
+{
+    const cpu_set_t *cpus = &vcpu->allowed_cpus;
+
+    if (CPU_COUNT(cpus) >= sysconf(_SC_NPROCESSORS_ONLN))
+        return NULL;
+
+    GString *text = g_string_new(NULL);
+
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, cpus) && !(cpu && CPU_ISSET(cpu - 1, cpus)))
+            g_string_append_printf(text, "%s%d", text->len ? "," : "", cpu);
+        else if (CPU_ISSET(cpu, cpus) && !CPU_ISSET(cpu + 1, cpus))
+            g_string_append_printf(text, "-%d", cpu);
+    }
+    return g_string_free(text, false);
+}
+
+void vt_vm_to_json(const struct vt_vm *vm, enum vt_allow allow, json_object *list)
+{
+    json_object *item = vt_json_item(list);
+
+    vt_json_text(item, "name", vm->name);
+    vt_json_text(item, "uuid", vm->uuid);
+    vt_json_text(item, "nova_name", vm->nova_name);
+    vt_json_text(item, "project", vm->project);
+    vt_json_text(item, "allow", vt_allow_names[allow]);
+    vt_json_number_if(item, "id", vm->id >= 0, vm->id);
+    vt_json_text(item, "state", vt_vm_state_name(vm->state));
+    vt_json_bool(item, "kvm", vm->kvm);
+    vt_json_number_if(item, "pid", vm->pid, vm->pid);
+    vt_json_text(item, "agent", agent_state(vm));
+    vt_json_number(item, "vcpus", vm->configured_vcpus);
+
+    json_object *threads = vt_json_array(item, "threads");
+
+    for (unsigned i = 0; i < vm->n_vcpus; i++) {
+        json_object *thread = vt_json_item(threads);
+        g_autofree char *cpus = pinning_of(&vm->vcpus[i]);
+
+        vt_json_number(thread, "vcpu", vm->vcpus[i].index);
+        vt_json_number(thread, "tid", vm->vcpus[i].tid);
+        vt_json_text(thread, "pinned_to", cpus);
+    }
+}

@@ -1,0 +1,127 @@
+"""The configuration as people type it, and the audit log as disks leave it."""
+
+import json
+
+import pytest
+from product import assert_error, output_of, virt_trace
+
+SAMPLE = """\
+# Ours.
+[host]
+memory = 512M
+overhead = 0.5%
+default-allow = host
+max-age = 7d
+
+[vm web-*]
+allow = all
+groups = oncall
+expires = 2030-01-02
+on-start = record 2s
+weight = 2
+profile = yes
+"""
+
+
+def check(tmp_path, text):
+    path = tmp_path / "a.conf"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return virt_trace("config", "check", path, "--json")
+
+
+def meaning(tmp_path, text):
+    done = check(tmp_path, text)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def test_the_sample(tmp_path):
+    result = meaning(tmp_path, SAMPLE)
+    host = [result["host"][key] for key in ("memory", "overhead", "max-age", "store")]
+    assert host == [512 << 20, 5000, 7 * 86400 * 10**9, 10 << 30]
+    assert result["sections"] == [
+        {"kind": "pattern", "match": "web-*", "allow": "all", "groups": "oncall"}
+        | {"expires": 1893542400, "on-start": 2 * 10**9, "weight": 2, "profile": 1}
+    ]
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("# Ours", "\ufeff# Ours"),
+        ("\n", "\r\n"),
+        ("\n", "\r"),
+        ("\n", "\n \t"),
+        ("default-allow = host", "Default_Allow=HOST"),
+        ("512M", "512MiB"),
+        ("512M", "512 mb"),
+        ("512M", '"0.5G"  # half'),
+        ("= all", "= all ; asked for"),
+        ("[vm web-*]", '[ VM "web-*" ] # shops'),
+        ("2030-01-02", "2030-01-02T01:00+01:00"),
+        ("2030-01-02", "2030-01-02 00:00:00 UTC"),
+        ("# Ours.", "#" + "x" * 500),
+    ],
+)
+def test_it_reads_the_same(tmp_path, old, new):
+    assert meaning(tmp_path, SAMPLE.replace(old, new)) == meaning(tmp_path, SAMPLE)
+
+
+def test_a_long_name_with_brackets_is_whole(tmp_path):
+    name = "x" * 80 + "[0-9]"
+    assert meaning(tmp_path, f"[vm {name}]\nallow = none")["sections"][0]["match"] == name
+
+
+def test_an_unknown_key_is_a_warning(tmp_path):
+    done = check(tmp_path, SAMPLE.replace("memory", "memroy"))
+    assert done.returncode == 0 and "line 3" in done.stderr and "'memory'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "old, new, line",
+    [
+        ("= all", "= everything", 9),
+        ("= all", "=", 9),
+        ("allow = all", "allow all", 9),
+        ("oncall", "", 10),
+        ("oncall", "x" * 300, 10),
+        ("2030-01-02", "01/02/2030", 11),
+        ("2030-01-02", "2030-02-30", 11),
+        ("[vm web-*]", "[vms web-*]", 8),
+        ("[vm web-*]", "[vm web-*", 8),
+        ("[vm web-*]", "[vm]", 8),
+        ("default-allow", "allow", 5),
+        ("# Ours.", "allow = none", 1),
+        ("512M", "lots", 3),
+        ("0.5%", "0.5", 4),
+        ("record 2s", "record", 12),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_line(tmp_path, old, new, line):
+    assert_error(check(tmp_path, SAMPLE.replace(old, new)), 1, f"a.conf, line {line}:")
+
+
+def test_another_encoding_is_refused(tmp_path):
+    assert_error(check(tmp_path, SAMPLE.encode("utf-16")), 1, "UTF-8")
+
+
+def test_audit_reads_rotated_and_torn_logs_and_keeps_tenants_apart(tmp_path):
+    def line(day, uuid):
+        record = {"time": f"2026-01-0{day}T12:00:00Z", "event": "request", "vm": "db", "uuid": uuid}
+        return json.dumps(record | {"cause": "a neighbour", "reason": "\x1b[2J\u009b"}) + "\n"
+
+    (tmp_path / "log.1").write_text(line(1, "a") + '{"time": "20\n')
+    (tmp_path / "log").write_text(line(2, "b") + line(3, "b"))
+    (tmp_path / "a.conf").write_text(f"[host]\naudit-log = {tmp_path}/log")
+    audit = ("audit", "--config", tmp_path / "a.conf", "--vm", "db")
+    result = json.loads(output_of(*audit, "--json"))
+    assert ([it["uuid"] for it in result["records"]], result["damaged_lines"]) == (list("abb"), 1)
+    assert_error(virt_trace(*audit, "--for-tenant"), 1, "UUID")
+    text = output_of(*audit, "--for-tenant", "--since", "2026-01-02", "--until", "2026-01-03")
+    assert text.startswith("2026-01-02T12:00:00Z request") and text.count("\n") == 1
+    assert "neighbour" not in text and text.rstrip().isprintable()
+
+
+@pytest.mark.parametrize("words", ["sessions", "captures list", "pause", "report @20260101-1"])
+def test_without_a_daemon(words):
+    assert_error(virt_trace(*words.split()), 1, "needs the daemon", "systemctl")

@@ -1,0 +1,113 @@
+"""The daemon and its users, on a lab's host."""
+
+import json
+import re
+import shlex
+import uuid
+
+GROUPS = {"virt-trace": 7001, "oncall": 7002}
+
+
+def as_user(uid, *groups):
+    gids = ",".join(str(GROUPS[group]) for group in groups)
+    return f"setpriv --reuid {uid} --regid {uid} " + (
+        f"--groups {gids}" if gids else "--clear-groups"
+    )
+
+
+ROOT = ""
+MEMBER = as_user(1001, "virt-trace")
+ONCALL = as_user(1002, "virt-trace", "oncall")
+STRANGER = as_user(1003, "oncall")
+
+PLACES = "/etc/virt-trace/* /var/lib/virt-trace/* /var/log/virt-trace/* /run/virt-trace/paused"
+
+
+class Daemon:
+    def __init__(self, lab):
+        self.lab = lab
+        self.job = None
+        lines = "".join(f"{name}:x:{gid}:\\n" for name, gid in GROUPS.items())
+        lab.check(f"grep -q ^oncall: /etc/group || printf '{lines}' >>/etc/group; rm -rf {PLACES}")
+
+    def write(self, text):
+        """Reservations take memory in the lab, so its store is small."""
+        text = f"[host]\nstore = 400M\nmin-free = 0\n{text}\n"
+        self.lab.check(f"printf %s {shlex.quote(text)} >/etc/virt-trace/virt-trace.conf")
+
+    def log(self):
+        return self.job.stderr.read_text()
+
+    def _await_line(self, pattern, count):
+        self.lab.wait_until(
+            lambda: len(re.findall(pattern, self.log())) > count or self.job.done(), 120, pattern
+        )
+        assert not self.job.done(), self.log()
+
+    def start(self, text=None):
+        if text is not None:
+            self.write(text)
+        self.job = self.lab.start("echo $$; exec virt-traced")
+        self._await_line(": ready", 0)
+        self.pid = int(self.job.stdout.read_text())
+
+    def reload(self, text):
+        pattern = ": reloaded|: the old configuration"
+        count = len(re.findall(pattern, self.log()))
+        self.write(text)
+        self.signal("HUP")
+        self._await_line(pattern, count)
+
+    def signal(self, name):
+        self.lab.check(f"kill -{name} {self.pid}")
+
+    def stop(self, signal="TERM"):
+        self.lab.run(f"kill -{signal} {self.pid}; kill -CONT {self.pid}")
+        return self.job.wait()
+
+    def remove(self):
+        try:
+            if self.job and not self.job.done():
+                assert self.stop().returncode == 0, self.log()
+        finally:
+            self.lab.check(f"rm -rf {PLACES} /tmp/*.vtrace")
+
+    def run(self, user, words):
+        return self.lab.run(f"{user} virt-trace {words}")
+
+    def ask(self, user, words):
+        return json.loads(self.lab.check(f"{user} virt-trace {words} --json"))
+
+    def captures(self, user=ROOT):
+        return self.ask(user, "captures list")["captures"]
+
+    def audit(self, words=""):
+        return self.ask(ROOT, f"audit {words}")["records"]
+
+    def begin(self, user, words, until="Recording"):
+        """A `record` in the background, which has said that."""
+        job = self.lab.start(f"exec {user} virt-trace {recording_of(words)} --json")
+        self.lab.wait_until(lambda: until in job.stderr.read_text() or job.done(), 300, until)
+        assert until in job.stderr.read_text(), job.stderr.read_text()
+        return job
+
+    def await_listed(self, user, *names):
+        def listed():
+            return set(names) <= {vm["name"] for vm in self.ask(user, "list")["vms"]}
+
+        self.lab.wait_until(listed, 120, f"{names} in the list")
+
+    def await_captures(self, count):
+        self.lab.wait_until(lambda: len(self.captures()) >= count, 120, "a capture")
+        return self.captures()
+
+
+def recording_of(words):
+    window = "" if "--for" in words else "--for 10ms"
+    return f"record {words} {window} -o /tmp/{uuid.uuid4().hex}.vtrace"
+
+
+def result_of(job):
+    done = job.wait()
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

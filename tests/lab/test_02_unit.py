@@ -1,0 +1,70 @@
+"""The daemon as it is deployed, and over a long life. Each has a host of its own."""
+
+import json
+import re
+import shutil
+import time
+
+import pytest
+from lab.common import BUILD
+from lab.guest import Guest
+from lab.host import boot
+from lab.kernel import GUEST_PACKAGE, Kernel, get_kernel
+from lab.native import session
+from rig import PROGRAMS
+from service import MEMBER, Daemon, recording_of
+
+pytestmark = pytest.mark.full
+
+QEMU_USER = 64055
+
+
+def test_it_records_under_systemd_with_qemu_as_its_own_user():
+    with boot(systemd=True, spare_mib=512) as lab:
+        # QEMU has to reach its kernel, its console and its sockets.
+        kernel = get_kernel(GUEST_PACKAGE)
+        shared = Kernel(lab.work / "kernel", kernel.release)
+        shutil.copytree(kernel.root, shared.root, symlinks=True)
+        guest = Guest("web", [str(PROGRAMS / "castor")], user=QEMU_USER)
+        command = guest.prepare(lab.work, shared)
+        lab.check(
+            f"chmod 755 {lab.work}; chmod 777 /run/lab; chmod 666 /dev/kvm {lab.work}/web.console"
+        )
+        lab.start_guests([guest], [command])
+        assert int(lab.check("ps -o uid= -p $(</run/libvirt/qemu/web.pid)")) == QEMU_USER
+
+        daemon = Daemon(lab)
+        daemon.write("[vm web]\nallow = all")
+        unit = (BUILD / "host/virt-traced.service").read_text()
+        (lab.work / "unit").write_text(
+            re.sub(r"=\S+/virt-trace", "=/usr/local/bin/virt-trace", unit)
+        )
+        lab.check(f"cp {lab.work}/unit /run/lab/units/virt-traced.service; systemctl daemon-reload")
+        lab.check("systemctl start virt-traced; systemctl reload virt-traced")
+        pid = int(lab.check("systemctl show --value -p MainPID virt-traced"))
+        status = dict(re.findall(r"(\w+):\t(\S+)", lab.check(f"cat /proc/{pid}/status")))
+        assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
+
+        result = daemon.ask(MEMBER, recording_of("web --for 1s"))
+        rows = daemon.ask(MEMBER, f"report @{result['id']}")["functions"]
+        assert result["warnings"] == []
+        assert {"castor_step", "do_syscall_64"} <= {row["name"] for row in rows}
+        lab.check("systemctl stop virt-traced")
+        assert lab.check("systemctl show --value -p Result virt-traced").strip() == "success"
+
+
+def test_a_thousand_starts_and_stops_leak_nothing():
+    def cycle(it, times):
+        for _ in range(times // 10):
+            it.run("virsh", "create --paused vm.xml; destroy vm; " * 10)
+            it.run("hook-program", "vm", "release")
+        time.sleep(1)
+        assert json.loads(it.run("virt-trace", "list", "--json"))["vms"] == []
+        time.sleep(1)
+        return it.daemon_rss_bytes(), len(list(it.daemon_file("fd").iterdir()))
+
+    with session() as it:
+        it.define("vm")
+        it.run("virsh", "undefine", "vm")
+        before, after = cycle(it, 100), cycle(it, 1000)
+    assert after[1] == before[1] and after[0] - before[0] < 100 * 1000, "100 bytes for each"
