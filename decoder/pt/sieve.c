@@ -16,6 +16,7 @@ struct vt_sieve {
     struct vt_sieve_hooks hooks;
     enum vt_scope scope;
     GHashTable *vcpus;
+    bool follows_thread;
 
     /* The input. */
     struct vt_cpu_state state;
@@ -84,6 +85,11 @@ static struct vcpu *vcpu_of(struct vt_sieve *sieve, unsigned index)
         g_hash_table_insert(sieve->vcpus, GUINT_TO_POINTER(index), vcpu);
     }
     return vcpu;
+}
+
+void vt_sieve_follow_thread(struct vt_sieve *sieve)
+{
+    sieve->follows_thread = true;
 }
 
 void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
@@ -162,11 +168,17 @@ static void lose(struct vt_sieve *sieve, const char *cause)
     sieve->vcpu = NULL;
 }
 
-static void ask_owner(struct vt_sieve *sieve)
+static struct vt_owner owner_now(const struct vt_sieve *sieve)
 {
     struct vt_span span = {sieve->vmcs, now(sieve) - slack(sieve) / 2,
                            now(sieve) + slack(sieve) * 3 / 2, sieve->by_guest_clock};
-    struct vt_owner owner = sieve->hooks.owner(sieve->hooks.context, &span);
+
+    return sieve->hooks.owner(sieve->hooks.context, &span);
+}
+
+static void ask_owner(struct vt_sieve *sieve)
+{
+    struct vt_owner owner = owner_now(sieve);
 
     if (sieve->owner_asked && owner.kind == sieve->owner)
         return;
@@ -323,11 +335,14 @@ static void on_psb(struct vt_sieve *sieve, const struct vt_psb_plus *plus)
 {
     uint64_t vmcs = plus->vmcs.type ? plus->vmcs.payload << 12 : VT_NO_VMCS;
     bool non_root = vt_packet_non_root(&plus->pip);
+    bool was_stale = sieve->follows_thread && sieve->vcpu && vmcs != sieve->vmcs;
 
     /* The state that it restates must be the one that we have followed. */
-    if (!sieve->loss && non_root && (!sieve->non_root || vmcs != sieve->vmcs))
+    if (!sieve->loss && non_root && (!sieve->non_root || (vmcs != sieve->vmcs && !was_stale)))
         lose(sieve, VT_GAP_BAD_PACKET);
     sieve->vmcs = vmcs;
+    if (!sieve->loss && non_root && was_stale && owner_now(sieve).kind != VT_OWNER_TARGET)
+        lose(sieve, VT_GAP_BAD_PACKET);
     sieve->has_junk_byte |= plus->needed_junk_byte;
     sieve->last_ip = vt_ip_expand(0, plus->fup.ip_bytes, plus->fup.payload);
     if (!take_psb_time(sieve, plus)) {

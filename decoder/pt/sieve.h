@@ -66,6 +66,10 @@ struct vt_sieve *vt_sieve_new(const struct vt_pt_params *params, enum vt_scope s
                               uint64_t begin_tsc, const struct vt_sieve_hooks *hooks);
 void vt_sieve_free(struct vt_sieve *sieve);
 
+/* The stream is one thread's, on whichever CPU it ran. Its VMCS can then change with no packet,
+ * when the thread comes to a CPU that has it loaded already. */
+void vt_sieve_follow_thread(struct vt_sieve *sieve);
+
 /* Gives KVM's own figures for a vCPU's TSC. */
 void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
                               const struct vt_guest_clock *clock);

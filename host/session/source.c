@@ -135,6 +135,8 @@ struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, G
     source->sieve = vt_sieve_new(
         &setup->params, setup->scope, vt_clock_now_tsc(),
         &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});
+    if (cpu == VT_ANY_CPU)
+        vt_sieve_follow_thread(source->sieve);
     for (unsigned i = 0; i < tracks->len; i++) {
         const struct vt_vcpu *vcpu = ((struct vt_track *)tracks->pdata[i])->vcpu;
         struct vt_guest_clock clock = {.told = vcpu->has_tsc_offset,

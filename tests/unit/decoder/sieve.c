@@ -317,6 +317,49 @@ START_TEST(filtered_entry_and_exit_with_bdm70)
 }
 END_TEST
 
+static unsigned count_gaps_when_vmcs_turns_into(uint64_t vmcs, bool of_thread)
+{
+    const uint64_t guest = 0x7f0001000000;
+    const struct pt_packet packets[] = {
+        PACKET(psb),
+        PACKET_WITH(tsc, tsc, 1000),
+        PACKET_WITH(pip, pip, 0x9000, 0),
+        PACKET_WITH(vmcs, vmcs, TARGET << 20),
+        PACKET(psbend),
+        PACKET_WITH(pip, pip, 0x5000, 1),
+        PACKET_IP(tip_pge, guest),
+        PACKET(psb),
+        PACKET_WITH(pip, pip, 0x5000, 1),
+        PACKET_WITH(vmcs, vmcs, vmcs),
+        PACKET_MODE(1),
+        PACKET_IP(fup, guest + 1),
+        PACKET(psbend),
+        PACKET_IP(fup, guest + 2),
+        PACKET_WITH(pip, pip, 0x9000, 0),
+    };
+    g_autoptr(GByteArray) stream = g_byte_array_new();
+    AUTO_OUTPUT out;
+    g_autoptr(vt_sieve) sieve = new_sieve(&out, &(struct vt_pt_params){0}, VT_SCOPE_ALL, 900);
+
+    if (of_thread)
+        vt_sieve_follow_thread(sieve);
+    for (size_t i = 0; i < G_N_ELEMENTS(packets); i++)
+        encode(stream, packets[i]);
+    vt_sieve_feed(sieve, stream->data, stream->len);
+    vt_sieve_finish(sieve, 2000);
+    return out.gaps->len;
+}
+
+START_TEST(only_a_threads_vmcs_can_be_stale)
+{
+    const uint64_t also_the_targets = TARGET << 20 | 0x1000;
+
+    ck_assert_uint_eq(count_gaps_when_vmcs_turns_into(also_the_targets, true), 0);
+    ck_assert_uint_gt(count_gaps_when_vmcs_turns_into(also_the_targets, false), 0);
+    ck_assert_uint_gt(count_gaps_when_vmcs_turns_into(NESTED << 20, true), 0);
+}
+END_TEST
+
 START_TEST(survives_damage)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
@@ -340,5 +383,6 @@ Suite *vt_test_suite(void)
 {
     return VT_SUITE("sieve", libipt_agrees_with_the_machine, keeps_exactly_the_target,
                     declares_what_overflows_and_cuts_lose, a_nested_guest_is_a_gap,
-                    filtered_entry_and_exit_with_bdm70, survives_damage);
+                    filtered_entry_and_exit_with_bdm70, only_a_threads_vmcs_can_be_stale,
+                    survives_damage);
 }
