@@ -7,6 +7,7 @@ decoder_deps = [
   dependency('sqlite3', include_type: 'system'),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
   cc.find_library('ipt', has_headers: 'intel-pt.h'),
+  cc.find_library('m'),
   cc.find_library('Zydis', has_headers: 'Zydis/Zydis.h'),
 ]
 
@@ -15,6 +16,7 @@ decoder_sources = files(
   'analysis/gaps.c',
   'analysis/lane.c',
   'analysis/lines.c',
+  'analysis/merge.c',
   'analysis/profile.c',
   'analysis/roster.c',
   'analysis/rota.c',
@@ -27,6 +29,7 @@ decoder_sources = files(
   'capture/format.c',
   'capture/harvest.c',
   'capture/reader.c',
+  'capture/sketch.c',
   'capture/writer.c',
   'convert/export-pt.c',
   'convert/import.c',

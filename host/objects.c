@@ -19,6 +19,11 @@ void vt_json_number_if(json_object *object, const char *key, bool known, int64_t
     json_object_object_add(object, key, known ? json_object_new_int64(value) : NULL);
 }
 
+void vt_json_real(json_object *object, const char *key, double value)
+{
+    json_object_object_add(object, key, json_object_new_double(value));
+}
+
 void vt_json_bool(json_object *object, const char *key, bool value)
 {
     json_object_object_add(object, key, json_object_new_boolean(value));
@@ -80,6 +85,11 @@ int64_t vt_json_get_number(json_object *object, const char *key)
     return json_object_get_int64(vt_json_get(object, key, json_type_int));
 }
 
+double vt_json_get_real(json_object *object, const char *key)
+{
+    return json_object_get_double(vt_json_get(object, key, json_type_double));
+}
+
 bool vt_json_get_flag(json_object *object, const char *key)
 {
     return json_object_get_boolean(vt_json_get(object, key, json_type_boolean));
@@ -110,6 +120,7 @@ void vt_json_describe_capture(json_object *object, const struct vt_capture_info 
     vt_json_number_if(object, "raw_bytes", info->raw_bytes, info->raw_bytes);
     vt_json_number_if(object, "ram_bytes", info->ram_bytes, info->ram_bytes);
     vt_json_bool(object, "shared", info->shared);
+    vt_json_number_if(object, "windows", info->windows, info->windows);
 
     json_object *list = vt_json_array(object, "warnings");
 

@@ -13,6 +13,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 void vt_json_text(json_object *object, const char *key, const char *text);
 void vt_json_number(json_object *object, const char *key, uint64_t value);
 void vt_json_number_if(json_object *object, const char *key, bool known, int64_t value);
+void vt_json_real(json_object *object, const char *key, double value);
 void vt_json_bool(json_object *object, const char *key, bool value);
 void vt_json_hex(json_object *object, const char *key, uint64_t value);
 json_object *vt_json_array(json_object *object, const char *key);
@@ -30,6 +31,7 @@ const char *vt_json_string(json_object *object);
 json_object *vt_json_get(json_object *object, const char *key, json_type type);
 const char *vt_json_get_text(json_object *object, const char *key);
 int64_t vt_json_get_number(json_object *object, const char *key);
+double vt_json_get_real(json_object *object, const char *key);
 bool vt_json_get_flag(json_object *object, const char *key);
 
 /* An element of the array under `key`; NULL after the last. */

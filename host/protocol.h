@@ -8,12 +8,15 @@
  *
  * list -> {vms: [...]}, as `list --json`
  * record {vm, window_ns, name?, scope?, vcpus?, only_function?, mode?, buffer_bytes?, when_full?,
- *         timing?, reason?, kallsyms?}
+ *         timing?, reason?, kallsyms?, over_budget?}
  *     -> events "accepted" {session}, "queued", "opened" {vm} and "closed" {raw_bytes, mode, scope,
  *     ended_early}; then {capture: {...}}, with the capture's descriptor (SCM_RIGHTS). Any further
  *     line from the client, or its leaving, ends the window early.
  * sessions -> {sessions: [...]}          stop {name}
- * captures -> {captures: [...]}          get {id} -> {capture}, with its descriptor
+ * budget -> as `budget --json`
+ * rounds {vm} -> {vm, uuid, captures: [...]}, once the VM's open round of profiling is stored too
+ * captures {rounds?} -> {captures: [...]}
+ * get {id} -> {capture}, with its descriptor
  * remove {id}                            keep {id, keep}
  * pause                                  resume
  *

@@ -189,3 +189,15 @@ struct vt_text vt_format_count(uint64_t count)
                (unsigned)(count % 1000));
     return out;
 }
+
+bool vt_parse_moment(const char *option, const char *text, int64_t *seconds, GError **error)
+{
+    int64_t ns;
+
+    if (!text || *text != '-')
+        return !text || vt_parse_date(option, text, seconds, error);
+    if (!vt_parse_duration(option, text, &ns, error))
+        return false;
+    *seconds = time(NULL) + ns / 1000000000;
+    return true;
+}

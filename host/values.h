@@ -23,6 +23,9 @@ bool vt_parse_address(const char *option, const char *text, uint64_t *address, G
 /* "2026-03-01", "2026-03-01 18:00", "2026-03-01T18:00:00+01:00". Without a zone, it is UTC. */
 bool vt_parse_date(const char *option, const char *text, int64_t *unix_s, GError **error);
 
+/* A date, or a time before now: "-10m". A NULL text leaves it alone. */
+bool vt_parse_moment(const char *option, const char *text, int64_t *seconds, GError **error);
+
 /* "9477" and ":9477", which are on loopback; "10.0.0.5:9477", "[::1]:9477". */
 bool vt_parse_listener(const char *option, const char *text, struct sockaddr_storage *address,
                        GError **error);

@@ -10,6 +10,7 @@ hv_deps = [
 hv_sources = files(
   'error.c',
   'files.c',
+  'load.c',
   'perf/clock.c',
   'perf/host-events.c',
   'perf/pt-event.c',

@@ -63,7 +63,8 @@ static bool read_states(struct vt_capture *capture, unsigned vcpu,
     for (unsigned i = 0; i < capture->gaps->len; i++) {
         const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
 
-        if (gap->vcpu == vcpu && g_str_equal(gap->cause, VT_GAP_HOST_EVENTS))
+        if (gap->vcpu == vcpu && (g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) ||
+                                  g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS)))
             g_array_append_val(losses, gap->begin_tsc);
     }
     if (!vt_capture_read_events(capture, vcpu, on_event, &reader, error))

@@ -44,6 +44,7 @@ const struct vt_info_field vt_info_fields[] = {
     {NUMBER("raw_bytes", raw_bytes)},
     {NUMBER("ram_bytes", ram_bytes)},
     {NUMBER("shared", shared)},
+    {NUMBER("windows", windows)},
     {NUMBER("sieved", sieved)},
     {NUMBER("cpu_family", params.family)},
     {NUMBER("cpu_model", params.model)},

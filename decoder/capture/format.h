@@ -80,6 +80,10 @@ enum vt_turn_kind {
 };
 
 #define VT_GAP_STORE_FULL "store-full"
+#define VT_GAP_MOVED "moved-off-core"
+
+/* Nothing was recorded, host events included. */
+#define VT_GAP_BETWEEN_WINDOWS "between-windows"
 
 /* The one cause of a gap in which the flow is whole. */
 #define VT_GAP_HOST_EVENTS "host-events-lost"
@@ -95,6 +99,7 @@ struct vt_capture_info {
     uint64_t raw_bytes; /* of trace before the sieve */
     uint64_t ram_bytes; /* of the guest that were read */
     uint64_t shared;    /* 1 if the streams go beyond the window, for the sake of other sessions */
+    uint64_t windows;   /* of a round of background profiling; otherwise 0 */
     uint64_t sieved;    /* 1 if every loss in the streams has a row in `gaps` */
     struct vt_pt_params params;
 };

@@ -3,6 +3,7 @@
 /* Decodes streams to learn which code ran, and gives the rows that store that much of an image. */
 
 #include "decoder/capture/format.h"
+#include "decoder/capture/sketch.h"
 #include "decoder/flow/feeder.h"
 #include "decoder/sideband/marks.h"
 
@@ -19,5 +20,9 @@ struct vt_feeder *vt_harvest_feeder(struct vt_harvest *harvest, const struct vt_
 
 /* Gives every space, and of their pages, maps, modules and symbols, those that ran. */
 void vt_harvest_store(struct vt_harvest *harvest, vt_row_fn *fn, void *context);
+
+/* The first comes before any feeder, and the second after the store. */
+void vt_harvest_want_sketch(struct vt_harvest *harvest);
+void vt_harvest_sketch(const struct vt_harvest *harvest, struct vt_sketch *sketch);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_harvest, vt_harvest_free)

@@ -124,6 +124,11 @@ static void cut_all(struct vt_sieve *sieve, enum vt_chunk_joint joint)
         vt_stream_writer_cut(&((struct vcpu *)vcpu)->out, joint, now(sieve));
 }
 
+void vt_sieve_start_after_gap(struct vt_sieve *sieve)
+{
+    cut_all(sieve, VT_CHUNK_AFTER_GAP);
+}
+
 static void leave(struct vt_sieve *sieve)
 {
     vt_stream_writer_leave(&sieve->vcpu->out, now(sieve));

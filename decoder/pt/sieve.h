@@ -74,6 +74,9 @@ void vt_sieve_follow_thread(struct vt_sieve *sieve);
 void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
                               const struct vt_guest_clock *clock);
 
+/* What comes does not follow on the earlier chunks of the vCPUs that have been given a clock. */
+void vt_sieve_start_after_gap(struct vt_sieve *sieve);
+
 /* Those figures, or what the stream has taught. */
 struct vt_guest_clock vt_sieve_guest_clock(struct vt_sieve *sieve, unsigned vcpu);
 

@@ -25,6 +25,8 @@ static json_object *for_tenant(json_object *record)
                                        "window_ns",
                                        "shared_window_ns",
                                        "background",
+                                       "windows",
+                                       "over_budget",
                                        "capture",
                                        "trace_bytes",
                                        "ram_bytes",
@@ -72,19 +74,6 @@ static void print_record(json_object *record)
     puts(safe);
 }
 
-/* A date, or a time before now. */
-static bool parse_moment(const char *option, const char *text, int64_t *seconds, GError **error)
-{
-    int64_t ns;
-
-    if (!text || *text != '-')
-        return !text || vt_parse_date(option, text, seconds, error);
-    if (!vt_parse_duration(option, text, &ns, error))
-        return false;
-    *seconds = time(NULL) + ns / 1000000000;
-    return true;
-}
-
 bool vt_command_audit(struct vt_cli *cli, GError **error)
 {
     g_autofree char *vm = NULL, *since = NULL, *until = NULL;
@@ -102,8 +91,8 @@ bool vt_command_audit(struct vt_cli *cli, GError **error)
     size_t n_damaged = 0;
 
     if (!vt_cli_parse(cli, entries, error) ||
-        !parse_moment("--since", since, &search.since_s, error) ||
-        !parse_moment("--until", until, &search.until_s, error))
+        !vt_parse_moment("--since", since, &search.since_s, error) ||
+        !vt_parse_moment("--until", until, &search.until_s, error))
         return false;
     if (tenant && !vm)
         return vt_cli_fail_usage(cli, error, "--for-tenant needs --vm");

@@ -28,6 +28,7 @@ struct vt_command {
 
 bool vt_command_agent(struct vt_cli *cli, GError **error);
 bool vt_command_audit(struct vt_cli *cli, GError **error);
+bool vt_command_budget(struct vt_cli *cli, GError **error);
 bool vt_command_captures(struct vt_cli *cli, GError **error);
 bool vt_command_config(struct vt_cli *cli, GError **error);
 bool vt_command_doctor(struct vt_cli *cli, GError **error);

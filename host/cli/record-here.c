@@ -1,5 +1,6 @@
 #include "host/cli/record.h"
 
+#include "host/budget/meter.h"
 #include "host/policy/audit.h"
 #include "host/session/session.h"
 #include "host/spawn.h"
@@ -61,8 +62,8 @@ static bool record(const struct vt_cli *cli, const struct vt_request *request, s
                    const char *output, json_object *base, GError **error)
 {
     struct recording recording = {request, vt_record_take_over_signals(), 0};
-    struct vt_session_hooks hooks = {recording.signal_fd, heed,       say_queued,
-                                     say_opened,          say_closed, &recording};
+    struct vt_session_hooks hooks = {recording.signal_fd, heed,       say_queued, say_opened,
+                                     say_closed,          &recording, NULL};
     __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {0};
     g_autofree char *path = vt_record_path(output, vm->name);
     g_autoptr(vt_writer) writer = vt_writer_create(path, error);
@@ -88,6 +89,19 @@ static GArray *list_tolerant(const struct vt_config *config, struct vt_hv *hv,
     g_autoptr(GPtrArray) vms = matters ? vt_config_list_vms(config, hv, NULL) : NULL;
 
     return vt_policy_list_tolerant(config, vms);
+}
+
+/* Only the daemon keeps books, so here each request is judged alone. */
+static bool check_overhead(const struct vt_config *config, const struct vt_request *request,
+                           const struct vt_vm *vm, GError **error)
+{
+    struct vt_subject subject = vt_subject_of_vm(vm);
+    struct vt_model model = vt_policy_limits(config).model;
+
+    return request->over_budget || request->scope == VT_SCOPE_HOST ||
+           vt_books_admit(&(struct vt_books){0}, vt_policy_overhead(config, &subject),
+                          vt_model_rate(&model, request->mode, vt_meter_switches_per_s(vm)),
+                          request->window_ns, "the VM", error);
 }
 
 /* Policy may leave root only the scope `host`, for which it does not matter that there is no PT. */
@@ -123,7 +137,9 @@ bool vt_record_here(struct vt_cli *cli, struct vt_request *request, const char *
     request->tolerant = tolerant;
     if (vt_session_check_host(request, &failure) &&
         vt_plan_fit(request, request->vcpus ? request->vcpus->len : MAX(vm->n_vcpus, 1),
-                    cli->config->host[VT_KEY_MEMORY].number, &memory_bytes, &failure) &&
+                    vt_plan_count_cpus(vm), cli->config->host[VT_KEY_MEMORY].number, &memory_bytes,
+                    &failure) &&
+        check_overhead(cli->config, request, vm, &failure) &&
         record(cli, request, vm, output, base, &failure))
         return true;
     vt_audit_error(cli->config, base, failure);

@@ -24,7 +24,7 @@ void vt_record_say_closed(const char *ended, const char *mode, uint64_t raw_byte
     g_autofree char *size = g_format_size(raw_bytes);
     g_autofree char *early = g_strdup_printf("the window has ended early (%s)", ended ?: "");
 
-    if (!g_strcmp0(ended, "vm-stopped"))
+    if (!g_strcmp0(ended, VT_ENDED_BY_STOP))
         vt_cli_warn("the VM stopped during the window");
     else if (ended && !g_str_equal(ended, VT_ENDED_BY_USER))
         vt_cli_warn(early);
@@ -101,6 +101,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
                     *function = NULL;
     g_autofree char *mode = NULL, *buffer = NULL, *fill = NULL, *timing = NULL, *reason = NULL;
     g_autofree char *kallsyms_path = NULL, *kallsyms = NULL, *name = NULL;
+    gboolean over_budget = false;
     const GOptionEntry entries[] = {
         VT_OPTION("for", 0, &window, "DURATION", "How long to record, such as 500ms"),
         VT_OPTION("output", 'o', &output, "FILE", "The capture (VM-TIMESTAMP.vtrace)"),
@@ -115,6 +116,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         VT_OPTION("kallsyms", 0, &kallsyms_path, "FILE",
                   "The guest's /proc/kallsyms, if it has no agent"),
         VT_OPTION("reason", 0, &reason, "TEXT", "Why; it is stored in the capture"),
+        VT_FLAG("over-budget", &over_budget, "Pass the VM's limit on overhead; this is audited"),
         VT_OPTION("name", 0, &name, "NAME", "Of its session in the daemon"),
         {0},
     };
@@ -137,6 +139,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     request.vcpus = vcpus;
     request.only_function = function;
     request.reason = reason;
+    request.over_budget = over_budget;
     if (!check(cli, &request, window_ns, error) ||
         (kallsyms_path && !(kallsyms = vt_kallsyms_load(kallsyms_path, error))))
         return false;

@@ -107,9 +107,10 @@ bool vt_command_captures(struct vt_cli *cli, GError **error)
     static const char *const actions[] = {"list", "get", "rm", "keep", NULL};
     static const char *const ops[] = {"captures", "get", "remove", "keep"};
     g_autofree char *output = NULL;
-    gboolean undo = false;
+    gboolean undo = false, rounds = false;
     const GOptionEntry entries[] = {
         VT_OPTION("output", 'o', &output, "FILE", "Where get puts it (ID.vtrace)"),
+        VT_FLAG("rounds", &rounds, "With list: the rounds of background profiling instead"),
         VT_FLAG("undo", &undo, "With keep: let it expire again"),
         {0}};
     unsigned action = 0;
@@ -126,6 +127,7 @@ bool vt_command_captures(struct vt_cli *cli, GError **error)
 
     vt_json_text(request, "id", id);
     vt_json_bool(request, "keep", !undo);
+    vt_json_bool(request, "rounds", rounds);
     return call(cli, request, action ? NULL : print_captures, error);
 }
 

@@ -3,7 +3,7 @@
 #include "host/daemon/inventory.h"
 #include "host/values.h"
 
-static bool check_sight(const struct vt_connection *client, json_object *entry, GError **error)
+bool vt_captures_check_sight(const struct vt_connection *client, json_object *entry, GError **error)
 {
     struct vt_subject subject = vt_subject_of_json(entry);
     unsigned scope = VT_SCOPE_ALL;
@@ -58,14 +58,15 @@ bool vt_captures_audit_removal(void *pointer, json_object *entry, const struct v
     return vt_audit_write(daemon->config, VT_AUDIT_DELETION, base, error);
 }
 
-bool vt_captures_list(struct vt_connection *client, G_GNUC_UNUSED json_object *request,
+bool vt_captures_list(struct vt_connection *client, json_object *request,
                       G_GNUC_UNUSED GError **error)
 {
     const GPtrArray *entries = client->daemon->store.entries;
     json_object *reply = json_object_new_object(), *list = vt_json_array(reply, "captures");
 
     for (unsigned i = 0; i < entries->len; i++)
-        if (check_sight(client, entries->pdata[i], NULL))
+        if (vt_store_is_round(entries->pdata[i]) == vt_json_get_flag(request, "rounds") &&
+            vt_captures_check_sight(client, entries->pdata[i], NULL))
             json_object_array_add(list, json_object_get(entries->pdata[i]));
     vt_connection_answer(client, reply, -1);
     return true;
@@ -75,7 +76,7 @@ bool vt_captures_hand_over(struct vt_connection *client, json_object *entry, GEr
 {
     struct vt_daemon *daemon = client->daemon;
     g_autoptr(json_object) base = audit_base(entry, client->caller);
-    int fd = check_sight(client, entry, error) &&
+    int fd = vt_captures_check_sight(client, entry, error) &&
                      vt_audit_write(daemon->config, VT_AUDIT_READ, base, error)
                  ? vt_store_open_capture(&daemon->store, entry, error)
                  : -1;
@@ -112,7 +113,7 @@ bool vt_captures_keep(struct vt_connection *client, json_object *request, GError
     json_object *entry = find_own(client, request, error);
     bool keep = vt_json_get_flag(request, "keep");
 
-    if (!entry || (keep && !check_sight(client, entry, error)))
+    if (!entry || (keep && !vt_captures_check_sight(client, entry, error)))
         return false;
 
     g_autoptr(json_object) base = audit_base(entry, client->caller);

@@ -9,6 +9,9 @@ bool vt_captures_get(struct vt_connection *client, json_object *request, GError 
 bool vt_captures_remove(struct vt_connection *client, json_object *request, GError **error);
 bool vt_captures_keep(struct vt_connection *client, json_object *request, GError **error);
 
+bool vt_captures_check_sight(const struct vt_connection *client, json_object *entry,
+                             GError **error);
+
 /* Answers with the capture, if the client may see it. */
 bool vt_captures_hand_over(struct vt_connection *client, json_object *entry, GError **error);
 

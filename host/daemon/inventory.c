@@ -80,11 +80,37 @@ static gboolean is_called(void *key, void *resident, void *spec)
     return g_str_equal(spec, key) || g_str_equal(spec, vm->name) || !g_strcmp0(spec, vm->uuid);
 }
 
+static bool has_alias(const struct vt_vm *vm, const char *spec)
+{
+    return !g_strcmp0(spec, vm->nova_name) ||
+           (vm->id >= 0 && g_ascii_string_to_signed(spec, 10, vm->id, vm->id, NULL, NULL));
+}
+
+/* Nova's names need not be unique. */
+static const struct resident *find_by_alias(const struct vt_inventory *inventory, const char *spec)
+{
+    const struct resident *found = NULL;
+    unsigned count = 0;
+    GHashTableIter iter;
+    void *resident;
+
+    for (g_hash_table_iter_init(&iter, inventory->residents);
+         g_hash_table_iter_next(&iter, NULL, &resident);) {
+        if (has_alias(((struct resident *)resident)->vm, spec)) {
+            found = resident;
+            count++;
+        }
+    }
+    return count == 1 ? found : NULL;
+}
+
 struct vt_subject vt_inventory_guess(const struct vt_inventory *inventory, const char *spec)
 {
     const struct resident *resident =
         spec ? g_hash_table_find(inventory->residents, is_called, (void *)spec) : NULL;
 
+    if (spec && !resident)
+        resident = find_by_alias(inventory, spec);
     return resident ? vt_subject_of_vm(resident->vm) : (struct vt_subject){.name = spec};
 }
 
@@ -296,6 +322,14 @@ void vt_inventory_scan(struct vt_inventory *inventory)
         if (!known || known->is_starting)
             vt_watch_look_at_socket(inventory->watch, *path, !known && is_young(inventory, *path));
     }
+}
+
+void vt_inventory_look_again(struct vt_inventory *inventory, const char *spec)
+{
+    if (is_qmp(spec))
+        vt_watch_look_at_socket(inventory->watch, spec + strlen("qmp:"), false);
+    else
+        vt_watch_refresh(inventory->watch);
 }
 
 static gboolean on_scan(void *pointer)

@@ -10,6 +10,9 @@ struct vt_inventory *vt_inventory_new(struct vt_daemon *daemon, int hook_fd);
 /* Looks for QMP sockets now, as after a reload. */
 void vt_inventory_scan(struct vt_inventory *inventory);
 
+/* Has a VM looked at again, by what vt_inventory_resolve() gave for it. */
+void vt_inventory_look_again(struct vt_inventory *inventory, const char *spec);
+
 /* All struct vt_vm, by name. They last until the event loop goes on. */
 GPtrArray *vt_inventory_all(const struct vt_inventory *inventory);
 
@@ -19,7 +22,7 @@ struct vt_subject vt_inventory_update(const struct vt_inventory *inventory,
 
 #define VT_MAX_SPEC_BYTES 255
 
-/* The VM with that name or UUID; or else just the word, which may be NULL. */
+/* The VM that a user means by a word; or else just the word, which may be NULL. */
 struct vt_subject vt_inventory_guess(const struct vt_inventory *inventory, const char *spec);
 
 /* What a runner is to look for, given a user's word for a VM. Only the configured QMP sockets are

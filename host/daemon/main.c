@@ -3,10 +3,11 @@
 #include "host/worker/main.h"
 #include "decoder/error.h"
 #include "decoder/image/module.h"
+#include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
-#include "host/daemon/runner.h"
+#include "host/daemon/runner/runner.h"
 #include "host/daemon/sessions.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
@@ -125,6 +126,7 @@ static gboolean on_reload(void *pointer)
         return G_SOURCE_CONTINUE;
     }
     vt_inventory_scan(daemon->inventory);
+    vt_budget_reload(daemon->budget);
     vt_sessions_review(daemon);
     on_expiry(daemon);
     vt_daemon_log("reloaded");
@@ -179,12 +181,14 @@ static bool serve(struct vt_daemon *daemon, GError **error)
         (listener = open_socket(VT_DAEMON_SOCKET, SOCK_STREAM, 0666, error)) < 0)
         return false;
     daemon->inventory = vt_inventory_new(daemon, hook);
+    daemon->budget = vt_budget_new(daemon);
     vt_clients_serve(daemon, listener);
     on_expiry(daemon);
     g_timeout_add_seconds(EXPIRY_S, on_expiry, daemon);
     vt_daemon_log("ready");
     notify_systemd("READY=1");
     g_main_loop_run(daemon->loop);
+    vt_budget_close(daemon->budget);
     return true;
 }
 

@@ -1,7 +1,8 @@
 #include "host/daemon/metrics.h"
 
+#include "host/daemon/budget/budget.h"
 #include "host/daemon/inventory.h"
-#include "host/daemon/sessions.h"
+#include "host/daemon/windows.h"
 #include "host/session/lock.h"
 #include "host/values.h"
 
@@ -185,6 +186,10 @@ static GString *render(const struct vt_metrics *metrics)
     put_one(out, "sessions", "Sessions, in any state.", daemon->sessions->len);
     put_one(out, "store_limit_bytes", "The store's quota.",
             daemon->config->host[VT_KEY_STORE].number);
+    put_one(out, "memory_bytes", "What perf buffers may take, as they are now planned.",
+            vt_windows_memory_bytes(daemon) + vt_budget_rounds_bytes(daemon->budget));
+    put_one(out, "memory_limit_bytes", "The limit on that.",
+            daemon->config->host[VT_KEY_MEMORY].number);
     put_store(out, &daemon->store);
     put_counts(out, metrics->domains);
     return out;

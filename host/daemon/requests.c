@@ -1,6 +1,7 @@
 #include "host/daemon/requests.h"
 
 #include "decoder/error.h"
+#include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/sessions.h"
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #define REQUESTS_PER_MINUTE 120
+#define ROUNDS_PER_MINUTE 1200
 
 /* Returns false, and has not answered, after an error. */
 typedef bool handler_fn(struct vt_connection *client, json_object *request, GError **error);
@@ -32,7 +34,8 @@ static bool check_root(const struct vt_connection *client, GError **error)
 
 void vt_requests_review_pause(struct vt_daemon *daemon)
 {
-    while (daemon->pausers->len && !vt_windows_use_hardware(daemon))
+    while (daemon->pausers->len && !vt_windows_use_hardware(daemon) &&
+           !vt_budget_rounds_bytes(daemon->budget))
         vt_connection_answer(g_ptr_array_steal_index(daemon->pausers, 0), NULL, -1);
 }
 
@@ -86,6 +89,7 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
         {"captures", vt_captures_list}, {"get", vt_captures_get},
         {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
         {"pause", pause_tracing},       {"resume", resume_tracing},
+        {"budget", vt_budget_show},     {"rounds", vt_budget_list_rounds},
     };
     const char *op = vt_json_get_text(request, "op"), *uri = vt_json_get_text(request, "uri");
 
@@ -112,19 +116,23 @@ bool vt_rate_allows(struct vt_rate *rate, unsigned per_minute)
     return rate->count <= per_minute;
 }
 
-/* Listings write no record, and root can fill any disk. */
+/* Listings write no record, and root can fill any disk. One report reads many rounds. */
 static bool is_too_often(const struct vt_connection *client, json_object *request)
 {
     static GHashTable *rates;
     void *uid = GUINT_TO_POINTER(client->caller->uid);
+    bool reads_round =
+        !g_strcmp0(vt_json_get_text(request, "op"), "get") &&
+        vt_store_is_round(vt_store_find(&client->daemon->store, vt_json_get_text(request, "id")));
 
-    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "captures", NULL},
+    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "captures", "budget", NULL},
                                 vt_json_get_text(request, "op") ?: ""))
         return false;
     rates = rates ?: g_hash_table_new(NULL, NULL);
     if (!g_hash_table_contains(rates, uid))
-        g_hash_table_insert(rates, uid, g_new0(struct vt_rate, 1));
-    return !vt_rate_allows(g_hash_table_lookup(rates, uid), REQUESTS_PER_MINUTE);
+        g_hash_table_insert(rates, uid, g_new0(struct vt_rate, 2));
+    return !vt_rate_allows((struct vt_rate *)g_hash_table_lookup(rates, uid) + reads_round,
+                           reads_round ? ROUNDS_PER_MINUTE : REQUESTS_PER_MINUTE);
 }
 
 void vt_request_audit_refusal(const struct vt_daemon *daemon, const struct vt_caller *caller,
@@ -148,7 +156,7 @@ void vt_request_serve(struct vt_connection *client, json_object *request)
 
     if (is_too_often(client, request))
         vt_fail(&error, VT_EXIT_REFUSED,
-                "you have made %d requests within a minute.\nWait a moment.", REQUESTS_PER_MINUTE);
+                "you have made too many requests within a minute.\nWait a moment.");
     else if (!dispatch(client, request, &error) && error->code == VT_EXIT_REFUSED)
         vt_request_audit_refusal(client->daemon, client->caller, request, error);
     if (error)

@@ -1,19 +1,17 @@
 #include "host/daemon/sessions.h"
 
+#include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/requests.h"
-#include "host/daemon/runner.h"
+#include "host/daemon/runner/runner.h"
 #include "host/daemon/windows.h"
 #include "host/service/wire.h"
 #include "host/session/lock.h"
 #include "host/session/session.h"
-#include "host/spawn.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <sys/socket.h>
 
 #define MAX_OF_USER 16
 #define MAX_OF_ROOT 128
@@ -58,6 +56,11 @@ static void session_free(struct vt_daemon_session *session)
     kill(session->pid, SIGKILL);
     g_child_watch_add(session->pid, reap, NULL);
     vt_peer_finish(&session->runner);
+    if (session->has_traced)
+        vt_budget_charge_cpu(daemon->budget, &session->subject,
+                             session->cpu_ns / MAX(json_object_array_length(vt_json_get(
+                                                       session->found, "vcpus", json_type_array)),
+                                                   1));
     if (session->reservation)
         vt_store_release(&daemon->store, session->reservation);
     g_ptr_array_remove(daemon->sessions, session);
@@ -100,6 +103,7 @@ void vt_session_succeed(struct vt_daemon_session *session, json_object *entry)
     vt_subject_to_json(&session->subject, entry);
     vt_json_number(entry, "uid", session->caller->uid);
     vt_json_text(entry, "session", session->name);
+    vt_json_number(entry, "queued_ns", 1000 * (session->joined_us - session->found_us));
     vt_audit_add_capture(base, entry);
     vt_json_text(base, "capture", session->reservation->id);
     if (!vt_audit_write(daemon->config, VT_AUDIT_CAPTURE, base, &error) ||
@@ -168,10 +172,14 @@ static void seal_one(struct vt_daemon_session *session, const void *context)
 void vt_sessions_seal(struct vt_daemon *daemon, const struct vt_subject *subject, const char *why)
 {
     for_each(daemon, seal_one, &(struct seal){subject, why});
+    vt_budget_seal(daemon->budget, subject, why);
 }
 
-static void review_one(struct vt_daemon_session *session, G_GNUC_UNUSED const void *context)
+static void review_one(struct vt_daemon_session *session, const void *of_policy)
 {
+    if ((session->caller == session->daemon->self) != *(const bool *)of_policy)
+        return;
+
     struct vt_grant grant = vt_daemon_grant(session->daemon, &session->subject, session->caller);
     g_autoptr(GError) error = NULL;
 
@@ -195,14 +203,17 @@ static gboolean on_review(void *pointer)
     return review_now(daemon);
 }
 
-/* Grants expire, so while there are sessions this comes again each second. */
+/* Grants expire, so while there are sessions this comes again each second. Operators' sessions
+ * go before those that policy has started. */
 void vt_sessions_review(struct vt_daemon *daemon)
 {
-    for_each(daemon, review_one, NULL);
+    for_each(daemon, review_one, &(bool){false});
+    for_each(daemon, review_one, &(bool){true});
+    vt_budget_review(daemon->budget);
     vt_requests_review_pause(daemon);
     if (daemon->sessions->len && !daemon->review_timer)
         daemon->review_timer = g_timeout_add(1000, on_review, daemon);
-    if (daemon->is_stopping && !daemon->sessions->len)
+    if (daemon->is_stopping && !daemon->sessions->len && !vt_budget_has_rounds(daemon->budget))
         g_main_loop_quit(daemon->loop);
 }
 
@@ -211,6 +222,7 @@ static bool admit(struct vt_daemon_session *session, json_object *found, GError 
     const struct vt_config *config = session->daemon->config;
 
     session->found = json_object_get(found);
+    session->found_us = g_get_monotonic_time();
     session->subject = vt_subject_of_json(found);
 
     /* The runner's word is newer than the inventory's. */
@@ -232,6 +244,7 @@ static void on_runner(void *pointer, json_object *message)
     struct vt_daemon *daemon = session->daemon;
     g_autoptr(GError) error = NULL;
 
+    session->cpu_ns = MAX(session->cpu_ns, vt_json_get_number(message, "cpu_ns"));
     if (!message)
         vt_fail(&error, VT_EXIT_FAILED, "the process that was recording it has died.\nTry again.");
     else if (vt_message_check(message, &error) && !session->found)
@@ -282,31 +295,6 @@ static char *choose_name(struct vt_daemon *daemon, const struct vt_caller *calle
     return NULL;
 }
 
-static bool start_runner(struct vt_daemon_session *session, GError **error)
-{
-    int pair[2];
-
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
-        return vt_fail(error, VT_EXIT_FAILED, "the daemon has no descriptor left: %s.\nTry again.",
-                       g_strerror(errno));
-
-    bool started = vt_spawn_self(VT_RUNNER_NAME, &pair[1], 1, true, &session->pid, error);
-
-    close(pair[1]);
-    if (!started) {
-        close(pair[0]);
-        return false;
-    }
-
-    json_object *order = vt_message_new("do", "find");
-
-    vt_json_text(order, "vm", session->spec);
-    vt_json_text(order, "uri", session->daemon->uri);
-    vt_peer_init(&session->runner, pair[0], VT_RUNNER_MAX_BYTES, on_runner, session);
-    vt_peer_send(&session->runner, order, -1);
-    return true;
-}
-
 static struct vt_daemon_session *create(struct vt_daemon *daemon, struct vt_caller *caller,
                                         json_object *asked, GError **error)
 {
@@ -322,7 +310,8 @@ static struct vt_daemon_session *create(struct vt_daemon *daemon, struct vt_call
         return NULL;
     if (!(session->name = choose_name(daemon, caller, vt_json_get_text(asked, "name"), error)) ||
         !(session->spec = vt_inventory_resolve(daemon->inventory, vm, caller, error)) ||
-        !start_runner(session, error)) {
+        !vt_runner_start(session->spec, daemon->uri, &session->runner, on_runner, session,
+                         &session->pid, error)) {
         if (session->request.vcpus)
             g_array_unref((GArray *)session->request.vcpus);
         g_free(session->name);

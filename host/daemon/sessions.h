@@ -22,7 +22,11 @@ struct vt_daemon_session {
     /* NULL while the runner looks for the VM. */
     json_object *found;
     struct vt_subject subject;
+    int64_t found_us;
     bool was_queued;
+    bool is_preempting; /* it waits only for background rounds to make way */
+    bool has_traced;
+    int64_t cpu_ns;
 
     /* NULL while it is queued. */
     struct vt_window_share *share;

@@ -1,9 +1,11 @@
 #include "host/daemon/windows.h"
 
+#include "host/daemon/budget/budget.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/service/wire.h"
 #include "host/session/session.h"
+#include "host/values.h"
 
 #include <signal.h>
 
@@ -23,7 +25,9 @@ struct vt_window_share {
     struct vt_daemon *daemon;
     GPtrArray *sessions; /* the first leads */
     uint64_t memory_bytes;
-    int64_t opened_us; /* 0 until then */
+    enum vt_mode mode;          /* AUTO until it is known */
+    struct vt_promise *promise; /* until it closes */
+    int64_t opened_us;          /* 0 until then */
     bool is_ending, is_closed;
     unsigned timer;
 };
@@ -128,14 +132,11 @@ static unsigned count_vcpus(const struct vt_daemon_session *session)
 
 static bool reserve(struct vt_daemon_session *session, uint64_t wanted_bytes, GError **error)
 {
-    const struct vt_config *config = session->daemon->config;
-    const struct vt_value *all = &config->host[VT_KEY_STORE];
-    const struct vt_value *own = vt_policy_value(config, &session->subject, VT_KEY_STORE) ?: all;
+    struct vt_store_limits limits =
+        vt_store_limits_of(session->daemon->config, &session->subject, false);
 
-    session->reservation = vt_store_reserve(
-        &session->daemon->store,
-        &(struct vt_store_limits){all->number, own->number, config->host[VT_KEY_MIN_FREE].number},
-        &session->subject, session->caller, wanted_bytes, error);
+    session->reservation = vt_store_reserve(&session->daemon->store, &limits, &session->subject,
+                                            session->caller, wanted_bytes, error);
     return session->reservation;
 }
 
@@ -153,7 +154,7 @@ static void remove_session(struct vt_daemon_session *session)
     vt_store_release(&session->daemon->store, g_steal_pointer(&session->reservation));
 }
 
-static uint64_t memory_in_use(const struct vt_daemon *daemon)
+uint64_t vt_windows_memory_bytes(const struct vt_daemon *daemon)
 {
     uint64_t bytes = 0;
 
@@ -163,6 +164,24 @@ static uint64_t memory_in_use(const struct vt_daemon *daemon)
         bytes += window->is_closed ? 0 : window->memory_bytes;
     }
     return bytes;
+}
+
+void vt_windows_describe(const struct vt_daemon *daemon, struct vt_host_facts *facts)
+{
+    facts->request_bytes = vt_windows_memory_bytes(daemon);
+    facts->request_mode = VT_MODE_AUTO;
+    facts->request_waits = false;
+    for (unsigned i = 0; i < daemon->windows->len; i++) {
+        const struct vt_window_share *window = daemon->windows->pdata[i];
+
+        if (window->is_closed || session_at(window, 0)->request.scope == VT_SCOPE_HOST)
+            continue;
+        facts->request_mode = window->mode ?: facts->request_mode;
+        facts->request_waits |= !window->mode;
+    }
+    for (unsigned i = 0; i < daemon->sessions->len; i++)
+        facts->request_waits |=
+            ((struct vt_daemon_session *)daemon->sessions->pdata[i])->is_preempting;
 }
 
 static json_object *new_order(const struct vt_daemon_session *session,
@@ -176,6 +195,7 @@ static json_object *new_order(const struct vt_daemon_session *session,
 
     vt_request_to_json(request, order);
     vt_json_text(order, "path", path);
+    vt_json_number(order, "events_bytes", request->events_bytes);
     vt_json_number(order, "limit_bytes", session->reservation->size_bytes);
     for (unsigned i = 0; pids && i < pids->len; i++)
         json_object_array_add(list, json_object_new_int(g_array_index(pids, pid_t, i)));
@@ -186,22 +206,37 @@ static bool open_window(struct vt_daemon_session *session, GError **error)
 {
     struct vt_daemon *daemon = session->daemon;
     struct vt_request request = session->request;
-    double rate = request.scope == VT_SCOPE_HOST ? EVENT_BYTES_PER_S : PT_BYTES_PER_S;
+    bool with_pt = request.scope != VT_SCOPE_HOST;
+    double rate = with_pt ? PT_BYTES_PER_S : EVENT_BYTES_PER_S;
     double wanted = CODE_BYTES + rate * count_vcpus(session) * request.window_ns / 1e9;
-    int64_t room = daemon->config->host[VT_KEY_MEMORY].number - memory_in_use(daemon);
+    int64_t room = daemon->config->host[VT_KEY_MEMORY].number - vt_windows_memory_bytes(daemon);
     uint64_t memory_bytes;
 
     if (session->runner.socket.is_closed)
         return vt_fail(error, VT_EXIT_FAILED,
                        "the process that was to record it has died.\nTry again.");
-    if (!vt_plan_fit(&request, count_vcpus(session), MAX(room, 0), &memory_bytes, error) ||
-        !reserve(session, MIN(wanted, 0x1p50), error))
+    request.mode = vt_budget_choose_mode(daemon->budget, session);
+    if (!vt_plan_fit(&request, count_vcpus(session), vt_json_get_number(session->found, "n_cpus"),
+                     MAX(room, 0), &memory_bytes, error) ||
+        !vt_budget_admit(daemon->budget, session, request.mode, error))
+        return false;
+    session->is_preempting =
+        !vt_budget_make_way(daemon->budget, with_pt ? &session->subject : NULL,
+                            with_pt ? request.mode : VT_MODE_AUTO, room - memory_bytes);
+    if (session->is_preempting)
+        return true;
+    if (!reserve(session, MIN(wanted, 0x1p50), error))
         return false;
 
     struct vt_window_share *window = g_new(struct vt_window_share, 1);
 
     *window = (struct vt_window_share){
-        .daemon = daemon, .sessions = g_ptr_array_new(), .memory_bytes = memory_bytes};
+        .daemon = daemon,
+        .sessions = g_ptr_array_new(),
+        .memory_bytes = memory_bytes,
+        .mode = request.mode,
+        .promise = vt_budget_promise(daemon->budget, session, request.mode)};
+    session->has_traced = with_pt;
     g_ptr_array_add(daemon->windows, window);
     add_session(window, session);
     vt_peer_send(&session->runner, new_order(session, &request), -1);
@@ -214,6 +249,7 @@ static bool has_same_filters(struct vt_request a, struct vt_request b)
 
     a.window_ns = b.window_ns;
     a.reason = b.reason;
+    a.over_budget = b.over_budget;
     vt_request_to_json(&a, left);
     vt_request_to_json(&b, right);
     return a.fill == VT_PT_FILL_DRAIN && json_object_equal(left, right);
@@ -229,6 +265,8 @@ static void try_to_join(struct vt_window_share *window, struct vt_daemon_session
     if (window->is_ending || window->is_closed ||
         !has_same_filters(first->request, session->request) ||
         last_ns > asked_ns + MAX(asked_ns, EXTENSION_NS) ||
+        (last_ns > length_ns(window) &&
+         !vt_budget_admit(window->daemon->budget, session, window->mode, NULL)) ||
         !reserve(session, first->reservation->size_bytes, NULL))
         return;
     add_session(window, session);
@@ -237,6 +275,7 @@ static void try_to_join(struct vt_window_share *window, struct vt_daemon_session
         return;
     }
     replan(window, NULL);
+    vt_promise_lengthen(window->promise, length_ns(window));
     if (window->opened_us)
         tell(session, "opened", NULL);
 }
@@ -245,6 +284,7 @@ bool vt_windows_place(struct vt_daemon_session *session, GError **error)
 {
     const GPtrArray *windows = session->daemon->windows;
 
+    session->is_preempting = false;
     for (unsigned i = 0; i < windows->len; i++) {
         if (!vt_subject_is(&session_at(windows->pdata[i], 0)->subject, &session->subject))
             continue;
@@ -261,6 +301,8 @@ bool vt_windows_place(struct vt_daemon_session *session, GError **error)
 static void window_free(struct vt_window_share *window)
 {
     g_clear_handle_id(&window->timer, g_source_remove);
+    if (window->promise)
+        vt_promise_redeem(window->promise, since_opened_ns(window, g_get_monotonic_time()));
     g_ptr_array_remove(window->daemon->windows, window);
     g_ptr_array_unref(window->sessions);
     g_free(window);
@@ -348,6 +390,7 @@ static void take_closed(struct vt_window_share *window, json_object *closed)
     json_object *order = vt_message_new("do", "cut"), *cuts = vt_json_array(order, "cuts");
 
     window->is_closed = true;
+    vt_promise_redeem(g_steal_pointer(&window->promise), vt_json_get_number(closed, "window_ns"));
     g_clear_handle_id(&window->timer, g_source_remove);
     for (unsigned i = window->sessions->len; --i > 0;)
         if (came_too_late(session_at(window, i), closed))
@@ -367,6 +410,7 @@ void vt_window_hear(struct vt_window_share *window, json_object *message)
 
     if (!g_strcmp0(what, "opened")) {
         window->opened_us = vt_json_get_number(message, "us");
+        vt_parse_choice("", vt_json_get_text(message, "mode"), vt_mode_names, &window->mode, NULL);
         replan(window, NULL);
         for (unsigned i = 0; i < window->sessions->len; i++)
             tell(session_at(window, i), "opened", NULL);

@@ -26,3 +26,7 @@ void vt_window_lose_runner(struct vt_daemon_session *session, const GError *erro
 
 bool vt_window_is_closed(const struct vt_window_share *window);
 bool vt_windows_use_hardware(const struct vt_daemon *daemon);
+uint64_t vt_windows_memory_bytes(const struct vt_daemon *daemon);
+
+/* Fills in what the facts say of requests. */
+void vt_windows_describe(const struct vt_daemon *daemon, struct vt_host_facts *facts);

@@ -21,6 +21,7 @@ json_object *vt_audit_base(const struct vt_caller *caller, const struct vt_subje
         vt_json_text(base, "scope", request->has_scope ? vt_scope_names[request->scope] : NULL);
         vt_json_text(base, "reason", request->reason);
         vt_json_number(base, "window_ns", request->window_ns);
+        vt_json_bool(base, "over_budget", request->over_budget);
     }
     return base;
 }

@@ -28,6 +28,12 @@ enum vt_key {
     VT_KEY_AUDIT_LOG,
     VT_KEY_QMP_SOCKETS,
     VT_KEY_METRICS,
+    VT_KEY_STORE_RATE,
+    VT_KEY_SAMPLE,
+    VT_KEY_SLOT,
+    VT_KEY_ROUND,
+    VT_KEY_PT_COST,
+    VT_KEY_SWITCH_COST,
     /* Of any section. */
     VT_KEY_STORE,
     VT_KEY_OVERHEAD,

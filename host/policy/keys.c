@@ -65,8 +65,39 @@ static bool parse_share(const char *key, const char *text, int64_t *number, GErr
     if (!(percent > 0 && percent <= 100) || !g_str_equal(end + strspn(end, " "), "%"))
         return vt_fail(error, VT_EXIT_USAGE,
                        "%s: '%s' is not a share.\nGive a percentage, such as 0.5%%.", key, text);
-    *number = lround(percent * 10000);
+    *number = MAX(lround(percent * 10000), 1);
     return true;
+}
+
+static bool parse_rate(const char *key, const char *text, int64_t *number, GError **error)
+{
+    g_autofree char *size = g_strndup(text, strlen(text) - (g_str_has_suffix(text, "/s") ? 2 : 0));
+
+    return vt_parse_size(key, size, (uint64_t *)number, error);
+}
+
+static bool parse_between(const char *key, const char *text, int64_t least_ns, int64_t most_ns,
+                          int64_t *number, GError **error)
+{
+    return vt_parse_duration(key, text, number, error) &&
+           ((*number >= least_ns && *number <= most_ns) ||
+            vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nGive a time from %s to %s.", key,
+                    text, vt_format_duration(least_ns).text, vt_format_duration(most_ns).text));
+}
+
+static bool parse_slot(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_between(key, text, 50e6, 10e9, number, error);
+}
+
+static bool parse_round(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_between(key, text, 1e9, 300e9, number, error);
+}
+
+static bool parse_switch_cost(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_between(key, text, 0, 1e6, number, error);
 }
 
 static bool parse_weight(const char *key, const char *text, int64_t *number, GError **error)
@@ -130,6 +161,12 @@ static const struct {
     [VT_KEY_AUDIT_LOG] = {"audit-log", parse_path, "/var/log/virt-trace/audit.jsonl"},
     [VT_KEY_QMP_SOCKETS] = {"qmp-sockets", parse_words, NULL},
     [VT_KEY_METRICS] = {"metrics", parse_listener, "no"},
+    [VT_KEY_STORE_RATE] = {"store-rate", parse_rate, "1M"},
+    [VT_KEY_SAMPLE] = {"sample", parse_share, "5%"},
+    [VT_KEY_SLOT] = {"slot", parse_slot, "1s"},
+    [VT_KEY_ROUND] = {"round", parse_round, "30s"},
+    [VT_KEY_PT_COST] = {"pt-cost", parse_share, "5%"},
+    [VT_KEY_SWITCH_COST] = {"switch-cost", parse_switch_cost, "10us"},
     [VT_KEY_STORE] = {"store", parse_size, "10G"},
     [VT_KEY_OVERHEAD] = {"overhead", parse_share, "1%"},
     [VT_KEY_ALLOW] = {"allow", parse_allow, NULL},

@@ -71,6 +71,26 @@ const struct vt_value *vt_policy_value(const struct vt_config *config,
     return best ? &best->values[key] : NULL;
 }
 
+double vt_policy_overhead(const struct vt_config *config, const struct vt_subject *subject)
+{
+    return (vt_policy_value(config, subject, VT_KEY_OVERHEAD) ?: &config->host[VT_KEY_OVERHEAD])
+               ->number /
+           1e6;
+}
+
+struct vt_limits vt_policy_limits(const struct vt_config *config)
+{
+    const struct vt_value *host = config->host;
+
+    return (struct vt_limits){
+        .memory_bytes = host[VT_KEY_MEMORY].number,
+        .store_bytes_per_s = host[VT_KEY_STORE_RATE].number,
+        .slot_ns = host[VT_KEY_SLOT].number,
+        .round_ns = host[VT_KEY_ROUND].number,
+        .sample = host[VT_KEY_SAMPLE].number / 1e6,
+        .model = {host[VT_KEY_PT_COST].number / 1e6, host[VT_KEY_SWITCH_COST].number}};
+}
+
 static bool is_in_any(const struct vt_caller *caller, const char *groups)
 {
     g_auto(GStrv) names = vt_config_words(groups);

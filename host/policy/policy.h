@@ -2,6 +2,7 @@
 
 /* Decides who may see how much of which VM. */
 
+#include "host/budget/planner.h"
 #include "host/objects.h"
 #include "host/policy/caller.h"
 #include "host/policy/config.h"
@@ -24,6 +25,11 @@ bool vt_subject_is(const struct vt_subject *a, const struct vt_subject *b);
 /* The value that the VM's sections give a key; NULL if none does. */
 const struct vt_value *vt_policy_value(const struct vt_config *config,
                                        const struct vt_subject *subject, enum vt_key key);
+
+/* The VM's `overhead`, or else the host's, as a share. */
+double vt_policy_overhead(const struct vt_config *config, const struct vt_subject *subject);
+
+struct vt_limits vt_policy_limits(const struct vt_config *config);
 
 struct vt_grant {
     enum vt_allow allow;

@@ -99,7 +99,13 @@ struct usage {
     int64_t removable_bytes, kept_bytes, reserved_bytes;
 };
 
-static struct usage usage_of(const struct vt_store *store, const struct vt_subject *subject)
+static bool stays(json_object *entry, bool for_round)
+{
+    return vt_json_get_flag(entry, "kept") || (for_round && !vt_store_is_round(entry));
+}
+
+static struct usage usage_of(const struct vt_store *store, const struct vt_subject *subject,
+                             bool for_round)
 {
     struct usage usage = {0};
 
@@ -107,7 +113,7 @@ static struct usage usage_of(const struct vt_store *store, const struct vt_subje
         json_object *entry = store->entries->pdata[i];
 
         if (is_of(entry, subject))
-            *(vt_json_get_flag(entry, "kept") ? &usage.kept_bytes : &usage.removable_bytes) +=
+            *(stays(entry, for_round) ? &usage.kept_bytes : &usage.removable_bytes) +=
                 vt_json_get_number(entry, "size_bytes");
     }
     for (unsigned i = 0; i < store->reservations->len; i++) {
@@ -121,9 +127,9 @@ static struct usage usage_of(const struct vt_store *store, const struct vt_subje
 
 /* Requests must not empty the store, nor one of them shut out the next. */
 static int64_t room_in(const struct vt_store *store, const struct vt_subject *subject,
-                       int64_t quota_bytes)
+                       int64_t quota_bytes, bool for_round)
 {
-    struct usage usage = usage_of(store, subject);
+    struct usage usage = usage_of(store, subject, for_round);
     int64_t share_bytes = subject
                               ? quota_bytes / 2
                               : MAX(quota_bytes / 8, MIN(quota_bytes / 2, FAIR_RESERVATION_BYTES));
@@ -131,19 +137,21 @@ static int64_t room_in(const struct vt_store *store, const struct vt_subject *su
         subject ? quota_bytes
                 : MAX(quota_bytes / 2, MIN(quota_bytes, 4 * (int64_t)FAIR_RESERVATION_BYTES));
 
+    pool_bytes /= for_round ? 2 : 1;
     return MIN(share_bytes, MIN(pool_bytes, quota_bytes - usage.kept_bytes) - usage.reserved_bytes);
 }
 
-static bool make_room(struct vt_store *store, const struct vt_subject *subject,
-                      const struct vt_caller *caller, int64_t most_bytes, GError **error)
+static bool evict(struct vt_store *store, const struct vt_subject *subject,
+                  const struct vt_caller *caller, int64_t most_bytes, bool only_rounds,
+                  GError **error)
 {
-    struct usage usage = usage_of(store, subject);
+    struct usage usage = usage_of(store, subject, only_rounds);
     int64_t excess = usage.removable_bytes + usage.kept_bytes + usage.reserved_bytes - most_bytes;
 
     for (unsigned i = 0; excess > 0 && i < store->entries->len;) {
         json_object *entry = store->entries->pdata[i];
 
-        if (!is_of(entry, subject) || vt_json_get_flag(entry, "kept")) {
+        if (!is_of(entry, subject) || stays(entry, only_rounds)) {
             i++;
             continue;
         }
@@ -152,6 +160,23 @@ static bool make_room(struct vt_store *store, const struct vt_subject *subject,
             return false;
     }
     return true;
+}
+
+static bool make_room(struct vt_store *store, const struct vt_subject *subject,
+                      const struct vt_caller *caller, int64_t most_bytes, GError **error)
+{
+    return evict(store, subject, caller, most_bytes, true, error) &&
+           evict(store, subject, caller, most_bytes, false, error);
+}
+
+struct vt_store_limits vt_store_limits_of(const struct vt_config *config,
+                                          const struct vt_subject *subject, bool for_round)
+{
+    const struct vt_value *all = &config->host[VT_KEY_STORE];
+    const struct vt_value *own = vt_policy_value(config, subject, VT_KEY_STORE) ?: all;
+
+    return (struct vt_store_limits){all->number, own->number, config->host[VT_KEY_MIN_FREE].number,
+                                    for_round};
 }
 
 static char *new_id(void)
@@ -174,9 +199,9 @@ struct vt_reservation *vt_store_reserve(struct vt_store *store,
     statvfs(store->folder, &disk);
 
     int64_t on_disk = (int64_t)(disk.f_bavail * disk.f_frsize - limits->min_free_bytes) -
-                      usage_of(store, NULL).reserved_bytes;
-    int64_t for_all = room_in(store, NULL, limits->all_bytes),
-            for_vm = room_in(store, subject, limits->vm_bytes);
+                      usage_of(store, NULL, false).reserved_bytes;
+    int64_t for_all = room_in(store, NULL, limits->all_bytes, limits->for_round),
+            for_vm = room_in(store, subject, limits->vm_bytes, limits->for_round);
     int64_t size = MIN(MIN(on_disk / 2, (int64_t)wanted_bytes), MIN(for_all, for_vm));
 
     if (on_disk / 2 < MIN_RESERVATION_BYTES)

@@ -25,13 +25,24 @@ struct vt_reservation {
 
 struct vt_store_limits {
     uint64_t all_bytes, vm_bytes, min_free_bytes;
+    bool for_round; /* which displaces only other rounds */
 };
+
+struct vt_store_limits vt_store_limits_of(const struct vt_config *config,
+                                          const struct vt_subject *subject, bool for_round);
+
+/* Whether a capture is a round of background profiling. */
+static inline bool vt_store_is_round(json_object *entry)
+{
+    return vt_json_get_number(entry, "windows");
+}
 
 /* The last two members must be set. Removes what an earlier daemon left unfinished. */
 bool vt_store_open(struct vt_store *store, const char *folder, GError **error);
 void vt_store_close(struct vt_store *store);
 
-/* Sets aside up to `wanted_bytes`, and removes the oldest captures that are in the way. */
+/* Sets aside up to `wanted_bytes`, and removes the oldest captures that are in the way: rounds
+ * first. */
 struct vt_reservation *vt_store_reserve(struct vt_store *store,
                                         const struct vt_store_limits *limits,
                                         const struct vt_subject *subject,

@@ -24,6 +24,7 @@ void vt_request_to_json(const struct vt_request *request, json_object *object)
     vt_json_text(object, "when_full", vt_fill_names[request->fill]);
     vt_json_text(object, "timing", vt_timing_names[request->timing]);
     vt_json_text(object, "reason", request->reason);
+    vt_json_bool(object, "over_budget", request->over_budget);
     vt_json_text(object, "kallsyms", request->kallsyms);
 }
 
@@ -64,6 +65,7 @@ bool vt_request_from_json(struct vt_request *request, json_object *object, GErro
                                    .only_function = vt_json_get_text(object, "only_function"),
                                    .buffer_bytes = vt_json_get_number(object, "buffer_bytes"),
                                    .reason = vt_json_get_text(object, "reason"),
+                                   .over_budget = vt_json_get_flag(object, "over_budget"),
                                    .kallsyms = vt_json_get_text(object, "kallsyms")};
     if (!read_choice(object, "scope", vt_scope_names, &request->scope, error) ||
         !read_choice(object, "mode", vt_mode_names, &request->mode, error) ||

@@ -5,6 +5,7 @@
 #define MIB (UINT64_C(1) << 20)
 #define ALL_BUFFERS_BYTES (512 * MIB)
 #define ALL_EVENTS_BYTES (64 * MIB)
+#define MIN_CHOSEN_BYTES (MIB / 4)
 #define HALF_BYTES (UINT64_C(1) << 47)
 
 const char *const vt_mode_names[] = {"auto", "thread", "core", NULL};
@@ -51,20 +52,59 @@ size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
 {
     uint64_t usual = request->fill == VT_PT_FILL_STOP ? 16 * MIB : 2 * MIB;
 
-    return power_of_two_within(MIN(usual, ALL_EVENTS_BYTES / n_vcpus), 64 << 10);
+    return power_of_two_within(request->events_bytes ?: MIN(usual, ALL_EVENTS_BYTES / n_vcpus),
+                               VT_PLAN_MIN_EVENTS_BYTES);
 }
 
-bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, uint64_t room_bytes,
+/* In core mode each CPU has an event, and they share what the vCPUs were given. */
+static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus)
+{
+    uint64_t bytes = n_vcpus * (vt_plan_events_bytes(request, n_vcpus) + VT_PLAN_VCPU_EXTRA_BYTES);
+    uint64_t more_events = request->mode == VT_MODE_THREAD ? 0 : MAX(n_cpus, n_vcpus) - n_vcpus;
+
+    if (request->scope == VT_SCOPE_HOST)
+        return bytes;
+    return bytes + n_vcpus * vt_plan_buffer_bytes(request, n_vcpus, n_vcpus) +
+           more_events * (VT_PLAN_VCPU_EXTRA_BYTES + VT_PT_MIN_AUX_BYTES);
+}
+
+cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm)
+{
+    cpu_set_t cpus;
+
+    CPU_ZERO(&cpus);
+    for (unsigned i = 0; i < vm->n_vcpus; i++)
+        CPU_OR(&cpus, &cpus, &vm->vcpus[i].allowed_cpus);
+    return cpus;
+}
+
+unsigned vt_plan_count_cpus(const struct vt_vm *vm)
+{
+    cpu_set_t cpus = vt_plan_allowed_cpus(vm);
+
+    return CPU_COUNT(&cpus);
+}
+
+bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, uint64_t room_bytes,
                  uint64_t *used_bytes, GError **error)
 {
-    uint64_t events = vt_plan_events_bytes(request, n_vcpus);
-    uint64_t each =
-        request->scope == VT_SCOPE_HOST ? 0 : vt_plan_buffer_bytes(request, n_vcpus, n_vcpus);
+    bool is_fixed = request->buffer_bytes || request->scope == VT_SCOPE_HOST;
+    uint64_t each = vt_plan_buffer_bytes(request, n_vcpus, n_vcpus);
 
-    for (bool chosen = request->buffer_bytes;
-         !chosen && each > MIB && (each + events) * n_vcpus > room_bytes;)
-        request->buffer_bytes = each /= 2;
-    *used_bytes = (each + events) * n_vcpus;
+    /* What is accounted for must be what is mapped, however many events there will be. */
+    request->buffer_bytes = each;
+    while ((*used_bytes = count_bytes(request, n_vcpus, n_cpus)) > room_bytes) {
+        uint64_t events = vt_plan_events_bytes(request, n_vcpus);
+
+        if (!is_fixed && each > MAX(2 * events, MIN_CHOSEN_BYTES))
+            request->buffer_bytes = each /= 2;
+        else if (events > VT_PLAN_MIN_EVENTS_BYTES)
+            request->events_bytes = events / 2;
+        else if (request->mode == VT_MODE_AUTO)
+            request->mode = VT_MODE_THREAD;
+        else
+            break;
+    }
     return *used_bytes <= room_bytes ||
            vt_fail(
                error, VT_EXIT_REFUSED,

@@ -7,6 +7,12 @@
 #include "hv/perf/pt-usage.h"
 #include "hv/vm/vm.h"
 
+#define VT_PLAN_MIN_EVENTS_BYTES (64u << 10)
+
+/* What a vCPU maps beside its buffer and its ring of host events: a PT event's records, and the
+ * first page of each. */
+#define VT_PLAN_VCPU_EXTRA_BYTES (VT_PT_RECORDS_BYTES + 2 * VT_PERF_PAGE_BYTES)
+
 enum vt_mode {
     VT_MODE_AUTO,
     VT_MODE_THREAD, /* an event for each vCPU thread */
@@ -24,9 +30,11 @@ struct vt_request {
     const char *only_function;
     enum vt_mode mode;
     uint64_t buffer_bytes; /* for each vCPU; 0 to choose */
+    uint64_t events_bytes; /* likewise */
     enum vt_pt_fill fill;
     enum vt_pt_timing timing;
     const char *reason;
+    bool over_budget;
     const char *kallsyms;   /* the text of a listing, or NULL */
     const GArray *tolerant; /* the pids of the only VMs whose CPUs may be traced; NULL for all */
 };
@@ -47,9 +55,13 @@ size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, 
 size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus);
 
 /* Has the request's buffers fit into so much memory, and says how much they take. Buffers whose
- * size the user chose are not made smaller. */
-bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, uint64_t room_bytes,
+ * size the user chose are not made smaller. The vCPUs may use `n_cpus`. */
+bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, uint64_t room_bytes,
                  uint64_t *used_bytes, GError **error);
+
+/* The CPUs that the VM's vCPUs may use. */
+cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm);
+unsigned vt_plan_count_cpus(const struct vt_vm *vm);
 
 /* The address filter for a scope, and how many ranges that is. */
 unsigned vt_plan_scope_filter(enum vt_scope scope, struct vt_pt_range *range);

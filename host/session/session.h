@@ -1,14 +1,28 @@
 #pragma once
 
-/* Records one window of one VM. */
+/* Records one VM: one window, or a round of many short ones. */
 
+#include "decoder/capture/sketch.h"
 #include "decoder/capture/writer.h"
 #include "host/session/plan.h"
 
 #define VT_ENDED_BY_USER "interrupted"
 #define VT_ENDED_BY_PAUSE "paused"
+#define VT_ENDED_BY_STOP "vm-stopped"
+
+/* A window of a round. */
+struct vt_booking {
+    int64_t at_us; /* of CLOCK_MONOTONIC */
+    uint64_t window_ns;
+    struct vt_booked_vcpu {
+        uint64_t buffer_bytes;
+        int node;
+        uint64_t raw_bytes, exits; /* once it has closed */
+    } vcpus[];                     /* as many as the request has */
+};
 
 struct vt_orders {
+    GQueue bookings; /* which the session frees */
     uint64_t window_ns;
     const char *end; /* why the window is to end now, or NULL; it must last */
     bool abandon;    /* give up on the guest's code too */
@@ -24,6 +38,9 @@ struct vt_session_hooks {
     void (*opened)(void *context, const struct vt_capture_info *info);
     void (*closed)(void *context, const struct vt_capture_info *info);
     void *context;
+    /* Of a round, in which `opened` means that it is ready for bookings, and `closed` that it has
+     * ended. `window_ns` is then what the window came to. */
+    void (*sampled)(void *context, const struct vt_booking *booking, int64_t start_unix_ns);
 };
 
 /* Whether this host and this user can do it, for any VM. */
@@ -33,3 +50,10 @@ bool vt_session_check_host(const struct vt_request *request, GError **error);
 bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struct vt_writer *writer,
                        const struct vt_session_hooks *hooks, struct vt_capture_info *info,
                        GError **error);
+
+/* The same for the windows that are booked, until it is told to end. The request must name its
+ * vCPUs and its mode. If `info->windows` is 0, there is nothing to commit. */
+bool vt_session_record_round(const struct vt_request *request, struct vt_vm *vm,
+                             struct vt_writer *writer, const struct vt_session_hooks *hooks,
+                             struct vt_capture_info *info, struct vt_sketch *sketch,
+                             GError **error);

@@ -1,5 +1,6 @@
 #include "host/session/source.h"
 
+#include "hv/load.h"
 #include "hv/perf/pt-timer.h"
 
 #include <poll.h>
@@ -114,10 +115,14 @@ static void *keep_draining(void *context)
 struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, GPtrArray *tracks,
                                  GError **error)
 {
+    const struct vt_track *first = tracks->pdata[0];
     struct vt_pt_event_options options = setup->event;
+    cpu_set_t near;
 
     options.cpu = cpu;
-    options.tid = cpu == VT_ANY_CPU ? ((struct vt_track *)tracks->pdata[0])->vcpu->tid : 0;
+    options.tid = cpu == VT_ANY_CPU ? first->vcpu->tid : 0;
+    options.aux_bytes = first->buffer_bytes ?: options.aux_bytes;
+    options.node_cpus = options.tid && vt_node_read_cpus("", first->node, &near) ? &near : NULL;
 
     struct vt_pt_event *event = vt_pt_event_open(setup->pmu, &options, error);
 
@@ -138,14 +143,12 @@ struct vt_source *vt_source_open(const struct vt_source_setup *setup, int cpu, G
     if (cpu == VT_ANY_CPU)
         vt_sieve_follow_thread(source->sieve);
     for (unsigned i = 0; i < tracks->len; i++) {
-        const struct vt_vcpu *vcpu = ((struct vt_track *)tracks->pdata[i])->vcpu;
-        struct vt_guest_clock clock = {.told = vcpu->has_tsc_offset,
-                                       .offset = vcpu->tsc_offset,
-                                       .ratio = vcpu->tsc_ratio,
-                                       .fraction_bits = vcpu->tsc_ratio_frac_bits};
+        const struct vt_track *track = tracks->pdata[i];
 
-        vt_sieve_set_guest_clock(source->sieve, vcpu->index, &clock);
+        vt_sieve_set_guest_clock(source->sieve, track->vcpu->index, &track->clock);
     }
+    if (setup->is_after_gap)
+        vt_sieve_start_after_gap(source->sieve);
     return source;
 }
 
@@ -175,10 +178,10 @@ void vt_source_stop(struct vt_source *source)
 void vt_source_add_clocks(struct vt_source *source, GArray *clocks)
 {
     for (unsigned i = 0; i < source->tracks->len; i++) {
-        const struct vt_track *track = source->tracks->pdata[i];
-        struct vt_guest_clock clock = vt_sieve_guest_clock(source->sieve, track->vcpu->index);
+        struct vt_track *track = source->tracks->pdata[i];
 
-        g_array_append_val(clocks, clock);
+        track->clock = vt_sieve_guest_clock(source->sieve, track->vcpu->index);
+        g_array_append_val(clocks, track->clock);
     }
 }
 
@@ -187,5 +190,7 @@ uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc)
     g_clear_pointer(&source->thread, g_thread_join);
     drain(source);
     vt_sieve_finish(source->sieve, end_tsc);
+    for (unsigned i = 0; i < source->tracks->len; i++)
+        ((struct vt_track *)source->tracks->pdata[i])->raw_bytes = source->raw_bytes;
     return source->raw_bytes;
 }

@@ -13,6 +13,7 @@ struct vt_source_setup {
     enum vt_scope scope;
     struct vt_supervisor *supervisor;
     GMutex *tracks_lock;
+    bool is_after_gap;    /* the tracks have had a window before */
     cpu_set_t drain_cpus; /* where the thread may run; empty for anywhere */
 };
 
@@ -30,5 +31,5 @@ void vt_source_stop(struct vt_source *source);
 /* Sieves the rest, and returns how many bytes of raw trace there were. */
 uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc);
 
-/* After that, adds each vCPU's struct vt_guest_clock. */
+/* After that, adds each vCPU's struct vt_guest_clock, which its track keeps too. */
 void vt_source_add_clocks(struct vt_source *source, GArray *clocks);

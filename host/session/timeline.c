@@ -79,6 +79,12 @@ void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *e
         end(timeline->nestings, event->tsc);
 }
 
+void vt_timeline_skip(struct vt_timeline *timeline, uint64_t from_tsc, uint64_t to_tsc)
+{
+    end(timeline->stays, from_tsc);
+    timeline->unknown_since_tsc = to_tsc;
+}
+
 /* The latest stay on the CPU that overlaps the interval. */
 static const struct vt_stay *find(const GArray *stays, int cpu, uint64_t from_tsc, uint64_t to_tsc)
 {

@@ -28,6 +28,9 @@ void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nes
 void vt_timeline_finish(struct vt_timeline *timeline);
 void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *event);
 
+/* No events were recorded between the two times. */
+void vt_timeline_skip(struct vt_timeline *timeline, uint64_t from_tsc, uint64_t to_tsc);
+
 /* Whether the vCPU may have been on the CPU at some moment between the two times. */
 bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
                            uint64_t to_tsc);

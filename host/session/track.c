@@ -1,6 +1,6 @@
 #include "host/session/track.h"
 
-#define GAP_MOVED "moved-off-core"
+#include "hv/load.h"
 
 struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,
                                const struct vt_tracepoints *tracepoints, size_t ring_bytes,
@@ -17,6 +17,7 @@ struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock
     *track =
         (struct vt_track){.vcpu = vcpu,
                           .events = events,
+                          .node = VT_ANY_NODE,
                           .spool = vt_spool_new(writer, vcpu->index),
                           .drained = g_array_new(false, false, sizeof(struct vt_capture_event))};
     vt_timeline_init(&track->timeline, vcpu->index, tracepoints);
@@ -60,6 +61,7 @@ static void on_event(void *context, const struct vt_host_event *event)
     bool exit = event->kind == VT_HOST_EVENT_KVM_EXIT;
 
     vt_timeline_add(&track->timeline, event);
+    track->exits += exit;
     if (exit)
         track->isa = event->isa;
     if (event->kind == VT_HOST_EVENT_LOST)
@@ -85,6 +87,7 @@ void vt_track_note_strays(struct vt_track *track, uint64_t end_tsc)
         const struct vt_stay *stay = &g_array_index(track->timeline.stays, struct vt_stay, i);
 
         if (!CPU_ISSET(stay->cpu, &track->vcpu->allowed_cpus))
-            vt_spool_add_gap(track->spool, GAP_MOVED, stay->begin_tsc, MIN(stay->end_tsc, end_tsc));
+            vt_spool_add_gap(track->spool, VT_GAP_MOVED, stay->begin_tsc,
+                             MIN(stay->end_tsc, end_tsc));
     }
 }

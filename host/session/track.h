@@ -13,6 +13,12 @@ struct vt_track {
     struct vt_spool *spool;
     GArray *drained; /* struct vt_capture_event, during a drain */
     enum vt_kvm_isa isa;
+    struct vt_guest_clock clock;
+
+    /* Of the window in hand. */
+    uint64_t buffer_bytes; /* 0 for what the request says */
+    int node;
+    uint64_t raw_bytes, exits;
 };
 
 struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,

@@ -15,6 +15,7 @@ static const char *type_of(unsigned kind)
         [VT_MESSAGE_ROOTS] = "a(tt)",   [VT_MESSAGE_CHUNK] = "(uutay)",
         [VT_MESSAGE_WINDOW] = "(ttay)", [VT_MESSAGE_RECALL] = "s",
         [VT_MESSAGE_TEXT] = "ay",       [VT_MESSAGE_KEEP] = "(say)",
+        [VT_MESSAGE_SKETCH] = "ay",
     };
 
     return kind < VT_N_CODE_TABLES ? vt_tables[kind].row_type : types[kind] ?: "()";

@@ -30,6 +30,7 @@ enum vt_message {
     VT_MESSAGE_RECALL,    /* a key; the answer is TEXT */
     VT_MESSAGE_TEXT,      /* what this VM's cache has there; or nothing */
     VT_MESSAGE_KEEP,      /* a key and the next piece for it; with none after the last */
+    VT_MESSAGE_SKETCH,    /* a struct vt_sketch of a round */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };
@@ -39,6 +40,7 @@ struct vt_job {
     uint64_t tsc_hz;
     enum vt_scope scope;
     bool has_agent;
+    bool is_round;       /* its trace is many short windows */
     bool list_functions; /* instead of following a window */
 };
 

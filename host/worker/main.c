@@ -198,6 +198,8 @@ static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, bool
     g_autoptr(vt_harvest) harvest = vt_harvest_new(image, &job->params);
     struct decoding decoding = {.harvest = harvest};
 
+    if (job->is_round)
+        vt_harvest_want_sketch(harvest);
     if (has_switches && vt_landmarks_find(image).switch_ip)
         decoding.log = vt_guest_log(guest);
     read_chunks(decode_chunk, &decoding);
@@ -205,6 +207,12 @@ static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, bool
     vt_harvest_store(harvest, send_row, NULL);
     if (decoding.log)
         vt_log_store_turns(decoding.log, job->tsc_hz, send_row, NULL);
+    if (job->is_round) {
+        struct vt_sketch sketch = {0};
+
+        vt_harvest_sketch(harvest, &sketch);
+        tell(VT_MESSAGE_SKETCH, vt_link_bytes(&sketch, sizeof sketch));
+    }
     vt_guest_warn(guest, warn);
 }
 
@@ -246,7 +254,7 @@ int vt_worker_main(void)
         vt_agent_allow(agent, agent_limits.total_ms);
         follow_window(guest);
         /* Without all of the kernel's flow, there are no switches to match a log with. */
-        keep_what_ran(guest, &job, job.scope != VT_SCOPE_USER && !function);
+        keep_what_ran(guest, &job, job.scope != VT_SCOPE_USER && !function && !job.is_round);
     }
     if (!early_trouble)
         warn(vt_agent_trouble(agent));

@@ -8,9 +8,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-/* Each switch out writes an AUX record of 32 bytes. */
-#define RECORDS_BYTES (64u << 10)
-
 struct mark {
     uint64_t offset;
     enum vt_pt_break cause;
@@ -50,6 +47,24 @@ static bool set_filter(int fd, const struct vt_pt_event_options *options, GError
     return true;
 }
 
+/* For a thread's event, rb_alloc_aux() takes pages from the node on which we run, whatever our
+ * memory policy is. A buffer that we cannot write, and so have no tail in, overwrites itself. */
+static void *map_buffer(const struct vt_ring *ring, const struct vt_pt_event_options *options,
+                        GError **error)
+{
+    const cpu_set_t *near = options->node_cpus;
+    cpu_set_t usual;
+    bool moved = near && !CPU_ISSET(sched_getcpu(), near) &&
+                 !sched_getaffinity(0, sizeof usual, &usual) &&
+                 !sched_setaffinity(0, sizeof *near, near);
+    void *buffer = vt_perf_map(ring->fd, options->aux_bytes, ring->page->aux_offset,
+                               options->fill != VT_PT_FILL_RING, error);
+
+    if (moved)
+        sched_setaffinity(0, sizeof usual, &usual);
+    return buffer;
+}
+
 struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
                                      const struct vt_pt_event_options *options, GError **error)
 {
@@ -75,14 +90,12 @@ struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
         return NULL;
     }
     if (!set_filter(event->ring.fd, options, error) ||
-        !vt_ring_map(&event->ring, RECORDS_BYTES, error))
+        !vt_ring_map(&event->ring, VT_PT_RECORDS_BYTES, error))
         return NULL;
 
-    event->ring.page->aux_offset = VT_PERF_PAGE_BYTES + RECORDS_BYTES;
+    event->ring.page->aux_offset = VT_PERF_PAGE_BYTES + VT_PT_RECORDS_BYTES;
     event->ring.page->aux_size = options->aux_bytes;
-    /* A buffer that we cannot write, and so have no tail in, overwrites itself. */
-    event->aux = vt_perf_map(event->ring.fd, options->aux_bytes, event->ring.page->aux_offset,
-                             options->fill != VT_PT_FILL_RING, error);
+    event->aux = map_buffer(&event->ring, options, error);
     return event->aux ? g_steal_pointer(&event) : NULL;
 }
 

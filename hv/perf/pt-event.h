@@ -7,9 +7,13 @@
 #include "hv/perf/pt-pmu.h"
 #include "hv/perf/pt-sink.h"
 
+#include <sched.h>
 #include <sys/types.h>
 
 #define VT_PT_MIN_AUX_BYTES (16u << 10)
+
+/* An event also has a ring of records: each switch out writes one of 32 bytes. */
+#define VT_PT_RECORDS_BYTES (64u << 10)
 
 enum vt_pt_fill {
     VT_PT_FILL_DRAIN, /* wakes the reader at each quarter, and restarts after a loss */
@@ -31,6 +35,7 @@ struct vt_pt_event_options {
     enum vt_pt_fill fill;
     const struct vt_pt_range *ranges; /* trace only inside these; none means everywhere */
     unsigned n_ranges;
+    const cpu_set_t *node_cpus; /* a thread's buffer is to lie on their node; may be NULL */
 };
 
 typedef struct vt_pt_event vt_pt_event;

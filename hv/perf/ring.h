@@ -3,12 +3,11 @@
 /* Private to hv/: a perf event and the ring of records behind it. */
 
 #include "hv/error.h"
+#include "hv/perf/pt-sink.h"
 
 #include <linux/perf_event.h>
 #include <stdint.h>
 #include <sys/types.h>
-
-#define VT_PERF_PAGE_BYTES 4096u
 
 struct vt_ring {
     int fd;

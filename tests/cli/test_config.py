@@ -67,6 +67,13 @@ def test_it_reads_the_same(tmp_path, old, new):
     assert meaning(tmp_path, SAMPLE.replace(old, new)) == meaning(tmp_path, SAMPLE)
 
 
+def test_the_budgets_keys(tmp_path):
+    text = "[host]\nstore-rate = 2 MiB/s\nSwitch_Cost = 2.5us\npt-cost = 3 %\nround = 1m"
+    host = meaning(tmp_path, text)["host"]
+    keys = ("store-rate", "switch-cost", "pt-cost", "round")
+    assert [host[key] for key in keys] == [2 << 20, 2500, 30000, 60 * 10**9]
+
+
 def test_a_long_name_with_brackets_is_whole(tmp_path):
     name = "x" * 80 + "[0-9]"
     assert meaning(tmp_path, f"[vm {name}]\nallow = none")["sections"][0]["match"] == name
@@ -94,6 +101,8 @@ def test_an_unknown_key_is_a_warning(tmp_path):
         ("# Ours.", "allow = none", 1),
         ("512M", "lots", 3),
         ("0.5%", "0.5", 4),
+        ("memory = 512M", "slot = 1ms", 3),
+        ("memory = 512M", "store-rate = 0", 3),
         ("record 2s", "record", 12),
     ],
 )
@@ -122,6 +131,8 @@ def test_audit_reads_rotated_and_torn_logs_and_keeps_tenants_apart(tmp_path):
     assert "neighbour" not in text and text.rstrip().isprintable()
 
 
-@pytest.mark.parametrize("words", ["sessions", "captures list", "pause", "report @20260101-1"])
+@pytest.mark.parametrize(
+    "words", ["sessions", "captures list", "pause", "budget", "report @20260101-1"]
+)
 def test_without_a_daemon(words):
     assert_error(virt_trace(*words.split()), 1, "needs the daemon", "systemctl")

@@ -33,7 +33,7 @@ class Recording:
     def __init__(self, host, vm, options="", prefix=""):
         self.host = host
         self.capture = new_capture(host)
-        command = f"virt-trace record {vm} --for 10m -o {self.capture} {options}"
+        command = f"virt-trace record {vm} --for 10m --over-budget -o {self.capture} {options}"
         self.job = host.start(f"echo $$; exec {prefix} {command}")
         host.wait_until(
             lambda: "Recording" in self.job.stderr.read_text() or self.job.done(), 300, "a window"

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import uuid
+from collections import defaultdict
 
 GROUPS = {"virt-trace": 7001, "oncall": 7002}
 
@@ -20,7 +21,7 @@ MEMBER = as_user(1001, "virt-trace")
 ONCALL = as_user(1002, "virt-trace", "oncall")
 STRANGER = as_user(1003, "oncall")
 
-PLACES = "/etc/virt-trace/* /var/lib/virt-trace/* /var/log/virt-trace/* /run/virt-trace/paused"
+PLACES = "/{etc,var/lib,var/log}/virt-trace/* /run/virt-trace/{paused,balances}"
 
 
 class Daemon:
@@ -31,8 +32,9 @@ class Daemon:
         lab.check(f"grep -q ^oncall: /etc/group || printf '{lines}' >>/etc/group; rm -rf {PLACES}")
 
     def write(self, text):
-        """Reservations take memory in the lab, so its store is small."""
-        text = f"[host]\nstore = 400M\nmin-free = 0\n{text}\n"
+        """Reservations take memory in the lab, so its store is small. Our own CPU time is the
+        emulated CPU's, and dwarfs any usual overhead."""
+        text = f"[host]\nstore = 400M\nmin-free = 0\noverhead = 100%\n{text}\n"
         self.lab.check(f"printf %s {shlex.quote(text)} >/etc/virt-trace/virt-trace.conf")
 
     def log(self):
@@ -80,6 +82,13 @@ class Daemon:
 
     def captures(self, user=ROOT):
         return self.ask(user, "captures list")["captures"]
+
+    def budget(self):
+        """By VM. The command would itself be a load on the emulated host."""
+        request = '{"major": 1, "op": "budget"}'
+        socat = "socat -t 60 - UNIX-CONNECT:/run/virt-trace/socket"
+        reply = json.loads(self.lab.check(f"sleep 1; {socat} <<<'{request}'"))
+        return defaultdict(dict, {vm["name"]: vm for vm in reply["vms"]})
 
     def audit(self, words=""):
         return self.ask(ROOT, f"audit {words}")["records"]

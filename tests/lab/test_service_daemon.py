@@ -53,7 +53,7 @@ def test_pause_releases_the_hardware_until_resume(lab, daemon):
 def test_a_bad_file_leaves_the_old_one_in_force(lab, daemon):
     daemon.start("[vm spare]\nallow = none")
     daemon.reload("[vm spare]\nallow = everything")
-    assert "virt-trace.conf, line 5" in daemon.log()
+    assert "virt-trace.conf, line 6" in daemon.log()
     assert_error(daemon.run(MEMBER, recording_of("spare")), 3, "no tracing")
     lab.check("mkdir /etc/virt-trace/conf.d; cp /etc/virt-trace/{virt-trace.conf,conf.d/a.conf}")
     lab.check("sed -i s/everything/kernel/ /etc/virt-trace/conf.d/a.conf")
@@ -90,12 +90,12 @@ def test_whoever_is_stuck_delays_no_other(lab, daemon):
 def test_a_client_that_is_killed_and_the_limit_on_memory(lab, daemon):
     daemon.start("memory = 3M")
     job = daemon.begin(MEMBER, "spare --for 10m --reason orphan")
-    assert_error(daemon.run(MEMBER, recording_of("mute")), 3, "'memory'")
+    assert_error(daemon.run(MEMBER, recording_of("mute --buffer 2M")), 3, "'memory'")
     lab.check("pkill -KILL -u 1001 -x virt-trace")
     assert job.wait().returncode == 128 + 9
     (entry,) = daemon.await_captures(1)
     assert (entry["reason"], entry["ended_early"]) == ("orphan", "interrupted")
-    daemon.ask(MEMBER, recording_of("mute"))
+    daemon.ask(MEMBER, recording_of("mute --buffer 2M"))
 
 
 def test_quota_keep_and_age(lab, daemon):

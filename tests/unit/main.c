@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* Only a hang should time out, however busy the machine is. */
-#define TIMEOUT_S 120
+#define TIMEOUT_S 480
 
 Suite *vt_test_suite_of(const char *name, const TTest *const *tests)
 {

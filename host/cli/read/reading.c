@@ -118,7 +118,7 @@ static bool add_debug_names(struct vt_reading *reading, GError **error)
 }
 
 /* SQLite wants a path, and the store's are closed to the user. */
-static struct vt_capture *open_stored(const char *id, GError **error)
+struct vt_capture *vt_reading_open_stored(const char *id, GError **error)
 {
     g_autofree char *folder =
         g_build_filename(g_getenv("TMPDIR") ?: "/var/tmp", "virt-trace-XXXXXX", NULL);
@@ -141,13 +141,19 @@ static struct vt_capture *open_stored(const char *id, GError **error)
     return capture;
 }
 
+bool vt_reading_names_vm(const char *argument)
+{
+    return g_str_has_prefix(argument, "qmp:") || (*argument != '@' && !vt_cli_is_file(argument) &&
+                                                  !g_file_test(argument, G_FILE_TEST_EXISTS));
+}
+
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
 {
     const char *path = cli->arguments[0];
     struct vt_selection *selection = &reading->selection;
     bool is_stored = *path == '@' && !vt_cli_is_file(path);
 
-    if (!is_stored && !vt_cli_is_file(path) && !g_file_test(path, G_FILE_TEST_EXISTS))
+    if (vt_reading_names_vm(path))
         return vt_fail(error, VT_EXIT_FAILED,
                        "there is no capture %s.\n"
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
@@ -156,7 +162,8 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
     /* Chunks come and go by the megabyte, and each would be mapped and faulted in anew. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);
-    reading->capture = is_stored ? open_stored(path, error) : vt_capture_open(path, error);
+    reading->capture =
+        is_stored ? vt_reading_open_stored(path, error) : vt_capture_open(path, error);
     if (!reading->capture || !choose_vcpus(reading, error) ||
         !choose_time(reading->capture, "--since", reading->since, &selection->since_tsc, error) ||
         !choose_time(reading->capture, "--until", reading->until, &selection->until_tsc, error))

@@ -26,6 +26,11 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
 /* Opens the capture that the first argument names. */
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);
 
+/* Whether an argument is no file and no @ID. */
+bool vt_reading_names_vm(const char *argument);
+
+struct vt_capture *vt_reading_open_stored(const char *id, GError **error);
+
 /* Adds "file" and "line". */
 void vt_json_line(json_object *item, const struct vt_line *line);
 

@@ -1,5 +1,7 @@
 #include "host/cli/read/report.h"
 
+#include "host/service/client.h"
+
 #define DEFAULT_ROWS 40
 #define DEFAULT_CALLS 10
 
@@ -154,6 +156,14 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
         return vt_cli_fail_usage(cli, error, "--slowest and --under exclude each other");
     if (lines && under)
         return vt_cli_fail_usage(cli, error, "--lines and --under exclude each other");
+    report.top = top < 0 ? DEFAULT_ROWS : top;
+    report.under = under;
+    if (vt_reading_names_vm(cli->arguments[0]) && vt_daemon_is_running())
+        return tree || slow || lines || report.by > VT_BY_PROCESS
+                   ? vt_cli_fail_usage(
+                         cli, error,
+                         "that view needs one capture, such as a round in 'captures list --rounds'")
+                   : vt_report_vm(cli, &reading, &report, error);
     if (!vt_reading_open(&reading, cli, error))
         return false;
 
@@ -164,9 +174,7 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
     report.selection = &reading.selection;
     report.vcpus = reading.selection.vcpus;
     report.timed = report.info->tsc_hz && report.info->end_tsc;
-    report.top = top < 0 ? DEFAULT_ROWS : top;
     report.tree = tree;
-    report.under = under;
     report.slowest = slow ? &slowest : NULL;
     if (!analyse(&report, &reading, slow ? &watcher : NULL, error) ||
         (lines && !count_lines(&report, &reading, error)))

@@ -34,6 +34,11 @@ struct vt_report {
 void vt_report_print_text(const struct vt_report *report);
 void vt_report_print_json(const struct vt_report *report);
 
+/* Merges and prints the rounds of the VM that the command names. Of `wishes`, it takes `by`, `top`
+ * and `under`. */
+bool vt_report_vm(const struct vt_cli *cli, const struct vt_reading *reading,
+                  const struct vt_report *wishes, GError **error);
+
 static inline uint64_t vt_report_ns(const struct vt_report *report, double ticks)
 {
     double ns = report->info->tsc_hz ? ticks * 1e9 / report->info->tsc_hz + 0.5 : 0;

@@ -34,6 +34,24 @@ START_TEST(buffers_stay_within_what_was_asked)
 }
 END_TEST
 
+START_TEST(a_request_shrinks_to_fit_unless_its_buffer_was_chosen)
+{
+    struct vt_request request = {.mode = VT_MODE_THREAD};
+    uint64_t used;
+
+    ck_assert(vt_plan_fit(&request, 2, 8, 3 << 20, &used, NULL));
+    ck_assert_uint_eq(used, 2 * (vt_plan_buffer_bytes(&request, 2, 2) +
+                                 vt_plan_events_bytes(&request, 2) + (64 << 10) + 2 * 4096));
+    ck_assert(used <= 3 << 20 && used > 3 << 19);
+    request = (struct vt_request){0};
+    ck_assert(vt_plan_fit(&request, 2, 64, 3 << 20, &used, NULL) && request.mode == VT_MODE_THREAD);
+    ck_assert(
+        !vt_plan_fit(&(struct vt_request){.buffer_bytes = 2 << 20}, 2, 2, 4 << 20, &used, NULL));
+    ck_assert(
+        !vt_plan_fit(&(struct vt_request){.mode = VT_MODE_CORE}, 2, 64, 3 << 20, &used, NULL));
+}
+END_TEST
+
 START_TEST(values_as_people_type_them)
 {
     static const char *const sizes[] = {"512M", "512MiB", "512 mb", "0.5G", "536870912"};
@@ -58,5 +76,6 @@ END_TEST
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("plan", core_mode_needs_mtc_and_tracepoints, buffers_stay_within_what_was_asked,
+                    a_request_shrinks_to_fit_unless_its_buffer_was_chosen,
                     values_as_people_type_them);
 }

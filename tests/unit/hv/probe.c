@@ -1,49 +1,20 @@
 #include "hv/probe/probe.h"
 #include "hv/perf/pt-pmu.h"
 #include "hv/vm/origin.h"
+#include "tests/unit/support/fixtures.h"
 #include "tests/unit/unit.h"
 
-#include <ftw.h>
 #include <stdio.h>
 
 #define PMU "sys/bus/event_source/devices/intel_pt/"
 #define KVM "sys/module/kvm_intel/parameters/"
-
-static char *root;
-
-static void put_bytes(const char *name, const char *bytes, ssize_t size)
-{
-    g_autofree char *path = g_build_filename(root, name, NULL);
-    g_autofree char *folder = g_path_get_dirname(path);
-
-    g_mkdir_with_parents(folder, 0700);
-    ck_assert(
-        g_file_set_contents_full(path, bytes, size, G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
-}
-
-static void put(const char *name, const char *text)
-{
-    put_bytes(name, text, -1);
-}
 
 static void put_vmx_misc(uint64_t value)
 {
     char registers[0x485 + 8] = {0};
 
     memcpy(registers + 0x485, &value, 8);
-    put_bytes("dev/cpu/0/msr", registers, sizeof registers);
-}
-
-static int remove_one(const char *path, G_GNUC_UNUSED const struct stat *status,
-                      G_GNUC_UNUSED int kind, G_GNUC_UNUSED struct FTW *walk)
-{
-    return remove(path);
-}
-
-static void remove_host(void)
-{
-    nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS);
-    g_clear_pointer(&root, g_free);
+    fixture_put_bytes("dev/cpu/0/msr", registers, sizeof registers);
 }
 
 /* A Skylake server, as arch/x86/events/intel/pt.c shows it, and root on it. */
@@ -77,16 +48,15 @@ static void make_host(void)
         {"sys/kernel/security/lockdown", "[none] integrity confidentiality\n"},
     };
 
-    root = g_dir_make_tmp(NULL, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
-        put(files[i][0], files[i][1]);
+        fixture_put(files[i][0], files[i][1]);
     put_vmx_misc(1 << 14);
 }
 
 /* What is not OK, other than the tracepoints, and the exit status of a recording. Ends the host. */
 static void assert_findings(const char *expected)
 {
-    g_autoptr(GPtrArray) verdicts = vt_probe_host(NULL, root);
+    g_autoptr(GPtrArray) verdicts = vt_probe_host(NULL, fixture_root);
     g_autoptr(GString) found = g_string_new(NULL);
     g_autoptr(GError) error = NULL;
 
@@ -98,8 +68,9 @@ static void assert_findings(const char *expected)
             g_string_append_printf(found, "%s %s, ", verdict->id,
                                    vt_verdict_status_name(verdict->status));
     }
-    g_string_append_printf(found, "exit %d", vt_probe_check_pt(root, &error) ? 0 : error->code);
-    remove_host();
+    g_string_append_printf(found, "exit %d",
+                           vt_probe_check_pt(fixture_root, &error) ? 0 : error->code);
+    fixture_remove();
     ck_assert_str_eq(found->str, expected);
 }
 
@@ -123,7 +94,7 @@ START_TEST(each_host_that_cannot_trace)
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         make_host();
-        put(cases[i][0], cases[i][1]);
+        fixture_put(cases[i][0], cases[i][1]);
         assert_findings(cases[i][2]);
     }
     make_host();
@@ -137,8 +108,8 @@ START_TEST(configuration_from_sysfs)
     struct vt_pt_pmu pmu;
 
     make_host();
-    ck_assert(vt_pt_pmu_read(&pmu, root, NULL));
-    remove_host();
+    ck_assert(vt_pt_pmu_read(&pmu, fixture_root, NULL));
+    fixture_remove();
     ck_assert(pmu.cpu.model == 85 && pmu.cpu.stepping == 4 && pmu.cpuid_0x15_ebx == 168 &&
               pmu.cpuid_0x15_eax == 2);
 

@@ -1,0 +1,31 @@
+#include "decoder/capture/sketch.h"
+
+#include <glib.h>
+#include <math.h>
+
+#define NEW_PART 0.3
+
+void vt_sketch_add(struct vt_sketch *sketch, const char *module, const char *function,
+                   uint64_t instructions)
+{
+    uint32_t hash = (g_str_hash(module ?: "") * 31 + g_str_hash(function ?: "")) * 0x9e3779b1u;
+
+    sketch->bins[(hash >> 16) % VT_SKETCH_BINS] += instructions;
+}
+
+double vt_baseline_update(struct vt_baseline *baseline, const struct vt_sketch *sketch)
+{
+    double total = 0, known = 0, distance = 0;
+
+    for (int i = 0; i < VT_SKETCH_BINS; i++) {
+        total += sketch->bins[i];
+        known += baseline->shares[i];
+    }
+    for (int i = 0; total && i < VT_SKETCH_BINS; i++) {
+        double change = sketch->bins[i] / total - baseline->shares[i];
+
+        distance += fabs(change) / 2;
+        baseline->shares[i] += known ? NEW_PART * change : change;
+    }
+    return total && known ? distance : -1;
+}

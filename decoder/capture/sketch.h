@@ -1,0 +1,25 @@
+#pragma once
+
+/* A profile of fixed size and with no text, which a privileged process can safely compare with
+ * others: instructions, by a hash of their function's name. */
+
+#include <stdint.h>
+
+#define VT_SKETCH_BINS 128
+
+struct vt_sketch {
+    uint64_t bins[VT_SKETCH_BINS];
+};
+
+/* Both names may be NULL. */
+void vt_sketch_add(struct vt_sketch *sketch, const char *module, const char *function,
+                   uint64_t instructions);
+
+/* The sketches so far, the later ones counting more. One that is all zeros has seen none. */
+struct vt_baseline {
+    float shares[VT_SKETCH_BINS];
+};
+
+/* Takes a sketch in, and returns the share of its instructions that lay elsewhere before; or -1 if
+ * either is empty. */
+double vt_baseline_update(struct vt_baseline *baseline, const struct vt_sketch *sketch);

@@ -1,0 +1,105 @@
+#include "host/budget/books.h"
+
+#include "host/values.h"
+
+#include <math.h>
+
+#define STEADY_DRIFT 0.05
+#define SHIFTING_DRIFT 0.2
+#define MIN_INTEREST 0.5
+#define MAX_INTEREST 2
+
+/* An investigation comes in a burst, so its CPU time can be this far ahead of the limit. */
+#define REQUEST_CREDIT_NS (60 * VT_MINUTE_NS)
+
+/* A short round is mostly code and names, which do not grow with the trace. */
+#define MAX_STORED_PER_RAW 4
+
+int64_t vt_request_cost_ns(double rate, uint64_t window_ns)
+{
+    return llround(rate * MIN(window_ns, (uint64_t)VT_MINUTE_NS));
+}
+
+/* Down to two digits, so that the figure fits as it is printed. */
+static uint64_t round_down(double ns)
+{
+    double unit = pow(10, floor(log10(ns)) - 1);
+
+    return floor(ns / unit) * unit;
+}
+
+bool vt_books_admit(const struct vt_books *books, double overhead, double rate, uint64_t window_ns,
+                    const char *whom, GError **error)
+{
+    int64_t cost_ns = vt_request_cost_ns(rate, window_ns);
+    int64_t used_ns = books->tracing.sum + books->promised_ns;
+    int64_t room_ns = MAX(llround(overhead * VT_MINUTE_NS) - used_ns, 0);
+
+    double excess_ns = books->request_debt_ns - overhead * REQUEST_CREDIT_NS;
+
+    if (cost_ns && excess_ns > 0)
+        return vt_fail(error, VT_EXIT_REFUSED,
+                       "earlier requests have taken more CPU time than the 'overhead' of %s allows "
+                       "in an hour.\n"
+                       "Wait up to %s, have 'overhead' raised, or lift it with --over-budget.",
+                       whom, vt_format_duration(2 * excess_ns / overhead).text);
+    if (cost_ns <= room_ns)
+        return true;
+
+    g_autofree char *shorter =
+        room_ns / rate < 1e6 ? g_strdup("Wait a minute")
+                             : g_strdup_printf("Use --for %s or less",
+                                               vt_format_duration(round_down(room_ns / rate)).text);
+
+    return vt_fail(error, VT_EXIT_REFUSED,
+                   "it would slow %s by %.2g%% over a minute, and its 'overhead' of %g%% leaves "
+                   "%.2g%%.\n%s, have 'overhead' raised to %g%%, or lift it with --over-budget.",
+                   whom, 100.0 * cost_ns / VT_MINUTE_NS, 100 * overhead,
+                   100.0 * room_ns / VT_MINUTE_NS, shorter,
+                   ceil(1000.0 * (used_ns + cost_ns) / VT_MINUTE_NS) / 10);
+}
+
+void vt_books_charge_tracing(struct vt_books *books, int64_t cost_ns)
+{
+    vt_ledger_charge(&books->spent, cost_ns);
+    vt_ledger_charge(&books->tracing, cost_ns);
+}
+
+static double next_interest(double interest, double drift)
+{
+    return drift > SHIFTING_DRIFT ? MAX_INTEREST
+           : drift < STEADY_DRIFT ? MAX(MIN(interest, 1) * 0.8, MIN_INTEREST)
+                                  : sqrt(interest);
+}
+
+/* Part of a round's CPU time does not depend on its windows. Taking all of it as if it did makes
+ * the next round's too long or too short, by less each time. */
+void vt_books_settle(struct vt_books *books, struct vt_host_books *host,
+                     const struct vt_outcome *outcome)
+{
+    books->debt_ns += MAX(outcome->cpu_ns - books->planned_cpu_ns, 0);
+    host->debt_bytes += MAX((int64_t)outcome->stored_bytes - books->planned_bytes, 0);
+    books->planned_cpu_ns = books->planned_bytes = 0;
+    if (!outcome->stored_bytes || !outcome->traced_ns)
+        return;
+    books->cpu_per_traced = (double)outcome->cpu_ns / outcome->traced_ns;
+    books->stored_per_raw =
+        MIN((double)outcome->stored_bytes / MAX(outcome->raw_bytes, 1), MAX_STORED_PER_RAW);
+    if (outcome->drift >= 0)
+        books->interest = next_interest(books->interest ?: 1, outcome->drift);
+}
+
+struct vt_balance vt_books_balance(const struct vt_books *books)
+{
+    return (struct vt_balance){books->spent.sum + books->promised_ns,
+                               books->tracing.sum + books->promised_ns, books->debt_ns,
+                               books->request_debt_ns};
+}
+
+void vt_books_restore(struct vt_books *books, const struct vt_balance *balance)
+{
+    *books = (struct vt_books){.debt_ns = MAX(balance->debt_ns, 0),
+                               .request_debt_ns = MAX(balance->request_debt_ns, 0)};
+    vt_ledger_charge(&books->spent, MAX(balance->spent_ns, 0));
+    vt_ledger_charge(&books->tracing, MAX(balance->tracing_ns, 0));
+}

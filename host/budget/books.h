@@ -1,0 +1,81 @@
+#pragma once
+
+/* The model of overhead, and what each VM has been charged by it. A cost is in nanoseconds by which
+ * the VM is slowed. docs/budgets.md has the reasons. */
+
+#include "host/budget/backoff.h"
+#include "host/budget/ledger.h"
+#include "host/session/plan.h"
+
+struct vt_model {
+    double pt_cost;   /* the share by which PT slows what it traces */
+    double switch_ns; /* to stop and start PT once */
+};
+
+/* What each nanosecond of a window costs. */
+static inline double vt_model_rate(const struct vt_model *model, enum vt_mode mode,
+                                   double switches_per_s)
+{
+    return model->pt_cost + (mode == VT_MODE_CORE ? 0 : switches_per_s * model->switch_ns / 1e9);
+}
+
+/* Those of one VM. All zeros is a VM that has cost nothing. */
+struct vt_books {
+    struct vt_ledger spent;   /* on anything */
+    struct vt_ledger tracing; /* the part of that which is not our own CPU time */
+    int64_t promised_ns;      /* to requests whose windows are open */
+    int64_t debt_ns;          /* measured beyond what was planned, and not yet in `spent` */
+    int64_t request_debt_ns;  /* likewise, the CPU time of requests */
+
+    /* The planner's own. */
+    struct vt_backoff backoff;
+    double served_ns, owed_ns;
+    unsigned first_vcpu, n_chosen;
+    uint64_t events_bytes;
+    int64_t round_ns, stalled_ns, planned_cpu_ns, planned_bytes;
+    unsigned n_windows;
+
+    /* What its rounds have taught; 0 until one has. */
+    double cpu_per_traced, stored_per_raw, interest;
+};
+
+/* The host's. */
+struct vt_host_books {
+    struct vt_ledger stored; /* in bytes */
+    int64_t debt_bytes;
+
+    bool has_time;
+    int64_t time_ns;
+    double served_ns; /* of the VM that has had least */
+    double level;     /* the part of their shares that the store's rate has let VMs have */
+    enum vt_mode mode;
+    uint64_t random;
+};
+
+/* What a request's window costs in the minute in which it costs most. */
+int64_t vt_request_cost_ns(double rate, uint64_t window_ns);
+
+/* Refuses a request that does not fit in the VM's `overhead`, and says what would. `whom` names the
+ * VM in that message. */
+bool vt_books_admit(const struct vt_books *books, double overhead, double rate, uint64_t window_ns,
+                    const char *whom, GError **error);
+
+void vt_books_charge_tracing(struct vt_books *books, int64_t cost_ns);
+
+/* What a round came to. */
+struct vt_outcome {
+    int64_t traced_ns, cpu_ns; /* the second for each of the VM's vCPUs */
+    uint64_t raw_bytes, stored_bytes;
+    double drift; /* of its profile from those before, from 0 to 1; negative if unknown */
+};
+
+void vt_books_settle(struct vt_books *books, struct vt_host_books *host,
+                     const struct vt_outcome *outcome);
+
+/* What has to outlast a restart. It is restored as if all had just been spent. */
+struct vt_balance {
+    int64_t spent_ns, tracing_ns, debt_ns, request_debt_ns;
+};
+
+struct vt_balance vt_books_balance(const struct vt_books *books);
+void vt_books_restore(struct vt_books *books, const struct vt_balance *balance);

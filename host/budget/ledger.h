@@ -1,0 +1,21 @@
+#pragma once
+
+/* What has been spent in the last minute, by the second. It has no clock: it ages when told to. */
+
+#include <stdint.h>
+
+#define VT_SECOND_NS INT64_C(1000000000)
+#define VT_MINUTE_S 60
+#define VT_MINUTE_NS (VT_MINUTE_S * VT_SECOND_NS)
+
+/* One that is all zeros is empty. */
+struct vt_ledger {
+    int64_t sum;
+    int64_t into_second_ns;
+    unsigned newest;
+    /* The newest is not yet whole, so a minute takes one more. */
+    int64_t seconds[VT_MINUTE_S + 1];
+};
+
+void vt_ledger_charge(struct vt_ledger *ledger, int64_t amount);
+void vt_ledger_age(struct vt_ledger *ledger, int64_t elapsed_ns);

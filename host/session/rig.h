@@ -1,0 +1,53 @@
+#pragma once
+
+/* Private to session.c: all that is set up to record one VM, and one window on it. */
+
+#include "host/session/session.h"
+#include "host/session/source.h"
+
+struct vt_rig {
+    /* The caller sets these, and zeroes the rest. */
+    const struct vt_request *request;
+    struct vt_vm *vm;
+    struct vt_writer *writer;
+    const struct vt_session_hooks *hooks;
+    struct vt_capture_info *info;
+    struct vt_sketch *sketch; /* only a round has one */
+
+    struct vt_clock clock;
+    struct vt_pt_pmu pmu;
+    bool has_mtc, has_tracepoints;
+    enum vt_mode mode;
+    struct vt_pt_range half;
+    struct vt_source_setup setup;
+    GMutex tracks_lock;
+    GPtrArray *tracks, *sources;
+    struct vt_ram *ram;
+    struct vt_supervisor *supervisor;
+    struct vt_orders orders;
+    int lock, pidfd;
+
+    /* Of the last window. */
+    struct vt_clock_anchor opened;
+    uint64_t stopped_tsc;
+    GArray *clocks;
+};
+
+/* Does all but open PT events. Close it even if this fails. */
+bool vt_rig_open(struct vt_rig *rig, GError **error);
+void vt_rig_close(struct vt_rig *rig);
+
+/* Opens those, for one window. A new event begins with a PSB+, so the sieve never relies on what a
+ * CPU had loaded before. */
+bool vt_rig_arm(struct vt_rig *rig, GError **error);
+
+/* Records for `orders.window_ns`, and sets `info->ended` if it is cut short. */
+void vt_rig_trace(struct vt_rig *rig);
+
+/* After the last window: has the worker add the code that ran. */
+void vt_rig_finish(struct vt_rig *rig);
+
+static inline struct vt_track *vt_rig_track(const struct vt_rig *rig, unsigned index)
+{
+    return rig->tracks->pdata[index];
+}
