@@ -192,7 +192,7 @@ struct vt_text vt_format_count(uint64_t count)
 
 bool vt_parse_moment(const char *option, const char *text, int64_t *seconds, GError **error)
 {
-    int64_t ns;
+    int64_t ns = 0;
 
     if (!text || *text != '-')
         return !text || vt_parse_date(option, text, seconds, error);

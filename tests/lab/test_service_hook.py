@@ -25,7 +25,8 @@ libvirtd --daemon --pid-file /run/other/pid
 
 def end_libvirtd(lab, pid_file):
     lab.check(
-        f"pid=$(<{pid_file}); kill $pid; while grep -qs '^State:.[^Z]' /proc/$pid/status; do sleep 0.1; done"
+        f"pid=$(<{pid_file}); kill $pid; "
+        "while grep -qs '^State:.[^Z]' /proc/$pid/status; do sleep 0.1; done"
     )
 
 
@@ -89,7 +90,8 @@ def test_vms_do_not_depend_on_us(lab, daemon, spare, state):
         )
         assert (
             lab.check(
-                f"for op in {operations} {operations}; do {HOOK} x $op begin - 2>&1 || echo $op; done; {HOOK}"
+                f"for op in {operations} {operations}; do "
+                f"{HOOK} x $op begin - 2>&1 || echo $op; done; {HOOK}"
             )
             == ""
         )

@@ -49,7 +49,7 @@ static inline int64_t vt_monotonic_ns(void)
     return g_get_monotonic_time() * 1000;
 }
 
-void vt_account_free(void *account);
+void vt_account_free(void *pointer);
 
 /* NULL if it has none. */
 struct vt_account *vt_accounts_find(const struct vt_budget *budget,

@@ -1,5 +1,6 @@
-"""A real libvirtd and the daemon on this machine, for what would be too slow in the lab. Both run as
-an ordinary user in a folder of their own, with QEMUs that have no KVM and never leave their reset."""
+"""A real libvirtd and the daemon on this machine, for what would be too slow in the lab. Both run
+as an ordinary user in a folder of their own, with QEMUs that have no KVM and never leave their
+reset."""
 
 import os
 import shutil
