@@ -34,6 +34,7 @@ lab_tools = [
   ),
   executable('exact-pie', 'programs/exact.c', link_with: exact_library, pie: true, kwargs: guest),
   executable('helper', 'programs/helper.c', link_args: static, kwargs: guest),
+  executable('shuffle', 'programs/shuffle.c', link_args: static, kwargs: guest),
   executable('phased', 'programs/phased.c', link_args: static, kwargs: guest),
   executable('mapped', 'programs/mapped.c', link_args: static, kwargs: guest),
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),

@@ -194,18 +194,11 @@ class TestSharedCpu:
 
 
 def test_core_mode_follows_vcpus_between_cpus(lab):
-    move = "for i in $(seq 400); do for t in $tids; do taskset -pc $(((i + t) % 2)) $t; done; done"
-    tids = "tids=$(ps -Lo tid=,comm= -p $(cat /run/libvirt/qemu/web.pid) | awk '/KVM/ {print $1}')"
+    tids = "$(ps -Lo tid=,comm= -p $(</run/libvirt/qemu/web.pid) | awk '/KVM/ {print $1}')"
+    # The vCPUs may use both CPUs when the window opens, and are moved only after that.
+    options = f"--for 2s --mode core --scope user 2>&1 | {PROGRAMS}/shuffle {tids}"
     with running(lab, "web", "castor", "pollux"):
-        # The vCPUs may use both CPUs when the window opens, and are moved only after that.
-        drains = "until ps -eLo comm | grep -q vt-drain; do sleep .1; done"
-        mover = lab.start(f"echo $$; {tids}; {drains}; {move} >/dev/null")
-        try:
-            capture, (verdict,) = record_with_log(lab, "web", "--for 2s --mode core --scope user")
-        finally:
-            lab.run(f"kill {mover.stdout.read_text().split()[0]}")
-            mover.wait()
-            lab.check(f"{tids}; for t in $tids; do taskset -pc 0,1 $t; done")
+        capture, (verdict,) = record_with_log(lab, "web", options, "set -o pipefail;")
     assert_flow_is_true(verdict)
     turns = subprocess.check_output(["sqlite3", capture, "SELECT max(turn) FROM chunks"])
     assert int(turns) >= 2

@@ -88,7 +88,7 @@ def test_whoever_is_stuck_delays_no_other(lab, daemon):
 
 
 def test_a_client_that_is_killed_and_the_limit_on_memory(lab, daemon):
-    daemon.start("memory = 3M")
+    daemon.start("memory = 3M\n[vm *]\nallow = all")
     job = daemon.begin(MEMBER, "spare --for 10m --reason orphan")
     assert_error(daemon.run(MEMBER, recording_of("mute --buffer 2M")), 3, "'memory'")
     lab.check("pkill -KILL -u 1001 -x virt-trace")
