@@ -146,7 +146,7 @@ static gboolean on_stop(void *pointer)
 
     daemon->is_stopping = true;
     g_timeout_add_seconds(STOP_S, quit, daemon->loop);
-    vt_sessions_seal(daemon, NULL, "daemon-stopped");
+    vt_sessions_seal(daemon, NULL, VT_ENDED_BY_DAEMON);
     vt_sessions_review(daemon);
     return G_SOURCE_CONTINUE;
 }

@@ -187,7 +187,7 @@ static void review_one(struct vt_daemon_session *session, const void *of_policy)
         if (time(NULL) - session->made_s > FIND_S)
             end_session(session, "libvirt or QEMU did not answer", NULL);
     } else if (!vt_grant_check(&grant, session->request.scope, &error)) {
-        stop_session(session, "consent-withdrawn", error);
+        stop_session(session, VT_ENDED_BY_CONSENT, error);
     } else if (session->request.scope != VT_SCOPE_HOST && !vt_check_not_paused(&error)) {
         end_session(session, VT_ENDED_BY_PAUSE, error);
     } else if (!session->share && !vt_windows_place(session, &error)) {

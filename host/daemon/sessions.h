@@ -6,6 +6,11 @@
 #include "host/daemon/clients.h"
 
 #define VT_ENDED_BY_MIGRATION "vm-migrated"
+#define VT_ENDED_BY_CONSENT "consent-withdrawn"
+#define VT_ENDED_BY_DAEMON "daemon-stopped"
+
+/* A runner that still has the hardware this long after a pause is killed. */
+#define VT_PAUSE_GRACE_MS 15000
 
 struct vt_daemon_session {
     struct vt_daemon *daemon;

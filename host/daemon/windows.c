@@ -19,7 +19,6 @@
 
 /* A runner that has not closed its window this long after its end is killed. */
 #define GRACE_MS 120000
-#define PAUSE_GRACE_MS 15000
 
 struct vt_window_share {
     struct vt_daemon *daemon;
@@ -103,7 +102,7 @@ static void replan(struct vt_window_share *window, const char *why)
     if (window->opened_us)
         window->timer =
             g_timeout_add(CLAMP(left_ms, 0, G_MAXINT) +
-                              (g_strcmp0(why, VT_ENDED_BY_PAUSE) ? GRACE_MS : PAUSE_GRACE_MS),
+                              (g_strcmp0(why, VT_ENDED_BY_PAUSE) ? GRACE_MS : VT_PAUSE_GRACE_MS),
                           kill_runner, window);
 }
 

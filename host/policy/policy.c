@@ -71,11 +71,22 @@ const struct vt_value *vt_policy_value(const struct vt_config *config,
     return best ? &best->values[key] : NULL;
 }
 
+int64_t vt_policy_number(const struct vt_config *config, const struct vt_subject *subject,
+                         enum vt_key key)
+{
+    return (vt_policy_value(config, subject, key) ?: &config->host[key])->number;
+}
+
 double vt_policy_overhead(const struct vt_config *config, const struct vt_subject *subject)
 {
-    return (vt_policy_value(config, subject, VT_KEY_OVERHEAD) ?: &config->host[VT_KEY_OVERHEAD])
-               ->number /
-           1e6;
+    return vt_policy_number(config, subject, VT_KEY_OVERHEAD) / 1e6;
+}
+
+unsigned vt_policy_weight(const struct vt_config *config, const struct vt_subject *subject)
+{
+    const struct vt_value *weight = vt_policy_value(config, subject, VT_KEY_WEIGHT);
+
+    return weight ? weight->number : 1;
 }
 
 struct vt_limits vt_policy_limits(const struct vt_config *config)

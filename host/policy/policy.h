@@ -26,8 +26,14 @@ bool vt_subject_is(const struct vt_subject *a, const struct vt_subject *b);
 const struct vt_value *vt_policy_value(const struct vt_config *config,
                                        const struct vt_subject *subject, enum vt_key key);
 
-/* The VM's `overhead`, or else the host's, as a share. */
+/* The VM's value of a key that any section can have, or else the host's. */
+int64_t vt_policy_number(const struct vt_config *config, const struct vt_subject *subject,
+                         enum vt_key key);
+
+/* As a share. */
 double vt_policy_overhead(const struct vt_config *config, const struct vt_subject *subject);
+
+unsigned vt_policy_weight(const struct vt_config *config, const struct vt_subject *subject);
 
 struct vt_limits vt_policy_limits(const struct vt_config *config);
 

@@ -172,11 +172,9 @@ static bool make_room(struct vt_store *store, const struct vt_subject *subject,
 struct vt_store_limits vt_store_limits_of(const struct vt_config *config,
                                           const struct vt_subject *subject, bool for_round)
 {
-    const struct vt_value *all = &config->host[VT_KEY_STORE];
-    const struct vt_value *own = vt_policy_value(config, subject, VT_KEY_STORE) ?: all;
-
-    return (struct vt_store_limits){all->number, own->number, config->host[VT_KEY_MIN_FREE].number,
-                                    for_round};
+    return (struct vt_store_limits){config->host[VT_KEY_STORE].number,
+                                    vt_policy_number(config, subject, VT_KEY_STORE),
+                                    config->host[VT_KEY_MIN_FREE].number, for_round};
 }
 
 static char *new_id(void)

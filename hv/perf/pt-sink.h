@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Trace is missing between the bytes before a break and those after. Either side may be cut inside
- * a packet, and no PSB is forced. */
 #define VT_PERF_PAGE_BYTES 4096u
 
+/* Trace is missing between the bytes before a break and those after. Either side may be cut inside
+ * a packet, and no PSB is forced. */
 enum vt_pt_break {
     VT_PT_BREAK_FULL,        /* the buffer filled, or may have */
     VT_PT_BREAK_PARTIAL,     /* the CPU cannot trace while VMX is on */

@@ -178,12 +178,15 @@ static bool add_round(const struct merging *it, json_object *entry, double span_
         vt_calls_keep_under(calls, report->under);
 
     g_autoptr(GPtrArray) functions = vt_profile_rows(calls, VT_BY_FUNCTION);
-    g_autoptr(GPtrArray) groups = vt_profile_rows(calls, report->by);
     unsigned n_windows = take_losses(report, capture, calls, g_array_index(vcpus, unsigned, 0));
     double part = MIN(vcpus->len / all, 1), scale = span_ns / traced_ns / part;
 
     vt_merge_add(report->functions, functions, scale, info->tsc_hz, n_windows);
-    vt_merge_add(report->groups, groups, scale, info->tsc_hz, n_windows);
+    if (report->groups != report->functions) {
+        g_autoptr(GPtrArray) groups = vt_profile_rows(calls, report->by);
+
+        vt_merge_add(report->groups, groups, scale, info->tsc_hz, n_windows);
+    }
     report->n_rounds++;
     report->n_windows += n_windows;
     report->traced_ns += traced_ns * part;
@@ -291,7 +294,8 @@ bool vt_report_vm(const struct vt_cli *cli, const struct vt_reading *reading,
 
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) rounds = choose_rounds(reply, since_ns, until_ns, warnings);
-    g_autoptr(vt_merge) functions = vt_merge_new(VT_BY_FUNCTION), groups = vt_merge_new(wishes->by);
+    g_autoptr(vt_merge) functions = vt_merge_new(VT_BY_FUNCTION);
+    g_autoptr(vt_merge) groups = wishes->by == VT_BY_FUNCTION ? NULL : vt_merge_new(wishes->by);
     g_autoptr(json_object) gaps = json_object_new_array();
     struct vt_vm_report report = {.vm = vt_json_get_text(reply, "vm"),
                                   .uuid = vt_json_get_text(reply, "uuid"),
@@ -299,7 +303,7 @@ bool vt_report_vm(const struct vt_cli *cli, const struct vt_reading *reading,
                                   .top = wishes->top,
                                   .under = wishes->under,
                                   .functions = functions,
-                                  .groups = groups,
+                                  .groups = groups ?: functions,
                                   .gaps = gaps,
                                   .warnings = warnings};
 

@@ -13,8 +13,8 @@ struct vt_vm_report {
     unsigned n_rounds, n_windows;
     double traced_ns;
     uint64_t decode_errors;
-    struct vt_merge *functions, *groups;
-    json_object *gaps; /* within windows */
+    struct vt_merge *functions, *groups; /* the same one, if it is by function */
+    json_object *gaps;                   /* within windows */
     GPtrArray *warnings;
 };
 

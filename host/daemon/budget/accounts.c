@@ -92,7 +92,6 @@ static void apply_policy(const struct vt_daemon *daemon, struct vt_account *acco
 {
     struct vt_subject subject = vt_subject_of_vm(vm);
     struct vt_vm_facts *facts = &account->tenant.facts;
-    const struct vt_value *weight = vt_policy_value(daemon->config, &subject, VT_KEY_WEIGHT);
     enum vt_allow allow = vt_policy_grant(daemon->config, &subject, daemon->self, time(NULL)).allow;
 
     account->is_present = true;
@@ -105,7 +104,7 @@ static void apply_policy(const struct vt_daemon *daemon, struct vt_account *acco
                          : vt_monotonic_ns() < account->retry_ns      ? account->delay
                                                                       : NULL;
     facts->is_profiled = is_wanted && !account->hindrance && !daemon->is_stopping;
-    facts->weight = weight ? weight->number : 1;
+    facts->weight = vt_policy_weight(daemon->config, &subject);
     facts->overhead = vt_policy_overhead(daemon->config, &subject);
 }
 
@@ -165,6 +164,8 @@ static void measure_vms(GArray *watched, const GPtrArray *vms, bool is_core)
 {
     int left = VCPUS_PER_SLOT;
 
+    if (!watched->len)
+        return;
     g_array_sort(watched, compare_staleness);
     for (unsigned i = 0; i < watched->len; i++) {
         const struct watched *it = &g_array_index(watched, struct watched, i);
@@ -173,10 +174,10 @@ static void measure_vms(GArray *watched, const GPtrArray *vms, bool is_core)
             continue;
         left -= it->account->round ? 0 : it->vm->n_vcpus;
         measure(it->account);
-        vt_vm_read_pinning(it->vm);
+        if (!is_core)
+            vt_vm_read_pinning(it->vm);
     }
-
-    for (unsigned i = 0; is_core && watched->len && i < vms->len; i++)
+    for (unsigned i = 0; is_core && i < vms->len; i++)
         vt_vm_read_pinning(vms->pdata[i]);
 
     cpu_set_t shared = find_shared_cpus(vms);

@@ -3,8 +3,6 @@
 #include "host/session/lock.h"
 #include "host/session/session.h"
 
-#define PAUSE_GRACE_MS 15000
-
 static struct vt_round *round_at(const struct vt_budget *budget, unsigned index)
 {
     return budget->rounds->pdata[index];
@@ -108,9 +106,9 @@ void vt_budget_review(struct vt_budget *budget)
         struct vt_grant grant = vt_daemon_grant(daemon, &round->subject, daemon->self);
 
         if (!vt_grant_check(&grant, round->request.scope, NULL))
-            vt_round_kill(round, "consent-withdrawn");
+            vt_round_kill(round, VT_ENDED_BY_CONSENT);
         else if (!vt_check_not_paused(NULL))
-            vt_round_end(round, VT_ENDED_BY_PAUSE, PAUSE_GRACE_MS);
+            vt_round_end(round, VT_ENDED_BY_PAUSE, VT_PAUSE_GRACE_MS);
     }
 }
 
@@ -124,7 +122,7 @@ void vt_budget_seal(struct vt_budget *budget, const struct vt_subject *subject, 
 void vt_budget_close(struct vt_budget *budget)
 {
     for (unsigned i = 0; i < budget->rounds->len; i++) {
-        vt_round_kill(round_at(budget, i), "daemon-stopped");
+        vt_round_kill(round_at(budget, i), VT_ENDED_BY_DAEMON);
         vt_round_audit_loss(round_at(budget, i));
     }
 }

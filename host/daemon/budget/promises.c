@@ -69,14 +69,15 @@ bool vt_budget_admit(struct vt_budget *budget, const struct vt_daemon_session *s
 {
     static const struct vt_books unused;
     g_autoptr(GArray) slowed = list_slowed(session, mode);
+    double rate = rate_of(budget, session, mode);
 
     for (unsigned i = 0; !session->request.over_budget && i < slowed->len; i++) {
         const struct vt_subject *subject = &g_array_index(slowed, struct vt_subject, i);
         const struct vt_account *account = vt_accounts_find(budget, subject);
 
         if (!vt_books_admit(account ? &account->tenant.books : &unused,
-                            vt_policy_overhead(budget->daemon->config, subject),
-                            rate_of(budget, session, mode), session->request.window_ns,
+                            vt_policy_overhead(budget->daemon->config, subject), rate,
+                            session->request.window_ns,
                             i ? "another VM on its CPUs, in core mode," : "the VM", error))
             return false;
     }

@@ -71,10 +71,13 @@ static void give_up(struct vt_round *round, const GError *error)
 /* A window that was due may have been open as the runner died. */
 void vt_round_audit_loss(struct vt_round *round)
 {
+    if (!round->loss)
+        return;
+
     g_autoptr(GError) loss = g_steal_pointer(&round->loss);
     g_autoptr(json_object) base = audit_base(round);
 
-    for (const GList *item = round->booked.head; loss && item; item = item->next) {
+    for (const GList *item = round->booked.head; item; item = item->next) {
         const struct vt_allotment *booked = item->data;
         int64_t ago_ns = vt_monotonic_ns() - booked->start_ns;
         json_object *record = ago_ns >= 0 ? vt_json_item(round->windows) : NULL;
@@ -86,8 +89,7 @@ void vt_round_audit_loss(struct vt_round *round)
         vt_json_text(record, "trace_bytes", NULL);
     }
     add_windows(base, round);
-    if (loss)
-        vt_audit_error(round->budget->daemon->config, base, loss);
+    vt_audit_error(round->budget->daemon->config, base, loss);
 }
 
 /* Nothing is wrong, but it cannot begin now. */

@@ -38,7 +38,6 @@ static void add_vm(const struct vt_connection *client, const struct vt_vm *vm, j
     const struct vt_account *account =
         vt_accounts_find(client->daemon->budget, &subject) ?: &unused;
     const struct vt_tenant *tenant = &account->tenant;
-    const struct vt_value *weight = vt_policy_value(config, &subject, VT_KEY_WEIGHT);
     bool may_see = vt_policy_grant(config, &subject, client->caller, time(NULL)).allow;
 
     vt_json_text(item, "name", vm->name);
@@ -48,7 +47,7 @@ static void add_vm(const struct vt_connection *client, const struct vt_vm *vm, j
     vt_json_text(item, "state", state_of(account));
     vt_json_text(item, "why", account->hindrance ?: vt_bound_names[tenant->allotment.bound]);
     vt_json_text(item, "trouble", account->trouble);
-    vt_json_number(item, "weight", weight ? weight->number : 1);
+    vt_json_number(item, "weight", vt_policy_weight(config, &subject));
     vt_json_real(item, "interest", tenant->books.interest ?: 1);
     vt_json_number(item, "backoff", tenant->books.backoff.level);
     vt_json_real(item, "share", tenant->allotment.share);
