@@ -53,5 +53,7 @@ foreach path : [
     },
     suite: 'unit',
     timeout: 600,
+    # The longest starts first, so that the others run beside it.
+    priority: name == 'host-planner' ? 1 : 0,
   )
 endforeach
