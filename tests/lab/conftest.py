@@ -71,3 +71,9 @@ def daemon(lab):
     daemon = Daemon(lab)
     yield daemon
     daemon.remove()
+
+
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.full)], ids=["once", "ten"])
+def repeat(request):
+    """For nine_of_ten."""
+    return request.param

@@ -166,3 +166,17 @@ def assert_flow_is_true(verdict):
         assert (facts["undeclared"], facts["wrong_roots"], facts["stray_spans"]) == (0, 0, 0), facts
     for leak in ("foreign_packets", "foreign_addresses", "foreign_pages"):
         assert verdict[leak] == 0, leak
+
+
+def nine_of_ten(attempt, repeat):
+    """A planted fault must get its answer in nine runs of ten. `attempt` asserts on one run. Unless
+    told to `repeat`, the first run is enough if it is right."""
+    misses = []
+    for _ in range(10):
+        try:
+            attempt()
+        except AssertionError as miss:
+            misses.append(miss)
+        assert len(misses) < 2, misses
+        if not (repeat or misses):
+            return
