@@ -13,6 +13,8 @@ decoder_deps = [
 
 decoder_sources = files(
   'analysis/calls.c',
+  'analysis/exit-reasons.c',
+  'analysis/exits.c',
   'analysis/gaps.c',
   'analysis/lane.c',
   'analysis/lines.c',
@@ -73,6 +75,7 @@ decoder_sources = files(
   'stack/shortcuts.c',
   'stack/stack.c',
   'stack/tree.c',
+  'why/findings.c',
 )
 
 decoder_dep = declare_dependency(

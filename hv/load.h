@@ -3,6 +3,7 @@
 /* The host kernel's counters of how busy a vCPU thread and the host are. What a kernel lacks reads
  * as 0. */
 
+#include <glib.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,6 +21,24 @@ struct vt_thread_load {
 
 /* False if the thread has gone. */
 bool vt_load_read_thread(const char *root, pid_t pid, pid_t tid, struct vt_thread_load *load);
+
+/* A cgroup's use of its CPU quota. Periods count only while it has one, and runs. */
+struct vt_quota {
+    char *cgroup;
+    uint64_t periods, throttled_periods;
+    uint64_t throttled_ns; /* summed over the CPUs */
+};
+
+/* Of the thread's cgroup and those above it. The array frees their names. */
+GArray *vt_load_read_quotas(const char *root, pid_t pid, pid_t tid);
+
+/* Of a process's cgroup, unless that is the root. */
+struct vt_paging_load {
+    bool is_known;
+    uint64_t major_faults, stall_ns;
+};
+
+void vt_load_read_paging(const char *root, pid_t pid, struct vt_paging_load *load);
 
 /* Time in which some task waited for a resource: since boot, and as a share of the last 10 s. */
 struct vt_stall {

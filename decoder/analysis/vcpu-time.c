@@ -50,16 +50,10 @@ static void on_event(void *context, const struct vt_capture_event *event)
         reader->state = VT_VCPU_ASLEEP;
 }
 
-static bool read_states(struct vt_capture *capture, unsigned vcpu,
-                        const struct vt_selection *selection, struct vt_vcpu_time *time,
-                        vt_vcpu_state_fn *fn, void *context, GError **error)
+GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu)
 {
-    g_autoptr(GArray) losses = g_array_new(false, false, sizeof(uint64_t));
-    uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);
-    uint64_t end = MAX(begin, MIN(capture->info.end_tsc, selection->until_tsc));
-    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
+    GArray *losses = g_array_new(false, false, sizeof(uint64_t));
 
-    *time = (struct vt_vcpu_time){0};
     for (unsigned i = 0; i < capture->gaps->len; i++) {
         const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
 
@@ -67,6 +61,19 @@ static bool read_states(struct vt_capture *capture, unsigned vcpu,
                                   g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS)))
             g_array_append_val(losses, gap->begin_tsc);
     }
+    return losses;
+}
+
+static bool read_states(struct vt_capture *capture, unsigned vcpu,
+                        const struct vt_selection *selection, struct vt_vcpu_time *time,
+                        vt_vcpu_state_fn *fn, void *context, GError **error)
+{
+    g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
+    uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);
+    uint64_t end = MAX(begin, MIN(capture->info.end_tsc, selection->until_tsc));
+    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
+
+    *time = (struct vt_vcpu_time){0};
     if (!vt_capture_read_events(capture, vcpu, on_event, &reader, error))
         return false;
     advance(&reader, end);

@@ -22,6 +22,9 @@ struct vt_vcpu_time {
 typedef void vt_vcpu_state_fn(void *context, enum vt_vcpu_state state, uint64_t begin_tsc,
                               uint64_t end_tsc);
 
+/* The times (uint64_t) from which some of its host events are missing. */
+GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu);
+
 /* Gives each state that the vCPU was in during the window, in order. */
 bool vt_vcpu_states_read(struct vt_capture *capture, unsigned vcpu, vt_vcpu_state_fn *fn,
                          void *context, GError **error);

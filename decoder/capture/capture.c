@@ -360,7 +360,7 @@ static bool pass_event(struct load *load, sqlite3_stmt *row)
 {
     struct vt_capture_event event = {
         number(row, 1), raw_text(row, 2), number(row, 3),
-        sqlite3_column_type(row, 4) == SQLITE_NULL ? -1 : (int64_t)number(row, 4)};
+        sqlite3_column_type(row, 4) == SQLITE_NULL ? -1 : (int64_t)number(row, 4), number(row, 5)};
 
     load->event_fn(load->target, &event);
     return true;

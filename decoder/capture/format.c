@@ -16,8 +16,13 @@ const struct vt_table_format vt_tables[VT_N_TABLES] = {
     [VT_TABLE_STREAMS] = {"streams", VT_ROW_STREAMS, "vcpu"},
     [VT_TABLE_CHUNKS] = {"chunks", VT_ROW_CHUNKS, "vcpu, turn, joint, begin_tsc, end_tsc, data"},
     [VT_TABLE_GAPS] = {"gaps", VT_ROW_GAPS, "vcpu, cause, begin_tsc, end_tsc"},
-    [VT_TABLE_HOST_EVENTS] = {"host_events", VT_ROW_HOST_EVENTS, "vcpu, tsc, kind, cpu, reason"},
+    [VT_TABLE_HOST_EVENTS] = {"host_events", VT_ROW_HOST_EVENTS,
+                              "vcpu, tsc, kind, cpu, reason, ip"},
     [VT_TABLE_RESIDENTS] = {"residents", VT_ROW_RESIDENTS, "vcpu, tsc, space"},
+    [VT_TABLE_HOLDERS] = {"holders", VT_ROW_HOLDERS, "id, type, name, uuid"},
+    [VT_TABLE_WAITS] = {"waits", VT_ROW_WAITS, "vcpu, begin_tsc, end_tsc, cpu, holder"},
+    [VT_TABLE_SIBLINGS] = {"siblings", VT_ROW_SIBLINGS, "vcpu, holder, ticks"},
+    [VT_TABLE_READINGS] = {"readings", VT_ROW_READINGS, "vcpu, subject, name, value"},
 };
 
 #define TEXT(member) #member, offsetof(struct vt_capture_info, member), 0
@@ -37,6 +42,7 @@ const struct vt_info_field vt_info_fields[] = {
     {TEXT(only_function)},
     {TEXT(isa)},
     {TEXT(ended)},
+    {TEXT(without_pt)},
     {NUMBER("begin_tsc", begin_tsc)},
     {NUMBER("end_tsc", end_tsc)},
     {NUMBER("tsc_hz", tsc_hz)},

@@ -29,6 +29,10 @@ enum vt_table {
     VT_TABLE_GAPS,
     VT_TABLE_HOST_EVENTS,
     VT_TABLE_RESIDENTS,
+    VT_TABLE_HOLDERS,
+    VT_TABLE_WAITS,
+    VT_TABLE_SIBLINGS,
+    VT_TABLE_READINGS,
     VT_N_TABLES,
 };
 
@@ -45,8 +49,12 @@ enum vt_table {
 #define VT_ROW_STREAMS "(x)"
 #define VT_ROW_CHUNKS "(xtxttay)"
 #define VT_ROW_GAPS "(xstt)"
-#define VT_ROW_HOST_EVENTS "(xtsxmx)"
+#define VT_ROW_HOST_EVENTS "(xtsxmxmt)"
 #define VT_ROW_RESIDENTS "(xtx)"
+#define VT_ROW_HOLDERS "(xsmsms)"
+#define VT_ROW_WAITS "(xttxmx)"
+#define VT_ROW_SIBLINGS "(xxt)"
+#define VT_ROW_READINGS "(mxmsst)"
 
 struct vt_table_format {
     const char *name, *row_type, *columns;
@@ -69,7 +77,30 @@ struct vt_capture_event {
     const char *kind;
     int cpu;
     int64_t reason; /* of an exit; otherwise -1 */
+    uint64_t ip;    /* the guest's, at an exit within the scope; otherwise 0 */
 };
+
+/* Who can hold a CPU. */
+#define VT_HOLDER_VM "vm"
+#define VT_HOLDER_PROCESS "process"
+#define VT_HOLDER_SELF "self"     /* another thread of the VM that was recorded */
+#define VT_HOLDER_TRACER "tracer" /* the recording itself */
+#define VT_HOLDER_IDLE "idle"
+
+/* The names of readings. */
+#define VT_READING_SPAN_NS "span_ns"
+#define VT_READING_PERIODS "periods"
+#define VT_READING_THROTTLED_PERIODS "throttled_periods"
+#define VT_READING_THROTTLED_NS "throttled_ns"
+#define VT_READING_DISK_SPAN_NS "disk_span_ns"
+#define VT_READING_REQUESTS "requests"
+#define VT_READING_BUSY_NS "busy_ns"
+#define VT_READING_MAJOR_FAULTS "major_faults"
+#define VT_READING_MEMORY_STALL_NS "memory_stall_ns"
+#define VT_READING_SWAPPED_BYTES "swapped_bytes"
+#define VT_READING_LOOKS "looks"
+#define VT_READING_STUCK_LOOKS "stuck_looks"
+#define VT_READING_BLOCKED_AT_START "blocked_at_start"
 
 /* How a thread's turn on a vCPU begins. These numbers are stored. */
 enum vt_turn_kind {
@@ -93,7 +124,8 @@ struct vt_capture_info {
     char *source; /* "record", or "import" */
     char *vm_name, *vm_uuid, *host, *user, *reason, *version;
     char *scope, *mode, *only_function, *isa;
-    char *ended; /* why the window ended early */
+    char *ended;      /* why the window ended early */
+    char *without_pt; /* why there is no flow, though the scope allows one */
     uint64_t begin_tsc, end_tsc, tsc_hz;
     uint64_t begin_unix_ns;
     uint64_t raw_bytes; /* of trace before the sieve */

@@ -10,6 +10,8 @@ struct vt_harvest {
     GPtrArray *ran;      /* each block once */
     GHashTable *sampled; /* counts, by run; NULL unless there is to be a sketch */
     size_t next_sample;
+    const uint64_t *sites;
+    size_t n_sites;
 
     vt_row_fn *fn;
     void *context;
@@ -51,6 +53,12 @@ static void note_run(struct vt_harvest *harvest, struct vt_run *run)
             g_ptr_array_add(harvest->ran, block);
         }
     }
+}
+
+void vt_harvest_want_sites(struct vt_harvest *harvest, const uint64_t *gvas, size_t count)
+{
+    harvest->sites = gvas;
+    harvest->n_sites = count;
 }
 
 void vt_harvest_want_sketch(struct vt_harvest *harvest)
@@ -182,6 +190,11 @@ void vt_harvest_store(struct vt_harvest *harvest, vt_row_fn *fn, void *context)
         store_space(harvest, spaces->pdata[i]);
     for (unsigned i = 0; i < harvest->ran->len; i++)
         store_names(harvest, harvest->ran->pdata[i]);
+    for (size_t i = 0; i < harvest->n_sites; i++)
+        store_names(harvest, &(struct vt_block){.ip = harvest->sites[i],
+                                                .space = harvest->image->shared,
+                                                .n_instructions = 1,
+                                                .lengths = (const uint8_t[]){1}});
     for (unsigned i = 0; i < spaces->len; i++)
         store_maps(harvest, spaces->pdata[i]);
 }

@@ -21,6 +21,9 @@ struct vt_feeder *vt_harvest_feeder(struct vt_harvest *harvest, const struct vt_
 /* Gives every space, and of their pages, maps, modules and symbols, those that ran. */
 void vt_harvest_store(struct vt_harvest *harvest, vt_row_fn *fn, void *context);
 
+/* Has the store name these addresses of the kernel too. They must last until then. */
+void vt_harvest_want_sites(struct vt_harvest *harvest, const uint64_t *gvas, size_t count);
+
 /* The first comes before any feeder, and the second after the store. */
 void vt_harvest_want_sketch(struct vt_harvest *harvest);
 void vt_harvest_sketch(const struct vt_harvest *harvest, struct vt_sketch *sketch);

@@ -12,12 +12,13 @@
 #define MAX_WARNINGS 64
 
 /* What SQLite adds to a row, at most. */
-#define ROW_BYTES 48
+#define ROW_BYTES 56
 
-/* Sixteenths of a limit: at which the window should end, trace is dropped, and code is. */
+/* Sixteenths of a limit: at which the window should end, and trace, waits and code are dropped. */
 enum {
     FULL_AT = 9,
     NO_TRACE_AT = 11,
+    NO_WAITS_AT = 12,
     NO_CODE_AT = 14
 };
 
@@ -213,7 +214,8 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
     }
     if (table < VT_TABLE_WARNINGS && would_pass(writer, g_variant_get_size(row), NO_CODE_AT))
         writer->drops_code = true;
-    if (writer->errnum || (table < VT_TABLE_WARNINGS && writer->drops_code))
+    if (writer->errnum || (table < VT_TABLE_WARNINGS && writer->drops_code) ||
+        (table == VT_TABLE_WAITS && would_pass(writer, 0, NO_WAITS_AT)))
         return;
     writer->used_bytes += g_variant_get_size(row) + ROW_BYTES;
     for (size_t i = 0; i < g_variant_n_children(row); i++) {
@@ -257,6 +259,9 @@ void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
         sqlite3_bind_null(insert, 5);
         if (events[i].reason >= 0)
             sqlite3_bind_int64(insert, 5, events[i].reason);
+        sqlite3_bind_null(insert, 6);
+        if (events[i].ip)
+            sqlite3_bind_int64(insert, 6, events[i].ip);
         check(writer, sqlite3_step(insert));
         sqlite3_reset(insert);
     }

@@ -84,7 +84,7 @@ static bool record(const struct vt_cli *cli, const struct vt_request *request, s
 static GArray *list_tolerant(const struct vt_config *config, struct vt_hv *hv,
                              const struct vt_request *request)
 {
-    bool matters = request->scope != VT_SCOPE_HOST && request->mode != VT_MODE_THREAD &&
+    bool matters = vt_request_uses_pt(request) && request->mode != VT_MODE_THREAD &&
                    vt_policy_may_shun(config);
     g_autoptr(GPtrArray) vms = matters ? vt_config_list_vms(config, hv, NULL) : NULL;
 
@@ -98,7 +98,7 @@ static bool check_overhead(const struct vt_config *config, const struct vt_reque
     struct vt_subject subject = vt_subject_of_vm(vm);
     struct vt_model model = vt_policy_limits(config).model;
 
-    return request->over_budget || request->scope == VT_SCOPE_HOST ||
+    return request->over_budget || !vt_request_uses_pt(request) ||
            vt_books_admit(&(struct vt_books){0}, vt_policy_overhead(config, &subject),
                           vt_model_rate(&model, request->mode, vt_meter_switches_per_s(vm)),
                           request->window_ns, "the VM", error);

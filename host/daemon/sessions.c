@@ -188,7 +188,7 @@ static void review_one(struct vt_daemon_session *session, const void *of_policy)
             end_session(session, "libvirt or QEMU did not answer", NULL);
     } else if (!vt_grant_check(&grant, session->request.scope, &error)) {
         stop_session(session, VT_ENDED_BY_CONSENT, error);
-    } else if (session->request.scope != VT_SCOPE_HOST && !vt_check_not_paused(&error)) {
+    } else if (vt_request_uses_pt(&session->request) && !vt_check_not_paused(&error)) {
         end_session(session, VT_ENDED_BY_PAUSE, error);
     } else if (!session->share && !vt_windows_place(session, &error)) {
         vt_session_fail(session, error);
@@ -229,7 +229,7 @@ static bool admit(struct vt_daemon_session *session, json_object *found, GError 
     struct vt_grant grant = vt_policy_grant(config, &session->subject, session->caller, time(NULL));
 
     if (!vt_policy_admit(config, &grant, &session->request, error) ||
-        (session->request.scope != VT_SCOPE_HOST &&
+        (vt_request_uses_pt(&session->request) &&
          !vt_message_check(vt_json_get(found, "no_pt", json_type_object), error)))
         return false;
 

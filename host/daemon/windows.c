@@ -46,7 +46,7 @@ bool vt_windows_use_hardware(const struct vt_daemon *daemon)
     for (unsigned i = 0; i < daemon->windows->len; i++) {
         const struct vt_window_share *window = daemon->windows->pdata[i];
 
-        if (!window->is_closed && session_at(window, 0)->request.scope != VT_SCOPE_HOST)
+        if (!window->is_closed && vt_request_uses_pt(&session_at(window, 0)->request))
             return true;
     }
     return false;
@@ -173,7 +173,7 @@ void vt_windows_describe(const struct vt_daemon *daemon, struct vt_host_facts *f
     for (unsigned i = 0; i < daemon->windows->len; i++) {
         const struct vt_window_share *window = daemon->windows->pdata[i];
 
-        if (window->is_closed || session_at(window, 0)->request.scope == VT_SCOPE_HOST)
+        if (window->is_closed || !vt_request_uses_pt(&session_at(window, 0)->request))
             continue;
         facts->request_mode = window->mode ?: facts->request_mode;
         facts->request_waits |= !window->mode;
@@ -205,7 +205,7 @@ static bool open_window(struct vt_daemon_session *session, GError **error)
 {
     struct vt_daemon *daemon = session->daemon;
     struct vt_request request = session->request;
-    bool with_pt = request.scope != VT_SCOPE_HOST;
+    bool with_pt = vt_request_uses_pt(&request), with_agent = request.scope != VT_SCOPE_HOST;
     double rate = with_pt ? PT_BYTES_PER_S : EVENT_BYTES_PER_S;
     double wanted = CODE_BYTES + rate * count_vcpus(session) * request.window_ns / 1e9;
     int64_t room = daemon->config->host[VT_KEY_MEMORY].number - vt_windows_memory_bytes(daemon);
@@ -220,7 +220,7 @@ static bool open_window(struct vt_daemon_session *session, GError **error)
         !vt_budget_admit(daemon->budget, session, request.mode, error))
         return false;
     session->is_preempting =
-        !vt_budget_make_way(daemon->budget, with_pt ? &session->subject : NULL,
+        !vt_budget_make_way(daemon->budget, with_agent ? &session->subject : NULL,
                             with_pt ? request.mode : VT_MODE_AUTO, room - memory_bytes);
     if (session->is_preempting)
         return true;

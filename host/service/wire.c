@@ -25,6 +25,8 @@ void vt_request_to_json(const struct vt_request *request, json_object *object)
     vt_json_text(object, "timing", vt_timing_names[request->timing]);
     vt_json_text(object, "reason", request->reason);
     vt_json_bool(object, "over_budget", request->over_budget);
+    vt_json_bool(object, "surroundings", request->surroundings);
+    vt_json_text(object, "without_pt", request->without_pt);
     vt_json_text(object, "kallsyms", request->kallsyms);
 }
 
@@ -66,6 +68,8 @@ bool vt_request_from_json(struct vt_request *request, json_object *object, GErro
                                    .buffer_bytes = vt_json_get_number(object, "buffer_bytes"),
                                    .reason = vt_json_get_text(object, "reason"),
                                    .over_budget = vt_json_get_flag(object, "over_budget"),
+                                   .surroundings = vt_json_get_flag(object, "surroundings"),
+                                   .without_pt = vt_json_get_text(object, "without_pt"),
                                    .kallsyms = vt_json_get_text(object, "kallsyms")};
     if (!read_choice(object, "scope", vt_scope_names, &request->scope, error) ||
         !read_choice(object, "mode", vt_mode_names, &request->mode, error) ||
@@ -74,12 +78,13 @@ bool vt_request_from_json(struct vt_request *request, json_object *object, GErro
         return false;
 
     const char *wrong =
-        request->window_ns - 1 >= MAX_WINDOW_NS     ? "window_ns"
-        : request->buffer_bytes > MAX_BUFFER_BYTES  ? "buffer_bytes"
-        : !is_text(request->reason, MAX_TEXT_BYTES) ? "reason"
-        : !is_text(request->kallsyms, SIZE_MAX)     ? "kallsyms"
+        request->window_ns - 1 >= MAX_WINDOW_NS         ? "window_ns"
+        : request->buffer_bytes > MAX_BUFFER_BYTES      ? "buffer_bytes"
+        : !is_text(request->reason, MAX_TEXT_BYTES)     ? "reason"
+        : !is_text(request->without_pt, MAX_TEXT_BYTES) ? "without_pt"
+        : !is_text(request->kallsyms, SIZE_MAX)         ? "kallsyms"
         : !is_text(request->only_function, MAX_TEXT_BYTES) ||
-                (request->only_function && request->scope == VT_SCOPE_HOST)
+                (request->only_function && !vt_request_uses_pt(request))
             ? "only_function"
         : json_object_object_get(object, "vcpus") && !(request->vcpus = read_vcpus(object))
             ? "vcpus"

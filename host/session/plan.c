@@ -2,6 +2,8 @@
 
 #include "host/error.h"
 
+#include <unistd.h>
+
 #define MIB (UINT64_C(1) << 20)
 #define ALL_BUFFERS_BYTES (512 * MIB)
 #define ALL_EVENTS_BYTES (64 * MIB)
@@ -56,13 +58,21 @@ size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
                                VT_PLAN_MIN_EVENTS_BYTES);
 }
 
+size_t vt_plan_survey_bytes(const struct vt_request *request, unsigned n_vcpus)
+{
+    return MAX(MIN(vt_plan_events_bytes(request, n_vcpus) / 4, MIB / 4), 4 * VT_PERF_PAGE_BYTES);
+}
+
 /* In core mode each CPU has an event, and they share what the vCPUs were given. */
 static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus)
 {
     uint64_t bytes = n_vcpus * (vt_plan_events_bytes(request, n_vcpus) + VT_PLAN_VCPU_EXTRA_BYTES);
     uint64_t more_events = request->mode == VT_MODE_THREAD ? 0 : MAX(n_cpus, n_vcpus) - n_vcpus;
 
-    if (request->scope == VT_SCOPE_HOST)
+    if (request->surroundings)
+        bytes += sysconf(_SC_NPROCESSORS_ONLN) *
+                 (vt_plan_survey_bytes(request, n_vcpus) + VT_PERF_PAGE_BYTES);
+    if (!vt_request_uses_pt(request))
         return bytes;
     return bytes + n_vcpus * vt_plan_buffer_bytes(request, n_vcpus, n_vcpus) +
            more_events * (VT_PLAN_VCPU_EXTRA_BYTES + VT_PT_MIN_AUX_BYTES);
@@ -88,7 +98,7 @@ unsigned vt_plan_count_cpus(const struct vt_vm *vm)
 bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, uint64_t room_bytes,
                  uint64_t *used_bytes, GError **error)
 {
-    bool is_fixed = request->buffer_bytes || request->scope == VT_SCOPE_HOST;
+    bool is_fixed = request->buffer_bytes || !vt_request_uses_pt(request);
     uint64_t each = vt_plan_buffer_bytes(request, n_vcpus, n_vcpus);
 
     /* What is accounted for must be what is mapped, however many events there will be. */

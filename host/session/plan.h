@@ -35,9 +35,16 @@ struct vt_request {
     enum vt_pt_timing timing;
     const char *reason;
     bool over_budget;
+    bool surroundings;      /* record what `why` needs, too */
+    const char *without_pt; /* why only the addresses of exits are to show the guest; or NULL */
     const char *kallsyms;   /* the text of a listing, or NULL */
     const GArray *tolerant; /* the pids of the only VMs whose CPUs may be traced; NULL for all */
 };
+
+static inline bool vt_request_uses_pt(const struct vt_request *request)
+{
+    return request->scope != VT_SCOPE_HOST && !request->without_pt;
+}
 
 struct vt_mode_facts {
     enum vt_pt_usage usage;
@@ -53,6 +60,9 @@ size_t vt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus, 
 
 /* The size of each vCPU's ring of host events. */
 size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus);
+
+/* The size of each host CPU's ring, for the surroundings. */
+size_t vt_plan_survey_bytes(const struct vt_request *request, unsigned n_vcpus);
 
 /* Has the request's buffers fit into so much memory, and says how much they take. Buffers whose
  * size the user chose are not made smaller. The vCPUs may use `n_cpus`. */

@@ -19,6 +19,7 @@ void vt_rig_close(struct vt_rig *rig)
     g_ptr_array_unref(rig->tracks);
     g_mutex_clear(&rig->tracks_lock);
     g_array_unref(rig->clocks);
+    g_hash_table_unref(rig->sites);
     g_queue_clear_full(&rig->orders.bookings, g_free);
     if (rig->pidfd >= 0)
         close(rig->pidfd);
@@ -58,6 +59,8 @@ static bool open_tracks(struct vt_rig *rig, GError **error)
 
         if (!track)
             return false;
+        track->scope = rig->request->scope;
+        track->sites = rig->request->surroundings || rig->request->without_pt ? rig->sites : NULL;
         g_ptr_array_add(rig->tracks, track);
     }
     return true;
@@ -256,12 +259,33 @@ static void look_at_vcpus(struct vt_rig *rig)
     }
 }
 
+/* Returns the ranges of --only-function. Without PT nothing tells whose a user address is. */
+static const GArray *start_worker(struct vt_rig *rig, GError **error)
+{
+    const struct vt_request *request = rig->request;
+    struct vt_job job = {.params = rig->info->params,
+                         .tsc_hz = rig->clock.tsc_hz,
+                         .scope = request->without_pt && request->scope != VT_SCOPE_USER
+                                      ? VT_SCOPE_KERNEL
+                                      : request->scope,
+                         .is_round = rig->sketch,
+                         .without_pt = request->without_pt};
+
+    rig->ram = vt_ram_open(rig->vm, error);
+    if (!rig->ram)
+        return NULL;
+    rig->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
+        rig->vm, job, request->only_function, request->kallsyms, vt_writer_add_row, rig->writer,
+        rig->ram, rig->writer, rig->sketch});
+    return wait_for_guest(rig, error);
+}
+
 static bool prepare_pt(struct vt_rig *rig, GError **error)
 {
     const struct vt_request *request = rig->request;
     const struct vt_pt_pmu *pmu = &rig->pmu;
 
-    if (!vt_pt_pmu_read(&rig->pmu, "", error) || !(rig->ram = vt_ram_open(rig->vm, error)))
+    if (!vt_pt_pmu_read(&rig->pmu, "", error))
         return false;
 
     struct vt_pt_config config = vt_pt_pmu_configure(pmu, request->timing, rig->clock.tsc_hz);
@@ -278,21 +302,8 @@ static bool prepare_pt(struct vt_rig *rig, GError **error)
                               .cpuid_0x15_ebx = config.mtc ? pmu->cpuid_0x15_ebx : 0,
                               .mtc_period = config.mtc_period,
                               .nominal_ratio = pmu->max_nonturbo_ratio};
-    rig->supervisor =
-        vt_supervisor_start(&(struct vt_supervisor_options){rig->vm,
-                                                            {.params = rig->info->params,
-                                                             .tsc_hz = rig->clock.tsc_hz,
-                                                             .scope = request->scope,
-                                                             .is_round = rig->sketch},
-                                                            request->only_function,
-                                                            request->kallsyms,
-                                                            vt_writer_add_row,
-                                                            rig->writer,
-                                                            rig->ram,
-                                                            rig->writer,
-                                                            rig->sketch});
 
-    const GArray *ranges = wait_for_guest(rig, error);
+    const GArray *ranges = start_worker(rig, error);
 
     rig->setup = (struct vt_source_setup){
         .pmu = pmu,
@@ -429,7 +440,8 @@ static void close_tracks(struct vt_rig *rig)
         vt_supervisor_close_window(rig->supervisor,
                                    &(struct vt_window){rig->info->begin_tsc, rig->info->end_tsc,
                                                        (const void *)rig->clocks->data,
-                                                       rig->clocks->len});
+                                                       rig->clocks->len},
+                                   rig->sites);
     g_ptr_array_set_size(rig->tracks, 0);
 }
 
@@ -459,6 +471,7 @@ static void describe(const struct vt_rig *rig)
     info->reason = g_strdup(rig->request->reason);
     info->scope = g_strdup(vt_scope_names[rig->request->scope]);
     info->only_function = g_strdup(rig->request->only_function);
+    info->without_pt = g_strdup(rig->request->without_pt);
     info->tsc_hz = rig->clock.tsc_hz;
     info->host = g_strdup(g_get_host_name());
     info->version = g_strdup(VT_VERSION);
@@ -467,7 +480,8 @@ static void describe(const struct vt_rig *rig)
 
 bool vt_rig_open(struct vt_rig *rig, GError **error)
 {
-    bool with_pt = rig->request->scope != VT_SCOPE_HOST;
+    bool sees_guest = rig->request->scope != VT_SCOPE_HOST;
+    bool with_pt = vt_request_uses_pt(rig->request);
 
     rig->orders.window_ns = rig->request->window_ns;
     rig->lock = -1;
@@ -475,12 +489,13 @@ bool vt_rig_open(struct vt_rig *rig, GError **error)
     rig->tracks = g_ptr_array_new_with_free_func((GDestroyNotify)vt_track_close);
     rig->sources = g_ptr_array_new_with_free_func((GDestroyNotify)vt_source_close);
     rig->clocks = g_array_new(false, false, sizeof(struct vt_guest_clock));
+    rig->sites = g_hash_table_new(NULL, NULL);
     g_mutex_init(&rig->tracks_lock);
-    if (!(with_pt ? vt_vm_check_traceable : vt_vm_check_alive)(rig->vm, error) ||
+    if (!(sees_guest ? vt_vm_check_traceable : vt_vm_check_alive)(rig->vm, error) ||
         (with_pt && !vt_check_not_paused(error)) || (rig->lock = vt_lock_open(error)) < 0 ||
         (!rig->sketch && !wait_for_lock(rig, rig->vm, error)) ||
         !vt_clock_init(&rig->clock, error) || !open_tracks(rig, error) ||
-        (with_pt && !prepare_pt(rig, error)))
+        (with_pt ? !prepare_pt(rig, error) : sees_guest && !start_worker(rig, error)))
         return false;
     if (rig->vm->state == VT_VM_PAUSED)
         vt_writer_warn(rig->writer, "the VM was paused when the window opened");

@@ -22,6 +22,7 @@ struct vt_rig {
     struct vt_source_setup setup;
     GMutex tracks_lock;
     GPtrArray *tracks, *sources;
+    GHashTable *sites; /* of exits in the kernel, which need names that no flow may bring */
     struct vt_ram *ram;
     struct vt_supervisor *supervisor;
     struct vt_orders orders;

@@ -1,6 +1,7 @@
 #include "host/session/session.h"
 
 #include "host/session/rig.h"
+#include "host/session/survey/survey.h"
 #include "hv/probe/probe.h"
 
 #include <poll.h>
@@ -9,7 +10,7 @@
 
 bool vt_session_check_host(const struct vt_request *request, GError **error)
 {
-    return request->scope == VT_SCOPE_HOST || vt_probe_check_pt("", error);
+    return !vt_request_uses_pt(request) || vt_probe_check_pt("", error);
 }
 
 bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struct vt_writer *writer,
@@ -18,9 +19,18 @@ bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struc
 {
     AUTO_RIG rig = {.request = request, .vm = vm, .writer = writer, .hooks = hooks, .info = info};
 
-    if (!vt_rig_open(&rig, error) || (request->scope != VT_SCOPE_HOST && !vt_rig_arm(&rig, error)))
+    if (!vt_rig_open(&rig, error) || (vt_request_uses_pt(request) && !vt_rig_arm(&rig, error)))
         return false;
+
+    struct vt_survey *survey =
+        request->surroundings
+            ? vt_survey_start(vm, &rig.clock, vt_plan_survey_bytes(request, rig.tracks->len),
+                              writer)
+            : NULL;
+
     vt_rig_trace(&rig);
+    if (survey)
+        vt_survey_finish(survey, info->begin_tsc, info->end_tsc);
     vt_rig_finish(&rig);
     return true;
 }

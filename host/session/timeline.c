@@ -112,7 +112,8 @@ bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t
            find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc);
 }
 
-static bool may_be_nested(const struct vt_timeline *timeline, uint64_t from_tsc, uint64_t to_tsc)
+bool vt_timeline_may_be_nested(const struct vt_timeline *timeline, uint64_t from_tsc,
+                               uint64_t to_tsc)
 {
     return find(timeline->nestings, VT_ANY_CPU, from_tsc, to_tsc) ||
            ((timeline->nestings->len || timeline->has_vmcs) &&
@@ -137,8 +138,8 @@ static struct vt_owner adopt(struct vt_timeline *timeline, uint64_t vmcs, uint64
 struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, const struct vt_span *span)
 {
     uint64_t vmcs = span->vmcs, from_tsc = span->from_tsc, to_tsc = span->to_tsc;
-    bool doubt =
-        timeline->sees_nesting ? may_be_nested(timeline, from_tsc, to_tsc) : timeline->has_vmcs;
+    bool doubt = timeline->sees_nesting ? vt_timeline_may_be_nested(timeline, from_tsc, to_tsc)
+                                        : timeline->has_vmcs;
 
     if (!doubt || owns(timeline, vmcs))
         return adopt(timeline, vmcs, 0);
@@ -172,7 +173,7 @@ struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign
         struct vt_timeline *timeline = timelines->pdata[i];
         const struct vt_stay *stay = find(timeline->stays, cpu, from_tsc, to_tsc);
         bool throughout = stay && stay->begin_tsc <= from_tsc && stay->end_tsc >= to_tsc;
-        bool nested = may_be_nested(timeline, from_tsc, to_tsc);
+        bool nested = vt_timeline_may_be_nested(timeline, from_tsc, to_tsc);
 
         if (throughout && nested)
             return (struct vt_owner){.kind = VT_OWNER_NESTED};

@@ -35,6 +35,10 @@ void vt_timeline_skip(struct vt_timeline *timeline, uint64_t from_tsc, uint64_t 
 bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
                            uint64_t to_tsc);
 
+/* Whether it may have run a guest of its own then. */
+bool vt_timeline_may_be_nested(const struct vt_timeline *timeline, uint64_t from_tsc,
+                               uint64_t to_tsc);
+
 /* The owner of a span in the stream of one thread. */
 struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, const struct vt_span *span);
 

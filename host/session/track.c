@@ -2,6 +2,8 @@
 
 #include "hv/load.h"
 
+#define MAX_SITES 65536
+
 struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,
                                const struct vt_tracepoints *tracepoints, size_t ring_bytes,
                                struct vt_writer *writer, GError **error)
@@ -17,6 +19,7 @@ struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock
     *track =
         (struct vt_track){.vcpu = vcpu,
                           .events = events,
+                          .scope = VT_SCOPE_HOST,
                           .node = VT_ANY_NODE,
                           .spool = vt_spool_new(writer, vcpu->index),
                           .drained = g_array_new(false, false, sizeof(struct vt_capture_event))};
@@ -55,6 +58,17 @@ static const char *name_of(const struct vt_host_event *event)
     }
 }
 
+/* A nested guest's addresses would get its host's names. */
+static uint64_t note_site(struct vt_track *track, const struct vt_host_event *exit)
+{
+    if (track->scope == VT_SCOPE_HOST || !vt_scope_holds(track->scope, exit->guest_ip) ||
+        vt_timeline_may_be_nested(&track->timeline, exit->tsc, exit->tsc))
+        return 0;
+    if (track->sites && exit->guest_ip >> 63 && g_hash_table_size(track->sites) < MAX_SITES)
+        g_hash_table_add(track->sites, (void *)exit->guest_ip);
+    return exit->guest_ip;
+}
+
 static void on_event(void *context, const struct vt_host_event *event)
 {
     struct vt_track *track = context;
@@ -69,7 +83,8 @@ static void on_event(void *context, const struct vt_host_event *event)
     if (name_of(event))
         g_array_append_vals(track->drained,
                             (&(struct vt_capture_event){event->tsc, name_of(event), event->cpu,
-                                                        exit ? (int64_t)event->exit_reason : -1}),
+                                                        exit ? (int64_t)event->exit_reason : -1,
+                                                        exit ? note_site(track, event) : 0}),
                             1);
 }
 

@@ -14,6 +14,8 @@ struct vt_track {
     GArray *drained; /* struct vt_capture_event, during a drain */
     enum vt_kvm_isa isa;
     struct vt_guest_clock clock;
+    enum vt_scope scope; /* of the addresses of exits that are kept; at first, none */
+    GHashTable *sites;   /* if it is set, those in the kernel are added; it may be shared */
 
     /* Of the window in hand. */
     uint64_t buffer_bytes; /* 0 for what the request says */

@@ -24,7 +24,7 @@ enum vt_message {
     VT_MESSAGE_WAIT,      /* the answer is ROOTS, once there are any */
     VT_MESSAGE_ROOTS,     /* each with a time at which it ran; none if the window has closed */
     VT_MESSAGE_WHEN,      /* the answer is WINDOW, once that has closed */
-    VT_MESSAGE_WINDOW,    /* its first and last times, and some struct vt_guest_clock */
+    VT_MESSAGE_WINDOW,    /* its first and last times, some struct vt_guest_clock, and sites */
     VT_MESSAGE_DECODE,    /* the answer is the next CHUNK; all come twice */
     VT_MESSAGE_CHUNK,     /* vCPU, joint, begin_tsc and bytes; with none after the last */
     VT_MESSAGE_RECALL,    /* a key; the answer is TEXT */
@@ -41,6 +41,7 @@ struct vt_job {
     enum vt_scope scope;
     bool has_agent;
     bool is_round;       /* its trace is many short windows */
+    bool without_pt;     /* there is no trace, and only sites are named */
     bool list_functions; /* instead of following a window */
 };
 

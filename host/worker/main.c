@@ -128,7 +128,8 @@ static GVariant *find_function(struct vt_guest *guest, const char *name,
     return g_variant_builder_end(&ranges);
 }
 
-static void follow_window(struct vt_guest *guest)
+/* Returns the sites. */
+static GVariant *follow_window(struct vt_guest *guest)
 {
     for (;;) {
         g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
@@ -144,11 +145,13 @@ static void follow_window(struct vt_guest *guest)
     g_autoptr(GVariant) message = ask(VT_MESSAGE_WHEN, NULL);
     g_autoptr(GVariant) clocks = NULL;
     struct vt_window window;
+    GVariant *sites;
 
-    g_variant_get(message, "(tt@ay)", &window.begin_tsc, &window.end_tsc, &clocks);
+    g_variant_get(message, "(tt@ay@at)", &window.begin_tsc, &window.end_tsc, &clocks, &sites);
     window.clocks = g_variant_get_data(clocks);
     window.n_clocks = g_variant_get_size(clocks) / sizeof *window.clocks;
     vt_guest_end_window(guest, &window);
+    return sites;
 }
 
 /* One vCPU's after the other's. */
@@ -187,7 +190,8 @@ static void decode_chunk(void *context, const struct vt_chunk *chunk)
     vt_feeder_add(it->feeder, chunk);
 }
 
-static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, bool has_switches)
+static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, GVariant *sites,
+                          bool has_switches)
 {
     struct vt_image *image = vt_guest_image(guest);
 
@@ -198,6 +202,7 @@ static void keep_what_ran(struct vt_guest *guest, const struct vt_job *job, bool
     g_autoptr(vt_harvest) harvest = vt_harvest_new(image, &job->params);
     struct decoding decoding = {.harvest = harvest};
 
+    vt_harvest_want_sites(harvest, g_variant_get_data(sites), g_variant_n_children(sites));
     if (job->is_round)
         vt_harvest_want_sketch(harvest);
     if (has_switches && vt_landmarks_find(image).switch_ip)
@@ -252,9 +257,11 @@ int vt_worker_main(void)
         warn(early_trouble = vt_agent_trouble(agent));
         tell(VT_MESSAGE_READY, ranges);
         vt_agent_allow(agent, agent_limits.total_ms);
-        follow_window(guest);
+
+        g_autoptr(GVariant) sites = follow_window(guest);
+
         /* Without all of the kernel's flow, there are no switches to match a log with. */
-        keep_what_ran(guest, &job, job.scope != VT_SCOPE_USER && !function && !job.is_round);
+        keep_what_ran(guest, &job, sites, job.scope != VT_SCOPE_USER && !function && !job.is_round);
     }
     if (!early_trouble)
         warn(vt_agent_trouble(agent));

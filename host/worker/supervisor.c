@@ -325,13 +325,17 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t ts
     g_cond_broadcast(&sv->changed);
 }
 
-void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window)
+void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window,
+                                GHashTable *sites)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    unsigned n_sites;
+    g_autofree void **gvas = g_hash_table_get_keys_as_array(sites, &n_sites);
 
-    sv->window = g_variant_ref_sink(
-        g_variant_new("(tt@ay)", window->begin_tsc, window->end_tsc,
-                      vt_link_bytes(window->clocks, window->n_clocks * sizeof *window->clocks)));
+    sv->window = g_variant_ref_sink(g_variant_new(
+        "(tt@ay@at)", window->begin_tsc, window->end_tsc,
+        vt_link_bytes(window->clocks, window->n_clocks * sizeof *window->clocks),
+        g_variant_new_fixed_array(G_VARIANT_TYPE_UINT64, gvas, n_sites, sizeof *gvas)));
     sv->window_closed = true;
     g_cond_broadcast(&sv->changed);
 }

@@ -41,8 +41,10 @@ const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout
 /* From any thread, as often as a root runs. */
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t root, uint64_t tsc);
 
-/* Lets the worker decode. No more chunks may be added to the writer. */
-void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window);
+/* Lets the worker decode. No more chunks may be added to the writer. `sites` is a set of the
+ * kernel's addresses that are to be named, whether or not the flow has them. */
+void vt_supervisor_close_window(struct vt_supervisor *sv, const struct vt_window *window,
+                                GHashTable *sites);
 
 /* How much of the guest's RAM its workers were given. */
 uint64_t vt_supervisor_ram_bytes(const struct vt_supervisor *sv);

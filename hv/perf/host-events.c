@@ -128,7 +128,9 @@ static bool read_sample(const struct vt_host_events *events, const uint8_t *raw,
             continue;
         event->kind = kinds[i];
         if (i == VT_TRACEPOINT_EXIT &&
-            MAX(points->exit_reason_offset, points->isa_offset) + 4 <= size) {
+            MAX(points->exit_reason_offset, points->isa_offset) + 4 <= size &&
+            points->ip_offset + 8 <= size) {
+            memcpy(&event->guest_ip, raw + points->ip_offset, 8);
             memcpy(&event->exit_reason, raw + points->exit_reason_offset, 4);
             memcpy(&isa, raw + points->isa_offset, 4);
             event->isa = isa;

@@ -34,6 +34,7 @@ struct vt_host_event {
 
     uint32_t exit_reason; /* KVM_EXIT; on VMX, with the flags in bits 31:16 */
     enum vt_kvm_isa isa;
+    uint64_t guest_ip;
 
     uint64_t lost_until_tsc; /* LOST: events between `tsc` and this are missing */
 };

@@ -27,17 +27,21 @@
     each(virDomainGetUUIDString);             \
     each(virDomainGetXMLDesc);                \
     each(virDomainIsPersistent);              \
+    each(virDomainListGetStats);              \
     each(virDomainLookupByID);                \
     each(virDomainLookupByName);              \
     each(virDomainLookupByUUIDString);        \
     each(virDomainMemoryPeek);                \
     each(virDomainRef);                       \
+    each(virDomainStatsRecordListFree);       \
     each(virEventRegisterDefaultImpl);        \
     each(virEventRunDefaultImpl);             \
     each(virGetLastError);                    \
     each(virGetLastErrorCode);                \
     each(virGetLastErrorMessage);             \
-    each(virSetErrorFunc)
+    each(virSetErrorFunc);                    \
+    each(virTypedParamsGetString);            \
+    each(virTypedParamsGetULLong)
 
 #define VT_LIBVIRT_MEMBER(name) __typeof__ (&(name))(name)
 

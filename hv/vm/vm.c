@@ -1,6 +1,7 @@
 #include "hv/vm/vm.h"
 
 #include "hv/files.h"
+#include "hv/tasks.h"
 #include "hv/vm/origin.h"
 #include "hv/vm/socket.h"
 
@@ -120,13 +121,6 @@ void vt_vm_find_threads(struct vt_vm *vm)
             vt_vm_add_vcpu(vm, index, last_number(*task));
 }
 
-static bool has_kvm_vcpu(const char *process_folder)
-{
-    g_autofree char *maps = vt_read_text("%s/maps", process_folder);
-
-    return maps && strstr(maps, "anon_inode:kvm-vcpu");
-}
-
 /* If a VM's threads have no names, any of them may be a vCPU. */
 static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
 {
@@ -147,22 +141,15 @@ static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
     return named ? by_vcpu : by_any;
 }
 
-static bool is_among(const GArray *pids, pid_t pid)
-{
-    for (unsigned i = 0; pids && i < pids->len; i++)
-        if (g_array_index(pids, pid_t, i) == pid)
-            return true;
-    return false;
-}
-
 pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except_pid,
                            const GArray *also_except)
 {
     g_auto(GStrv) processes = vt_glob("%s/proc/[0-9]*", root);
 
     for (char **process = processes; *process; process++)
-        if (last_number(*process) != except_pid && !is_among(also_except, last_number(*process)) &&
-            has_kvm_vcpu(*process) && may_run_on(*process, cpus))
+        if (last_number(*process) != except_pid &&
+            !vt_pid_is_among(also_except, last_number(*process)) && vt_process_is_vm(*process) &&
+            may_run_on(*process, cpus))
             return last_number(*process);
     return 0;
 }

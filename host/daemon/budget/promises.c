@@ -35,7 +35,7 @@ static GArray *list_slowed(const struct vt_daemon_session *session, enum vt_mode
     struct vt_vm *target = find_vm(vms, &session->subject);
 
     g_array_append_val(subjects, session->subject);
-    if (!target || mode != VT_MODE_CORE || session->request.scope == VT_SCOPE_HOST)
+    if (!target || mode != VT_MODE_CORE || !vt_request_uses_pt(&session->request))
         return subjects;
 
     cpu_set_t traced = read_cpus(target);
@@ -60,8 +60,7 @@ static double rate_of(const struct vt_budget *budget, const struct vt_daemon_ses
 
     for (unsigned i = 0; account && i < account->tenant.facts.n_vcpus; i++)
         switches_per_s = MAX(switches_per_s, account->tenant.facts.vcpus[i].switches_per_s);
-    return session->request.scope == VT_SCOPE_HOST ? 0
-                                                   : vt_model_rate(&model, mode, switches_per_s);
+    return !vt_request_uses_pt(&session->request) ? 0 : vt_model_rate(&model, mode, switches_per_s);
 }
 
 bool vt_budget_admit(struct vt_budget *budget, const struct vt_daemon_session *session,

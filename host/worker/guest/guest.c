@@ -82,7 +82,7 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
     vt_code_init(&guest->code, &guest->modules, &guest->census);
 
     /* The log comes first, so that it has whatever changes after a process was described. */
-    if (!guest->job->list_functions)
+    if (!guest->job->list_functions && !guest->job->without_pt)
         guest->log = vt_log_start(agent, has_user_space(guest));
     if (has_user_space(guest))
         vt_census_take_early(&guest->census, options->wants_all_maps);

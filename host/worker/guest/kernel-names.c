@@ -9,6 +9,31 @@
 
 #define MAX_IMAGE_BYTES (128u << 20)
 #define MAX_DATA_BYTES (48u << 20)
+#define LOW_MEMORY_BYTES (640u << 10)
+
+static bool has_kernel_entry(const struct vt_tables *tables)
+{
+    return tables->kernel_entries[VT_PAGE_ENTRIES / 2 - 1]->len;
+}
+
+/* With no trace, there is no CR3. But Linux keeps a root in low memory for starting its CPUs, which
+ * has the first entry and the kernel's (setup_real_mode()). */
+static void find_trampoline(struct vt_tables *tables)
+{
+    uint64_t page[VT_PAGE_ENTRIES];
+
+    for (uint64_t gpa = LOW_MEMORY_BYTES; !has_kernel_entry(tables) && (gpa -= VT_PAGE_BYTES);) {
+        unsigned empty = 1;
+
+        if (!tables->read(tables->context, gpa, page))
+            continue;
+        while (empty < VT_PAGE_ENTRIES / 2 && !page[empty])
+            empty++;
+        if (empty == VT_PAGE_ENTRIES / 2 && vt_paging_entry_gpa(page[0]) &&
+            vt_paging_entry_gpa(page[VT_PAGE_ENTRIES - 1]))
+            vt_tables_read_root(tables, gpa);
+    }
+}
 
 /* The read-only data follows the code, and what lies beyond it is not read. */
 static bool read_tables(struct vt_tables *tables, struct vt_module *kernel)
@@ -16,6 +41,7 @@ static bool read_tables(struct vt_tables *tables, struct vt_module *kernel)
     g_autoptr(GByteArray) data = g_byte_array_new();
     uint64_t first = FIRST_GVA, gpa;
 
+    find_trampoline(tables);
     while (first < END_GVA && !vt_tables_find_kernel_page(tables, first, true, &gpa))
         first += STEP_BYTES;
     for (uint64_t gva = first;

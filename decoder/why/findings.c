@@ -1,0 +1,31 @@
+#include "decoder/why/findings.h"
+
+static bool is_same_cause(const struct vt_finding *a, const struct vt_finding *b)
+{
+    return g_str_equal(a->kind, b->kind) && g_str_equal(a->culprit.type, b->culprit.type) &&
+           !g_strcmp0(a->culprit.uuid, b->culprit.uuid) && !g_strcmp0(a->reason, b->reason) &&
+           (!g_strcmp0(a->culprit.name, b->culprit.name) ||
+            g_str_equal(a->culprit.type, VT_CULPRIT_CGROUP));
+}
+
+void vt_findings_offer(GArray *findings, const struct vt_finding *finding)
+{
+    struct vt_finding offered = *finding;
+    unsigned at = 0;
+
+    offered.share = MIN(offered.share, 1);
+    if (!(finding->share >= VT_FINDING_MIN_SHARE))
+        return;
+    for (; at < findings->len; at++) {
+        const struct vt_finding *larger = &g_array_index(findings, struct vt_finding, at);
+
+        if (larger->share < offered.share)
+            break;
+        if (is_same_cause(larger, &offered))
+            return;
+    }
+    for (unsigned i = findings->len; i-- > at;)
+        if (is_same_cause(&g_array_index(findings, struct vt_finding, i), &offered))
+            g_array_remove_index(findings, i);
+    g_array_insert_val(findings, at, offered);
+}

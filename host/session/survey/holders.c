@@ -1,0 +1,93 @@
+#include "host/session/survey/holders.h"
+
+#include "hv/tasks.h"
+
+#include <unistd.h>
+
+struct holder {
+    struct vt_host_process process;
+    int64_t id; /* 0 until it is stored */
+};
+
+struct vt_holders {
+    const struct vt_vm *vm;
+    struct vt_writer *writer;
+    GHashTable *by_pid;
+    GHashTable *ids; /* by what a row says */
+};
+
+static void holder_free(void *pointer)
+{
+    vt_host_process_clear(&((struct holder *)pointer)->process);
+    g_free(pointer);
+}
+
+struct vt_holders *vt_holders_new(const struct vt_vm *vm, struct vt_writer *writer)
+{
+    struct vt_holders *holders = g_new(struct vt_holders, 1);
+
+    *holders = (struct vt_holders){vm, writer, g_hash_table_new_full(NULL, NULL, NULL, holder_free),
+                                   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    return holders;
+}
+
+void vt_holders_free(struct vt_holders *holders)
+{
+    g_hash_table_unref(holders->by_pid);
+    g_hash_table_unref(holders->ids);
+    g_free(holders);
+}
+
+void vt_holders_meet(struct vt_holders *holders, pid_t pid)
+{
+    if (pid < 0 || g_hash_table_contains(holders->by_pid, GINT_TO_POINTER(pid)))
+        return;
+
+    struct holder *holder = g_new0(struct holder, 1);
+
+    if (pid)
+        vt_host_process_read("", pid, &holder->process);
+    g_hash_table_insert(holders->by_pid, GINT_TO_POINTER(pid), holder);
+}
+
+static const char *type_of(const struct vt_holders *holders, const struct vt_host_process *process)
+{
+    if (!process->pid)
+        return VT_HOLDER_IDLE;
+    if (process->pid == holders->vm->pid)
+        return VT_HOLDER_SELF;
+    if (process->pid == getpid() || process->parent == getpid())
+        return VT_HOLDER_TRACER;
+    return process->is_vm ? VT_HOLDER_VM : VT_HOLDER_PROCESS;
+}
+
+static char *valid_copy(const char *text)
+{
+    return text ? g_utf8_make_valid(text, -1) : NULL;
+}
+
+int64_t vt_holders_store(struct vt_holders *holders, pid_t pid)
+{
+    vt_holders_meet(holders, pid);
+
+    struct holder *holder = g_hash_table_lookup(holders->by_pid, GINT_TO_POINTER(pid));
+
+    if (!holder || holder->id)
+        return holder ? holder->id : -1;
+
+    const char *type = type_of(holders, &holder->process);
+    g_autofree char *name =
+        valid_copy(g_str_equal(type, VT_HOLDER_TRACER) ? NULL : holder->process.name);
+    g_autofree char *uuid = valid_copy(holder->process.uuid);
+    g_autofree char *key = g_strdup_printf(
+        "%s %d %s", type, holder->process.is_vm ? holder->process.pid : 0, name ?: "");
+
+    holder->id = (intptr_t)g_hash_table_lookup(holders->ids, key);
+    if (holder->id)
+        return holder->id;
+    holder->id = g_hash_table_size(holders->ids) + 1;
+    g_hash_table_insert(holders->ids, g_steal_pointer(&key), (void *)holder->id);
+    vt_writer_add_row(holders->writer, VT_TABLE_HOLDERS,
+                      g_variant_new(VT_ROW_HOLDERS, holder->id, type, name, uuid));
+    return holder->id;
+}

@@ -1,0 +1,16 @@
+#pragma once
+
+/* The host's processes that had a CPU, as a capture names them. */
+
+#include "decoder/capture/writer.h"
+#include "hv/vm/vm.h"
+
+struct vt_holders *vt_holders_new(const struct vt_vm *vm, struct vt_writer *writer);
+void vt_holders_free(struct vt_holders *holders);
+
+/* Looks it up, once. */
+void vt_holders_meet(struct vt_holders *holders, pid_t pid);
+
+/* Stores it, once, and returns its id; or -1 for a negative pid. Processes of one name share a row,
+ * and those that were never in the VM's way get none. */
+int64_t vt_holders_store(struct vt_holders *holders, pid_t pid);
