@@ -47,7 +47,7 @@ def make_capture(folder, streams, threads=(), turns=(), events=()):
             db.execute(insert, (offset, name))
         db.executemany("INSERT INTO threads VALUES (?, ?, ?, ?, ?)", threads)
         db.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?)", turns)
-        db.executemany("INSERT INTO host_events VALUES (0, ?, ?, 0, NULL)", events)
+        db.executemany("INSERT INTO host_events VALUES (0, ?, ?, 0, NULL, NULL)", events)
         for vcpu in range(1, len(streams)):
             with sqlite3.connect(folder / f"{vcpu}.vtrace") as other:
                 (chunk,) = other.execute("SELECT joint, begin_tsc, end_tsc, data FROM chunks")
