@@ -76,6 +76,12 @@ decoder_sources = files(
   'stack/stack.c',
   'stack/tree.c',
   'why/findings.c',
+  'why/rules.c',
+  'why/spin.c',
+  'why/split.c',
+  'why/surroundings.c',
+  'why/tally.c',
+  'why/why.c',
 )
 
 decoder_dep = declare_dependency(

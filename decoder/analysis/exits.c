@@ -1,6 +1,5 @@
 #include "decoder/analysis/exits.h"
 
-#include "decoder/analysis/steps.h"
 #include "decoder/analysis/vcpu-time.h"
 #include "decoder/stack/functions.h"
 
@@ -46,14 +45,32 @@ struct vt_site vt_site_at(const struct vt_image *image, struct vt_space *space, 
                             g_intern_string(space->name), space->pid};
 }
 
-static void note_stop(void *context, struct vt_block *step, uint64_t tsc)
+/* A run's note says that it has neither a stop nor a change of space. */
+static void note_stops(void *context, const struct vt_stretch *stretch)
 {
     struct walk *walk = context;
+    uint64_t done = 0;
 
-    if (step->kind == VT_STEP_SPACE)
-        walk->space = step->space;
-    else if (step->kind == VT_STEP_SUSPEND && step->ip)
-        g_array_append_vals(walk->stops, (&(struct stop){tsc, step->ip, walk->space}), 1);
+    for (size_t i = 0; i < stretch->n_runs; done += stretch->runs[i++]->n_instructions) {
+        struct vt_run *run = stretch->runs[i];
+        uint64_t at = done;
+        bool is_plain = true;
+
+        for (unsigned j = 0; !run->note && j < run->n_steps;
+             at += run->steps[j++]->n_instructions) {
+            const struct vt_block *step = run->steps[j];
+
+            is_plain &= step->kind != VT_STEP_SPACE && step->kind != VT_STEP_SUSPEND;
+            if (step->kind == VT_STEP_SPACE)
+                walk->space = step->space;
+            else if (step->kind == VT_STEP_SUSPEND && step->ip)
+                g_array_append_vals(
+                    walk->stops,
+                    (&(struct stop){vt_stretch_tsc(stretch, at), step->ip, walk->space}), 1);
+        }
+        if (is_plain && !run->note)
+            run->note = true;
+    }
 }
 
 static uint64_t distance(uint64_t a, uint64_t b)
@@ -163,7 +180,6 @@ bool vt_exits_each(struct vt_capture *capture, const struct vt_selection *select
                    GError **error)
 {
     g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
-    const struct vt_selection all = {selection->vcpus, NULL, 0, UINT64_MAX};
 
     for (unsigned i = 0; i < selection->vcpus->len; i++) {
         unsigned vcpu = g_array_index(selection->vcpus, unsigned, i);
@@ -180,8 +196,7 @@ bool vt_exits_each(struct vt_capture *capture, const struct vt_selection *select
                             .exit.vcpu = vcpu,
                             .losses = losses};
 
-        if (!turns ||
-            !vt_steps_each(capture, book, vcpu, &all, decoding, note_stop, &walk, error) ||
+        if (!turns || !vt_reader_each(capture, book, vcpu, decoding, note_stops, &walk, error) ||
             !vt_capture_read_events(capture, vcpu, on_event, &walk, error))
             return false;
         advance(&walk, capture->info.end_tsc);

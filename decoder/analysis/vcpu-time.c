@@ -30,6 +30,18 @@ static void advance(struct reader *reader, uint64_t tsc)
     charge(reader, reader->state, tsc);
 }
 
+enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
+                                       enum vt_vcpu_state before)
+{
+    if (g_str_equal(event->kind, VT_EVENT_EXIT) || g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
+        return VT_VCPU_HOST;
+    if (g_str_equal(event->kind, VT_EVENT_ENTRY))
+        return VT_VCPU_GUEST;
+    if (g_str_equal(event->kind, VT_EVENT_PREEMPTED))
+        return VT_VCPU_PREEMPTED;
+    return g_str_equal(event->kind, VT_EVENT_SWITCH_OUT) ? VT_VCPU_ASLEEP : before;
+}
+
 static void on_event(void *context, const struct vt_capture_event *event)
 {
     struct reader *reader = context;
@@ -40,14 +52,7 @@ static void on_event(void *context, const struct vt_capture_event *event)
     advance(reader, event->tsc);
     reader->time->exits += inside && exit;
     reader->time->switches += inside && in;
-    if (exit || in)
-        reader->state = VT_VCPU_HOST;
-    else if (g_str_equal(event->kind, VT_EVENT_ENTRY))
-        reader->state = VT_VCPU_GUEST;
-    else if (g_str_equal(event->kind, VT_EVENT_PREEMPTED))
-        reader->state = VT_VCPU_PREEMPTED;
-    else if (g_str_equal(event->kind, VT_EVENT_SWITCH_OUT))
-        reader->state = VT_VCPU_ASLEEP;
+    reader->state = vt_vcpu_state_after(event, reader->state);
 }
 
 GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu)

@@ -22,6 +22,9 @@ struct vt_vcpu_time {
 typedef void vt_vcpu_state_fn(void *context, enum vt_vcpu_state state, uint64_t begin_tsc,
                               uint64_t end_tsc);
 
+enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
+                                       enum vt_vcpu_state before);
+
 /* The times (uint64_t) from which some of its host events are missing. */
 GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu);
 

@@ -24,6 +24,7 @@ struct load {
     unsigned n_code;
     void *target;
     vt_capture_event_fn *event_fn;
+    vt_capture_row_fn *row_fn;
 };
 
 /* Returns false if the row makes no sense. */
@@ -380,6 +381,20 @@ bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_captur
     struct load load = {.capture = capture, .target = context, .event_fn = fn};
 
     return each_row_of_vcpu(&load, VT_TABLE_HOST_EVENTS, vcpu, pass_event, error);
+}
+
+static bool pass_row(struct load *load, sqlite3_stmt *row)
+{
+    return load->row_fn(load->target, row);
+}
+
+bool vt_capture_read_rows(struct vt_capture *capture, enum vt_table table, int64_t vcpu,
+                          vt_capture_row_fn *fn, void *context, GError **error)
+{
+    struct load load = {.capture = capture, .target = context, .row_fn = fn};
+
+    return vcpu < 0 ? each_row(&load, table, "ORDER BY rowid", pass_row, error)
+                    : each_row_of_vcpu(&load, table, vcpu, pass_row, error);
 }
 
 static bool load_resident(struct load *load, sqlite3_stmt *row)

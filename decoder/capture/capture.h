@@ -27,6 +27,11 @@ struct vt_turn {
 
 typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *event);
 
+struct sqlite3_stmt;
+
+/* Returns false if the row makes no sense. */
+typedef bool vt_capture_row_fn(void *context, struct sqlite3_stmt *row);
+
 struct vt_capture {
     char *path;
     struct vt_capture_info info;
@@ -55,6 +60,10 @@ bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_captur
 /* A vCPU's struct vt_resident, and its struct vt_turn, in order. */
 GArray *vt_capture_read_residents(struct vt_capture *capture, unsigned vcpu, GError **error);
 GArray *vt_capture_read_turns(struct vt_capture *capture, unsigned vcpu, GError **error);
+
+/* The rows of a table as they are, in order: one vCPU's, or with a negative `vcpu` all. */
+bool vt_capture_read_rows(struct vt_capture *capture, enum vt_table table, int64_t vcpu,
+                          vt_capture_row_fn *fn, void *context, GError **error);
 
 /* Sets an error that says why, and is false. */
 bool vt_capture_fail_damaged(const struct vt_capture *capture, const char *why, GError **error);

@@ -41,6 +41,7 @@ bool vt_command_pause(struct vt_cli *cli, GError **error);
 bool vt_command_record(struct vt_cli *cli, GError **error);
 bool vt_command_report(struct vt_cli *cli, GError **error);
 bool vt_command_sessions(struct vt_cli *cli, GError **error);
+bool vt_command_why(struct vt_cli *cli, GError **error);
 
 /* Values are taken as bytes, whatever the locale. The caller frees them. */
 #define VT_OPTION(name, letter, target, value, help)                \

@@ -9,6 +9,7 @@
 static const struct vt_command commands[] = {
     {"doctor", "[VM]", "Check each capability of this host, or of a VM", 0, 1, vt_command_doctor},
     {"list", "", "List the VMs of this host", 0, 0, vt_command_list},
+    {"why", "VM|CAPTURE", "Say why a VM is slow, with the evidence", 1, 1, vt_command_why},
     {"functions", "VM", "List the functions that a VM's agent can name", 1, 1,
      vt_command_functions},
     {"record", "VM --for DURATION", "Trace a running VM into a capture", 1, 1, vt_command_record},

@@ -21,7 +21,8 @@ static void show(const struct vt_request *request, json_object *event)
 }
 
 /* A signal ends the window, and a later one our waiting. */
-static json_object *follow(vt_client *client, const struct vt_request *request, GError **error)
+static json_object *follow(vt_client *client, const struct vt_request *request,
+                           struct vt_recorded *recorded, GError **error)
 {
     g_autoptr(json_object) reply = vt_client_next(client, false, -1, error);
     int signals = reply ? vt_record_take_over_signals() : -1;
@@ -32,8 +33,10 @@ static json_object *follow(vt_client *client, const struct vt_request *request, 
         json_object_put(reply);
         reply = vt_client_next(client, true, signals, error);
         show(request, reply);
+        recorded->has_begun |= !g_strcmp0(vt_json_get_text(reply, "event"), "opened");
         if (reply || *error || read(signals, &signal, sizeof signal) <= 0)
             continue;
+        recorded->has_begun = true;
         signalled_us = signalled_us ?: g_get_monotonic_time();
         vt_line_send(client, vt_message_new("op", "stop"), -1);
         if (g_get_monotonic_time() - signalled_us > G_USEC_PER_SEC)
@@ -46,7 +49,8 @@ static json_object *follow(vt_client *client, const struct vt_request *request, 
 }
 
 bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *request,
-                         const char *name, const char *output, GError **error)
+                         const char *name, const char *output, struct vt_recorded *recorded,
+                         GError **error)
 {
     json_object *asked = vt_message_new("op", "record");
 
@@ -55,7 +59,7 @@ bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *requ
     vt_request_to_json(request, asked);
 
     g_autoptr(vt_client) client = vt_client_ask(asked, cli->uri, error);
-    g_autoptr(json_object) reply = client ? follow(client, request, error) : NULL;
+    g_autoptr(json_object) reply = client ? follow(client, request, recorded, error) : NULL;
     json_object *entry = vt_json_get(reply, "capture", json_type_object);
 
     if (!reply)
@@ -66,6 +70,6 @@ bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *requ
     fprintf(stderr, "Stored as @%s.\n", vt_json_get_text(entry, "id"));
     if (!vt_client_save(client, path, error))
         return false;
-    vt_cli_print_capture(cli, path, entry);
+    *recorded = (struct vt_recorded){true, g_steal_pointer(&path), json_object_get(entry)};
     return true;
 }

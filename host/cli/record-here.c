@@ -10,6 +10,7 @@
 
 struct recording {
     const struct vt_request *request;
+    struct vt_recorded *recorded;
     int signal_fd;
     int64_t signalled_us;
 };
@@ -23,6 +24,7 @@ static void heed(void *context, struct vt_orders *orders)
     if (read(recording->signal_fd, &signal, sizeof signal) <= 0)
         return;
     recording->signalled_us = recording->signalled_us ?: g_get_monotonic_time();
+    recording->recorded->has_begun = true;
     orders->end = VT_ENDED_BY_USER;
     orders->abandon = g_get_monotonic_time() - recording->signalled_us > G_USEC_PER_SEC;
 }
@@ -34,7 +36,10 @@ static void say_queued(G_GNUC_UNUSED void *context)
 
 static void say_opened(void *context, const struct vt_capture_info *info)
 {
-    vt_record_say_opened(info->vm_name, ((struct recording *)context)->request->window_ns);
+    const struct recording *recording = context;
+
+    recording->recorded->has_begun = true;
+    vt_record_say_opened(info->vm_name, recording->request->window_ns);
 }
 
 static void say_closed(G_GNUC_UNUSED void *context, const struct vt_capture_info *info)
@@ -59,9 +64,10 @@ static bool audit_capture(const struct vt_config *config, json_object *base, con
 }
 
 static bool record(const struct vt_cli *cli, const struct vt_request *request, struct vt_vm *vm,
-                   const char *output, json_object *base, GError **error)
+                   const char *output, json_object *base, struct vt_recorded *recorded,
+                   GError **error)
 {
-    struct recording recording = {request, vt_record_take_over_signals(), 0};
+    struct recording recording = {request, recorded, vt_record_take_over_signals(), 0};
     struct vt_session_hooks hooks = {recording.signal_fd, heed,       say_queued, say_opened,
                                      say_closed,          &recording, NULL};
     __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {0};
@@ -77,7 +83,8 @@ static bool record(const struct vt_cli *cli, const struct vt_request *request, s
 
     close(recording.signal_fd);
     if (done)
-        vt_cli_print_capture(cli, path, description);
+        *recorded =
+            (struct vt_recorded){true, g_steal_pointer(&path), g_steal_pointer(&description)};
     return done;
 }
 
@@ -121,9 +128,10 @@ static struct vt_vm *find(const struct vt_cli *cli, struct vt_hv *hv,
 }
 
 bool vt_record_here(struct vt_cli *cli, struct vt_request *request, const char *output,
-                    GError **error)
+                    struct vt_recorded *recorded, GError **error)
 {
-    g_autoptr(vt_hv) hv = vt_cli_read_config(cli, error) ? vt_hv_new(cli->uri, "", error) : NULL;
+    g_autoptr(vt_hv) hv =
+        cli->config || vt_cli_read_config(cli, error) ? vt_hv_new(cli->uri, "", error) : NULL;
     g_autoptr(vt_vm) vm = hv ? find(cli, hv, request, error) : NULL;
     g_autoptr(json_object) base = vm ? vt_cli_admit(cli, vm, request, error) : NULL;
     g_autoptr(GError) failure = NULL;
@@ -140,7 +148,7 @@ bool vt_record_here(struct vt_cli *cli, struct vt_request *request, const char *
                     vt_plan_count_cpus(vm), cli->config->host[VT_KEY_MEMORY].number, &memory_bytes,
                     &failure) &&
         check_overhead(cli->config, request, vm, &failure) &&
-        record(cli, request, vm, output, base, &failure))
+        record(cli, request, vm, output, base, recorded, &failure))
         return true;
     vt_audit_error(cli->config, base, failure);
     g_propagate_error(error, g_steal_pointer(&failure));

@@ -66,15 +66,29 @@ int vt_record_take_over_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static bool record(struct vt_cli *cli, struct vt_request *request, const char *name,
-                   const char *output, GError **error)
+void vt_recorded_clear(struct vt_recorded *recorded)
 {
+    g_free(recorded->path);
+    json_object_put(recorded->description);
+}
+
+bool vt_record(struct vt_cli *cli, struct vt_request *request, const char *name, const char *output,
+               struct vt_recorded *recorded, GError **error)
+{
+    sigset_t blocked;
     bool has_daemon;
 
-    if (!vt_cli_find_daemon(cli, &has_daemon, error))
-        return false;
-    return has_daemon || name ? vt_record_by_daemon(cli, request, name, output, error)
-                              : vt_record_here(cli, request, output, error);
+    sigprocmask(SIG_BLOCK, NULL, &blocked);
+
+    bool done =
+        vt_cli_find_daemon(cli, &has_daemon, error) &&
+        (has_daemon || name ? vt_record_by_daemon(cli, request, name, output, recorded, error)
+                            : vt_record_here(cli, request, output, recorded, error));
+
+    /* `why` goes on to decode, or to try again, and that can be interrupted as usual. */
+    if (request->surroundings)
+        sigprocmask(SIG_SETMASK, &blocked, NULL);
+    return done;
 }
 
 static bool check(const struct vt_cli *cli, const struct vt_request *request, int64_t window_ns,
@@ -122,6 +136,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     };
     g_autoptr(GArray) vcpus = NULL;
     struct vt_request request = {0};
+    VT_AUTO_RECORDED recorded = {0};
     int64_t window_ns = 0;
 
     if (!vt_cli_parse(cli, entries, error) ||
@@ -144,8 +159,10 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         (kallsyms_path && !(kallsyms = vt_kallsyms_load(kallsyms_path, error))))
         return false;
     request.kallsyms = kallsyms;
-    if (record(cli, &request, name, output, error))
-        return true;
-    g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);
-    return false;
+    if (!vt_record(cli, &request, name, output, &recorded, error)) {
+        g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);
+        return false;
+    }
+    vt_cli_print_capture(cli, recorded.path, recorded.description);
+    return true;
 }

@@ -1,17 +1,32 @@
 #pragma once
 
-/* The two ways in which `record` has its capture made. */
+/* Has a capture made, in one of two ways. */
 
 #include "host/cli/cli.h"
 #include "host/session/plan.h"
 
+struct vt_recorded {
+    bool has_begun; /* the window opened, or the user broke off */
+    char *path;
+    json_object *description;
+};
+
+void vt_recorded_clear(struct vt_recorded *recorded);
+
+#define VT_AUTO_RECORDED __attribute__((cleanup(vt_recorded_clear))) struct vt_recorded
+
+/* Of the VM that the first argument names: by the daemon if it runs. `name` is the session's, or
+ * NULL. */
+bool vt_record(struct vt_cli *cli, struct vt_request *request, const char *name, const char *output,
+               struct vt_recorded *recorded, GError **error);
+
 /* In this process, under the configuration's policy. */
 bool vt_record_here(struct vt_cli *cli, struct vt_request *request, const char *output,
-                    GError **error);
+                    struct vt_recorded *recorded, GError **error);
 
-/* `name` is the session's, or NULL. */
 bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *request,
-                         const char *name, const char *output, GError **error);
+                         const char *name, const char *output, struct vt_recorded *recorded,
+                         GError **error);
 
 /* What they share. */
 

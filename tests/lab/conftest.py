@@ -10,7 +10,8 @@ from lab.local import adopt
 from rig import PROGRAMS, SPARE_MODULES
 from service import Daemon
 
-NAMES = "exact-static exact-stripped exact-pie castor pollux helper stacks generated loader phased"
+NAMES = """exact-static exact-stripped exact-pie castor pollux helper stacks generated loader phased
+faults"""
 FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
 SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
 <uuid>5ba5e000-0000-4000-8000-00000000000a</uuid>

@@ -24,6 +24,7 @@ lab_tools = [
   shared_library('red', 'programs/plugin.c', c_args: ['-DSTEP=red_step', '-DVARIANT=0'], kwargs: guest),
   shared_library('blue', 'programs/plugin.c', c_args: ['-DSTEP=blue_step', '-DVARIANT=1'], kwargs: guest),
   executable('loader', 'programs/loader.c', kwargs: guest),
+  executable('faults', 'programs/faults.c', dependencies: dependency('threads'), kwargs: guest),
   executable('generated', 'programs/generated.c', link_args: static, kwargs: guest),
   executable(
     'narrow',

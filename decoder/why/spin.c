@@ -1,0 +1,192 @@
+#include "decoder/why/spin.h"
+
+#include "decoder/analysis/steps.h"
+#include "decoder/why/split.h"
+
+#include <Zydis/Zydis.h>
+
+/* A spin is so many turns, with no more than so many instructions from each to the next. */
+#define MIN_TURNS 100
+#define MAX_TURN_INSTRUCTIONS 64
+
+/* A block's note. */
+enum nature {
+    UNSEEN,
+    WORKS,
+    IDLES, /* it changes nothing that could end a loop */
+    POLLS, /* the same, and reads memory */
+    PAUSES,
+};
+
+struct walk {
+    struct vt_image *image;
+    ZydisDecoder decoder;
+    struct vt_space *space;
+    GHashTable *spins;
+
+    const struct vt_block *polled; /* with only idle blocks since */
+    const struct vt_block *loop;
+    struct vt_space *loop_space;
+    struct vt_interval time;
+    uint64_t turns;
+    unsigned since_turn;
+};
+
+static bool only_looks(const ZydisDecodedInstruction *instruction)
+{
+    switch (instruction->mnemonic) {
+    case ZYDIS_MNEMONIC_AND:
+    case ZYDIS_MNEMONIC_BT:
+    case ZYDIS_MNEMONIC_CMP:
+    case ZYDIS_MNEMONIC_CMPXCHG:
+    case ZYDIS_MNEMONIC_JMP:
+    case ZYDIS_MNEMONIC_LFENCE:
+    case ZYDIS_MNEMONIC_MOV:
+    case ZYDIS_MNEMONIC_MOVSX:
+    case ZYDIS_MNEMONIC_MOVZX:
+    case ZYDIS_MNEMONIC_NOP:
+    case ZYDIS_MNEMONIC_TEST:
+    case ZYDIS_MNEMONIC_XCHG:
+        return true;
+    default:
+        return instruction->meta.category == ZYDIS_CATEGORY_COND_BR;
+    }
+}
+
+/* A pointer that is loaded through a pointer may be the walk of a list. */
+static enum nature nature_of(const ZydisDecodedInstruction *instruction,
+                             const ZydisDecodedOperand *operands)
+{
+    bool moves = instruction->mnemonic == ZYDIS_MNEMONIC_MOV, reads = false;
+
+    if (instruction->mnemonic == ZYDIS_MNEMONIC_PAUSE)
+        return PAUSES;
+    if (!only_looks(instruction) || (moves && operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY))
+        return WORKS;
+    if (moves && operands[0].size == 64 && operands[1].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+        operands[1].mem.base != ZYDIS_REGISTER_RIP && operands[1].mem.base != ZYDIS_REGISTER_RSP &&
+        operands[1].mem.base != ZYDIS_REGISTER_RBP)
+        return WORKS;
+    for (unsigned i = 0; i < instruction->operand_count_visible; i++)
+        reads |= operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY;
+    return reads && instruction->mnemonic != ZYDIS_MNEMONIC_NOP ? POLLS : IDLES;
+}
+
+static enum nature examine(const struct walk *walk, const struct vt_block *block)
+{
+    unsigned natures = 0;
+    uint64_t ip = block->ip;
+
+    for (unsigned i = 0; i < block->n_instructions; ip += block->lengths[i++]) {
+        uint8_t bytes[ZYDIS_MAX_INSTRUCTION_LENGTH];
+        size_t size = vt_image_read(walk->image, block->space, ip, bytes, block->lengths[i]);
+        ZydisDecodedInstruction instruction;
+        ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+
+        natures |= 1u << (ZYAN_SUCCESS(ZydisDecoderDecodeFull(&walk->decoder, bytes, size,
+                                                              &instruction, operands))
+                              ? nature_of(&instruction, operands)
+                              : WORKS);
+    }
+    return natures & 1u << PAUSES  ? PAUSES
+           : natures & 1u << WORKS ? WORKS
+           : natures & 1u << POLLS ? POLLS
+                                   : IDLES;
+}
+
+static void spin_free(void *pointer)
+{
+    struct vt_spin *spin = pointer;
+
+    g_array_unref(spin->times);
+    g_free(spin);
+}
+
+static void keep_spin(struct walk *walk)
+{
+    struct vt_site site = vt_site_at(walk->image, walk->loop_space, walk->loop->ip);
+    void *key = site.function ? (void *)site.function : (void *)walk->loop;
+    struct vt_spin *spin = g_hash_table_lookup(walk->spins, key);
+
+    if (!g_strcmp0(site.function, "poll_idle") || !g_strcmp0(site.function, "cpu_idle_poll") ||
+        g_str_has_prefix(site.function ?: "", "cpu_idle_poll."))
+        return;
+    if (!spin) {
+        spin = g_new(struct vt_spin, 1);
+        *spin = (struct vt_spin){site, walk->loop->ip,
+                                 g_array_new(false, false, sizeof(struct vt_interval)), 0};
+        g_hash_table_insert(walk->spins, key, spin);
+    }
+    g_array_append_val(spin->times, walk->time);
+    spin->ticks += walk->time.end_tsc - walk->time.begin_tsc;
+}
+
+static void end_spin(struct walk *walk)
+{
+    if (walk->turns >= MIN_TURNS)
+        keep_spin(walk);
+    walk->turns = 0;
+}
+
+static void take_step(void *context, struct vt_block *step, uint64_t tsc)
+{
+    struct walk *walk = context;
+
+    if (step->kind == VT_STEP_SPACE)
+        walk->space = step->space;
+    if (step->kind == VT_STEP_RESUME && walk->turns)
+        walk->time.end_tsc = MAX(walk->time.end_tsc, tsc);
+    if (step->kind >= VT_STEP_GAP)
+        end_spin(walk);
+    if (!step->n_instructions)
+        return;
+    if (!step->note)
+        step->note = GUINT_TO_POINTER(examine(walk, step));
+
+    enum nature nature = GPOINTER_TO_UINT(step->note);
+    bool turns = nature == PAUSES || (nature == POLLS && walk->polled == step);
+
+    if (nature == WORKS ||
+        (nature == POLLS && (!walk->polled || walk->since_turn > MAX_TURN_INSTRUCTIONS)))
+        walk->polled = nature == POLLS ? step : NULL;
+    if (!turns) {
+        walk->since_turn = MIN(walk->since_turn + step->n_instructions, 2 * MAX_TURN_INSTRUCTIONS);
+        if (walk->since_turn > MAX_TURN_INSTRUCTIONS)
+            end_spin(walk);
+        return;
+    }
+    if (!walk->turns++)
+        walk->time.begin_tsc = MAX(walk->time.end_tsc, tsc);
+    walk->time.end_tsc = MAX(walk->time.end_tsc, tsc);
+    walk->loop = step;
+    walk->loop_space = walk->space;
+    walk->since_turn = 0;
+}
+
+bool vt_spin_find(struct vt_spin *longest, struct vt_capture *capture,
+                  const struct vt_selection *selection, const struct vt_decoding *decoding,
+                  GError **error)
+{
+    g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
+    g_autoptr(GHashTable) spins = g_hash_table_new_full(NULL, NULL, NULL, spin_free);
+    struct walk walk = {.image = capture->image, .space = capture->image->shared, .spins = spins};
+    GHashTableIter iter;
+    void *value;
+
+    *longest = (struct vt_spin){0};
+    ZydisDecoderInit(&walk.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    if (!vt_steps_each(capture, book, g_array_index(selection->vcpus, unsigned, 0), selection,
+                       decoding, take_step, &walk, error))
+        return false;
+    end_spin(&walk);
+    for (g_hash_table_iter_init(&iter, spins); g_hash_table_iter_next(&iter, NULL, &value);) {
+        const struct vt_spin *spin = value;
+
+        if (spin->ticks > longest->ticks ||
+            (spin->ticks == longest->ticks && spin->ip < longest->ip))
+            *longest = *spin;
+    }
+    if (longest->times)
+        g_array_ref(longest->times);
+    return true;
+}

@@ -1,0 +1,257 @@
+#include "decoder/why/split.h"
+
+#include "decoder/analysis/exit-reasons.h"
+#include "decoder/analysis/vcpu-time.h"
+
+const char *const vt_use_names[VT_N_USES] = {"guest",   "hypervisor", "waiting", "throttled",
+                                             "blocked", "halted",     "unknown"};
+
+struct walk {
+    struct vt_split *split;
+    const char *isa;
+    uint64_t at_tsc, end_tsc;
+    enum vt_vcpu_state state;
+    bool has_begun;
+    enum vt_exit_class cause; /* of the last exit */
+    const GArray *waits, *losses;
+    unsigned next_wait, next_loss;
+    GHashTable *holders; /* their places in the split's, plus 1 */
+};
+
+static void charge_wait(struct walk *walk, const struct vt_culprit *holder, uint64_t until_tsc)
+{
+    struct vt_split *split = walk->split;
+    struct vt_interval *last =
+        split->waits->len ? &g_array_index(split->waits, struct vt_interval, split->waits->len - 1)
+                          : NULL;
+    uintptr_t place = (uintptr_t)g_hash_table_lookup(walk->holders, holder);
+
+    if (!place) {
+        place = g_array_append_vals(split->holders, &(struct vt_held){holder, 0}, 1)->len;
+        g_hash_table_insert(walk->holders, (void *)holder, (void *)place);
+    }
+    g_array_index(split->holders, struct vt_held, place - 1).ticks += until_tsc - walk->at_tsc;
+    split->ticks[VT_USE_WAITING] += until_tsc - walk->at_tsc;
+    if (last && last->end_tsc == walk->at_tsc)
+        last->end_tsc = until_tsc;
+    else
+        g_array_append_vals(split->waits, &(struct vt_interval){walk->at_tsc, until_tsc}, 1);
+    walk->at_tsc = until_tsc;
+}
+
+/* KVM polls for a while before it lets a halted vCPU sleep. Without its tracepoints, all that is
+ * known is whether the thread ran. */
+static enum vt_use use_of(const struct walk *walk)
+{
+    bool is_halted = walk->cause == VT_EXIT_CLASS_HALT;
+
+    switch (walk->state) {
+    case VT_VCPU_GUEST:
+        return VT_USE_GUEST;
+    case VT_VCPU_HOST:
+        return !walk->isa ? VT_USE_GUEST : is_halted ? VT_USE_HALTED : VT_USE_HYPERVISOR;
+    case VT_VCPU_ASLEEP:
+        return is_halted ? VT_USE_HALTED : VT_USE_BLOCKED;
+    default:
+        return VT_USE_UNKNOWN;
+    }
+}
+
+static void charge(struct walk *walk, uint64_t until_tsc)
+{
+    enum vt_use use = use_of(walk);
+
+    if (until_tsc <= walk->at_tsc)
+        return;
+    if (walk->state == VT_VCPU_PREEMPTED) {
+        charge_wait(walk, NULL, until_tsc);
+        return;
+    }
+    walk->split->ticks[use] += until_tsc - walk->at_tsc;
+    if (use == VT_USE_BLOCKED && walk->cause == VT_EXIT_CLASS_PAGE)
+        walk->split->page_ticks += until_tsc - walk->at_tsc;
+    walk->at_tsc = until_tsc;
+}
+
+/* The vCPU's own events say whether it is off its CPU, and the waits then say for whom. */
+static void advance(struct walk *walk, uint64_t tsc)
+{
+    for (; walk->next_loss < walk->losses->len &&
+           g_array_index(walk->losses, uint64_t, walk->next_loss) < tsc;
+         walk->next_loss++)
+        walk->state = VT_VCPU_UNKNOWN;
+    tsc = MIN(tsc, walk->end_tsc);
+    for (; walk->state >= VT_VCPU_PREEMPTED && walk->next_wait < walk->waits->len;
+         walk->next_wait++) {
+        const struct vt_wait *wait = &g_array_index(walk->waits, struct vt_wait, walk->next_wait);
+
+        charge(walk, MIN(wait->begin_tsc, tsc));
+        if (MIN(wait->end_tsc, tsc) > walk->at_tsc)
+            charge_wait(walk, wait->holder, MIN(wait->end_tsc, tsc));
+        if (wait->end_tsc > tsc)
+            break;
+    }
+    charge(walk, tsc);
+}
+
+static void on_event(void *context, const struct vt_capture_event *event)
+{
+    struct walk *walk = context;
+    enum vt_vcpu_state next = vt_vcpu_state_after(event, walk->state);
+    bool is_exit = g_str_equal(event->kind, VT_EVENT_EXIT);
+
+    /* The first event tells what came before it; but a switch in not why the thread was away. */
+    if (!walk->has_begun && !g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
+        walk->state = is_exit ? VT_VCPU_GUEST : VT_VCPU_HOST;
+    else if (!walk->has_begun && walk->state == VT_VCPU_GUEST)
+        walk->state = VT_VCPU_PREEMPTED;
+    walk->has_begun = true;
+    advance(walk, event->tsc);
+    walk->state = next;
+    if (is_exit)
+        walk->cause = vt_exit_reason_class(walk->isa, event->reason);
+}
+
+static int compare_held(const void *left, const void *right)
+{
+    const struct vt_held *a = left, *b = right;
+
+    return a->ticks > b->ticks ? -1 : a->ticks < b->ticks;
+}
+
+bool vt_split_read(struct vt_split *split, struct vt_capture *capture,
+                   const struct vt_surroundings *surroundings, unsigned vcpu,
+                   struct vt_interval window, GError **error)
+{
+    g_autoptr(GArray) waits = vt_surroundings_waits(surroundings, capture, vcpu, error);
+    g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
+    g_autoptr(GHashTable) holders = g_hash_table_new(NULL, NULL);
+    uint64_t found = vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_FOUND);
+    struct walk walk = {.split = split,
+                        .isa = capture->info.isa,
+                        .at_tsc = window.begin_tsc,
+                        .end_tsc = window.end_tsc,
+                        .state = !found                       ? VT_VCPU_UNKNOWN
+                                 : found != VT_FOUND_RUNNABLE ? VT_VCPU_ASLEEP
+                                 : waits && waits->len        ? VT_VCPU_PREEMPTED
+                                                              : VT_VCPU_GUEST,
+                        .cause =
+                            found == VT_FOUND_BLOCKED ? VT_EXIT_CLASS_OTHER : VT_EXIT_CLASS_HALT,
+                        .waits = waits,
+                        .losses = losses,
+                        .holders = holders};
+
+    *split = (struct vt_split){.vcpu = vcpu,
+                               .waits = g_array_new(false, false, sizeof(struct vt_interval)),
+                               .holders = g_array_new(false, false, sizeof(struct vt_held))};
+    if (!waits || !vt_capture_read_events(capture, vcpu, on_event, &walk, error) ||
+        !(split->siblings = vt_surroundings_siblings(surroundings, capture, vcpu, error)))
+        return false;
+    advance(&walk, window.end_tsc);
+    g_array_sort(split->siblings, compare_held);
+    return true;
+}
+
+void vt_split_clear(struct vt_split *split)
+{
+    g_clear_pointer(&split->waits, g_array_unref);
+    g_clear_pointer(&split->holders, g_array_unref);
+    g_clear_pointer(&split->siblings, g_array_unref);
+}
+
+static bool is_idle(const struct vt_held *held)
+{
+    return held->holder && g_str_equal(held->holder->type, VT_HOLDER_IDLE);
+}
+
+/* A thread that may run does not wait for an idle CPU, so those waits are the first to go. */
+static void take_out_throttling(struct vt_split *split)
+{
+    struct vt_held *holders = (void *)split->holders->data;
+    double *ticks = split->ticks, idle = 0;
+
+    for (unsigned i = 0; i < split->holders->len; i++)
+        idle += is_idle(&holders[i]) ? holders[i].ticks : 0;
+    ticks[VT_USE_THROTTLED] = CLAMP(ticks[VT_USE_THROTTLED], idle, ticks[VT_USE_WAITING]);
+
+    double rest = ticks[VT_USE_WAITING] - ticks[VT_USE_THROTTLED];
+
+    for (unsigned i = split->holders->len; i-- > 0;) {
+        if (is_idle(&holders[i]) || rest <= 0)
+            g_array_remove_index(split->holders, i);
+        else
+            holders[i].ticks *= rest / (ticks[VT_USE_WAITING] - idle);
+    }
+    ticks[VT_USE_WAITING] = rest;
+}
+
+/* A cgroup's time is summed over the CPUs, so its vCPUs share it as they share the waiting. */
+static void find_quota(struct vt_split *split, const struct vt_surroundings *surroundings,
+                       GHashTable *waits_by_cgroup, double ticks_per_ns)
+{
+    for (unsigned i = 0; i < surroundings->readings->len; i++) {
+        const struct vt_host_reading *it =
+            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+
+        if (it->vcpu != (int)split->vcpu || !it->subject || !it->value ||
+            !g_str_equal(it->name, VT_READING_THROTTLED_PERIODS))
+            continue;
+
+        uint64_t periods =
+            vt_surroundings_value(surroundings, it->vcpu, it->subject, VT_READING_PERIODS);
+        double ticks =
+            ticks_per_ns * split->ticks[VT_USE_WAITING] *
+            vt_surroundings_value(surroundings, it->vcpu, it->subject, VT_READING_THROTTLED_NS) /
+            MAX((uintptr_t)g_hash_table_lookup(waits_by_cgroup, it->subject), 1);
+
+        if (split->cgroup && ticks <= split->ticks[VT_USE_THROTTLED])
+            continue;
+        split->cgroup = it->subject;
+        split->ticks[VT_USE_THROTTLED] = ticks;
+        split->throttled_periods = (double)it->value / MAX(periods, it->value);
+    }
+}
+
+void vt_splits_settle(struct vt_split *splits, unsigned count,
+                      const struct vt_surroundings *surroundings, double window_ticks)
+{
+    g_autoptr(GHashTable) waits_by_cgroup = g_hash_table_new(NULL, NULL);
+    uint64_t span_ns = vt_surroundings_value(surroundings, -1, NULL, VT_READING_SPAN_NS);
+
+    for (unsigned i = 0; i < surroundings->readings->len; i++) {
+        const struct vt_host_reading *it =
+            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+
+        for (unsigned j = 0; j < count && g_str_equal(it->name, VT_READING_PERIODS); j++)
+            if (it->vcpu == (int)splits[j].vcpu)
+                g_hash_table_insert(
+                    waits_by_cgroup, (void *)it->subject,
+                    (void *)((uintptr_t)g_hash_table_lookup(waits_by_cgroup, it->subject) +
+                             (uintptr_t)splits[j].ticks[VT_USE_WAITING]));
+    }
+    for (unsigned i = 0; i < count; i++) {
+        find_quota(&splits[i], surroundings, waits_by_cgroup, window_ticks / MAX(span_ns, 1));
+        if (splits[i].cgroup)
+            take_out_throttling(&splits[i]);
+        g_array_sort(splits[i].holders, compare_held);
+    }
+}
+
+uint64_t vt_intervals_overlap(const GArray *a, const GArray *b)
+{
+    uint64_t ticks = 0;
+
+    for (unsigned i = 0, j = 0; i < a->len && j < b->len;) {
+        const struct vt_interval *left = &g_array_index(a, struct vt_interval, i);
+        const struct vt_interval *right = &g_array_index(b, struct vt_interval, j);
+        uint64_t begin = MAX(left->begin_tsc, right->begin_tsc);
+        uint64_t end = MIN(left->end_tsc, right->end_tsc);
+
+        ticks += end > begin ? end - begin : 0;
+        if (left->end_tsc < right->end_tsc)
+            i++;
+        else
+            j++;
+    }
+    return ticks;
+}

@@ -1,0 +1,47 @@
+#pragma once
+
+/* Splits a vCPU's time by what kept it. */
+
+#include "decoder/why/surroundings.h"
+
+enum vt_use {
+    VT_USE_GUEST,
+    VT_USE_HYPERVISOR,
+    VT_USE_WAITING,
+    VT_USE_THROTTLED,
+    VT_USE_BLOCKED,
+    VT_USE_HALTED,
+    VT_USE_UNKNOWN,
+    VT_N_USES,
+};
+
+extern const char *const vt_use_names[VT_N_USES];
+
+struct vt_interval {
+    uint64_t begin_tsc, end_tsc;
+};
+
+struct vt_split {
+    unsigned vcpu;
+    double ticks[VT_N_USES];
+    double page_ticks; /* of those blocked, after a touch of memory */
+    GArray *waits;     /* struct vt_interval: throttled or not */
+    GArray *holders;   /* struct vt_held, the largest first: they add up to the time waiting */
+    GArray *siblings;  /* likewise, but of the whole window */
+
+    const char *cgroup;       /* whose quota throttled it most, or NULL */
+    double throttled_periods; /* the share of its periods in which that ran out */
+};
+
+/* From `window.begin_tsc` to its end. Clear it even if this fails. */
+bool vt_split_read(struct vt_split *split, struct vt_capture *capture,
+                   const struct vt_surroundings *surroundings, unsigned vcpu,
+                   struct vt_interval window, GError **error);
+void vt_split_clear(struct vt_split *split);
+
+/* Tells the waits that a CPU quota caused from the others, for all the vCPUs together. */
+void vt_splits_settle(struct vt_split *splits, unsigned count,
+                      const struct vt_surroundings *surroundings, double window_ticks);
+
+/* The time that two arrays of intervals, each in order and apart, have in common. */
+uint64_t vt_intervals_overlap(const GArray *a, const GArray *b);

@@ -1,0 +1,100 @@
+#include "decoder/why/tally.h"
+
+#include "decoder/why/split.h"
+
+/* Before a pause-loop exit, a vCPU is taken to have spun for this part of a second at most. */
+#define SPINS_PER_S 10000
+
+/* There are some 200; the rest are forged. */
+#define MAX_REASONS 512
+
+struct walk {
+    struct vt_tally *tally;
+    const struct vt_capture_info *info;
+    uint64_t left_tsc; /* of the exit before, with its cost */
+};
+
+static void count_exit(struct vt_tallied_reason *reason, const struct vt_exit *exit)
+{
+    void *key = exit->site.function ? (void *)exit->site.function : (void *)exit->ip;
+
+    if (!reason->sites)
+        reason->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+    struct vt_tallied_site *site = g_hash_table_lookup(reason->sites, key);
+
+    if (!site) {
+        site = g_memdup2(&(struct vt_tallied_site){exit->site, exit->ip, 0}, sizeof *site);
+        g_hash_table_insert(reason->sites, key, site);
+    }
+    if (++site->count > reason->most.count)
+        reason->most = *site;
+    reason->count++;
+    reason->ticks += exit->cost_ticks;
+}
+
+static void take_exit(void *context, const struct vt_exit *exit)
+{
+    struct walk *walk = context;
+    struct vt_tally *tally = walk->tally;
+    struct vt_tallied_reason model = {.name = vt_exit_reason_name(walk->info->isa, exit->reason),
+                                      .class = vt_exit_reason_class(walk->info->isa, exit->reason)};
+    bool is_passive = model.class == VT_EXIT_CLASS_INTERRUPT || model.class == VT_EXIT_CLASS_PAUSE;
+    unsigned i = 0;
+
+    while (i < tally->reasons->len &&
+           g_array_index(tally->reasons, struct vt_tallied_reason, i).name != model.name)
+        i++;
+    if (i == MAX_REASONS)
+        return;
+    if (i == tally->reasons->len)
+        g_array_append_val(tally->reasons, model);
+    count_exit(&g_array_index(tally->reasons, struct vt_tallied_reason, i), exit);
+    tally->count++;
+    tally->n_passive += is_passive && exit->ip >> 63;
+    if (model.class == VT_EXIT_CLASS_INTERRUPT)
+        count_exit(&tally->samples, exit);
+
+    struct vt_interval spin = {
+        MAX(walk->left_tsc, exit->tsc - MIN(exit->tsc, walk->info->tsc_hz / SPINS_PER_S)),
+        exit->tsc + exit->cost_ticks};
+
+    if (model.class == VT_EXIT_CLASS_PAUSE && spin.begin_tsc < spin.end_tsc)
+        g_array_append_val(tally->pauses, spin);
+    walk->left_tsc = MAX(walk->left_tsc, spin.end_tsc);
+}
+
+static void reason_clear(void *reason)
+{
+    g_clear_pointer(&((struct vt_tallied_reason *)reason)->sites, g_hash_table_unref);
+}
+
+static int compare_costs(const void *left, const void *right)
+{
+    const struct vt_tallied_reason *a = left, *b = right;
+
+    return a->ticks > b->ticks ? -1 : a->ticks < b->ticks;
+}
+
+bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
+                   const struct vt_selection *selection, const struct vt_decoding *decoding,
+                   GError **error)
+{
+    struct walk walk = {tally, &capture->info, MAX(capture->info.begin_tsc, selection->since_tsc)};
+
+    *tally =
+        (struct vt_tally){.reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),
+                          .pauses = g_array_new(false, false, sizeof(struct vt_interval))};
+    g_array_set_clear_func(tally->reasons, reason_clear);
+    if (!vt_exits_each(capture, selection, decoding, take_exit, &walk, error))
+        return false;
+    g_array_sort(tally->reasons, compare_costs);
+    return true;
+}
+
+void vt_tally_clear(struct vt_tally *tally)
+{
+    g_clear_pointer(&tally->reasons, g_array_unref);
+    g_clear_pointer(&tally->pauses, g_array_unref);
+    reason_clear(&tally->samples);
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+/* Sums up one vCPU's exits. */
+
+#include "decoder/analysis/exit-reasons.h"
+#include "decoder/analysis/exits.h"
+
+/* A function, or where that has no name an address. */
+struct vt_tallied_site {
+    struct vt_site site;
+    uint64_t ip; /* of its first exit */
+    uint64_t count;
+};
+
+struct vt_tallied_reason {
+    const char *name;
+    enum vt_exit_class class;
+    uint64_t count, ticks;
+    struct vt_tallied_site most; /* of them came from there */
+    GHashTable *sites;
+};
+
+struct vt_tally {
+    GArray *reasons; /* the costliest first */
+    uint64_t count;
+    uint64_t n_passive; /* those that found it in its kernel, and that it did not ask for */
+    /* Where the host's interrupts found it most often, of so many. */
+    struct vt_tallied_reason samples;
+    GArray *pauses; /* struct vt_interval: the time that pause-loop exits show it to have spun */
+};
+
+/* For the one vCPU of the selection. Clear it even if this fails. */
+bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
+                   const struct vt_selection *selection, const struct vt_decoding *decoding,
+                   GError **error);
+void vt_tally_clear(struct vt_tally *tally);

@@ -1,0 +1,172 @@
+#include "decoder/why/why.h"
+
+#include "decoder/why/rules.h"
+
+/* A smaller loss is not worth a line. */
+#define MIN_UNSEEN_SHARE 0.01
+
+static bool has_scope(const struct vt_why *why, const char *scope)
+{
+    return !g_strcmp0(why->info->scope, scope);
+}
+
+static bool has_flow(const struct vt_why *why)
+{
+    return !has_scope(why, "host") && !why->info->without_pt;
+}
+
+static void read_disks(struct vt_why *why)
+{
+    const struct vt_surroundings *surroundings = &why->surroundings;
+
+    for (unsigned i = 0; i < surroundings->readings->len; i++) {
+        const struct vt_host_reading *it =
+            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+
+        if (!it->subject || !g_str_equal(it->name, VT_READING_REQUESTS))
+            continue;
+
+        struct vt_disk_use disk = {
+            it->subject, it->value,
+            vt_surroundings_value(surroundings, -1, it->subject, VT_READING_BUSY_NS),
+            MAX(vt_why_reading(why, VT_READING_DISK_SPAN_NS), 1)};
+
+        g_array_append_val(why->disks, disk);
+    }
+}
+
+/* Looking for spins takes a pass over every step, so it is done only where one could count. */
+static bool may_spin(const struct vt_why *why, unsigned index)
+{
+    for (unsigned i = 0; i < why->n_vcpus && has_flow(why); i++) {
+        const double *ticks = why->splits[i].ticks;
+
+        if (i != index && vt_why_share(why, ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]) >=
+                              VT_RULES_MIN_OVERLAP)
+            return true;
+    }
+    return false;
+}
+
+static bool gather(struct vt_why *why, struct vt_capture *capture,
+                   const struct vt_selection *selection, const struct vt_decoding *decoding,
+                   struct vt_interval window, GError **error)
+{
+    const unsigned *vcpus = (const void *)selection->vcpus->data;
+    struct vt_selection one = *selection;
+    g_autoptr(GArray) vcpu = one.vcpus = g_array_new(false, false, sizeof(unsigned));
+
+    if (!vt_surroundings_read(&why->surroundings, capture, error))
+        return false;
+    read_disks(why);
+    for (unsigned i = 0; i < why->n_vcpus; i++)
+        if (!vt_split_read(&why->splits[i], capture, &why->surroundings, vcpus[i], window, error))
+            return false;
+    vt_splits_settle(why->splits, why->n_vcpus, &why->surroundings, why->window_ticks);
+    for (unsigned i = 0; i < why->n_vcpus; i++) {
+        g_array_append_val(g_array_set_size(vcpu, 0), vcpus[i]);
+        if (!vt_tally_read(&why->tallies[i], capture, &one, decoding, error) ||
+            (may_spin(why, i) && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
+            return false;
+    }
+    return !has_flow(why) ||
+           (why->calls = vt_calls_follow(capture, selection, decoding, NULL, error));
+}
+
+G_GNUC_PRINTF(2, 3) static void miss(struct vt_why *why, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_ptr_array_add(why->not_seen, g_strdup_vprintf(format, args));
+    va_end(args);
+}
+
+static void list_unseen_of_guest(struct vt_why *why)
+{
+    if (has_scope(why, "host"))
+        miss(why, "The guest's code, and so a hang or most spins: the scope is host.");
+    else if (has_scope(why, "kernel") || has_scope(why, "user"))
+        miss(why, "The guest's %s: the scope is %s.",
+             has_scope(why, "user") ? "kernel" : "programs", why->info->scope);
+    if (why->info->without_pt && !has_scope(why, "host"))
+        miss(why, "Programs' names, callers and most spins: PT was not used.");
+    if (why->calls && why->calls->coverage < 1 - MIN_UNSEEN_SHARE)
+        miss(why, "%.0f%% of the guest's flow: 'virt-trace report' lists the gaps.",
+             100 * (1 - why->calls->coverage));
+}
+
+static void list_unseen_of_host(struct vt_why *why)
+{
+    double unknown = 0;
+
+    for (unsigned i = 0; i < why->n_vcpus; i++)
+        unknown = MAX(unknown, vt_why_share(why, why->splits[i].ticks[VT_USE_UNKNOWN]));
+    if (unknown >= MIN_UNSEEN_SHARE)
+        miss(why, "%.0f%% of a vCPU's time: its host events are missing.", 100 * unknown);
+    if (!why->surroundings.readings->len)
+        miss(why, "Who held the CPUs, waits after a wake-up, quotas, disks and paging: only "
+                  "'virt-trace why VM' records those.");
+    else if (!vt_why_reading(why, VT_READING_DISK_SPAN_NS))
+        miss(why, "The disks: QEMU did not give their counters.");
+    for (unsigned i = 0; i < why->disks->len; i++)
+        if (!g_array_index(why->disks, struct vt_disk_use, i).requests)
+            miss(why,
+                 "Whether %s is idle, or has a request that is held up inside QEMU or on the "
+                 "network: none completed.",
+                 g_array_index(why->disks, struct vt_disk_use, i).name);
+    miss(why, "The network, and what the VM loses to others in caches and memory bandwidth.");
+}
+
+struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection *selection,
+                          const struct vt_decoding *decoding, GError **error)
+{
+    struct vt_interval window = {MAX(capture->info.begin_tsc, selection->since_tsc),
+                                 MIN(capture->info.end_tsc, selection->until_tsc)};
+    unsigned count = selection->vcpus->len;
+
+    if (g_strcmp0(capture->info.source, "record") != 0 || !capture->info.tsc_hz ||
+        window.end_tsc <= window.begin_tsc) {
+        (void)vt_decoder_fail(error,
+                              "%s has no events of the host for that time.\nAsk about the VM "
+                              "itself: virt-trace why VM",
+                              capture->path);
+        return NULL;
+    }
+
+    g_autoptr(vt_why) why = g_new(struct vt_why, 1);
+
+    *why = (struct vt_why){.findings = g_array_new(false, false, sizeof(struct vt_finding)),
+                           .not_seen = g_ptr_array_new_with_free_func(g_free),
+                           .info = &capture->info,
+                           .window_ticks = window.end_tsc - window.begin_tsc,
+                           .n_vcpus = count,
+                           .splits = g_new0(struct vt_split, count),
+                           .tallies = g_new0(struct vt_tally, count),
+                           .spins = g_new0(struct vt_spin, count),
+                           .disks = g_array_new(false, false, sizeof(struct vt_disk_use))};
+    if (!gather(why, capture, selection, decoding, window, error))
+        return NULL;
+    vt_rules_apply(why);
+    list_unseen_of_guest(why);
+    list_unseen_of_host(why);
+    return g_steal_pointer(&why);
+}
+
+void vt_why_free(struct vt_why *why)
+{
+    for (unsigned i = 0; i < why->n_vcpus; i++) {
+        vt_split_clear(&why->splits[i]);
+        vt_tally_clear(&why->tallies[i]);
+        g_clear_pointer(&why->spins[i].times, g_array_unref);
+    }
+    g_clear_pointer(&why->calls, vt_calls_free);
+    vt_surroundings_clear(&why->surroundings);
+    g_array_unref(why->findings);
+    g_array_unref(why->disks);
+    g_ptr_array_unref(why->not_seen);
+    g_free(why->splits);
+    g_free(why->tallies);
+    g_free(why->spins);
+    g_free(why);
+}
