@@ -15,11 +15,16 @@ static char *folder_of(const char *root, pid_t pid, pid_t tid)
 GStrv vt_task_read_stat(const char *folder)
 {
     g_autofree char *text = vt_read_text("%s/stat", folder);
-    const char *name_end = text ? strrchr(text, ')') : NULL;
+    const char *name = text ? strchr(text, '(') : NULL,
+               *name_end = name ? strrchr(name, ')') : NULL;
     g_autofree char *numbered = g_strconcat("- - -", name_end ? name_end + 1 : "", NULL);
     g_auto(GStrv) fields = g_strsplit(numbered, " ", -1);
 
-    return g_strv_length(fields) > VT_STAT_PROCESSOR ? g_steal_pointer(&fields) : NULL;
+    if (!name_end || g_strv_length(fields) <= VT_STAT_PROCESSOR)
+        return NULL;
+    g_free(fields[VT_STAT_NAME]);
+    fields[VT_STAT_NAME] = g_strndup(name + 1, name_end - name - 1);
+    return g_steal_pointer(&fields);
 }
 
 bool vt_process_is_vm(const char *folder)
@@ -62,23 +67,35 @@ static void read_options(const char *folder, struct vt_host_process *process)
     }
 }
 
-void vt_host_process_read(const char *root, pid_t pid, struct vt_host_process *process)
+void vt_host_process_glimpse(const char *root, pid_t pid, struct vt_host_process *process)
 {
-    g_autofree char *folder = folder_of(root, pid, 0), *comm = vt_read_text("%s/comm", folder);
+    g_autofree char *folder = folder_of(root, pid, 0);
     g_auto(GStrv) stat = vt_task_read_stat(folder);
-    pid_t parent = stat ? strtol(stat[VT_STAT_PARENT], NULL, 10) : 0;
 
+    *process = (struct vt_host_process){.pid = pid,
+                                        .parent = stat ? strtol(stat[VT_STAT_PARENT], NULL, 10) : 0,
+                                        .name = stat ? g_strdup(stat[VT_STAT_NAME]) : NULL};
     /* Before Linux 6.4, these are not threads of QEMU. */
-    if (parent == KTHREADD_PID && comm && g_str_has_prefix(comm, "vhost-")) {
-        pid = strtol(comm + strlen("vhost-"), NULL, 10);
-        g_free(folder);
-        folder = folder_of(root, pid, 0);
-    }
-    *process = (struct vt_host_process){pid, parent, vt_process_is_vm(folder), NULL, NULL};
+    if (process->parent == KTHREADD_PID && g_str_has_prefix(process->name, "vhost-"))
+        process->pid = strtol(process->name + strlen("vhost-"), NULL, 10);
+}
+
+void vt_host_process_identify(const char *root, struct vt_host_process *process)
+{
+    g_autofree char *folder = folder_of(root, process->pid, 0);
+    g_autofree char *comm = g_steal_pointer(&process->name);
+
+    process->is_vm = vt_process_is_vm(folder);
     if (process->is_vm)
         read_options(folder, process);
     if (!process->name)
         process->name = g_steal_pointer(&comm);
+}
+
+void vt_host_process_read(const char *root, pid_t pid, struct vt_host_process *process)
+{
+    vt_host_process_glimpse(root, pid, process);
+    vt_host_process_identify(root, process);
 }
 
 void vt_host_process_clear(struct vt_host_process *process)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 /* Fields of a task's stat, counted from 1 as in proc(5). */
+#define VT_STAT_NAME 2
 #define VT_STAT_STATE 3
 #define VT_STAT_PARENT 4
 #define VT_STAT_MAJOR_FAULTS 12
@@ -30,6 +31,10 @@ struct vt_host_process {
 
 /* A kernel thread that works for a VM is taken for that VM. */
 void vt_host_process_read(const char *root, pid_t pid, struct vt_host_process *process);
+
+/* The same in two steps. Only the second, which takes much longer, finds out if it is a VM. */
+void vt_host_process_glimpse(const char *root, pid_t pid, struct vt_host_process *process);
+void vt_host_process_identify(const char *root, struct vt_host_process *process);
 void vt_host_process_clear(struct vt_host_process *process);
 
 enum vt_task_state {

@@ -9,6 +9,9 @@
 #define MIN_TURNS 100
 #define MAX_TURN_INSTRUCTIONS 64
 
+/* It lasts through an interrupt of so many, unless that switches threads. */
+#define MAX_INTERRUPT_INSTRUCTIONS 100000
+
 /* A block's note. */
 enum nature {
     UNSEEN,
@@ -30,6 +33,7 @@ struct walk {
     struct vt_interval time;
     uint64_t turns;
     unsigned since_turn;
+    int interrupt_left; /* instructions; more than 0 within one */
 };
 
 static bool only_looks(const ZydisDecodedInstruction *instruction)
@@ -126,20 +130,34 @@ static void end_spin(struct walk *walk)
     if (walk->turns >= MIN_TURNS)
         keep_spin(walk);
     walk->turns = 0;
+    walk->interrupt_left = 0;
 }
 
-static void take_step(void *context, struct vt_block *step, uint64_t tsc)
+static void take_event(struct walk *walk, const struct vt_block *event, uint64_t tsc)
 {
-    struct walk *walk = context;
-
-    if (step->kind == VT_STEP_SPACE)
-        walk->space = step->space;
-    if (step->kind == VT_STEP_RESUME && walk->turns)
+    if (event->kind == VT_STEP_SPACE)
+        walk->space = event->space;
+    else if (event->kind == VT_STEP_RESUME && walk->turns)
         walk->time.end_tsc = MAX(walk->time.end_tsc, tsc);
-    if (step->kind >= VT_STEP_GAP)
+    else if (event->kind == VT_STEP_INTERRUPT && walk->turns)
+        walk->interrupt_left = MAX_INTERRUPT_INSTRUCTIONS;
+    else if (event->kind >= VT_STEP_GAP)
         end_spin(walk);
-    if (!step->n_instructions)
-        return;
+}
+
+static void pass_interrupt(struct walk *walk, struct vt_block *block, uint64_t tsc)
+{
+    walk->interrupt_left -= block->n_instructions;
+    if (walk->interrupt_left <= 0 || vt_block_is_landmark(block)) {
+        end_spin(walk);
+    } else if (block->kind == VT_STEP_FAR_RETURN) {
+        walk->interrupt_left = 0;
+        walk->time.end_tsc = MAX(walk->time.end_tsc, tsc);
+    }
+}
+
+static void take_block(struct walk *walk, struct vt_block *step, uint64_t tsc)
+{
     if (!step->note)
         step->note = GUINT_TO_POINTER(examine(walk, step));
 
@@ -161,6 +179,18 @@ static void take_step(void *context, struct vt_block *step, uint64_t tsc)
     walk->loop = step;
     walk->loop_space = walk->space;
     walk->since_turn = 0;
+}
+
+static void take_step(void *context, struct vt_block *step, uint64_t tsc)
+{
+    struct walk *walk = context;
+
+    if (!step->n_instructions)
+        take_event(walk, step, tsc);
+    else if (walk->interrupt_left)
+        pass_interrupt(walk, step, tsc);
+    else
+        take_block(walk, step, tsc);
 }
 
 bool vt_spin_find(struct vt_spin *longest, struct vt_capture *capture,

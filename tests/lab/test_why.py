@@ -212,6 +212,26 @@ def test_a_stalled_disk(lab, patient, repeat):
             lab.check("fsfreeze --unfreeze /run/disks")
 
 
+@pytest.mark.full
+def test_a_guest_that_the_host_has_swapped_out(lab, patient):
+    def attempt():
+        answer = why(lab, patient, "--scope host")
+        assert first_of(answer, "memory")["per_s"] > 0 and answer["swapped_bytes"] > 0
+
+    (module,) = get_kernel(HOST_PACKAGE).modules("brd")
+    limit = f"/sys/fs/cgroup/machine/*{patient}*/memory.high"
+    lab.check(f"insmod {module} rd_nr=1 rd_size=400000; mkswap /dev/ram0; swapon /dev/ram0")
+    try:
+        with running(lab, patient, "faults touch 100"):
+            lab.check(f"echo 60M | tee {limit}")
+            try:
+                nine_of_ten(attempt, True)
+            finally:
+                lab.check(f"echo max | tee {limit}")
+    finally:
+        lab.check("swapoff /dev/ram0; rmmod brd")
+
+
 @pytest.fixture(scope="module")
 def hung(host, patient):
     """Overwrites a function of its kernel with `cli; 1: pause; jmp 1b`, and calls that."""

@@ -32,6 +32,7 @@ foreach path : [
   'host/backoff',
   'host/cache',
   'host/confine',
+  'host/contention',
   'host/guest',
   'host/plan',
   'host/planner',
@@ -41,6 +42,7 @@ foreach path : [
   'hv/probe',
   'hv/qmp',
   'hv/ram',
+  'hv/tasks',
 ]
   name = path.replace('/', '-')
   test(

@@ -46,7 +46,7 @@ void vt_holders_meet(struct vt_holders *holders, pid_t pid)
     struct holder *holder = g_new0(struct holder, 1);
 
     if (pid)
-        vt_host_process_read("", pid, &holder->process);
+        vt_host_process_glimpse("", pid, &holder->process);
     g_hash_table_insert(holders->by_pid, GINT_TO_POINTER(pid), holder);
 }
 
@@ -74,6 +74,9 @@ int64_t vt_holders_store(struct vt_holders *holders, pid_t pid)
 
     if (!holder || holder->id)
         return holder ? holder->id : -1;
+
+    if (pid)
+        vt_host_process_identify("", &holder->process);
 
     const char *type = type_of(holders, &holder->process);
     g_autofree char *name =

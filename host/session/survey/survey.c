@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define LOOK_US 100000
+#define LOOK_US 250000
 
 /* 64 MB of them. */
 #define MAX_EVENTS (2u << 20)
