@@ -1,5 +1,13 @@
 #include "decoder/why/findings.h"
 
+bool vt_site_is_idle(const struct vt_site *site)
+{
+    return site->function && !g_strcmp0(site->module, VT_KERNEL_MODULE) &&
+           g_regex_match_simple(
+               "^(poll|mwait|intel|default|acpi)_idle|^cpu_idle_poll|safe_halt|ffh_cstate_enter",
+               site->function, G_REGEX_RAW, 0);
+}
+
 static bool is_same_cause(const struct vt_finding *a, const struct vt_finding *b)
 {
     return g_str_equal(a->kind, b->kind) && g_str_equal(a->culprit.type, b->culprit.type) &&

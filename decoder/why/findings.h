@@ -46,6 +46,9 @@ struct vt_finding {
     bool is_hang;
 };
 
+/* Whether it is one of the kernel's idle loops, which can poll, or halt without an exit. */
+bool vt_site_is_idle(const struct vt_site *site);
+
 /* Adds one to an array of them, if it is large enough. Of those with the same kind and culprit,
  * the largest is kept; and they stay sorted by falling share. */
 void vt_findings_offer(GArray *findings, const struct vt_finding *finding);

@@ -132,7 +132,7 @@ static bool judge_hang(struct vt_why *why, unsigned index)
     double share = vt_why_share(why, own + ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]);
 
     if (tally->samples.count < MIN_HANG_SAMPLES || tally->n_passive < tally->count ||
-        share < MIN_HANG_SHARE)
+        share < MIN_HANG_SHARE || vt_site_is_idle(&tally->samples.most.site))
         return false;
 
     struct vt_finding finding =

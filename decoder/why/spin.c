@@ -112,9 +112,6 @@ static void keep_spin(struct walk *walk)
     void *key = site.function ? (void *)site.function : (void *)walk->loop;
     struct vt_spin *spin = g_hash_table_lookup(walk->spins, key);
 
-    if (!g_strcmp0(site.function, "poll_idle") || !g_strcmp0(site.function, "cpu_idle_poll") ||
-        g_str_has_prefix(site.function ?: "", "cpu_idle_poll."))
-        return;
     if (!spin) {
         spin = g_new(struct vt_spin, 1);
         *spin = (struct vt_spin){site, walk->loop->ip,
@@ -212,6 +209,8 @@ bool vt_spin_find(struct vt_spin *longest, struct vt_capture *capture,
     for (g_hash_table_iter_init(&iter, spins); g_hash_table_iter_next(&iter, NULL, &value);) {
         const struct vt_spin *spin = value;
 
+        if (vt_site_is_idle(&spin->site))
+            continue;
         if (spin->ticks > longest->ticks ||
             (spin->ticks == longest->ticks && spin->ip < longest->ip))
             *longest = *spin;

@@ -32,7 +32,7 @@ def ask(capture, tmp_path):
     """A window of one second, with a tick to the nanosecond. Each vCPU repeats a cycle of states,
     which are pairs of an event and its length; an exit has its reason for a name."""
 
-    def ask(*cycles, isa="vmx", readings=(), siblings=(), options=(), text=False):
+    def ask(*cycles, isa="vmx", readings=(), siblings=(), options=(), text=False, at="slowpath"):
         path = shutil.copy(capture, tmp_path / "why.vtrace")
         meta = dict(source="record", scope="kernel", without_pt="none.", isa=isa)
         meta.update(begin_tsc=MS, end_tsc=1001 * MS, tsc_hz=10**9)
@@ -41,7 +41,7 @@ def ask(capture, tmp_path):
             db.executemany("INSERT INTO meta VALUES (?, ?)", meta.items())
             db.execute("INSERT INTO modules VALUES (9, '[kernel]', NULL)")
             db.execute("INSERT INTO maps VALUES (0, ?, -1, 0, 9)", (KERNEL,))
-            db.execute("INSERT INTO symbols VALUES (9, ?, 16, 'slowpath')", (KERNEL,))
+            db.execute("INSERT INTO symbols VALUES (9, ?, 16, ?)", (KERNEL, at))
             db.executemany("INSERT INTO holders VALUES (?, ?, ?, ?)", HOLDERS)
             db.executemany("INSERT INTO siblings VALUES (0, ?, ?)", siblings)
             spans = [(None, None, name, 1000 * MS) for name in ("span_ns", "disk_span_ns")]
@@ -62,9 +62,7 @@ def add_cycle(db, vcpu, cycle):
         for what, length, *holder in cycle:
             event = ("exit", what, KERNEL) if isinstance(what, int) else (what, None, None)
             if what != "woken":
-                db.execute(
-                    "INSERT INTO host_events VALUES (?, ?, ?, 0, ?, ?)", (vcpu, tsc, *event)
-                )
+                db.execute("INSERT INTO host_events VALUES (?, ?, ?, 0, ?, ?)", (vcpu, tsc, *event))
             if holder:
                 db.execute(
                     "INSERT INTO waits VALUES (?, ?, ?, 0, ?)", (vcpu, tsc, tsc + length, *holder)
@@ -140,6 +138,7 @@ def test_a_kernel_that_asks_for_nothing_hangs(ask):
     ticking = [("entry", 4 * MS), (VMX["EXTERNAL_INTERRUPT"], 0)]
     assert brief(ask(ticking)) == [("spinning", 1, "slowpath")]
     assert ask(ticking + BUSY)["findings"] == []
+    assert ask(ticking, at="poll_idle")["findings"] == []
 
 
 def test_small_holders_add_up_and_an_idle_cpu_is_blameless(ask):
@@ -185,7 +184,9 @@ def test_a_slow_disk_matters_only_to_a_guest_that_waits(ask):
 def test_paging_is_neither_exits_nor_blocking(ask):
     fault = [("entry", 4 * MS), (VMX["EPT_VIOLATION"], 3 * MS), ("switch-out", 3 * MS)]
     cycle = [*fault, ("switch-in", 0)]
-    assert brief(ask(cycle, readings=[(None, None, "major_faults", 100)])) == [("memory", 0.6, None)]
+    assert brief(ask(cycle, readings=[(None, None, "major_faults", 100)])) == [
+        ("memory", 0.6, None)
+    ]
     assert {kind for kind, _, _ in brief(ask(cycle))} == {"exits", "blocked"}
 
 

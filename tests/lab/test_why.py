@@ -11,9 +11,7 @@ from product import assert_error, output_of
 from rig import PLAIN, PROGRAMS, new_capture, nine_of_ten, running
 from service import MEMBER
 
-WITHOUT_PT = (
-    "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices && exec \"$@\"' -"
-)
+WITHOUT_PT = "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices && exec \"$@\"' -"
 KEPT = "/tmp/why.vtrace"
 
 
@@ -137,7 +135,9 @@ def test_each_grant_shows_no_more_than_it_allows(lab, daemon):
         return json.loads(lab.check(f"{MEMBER} virt-trace why {vm} --for 1s -o {capture} --json"))
 
     def addresses():
-        return set(lab.check(f"sqlite3 {capture} 'SELECT DISTINCT sign(ip) FROM host_events'").split())
+        return set(
+            lab.check(f"sqlite3 {capture} 'SELECT DISTINCT sign(ip) FROM host_events'").split()
+        )
 
     capture = "/tmp/member.vtrace"
     daemon.start("[vm mute]\nallow = none")

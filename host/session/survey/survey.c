@@ -115,6 +115,7 @@ static void *watch(void *context)
     return NULL;
 }
 
+/* Without KVM, a halted vCPU too sleeps on a futex. */
 static void find_contenders(struct vt_survey *survey)
 {
     for (unsigned i = 0; i < survey->vm->n_vcpus; i++) {
@@ -126,8 +127,9 @@ static void find_contenders(struct vt_survey *survey)
                                                       status.state == VT_TASK_RUNNABLE};
         vt_gauges_store_one(survey->writer, vcpu->index, NULL, VT_READING_FOUND,
                             status.state == VT_TASK_RUNNABLE ? VT_FOUND_RUNNABLE
-                            : status.state == VT_TASK_ASLEEP ? VT_FOUND_HALTED
-                                                             : VT_FOUND_BLOCKED);
+                            : status.state == VT_TASK_ASLEEP || !survey->vm->kvm
+                                ? VT_FOUND_HALTED
+                                : VT_FOUND_BLOCKED);
     }
 }
 

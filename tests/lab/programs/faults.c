@@ -76,7 +76,9 @@ static void touch(size_t size_bytes)
 {
     volatile char *memory = malloc(size_bytes);
 
-    for (size_t at = 0; memory; at = (at + 4096) % size_bytes)
+    if (!memory)
+        return;
+    for (size_t at = 0;; at = (at + 4096) % size_bytes)
         memory[at] = 1;
 }
 
