@@ -13,6 +13,8 @@
  *     ended_early}; then {capture: {...}}, with the capture's descriptor (SCM_RIGHTS). Any further
  *     line from the client, or its leaving, ends the window early.
  * sessions -> {sessions: [...]}          stop {name}
+ * top {vm?, reason?} -> an event "reading", as in host/gauge/gauge.h; and another for each further
+ *     line from the client, until it leaves
  * budget -> as `budget --json`
  * rounds {vm} -> {vm, uuid, captures: [...]}, once the VM's open round of profiling is stored too
  * captures {rounds?} -> {captures: [...]}

@@ -13,6 +13,7 @@ hv_sources = files(
   'load.c',
   'perf/clock.c',
   'perf/cpu-events.c',
+  'perf/exit-counter.c',
   'perf/host-events.c',
   'perf/pt-event.c',
   'perf/pt-pmu.c',

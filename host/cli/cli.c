@@ -95,8 +95,9 @@ json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
                           struct vt_request *request, GError **error)
 {
     g_autoptr(vt_caller) caller = vt_caller_of_self();
-    struct vt_subject subject = vt_subject_of_vm(vm);
-    struct vt_grant grant = vt_policy_grant(cli->config, &subject, caller, time(NULL));
+    struct vt_subject subject = vm ? vt_subject_of_vm(vm) : (struct vt_subject){0};
+    struct vt_grant grant = vm ? vt_policy_grant(cli->config, &subject, caller, time(NULL))
+                               : (struct vt_grant){VT_ALLOW_HOST, NULL};
     bool admitted = vt_policy_admit(cli->config, &grant, request, error);
     g_autoptr(json_object) base = vt_audit_base(caller, &subject, request);
     g_autofree char *config =

@@ -41,6 +41,7 @@ bool vt_command_pause(struct vt_cli *cli, GError **error);
 bool vt_command_record(struct vt_cli *cli, GError **error);
 bool vt_command_report(struct vt_cli *cli, GError **error);
 bool vt_command_sessions(struct vt_cli *cli, GError **error);
+bool vt_command_top(struct vt_cli *cli, GError **error);
 bool vt_command_why(struct vt_cli *cli, GError **error);
 
 /* Values are taken as bytes, whatever the locale. The caller frees them. */
@@ -70,7 +71,8 @@ bool vt_cli_read_config(struct vt_cli *cli, GError **error);
 /* Whether the daemon runs, whose configuration then rules: --config is refused. */
 bool vt_cli_find_daemon(const struct vt_cli *cli, bool *runs, GError **error);
 
-/* Puts this user's request to the policy, and to the audit log. Returns the base of its records. */
+/* Puts this user's request to the policy, and to the audit log. Returns the base of its records.
+ * With no VM, it is for the scope `host`, and the caller heeds each VM's grant. */
 json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
                           struct vt_request *request, GError **error);
 

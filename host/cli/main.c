@@ -9,6 +9,7 @@
 static const struct vt_command commands[] = {
     {"doctor", "[VM]", "Check each capability of this host, or of a VM", 0, 1, vt_command_doctor},
     {"list", "", "List the VMs of this host", 0, 0, vt_command_list},
+    {"top", "[VM]", "Show live how the VMs run, wait and exit", 0, 1, vt_command_top},
     {"why", "VM|CAPTURE", "Say why a VM is slow, with the evidence", 1, 1, vt_command_why},
     {"functions", "VM", "List the functions that a VM's agent can name", 1, 1,
      vt_command_functions},

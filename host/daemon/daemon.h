@@ -18,6 +18,7 @@ struct vt_daemon {
     struct vt_store store;
     struct vt_inventory *inventory;
     struct vt_metrics *metrics;
+    struct vt_top *top;
     struct vt_budget *budget;
     GPtrArray *clients, *sessions, *windows;
     GPtrArray *pausers; /* clients that wait for the hardware to be released */

@@ -9,6 +9,7 @@
 #include "host/daemon/metrics.h"
 #include "host/daemon/runner/runner.h"
 #include "host/daemon/sessions.h"
+#include "host/daemon/top.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
 #include "host/spawn.h"
@@ -167,6 +168,7 @@ static bool serve(struct vt_daemon *daemon, GError **error)
     daemon->loop = g_main_loop_new(NULL, false);
     daemon->self = vt_caller_of_daemon();
     daemon->metrics = vt_metrics_new(daemon);
+    daemon->top = vt_top_new(daemon);
     daemon->clients = g_ptr_array_new();
     daemon->sessions = g_ptr_array_new();
     daemon->windows = g_ptr_array_new();

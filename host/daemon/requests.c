@@ -5,6 +5,7 @@
 #include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/sessions.h"
+#include "host/daemon/top.h"
 #include "host/daemon/windows.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
@@ -88,6 +89,7 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
         {"sessions", vt_sessions_list}, {"stop", vt_sessions_stop},
         {"captures", vt_captures_list}, {"get", vt_captures_get},
         {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
+        {"top", vt_top_serve},
         {"pause", pause_tracing},       {"resume", resume_tracing},
         {"budget", vt_budget_show},     {"rounds", vt_budget_list_rounds},
     };

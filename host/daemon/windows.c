@@ -3,6 +3,7 @@
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
+#include "host/daemon/top.h"
 #include "host/service/wire.h"
 #include "host/session/session.h"
 #include "host/values.h"
@@ -155,7 +156,7 @@ static void remove_session(struct vt_daemon_session *session)
 
 uint64_t vt_windows_memory_bytes(const struct vt_daemon *daemon)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = vt_top_memory_bytes(daemon->top);
 
     for (unsigned i = 0; i < daemon->windows->len; i++) {
         const struct vt_window_share *window = daemon->windows->pdata[i];

@@ -1,0 +1,267 @@
+#include "host/daemon/top.h"
+
+#include "host/daemon/budget/budget.h"
+#include "host/daemon/inventory.h"
+#include "host/daemon/windows.h"
+#include "host/gauge/gauge.h"
+#include "host/values.h"
+#include "hv/perf/exit-counter.h"
+
+/* Between readings. The longer one keeps to consent and `memory` while no viewer asks. */
+#define MIN_REST_MS 50
+#define MAX_REST_MS 5000
+
+#define MAX_ROUND_AGE_S 600
+
+struct viewer {
+    struct vt_top *top;
+    struct vt_connection *client;
+    char *only; /* the key of its one VM; NULL for all */
+    bool has_asked, is_due; /* it waits for the next reading; for the one that is being taken */
+};
+
+struct vt_top {
+    struct vt_daemon *daemon;
+    GPtrArray *viewers;
+    GThreadPool *thread;
+    unsigned timer;
+    int64_t done_us;
+    uint64_t memory_bytes;
+
+    /* The thread's, while there are targets. */
+    GPtrArray *targets;
+    uint64_t room_bytes;
+    struct vt_gauge *gauge;
+    json_object *figures;
+};
+
+static const char *key_of(const struct vt_subject *subject)
+{
+    return subject->uuid ?: subject->name ?: "";
+}
+
+static bool is_shown(const struct viewer *viewer, const struct vt_vm *vm)
+{
+    struct vt_subject subject = vt_subject_of_vm(vm);
+
+    return viewer->only ? g_str_equal(viewer->only, key_of(&subject)) : vm->state != VT_VM_STOPPED;
+}
+
+static struct vt_grant grant_of(const struct viewer *viewer, const struct vt_vm *vm)
+{
+    struct vt_subject subject = vt_subject_of_vm(vm);
+
+    return vt_policy_grant(viewer->top->daemon->config, &subject, viewer->client->caller,
+                           time(NULL));
+}
+
+static bool is_wanted(const struct vt_top *top, const struct vt_vm *vm)
+{
+    for (unsigned i = 0; vm->n_vcpus && i < top->viewers->len; i++)
+        if (is_shown(top->viewers->pdata[i], vm) && grant_of(top->viewers->pdata[i], vm).allow)
+            return true;
+    return false;
+}
+
+static uint64_t find_room(const struct vt_top *top, uint64_t n_vcpus)
+{
+    const struct vt_daemon *daemon = top->daemon;
+    uint64_t all = daemon->config->host[VT_KEY_MEMORY].number;
+    uint64_t others = vt_windows_memory_bytes(daemon) - top->memory_bytes +
+                      vt_budget_rounds_bytes(daemon->budget);
+    uint64_t wanted = MIN(n_vcpus * VT_EXIT_RING_BYTES, vt_gauge_limit_bytes(daemon->config));
+
+    return MIN(wanted, all - MIN(others, all));
+}
+
+static gboolean begin_reading(void *pointer)
+{
+    struct vt_top *top = pointer;
+    g_autoptr(GPtrArray) vms = vt_inventory_all(top->daemon->inventory);
+    uint64_t n_vcpus = 0;
+
+    top->timer = 0;
+    top->targets = g_ptr_array_new_with_free_func(g_free);
+    for (unsigned i = 0; i < vms->len; i++) {
+        const struct vt_vm *vm = vms->pdata[i];
+
+        if (!is_wanted(top, vm))
+            continue;
+        g_ptr_array_add(top->targets, vt_times_new(vm));
+        n_vcpus += vm->n_vcpus;
+    }
+    for (unsigned i = 0; i < top->viewers->len; i++) {
+        struct viewer *viewer = top->viewers->pdata[i];
+
+        viewer->is_due = viewer->has_asked;
+        viewer->has_asked = false;
+    }
+    top->room_bytes = find_room(top, n_vcpus);
+    top->memory_bytes = MAX(top->memory_bytes, top->room_bytes);
+    g_thread_pool_push(top->thread, top, NULL);
+    return G_SOURCE_REMOVE;
+}
+
+static void schedule(struct vt_top *top)
+{
+    int64_t rest_ms = top->viewers->len ? MAX_REST_MS : 0;
+
+    if (top->targets)
+        return;
+    for (unsigned i = 0; i < top->viewers->len; i++)
+        if (((struct viewer *)top->viewers->pdata[i])->has_asked)
+            rest_ms = MIN_REST_MS;
+    rest_ms -= (g_get_monotonic_time() - top->done_us) / 1000;
+    g_clear_handle_id(&top->timer, g_source_remove);
+    top->timer = g_timeout_add(MAX(rest_ms, 0), begin_reading, top);
+}
+
+/* The newest of each VM, by its key. */
+static GHashTable *find_rounds(const struct vt_store *store)
+{
+    GHashTable *rounds = g_hash_table_new(g_str_hash, g_str_equal);
+    int64_t oldest_s = time(NULL) - MAX_ROUND_AGE_S;
+
+    for (unsigned i = store->entries->len; i-- > 0;) {
+        json_object *entry = store->entries->pdata[i];
+        struct vt_subject subject = vt_subject_of_json(entry);
+
+        if (vt_json_get_number(entry, "stored_unix_s") < oldest_s)
+            break;
+        if (vt_store_is_round(entry) && !g_hash_table_contains(rounds, key_of(&subject)))
+            g_hash_table_insert(rounds, (char *)key_of(&subject), entry);
+    }
+    return rounds;
+}
+
+static void add_round(json_object *item, json_object *entry, const struct vt_grant *grant)
+{
+    unsigned scope = VT_SCOPE_ALL;
+
+    vt_parse_choice("", vt_json_get_text(entry, "scope"), vt_scope_names, &scope, NULL);
+    if (!entry || !vt_grant_check(grant, scope, NULL))
+        return;
+
+    json_object *round = vt_message_new("id", vt_json_get_text(entry, "id"));
+
+    vt_json_number(round, "end_unix_ns",
+                   vt_json_get_number(entry, "start_unix_ns") +
+                       vt_json_get_number(entry, "window_ns"));
+    json_object_object_add(item, "round", round);
+}
+
+static void tell(const struct viewer *viewer, const GPtrArray *vms, GHashTable *rounds)
+{
+    const struct vt_top *top = viewer->top;
+    json_object *reading = vt_gauge_begin_reading(top->figures);
+
+    vt_json_text(reading, "event", "reading");
+    for (unsigned i = 0; i < vms->len; i++) {
+        if (!is_shown(viewer, vms->pdata[i]))
+            continue;
+
+        struct vt_subject subject = vt_subject_of_vm(vms->pdata[i]);
+        struct vt_grant grant = grant_of(viewer, vms->pdata[i]);
+
+        add_round(vt_gauge_describe(reading, top->figures, vms->pdata[i], top->daemon->config,
+                                    grant.allow),
+                  g_hash_table_lookup(rounds, key_of(&subject)), &grant);
+    }
+    vt_connection_tell(viewer->client, reading);
+}
+
+static gboolean end_reading(void *pointer)
+{
+    struct vt_top *top = pointer;
+    g_autoptr(GPtrArray) vms = vt_inventory_all(top->daemon->inventory);
+    g_autoptr(GHashTable) rounds = find_rounds(&top->daemon->store);
+    bool goes_on = top->viewers->len || top->targets->len;
+
+    for (unsigned i = 0; i < top->viewers->len; i++)
+        if (((struct viewer *)top->viewers->pdata[i])->is_due)
+            tell(top->viewers->pdata[i], vms, rounds);
+    g_clear_pointer(&top->figures, json_object_put);
+    g_clear_pointer(&top->targets, g_ptr_array_unref);
+    top->memory_bytes = vt_gauge_memory_bytes(top->gauge);
+    top->done_us = g_get_monotonic_time();
+    if (goes_on)
+        schedule(top);
+    return G_SOURCE_REMOVE;
+}
+
+static void read_gauge(void *pointer, G_GNUC_UNUSED void *context)
+{
+    struct vt_top *top = pointer;
+
+    top->figures = vt_gauge_read(top->gauge, top->targets, top->room_bytes);
+    g_idle_add_full(G_PRIORITY_DEFAULT, end_reading, top, NULL);
+}
+
+/* One that has not taken its last reading gets no other. */
+static void on_viewer(void *pointer, bool has_gone)
+{
+    struct viewer *viewer = pointer;
+    struct vt_top *top = viewer->top;
+
+    if (has_gone) {
+        g_ptr_array_remove(top->viewers, viewer);
+        g_free(viewer->only);
+        g_free(viewer);
+    } else {
+        viewer->has_asked = !viewer->client->peer.socket.output->len;
+    }
+    schedule(top);
+}
+
+static bool admit(const struct vt_connection *client, const struct vt_subject *subject,
+                  const char *reason, GError **error)
+{
+    const struct vt_daemon *daemon = client->daemon;
+    struct vt_request request = {.scope = VT_SCOPE_HOST, .has_scope = true, .reason = reason};
+    struct vt_grant grant = subject ? vt_daemon_grant(daemon, subject, client->caller)
+                                    : (struct vt_grant){VT_ALLOW_HOST, NULL};
+    g_autoptr(json_object) base = vt_audit_base(client->caller, subject, &request);
+
+    vt_json_text(base, "operation", "top");
+    return vt_policy_admit(daemon->config, &grant, &request, error) &&
+           vt_audit_write(daemon->config, VT_AUDIT_REQUEST, base, error);
+}
+
+bool vt_top_serve(struct vt_connection *client, json_object *request, GError **error)
+{
+    struct vt_top *top = client->daemon->top;
+    const char *spec = vt_json_get_text(request, "vm");
+    struct vt_subject subject = vt_inventory_guess(top->daemon->inventory, spec);
+    g_autofree char *reason = g_strndup(vt_json_get_text(request, "reason"), 2048);
+
+    if (spec && subject.name == spec)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "the daemon knows no such VM.\nSee 'virt-trace list'.");
+    if (!admit(client, spec ? &subject : NULL, reason, error))
+        return false;
+
+    struct viewer *viewer = g_new(struct viewer, 1);
+
+    *viewer = (struct viewer){top, client, spec ? g_strdup(key_of(&subject)) : NULL, true, false};
+    client->on_more = on_viewer;
+    client->context = viewer;
+    g_ptr_array_add(top->viewers, viewer);
+    schedule(top);
+    return true;
+}
+
+uint64_t vt_top_memory_bytes(const struct vt_top *top)
+{
+    return top->memory_bytes;
+}
+
+struct vt_top *vt_top_new(struct vt_daemon *daemon)
+{
+    struct vt_top *top = g_new0(struct vt_top, 1);
+
+    top->daemon = daemon;
+    top->viewers = g_ptr_array_new();
+    top->gauge = vt_gauge_new("");
+    top->thread = g_thread_pool_new(read_gauge, NULL, 1, false, NULL);
+    return top;
+}

@@ -1,0 +1,13 @@
+#pragma once
+
+/* Serves `top`. All viewers share one gauge, which a thread reads, and which is empty while there
+ * are none. */
+
+#include "host/daemon/clients.h"
+
+struct vt_top *vt_top_new(struct vt_daemon *daemon);
+
+/* The most that its rings can take now. */
+uint64_t vt_top_memory_bytes(const struct vt_top *top);
+
+bool vt_top_serve(struct vt_connection *client, json_object *request, GError **error);
