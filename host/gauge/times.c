@@ -47,7 +47,7 @@ static bool is_runnable(const char *root, pid_t pid, pid_t tid)
 }
 
 /* The kernel counts a wait when it ends (sched_info_arrive), so a vCPU that never gets a CPU would
- * look idle. `moved_ns` is when it was last seen to run or to sleep. */
+ * look idle. `stuck_ns` is when it was first found runnable without having run, or 0. */
 static void read_schedule(struct vt_vcpu_times *it, const char *root, pid_t pid, int64_t now_ns)
 {
     g_autofree char *text = vt_read_text("%s/proc/%d/task/%d/schedstat", root, pid, it->vcpu.tid);
@@ -61,13 +61,13 @@ static void read_schedule(struct vt_vcpu_times *it, const char *root, pid_t pid,
 
     uint64_t waited_ns = advance(&it->raw.waiting_ns, g_ascii_strtoull(rest, &rest, 10));
 
-    if (!it->moved_ns || it->last.running_ns || waited_ns ||
-        !is_runnable(root, pid, it->vcpu.tid)) {
+    if (it->last.running_ns || waited_ns || !is_runnable(root, pid, it->vcpu.tid)) {
         it->last.waiting_ns = waited_ns - MIN(it->advance_ns, waited_ns);
-        it->advance_ns = 0;
-        it->moved_ns = now_ns;
-    } else if (now_ns - it->moved_ns >= STARVED_NS) {
-        it->last.waiting_ns = advance(&it->advance_ns, now_ns - it->moved_ns);
+        it->advance_ns = it->stuck_ns = 0;
+    } else if (!it->stuck_ns) {
+        it->stuck_ns = now_ns;
+    } else if (now_ns - it->stuck_ns >= STARVED_NS) {
+        it->last.waiting_ns = advance(&it->advance_ns, now_ns - it->stuck_ns);
     }
 }
 

@@ -18,7 +18,7 @@ struct vt_vcpu_times {
 
     /* Private: the kernel's counters, and the wait that it has yet to count. */
     struct vt_times raw;
-    int64_t moved_ns;
+    int64_t stuck_ns;
     uint64_t advance_ns;
 };
 
