@@ -15,6 +15,7 @@
  * sessions -> {sessions: [...]}          stop {name}
  * top {vm?, reason?} -> an event "reading", as in host/gauge/gauge.h; and another for each further
  *     line from the client, until it leaves
+ * history {vm, since_s, until_s, reason?} -> as vt_diary_read() in host/history/diary.h
  * budget -> as `budget --json`
  * rounds {vm} -> {vm, uuid, captures: [...]}, once the VM's open round of profiling is stored too
  * captures {rounds?} -> {captures: [...]}

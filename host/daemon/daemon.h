@@ -19,6 +19,7 @@ struct vt_daemon {
     struct vt_inventory *inventory;
     struct vt_metrics *metrics;
     struct vt_top *top;
+    struct vt_history *history;
     struct vt_budget *budget;
     GPtrArray *clients, *sessions, *windows;
     GPtrArray *pausers; /* clients that wait for the hardware to be released */

@@ -5,6 +5,7 @@
 #include "decoder/image/module.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/history.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/runner/runner.h"
@@ -183,6 +184,7 @@ static bool serve(struct vt_daemon *daemon, GError **error)
         (listener = open_socket(VT_DAEMON_SOCKET, SOCK_STREAM, 0666, error)) < 0)
         return false;
     daemon->inventory = vt_inventory_new(daemon, hook);
+    daemon->history = vt_history_new(daemon);
     daemon->budget = vt_budget_new(daemon);
     vt_clients_serve(daemon, listener);
     on_expiry(daemon);
@@ -191,6 +193,7 @@ static bool serve(struct vt_daemon *daemon, GError **error)
     notify_systemd("READY=1");
     g_main_loop_run(daemon->loop);
     vt_budget_close(daemon->budget);
+    vt_history_close(daemon->history);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "decoder/error.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/history.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/sessions.h"
 #include "host/daemon/top.h"
@@ -89,7 +90,7 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
         {"sessions", vt_sessions_list}, {"stop", vt_sessions_stop},
         {"captures", vt_captures_list}, {"get", vt_captures_get},
         {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
-        {"top", vt_top_serve},
+        {"top", vt_top_serve},          {"history", vt_history_serve},
         {"pause", pause_tracing},       {"resume", resume_tracing},
         {"budget", vt_budget_show},     {"rounds", vt_budget_list_rounds},
     };

@@ -1,0 +1,12 @@
+#pragma once
+
+/* Keeps the day of history, and answers from it. A thread does the reading and the writing. */
+
+#include "host/daemon/clients.h"
+
+struct vt_history *vt_history_new(struct vt_daemon *daemon);
+
+/* Saves the minute that has begun, as the daemon exits. */
+void vt_history_close(struct vt_history *history);
+
+bool vt_history_serve(struct vt_connection *client, json_object *request, GError **error);
