@@ -226,8 +226,8 @@ struct vt_history *vt_history_new(struct vt_daemon *daemon)
     return history;
 }
 
-/* The loop has ended, so it is the thread that is watched: with one at a time, it has finished a job
- * once it has taken the next. */
+/* The loop has ended, so it is the thread that is watched: with one at a time, it has finished a
+ * job once it has taken the next. */
 void vt_history_close(struct vt_history *history)
 {
     int64_t until_us = g_get_monotonic_time() + CLOSE_US;

@@ -16,7 +16,7 @@
 struct viewer {
     struct vt_top *top;
     struct vt_connection *client;
-    char *only; /* the key of its one VM; NULL for all */
+    char *only;             /* the key of its one VM; NULL for all */
     bool has_asked, is_due; /* it waits for the next reading; for the one that is being taken */
 };
 
@@ -71,7 +71,7 @@ static uint64_t find_room(const struct vt_top *top, uint64_t n_vcpus)
                       vt_budget_rounds_bytes(daemon->budget);
     uint64_t wanted = MIN(n_vcpus * VT_EXIT_RING_BYTES, vt_gauge_limit_bytes(daemon->config));
 
-    return MIN(wanted, all - MIN(others, all));
+    return MIN(wanted, all - MIN(others, all)) / VT_EXIT_RING_BYTES * VT_EXIT_RING_BYTES;
 }
 
 static gboolean begin_reading(void *pointer)

@@ -31,7 +31,8 @@ static GHashTable *index_vms(json_object *object)
 
 static double growth(json_object *before, json_object *after, const char *key)
 {
-    return fmax((double)vt_json_get_number(after, key) - (double)vt_json_get_number(before, key), 0);
+    return fmax((double)vt_json_get_number(after, key) - (double)vt_json_get_number(before, key),
+                0);
 }
 
 /* The kernel counts at ticks and switches, so a share can be a little over what is left. */
@@ -45,7 +46,8 @@ static void add_vcpu(struct rates *rates, json_object *before, json_object *afte
     rates->n_vcpus++;
     rates->running += running;
     rates->throttled += throttled;
-    rates->waiting += fmin(growth(before, after, "waiting_ns") / elapsed_ns, 1 - running - throttled);
+    rates->waiting +=
+        fmin(growth(before, after, "waiting_ns") / elapsed_ns, 1 - running - throttled);
     if (!reasons || !vt_json_get(before, "exits", json_type_int))
         return;
     rates->has_exits = true;

@@ -48,8 +48,7 @@ static struct subject *subject_new(const struct vt_vm_times *times)
 
     subject->times = g_memdup2(times, sizeof *times + times->n_vcpus * sizeof *times->vcpus);
     for (unsigned i = 0; i < times->n_vcpus; i++)
-        subject->tallies[i].reasons =
-            g_hash_table_new_full(NULL, NULL, NULL, g_free);
+        subject->tallies[i].reasons = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     return subject;
 }
 
@@ -195,9 +194,9 @@ static void add_not_seen(const struct vt_gauge *gauge, json_object *list)
 {
     g_autofree char *exits =
         gauge->trouble ? g_strconcat("exits: ", gauge->trouble->message, NULL) : NULL;
-    g_autofree char *reasons =
-        g_strdup_printf("the exit reasons of %u of %u vCPUs: 'memory' has no room for their buffers.",
-                        gauge->n_counters - gauge->n_rings, gauge->n_counters);
+    g_autofree char *reasons = g_strdup_printf(
+        "the exit reasons of %u of %u vCPUs: 'memory' has no room for their buffers.",
+        gauge->n_counters - gauge->n_rings, gauge->n_counters);
 
     if (exits)
         json_object_array_add(list, json_object_new_string(g_strdelimit(exits, "\n", ' ')));

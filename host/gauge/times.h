@@ -12,8 +12,8 @@ struct vt_times {
 
 struct vt_vcpu_times {
     struct vt_vcpu vcpu;
-    bool is_known;       /* its thread was there at each reading */
-    struct vt_times sum; /* since the first reading */
+    bool is_known;        /* its thread was there at each reading */
+    struct vt_times sum;  /* since the first reading */
     struct vt_times last; /* between the last two */
 
     /* Private: the kernel's counters, and the wait that it has yet to count. */

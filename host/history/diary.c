@@ -21,8 +21,9 @@ static const char schema[] =
     "CREATE TABLE culprits(minute INTEGER, vm INTEGER, party INTEGER, waiting_ms INTEGER,"
     "  PRIMARY KEY(minute, vm, party)) WITHOUT ROWID;"
     "PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID) ";"
-    "PRAGMA user_version = " G_STRINGIFY(VERSION) ";"
-    "COMMIT";
+                                                           "PRAGMA user_version = " G_STRINGIFY(
+                                                               VERSION) ";"
+                                                                        "COMMIT";
 
 enum statement {
     BEGIN,
@@ -150,12 +151,12 @@ static bool open_file(struct vt_diary *diary, GError **error)
 }
 
 /* Binds these to its first parameters. */
-#define BIND(diary, which, ...)                        \
+#define BIND(diary, which, ...)                                \
     bind_numbers(diary, which, (const int64_t[]){__VA_ARGS__}, \
-         sizeof(int64_t[]){__VA_ARGS__} / sizeof(int64_t))
+                 sizeof(int64_t[]){__VA_ARGS__} / sizeof(int64_t))
 
-static sqlite3_stmt *bind_numbers(struct vt_diary *diary, enum statement which, const int64_t *numbers,
-                          int count)
+static sqlite3_stmt *bind_numbers(struct vt_diary *diary, enum statement which,
+                                  const int64_t *numbers, int count)
 {
     for (int i = 0; i < count; i++)
         sqlite3_bind_int64(diary->statements[which], i + 1, numbers[i]);

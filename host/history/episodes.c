@@ -50,13 +50,14 @@ struct vt_episode *vt_episode_new(json_object *history, size_t first, size_t cou
     double seen_ms = MAX(sum(history, first, count, "seen_ms"), 1);
     json_object *culprit;
 
-    *episode = (struct vt_episode){.begin_s = sum(history, first, 1, "unix_s"),
-                                   .end_s = sum(history, first + count - 1, 1, "unix_s") + 60,
-                                   .seen_s = seen_ms / 1000,
-                                   .running = sum(history, first, count, "running_ms") / seen_ms,
-                                   .waiting = sum(history, first, count, "waiting_ms") / seen_ms,
-                                   .throttled = sum(history, first, count, "throttled_ms") / seen_ms,
-                                   .suspects = g_array_new(false, false, sizeof(struct vt_suspect))};
+    *episode =
+        (struct vt_episode){.begin_s = sum(history, first, 1, "unix_s"),
+                            .end_s = sum(history, first + count - 1, 1, "unix_s") + 60,
+                            .seen_s = seen_ms / 1000,
+                            .running = sum(history, first, count, "running_ms") / seen_ms,
+                            .waiting = sum(history, first, count, "waiting_ms") / seen_ms,
+                            .throttled = sum(history, first, count, "throttled_ms") / seen_ms,
+                            .suspects = g_array_new(false, false, sizeof(struct vt_suspect))};
     for (size_t i = first; i < first + count; i++)
         for (size_t j = 0;
              (culprit = vt_json_get_item(vt_json_get_item(history, "minutes", i), "culprits", j));
@@ -104,7 +105,8 @@ static unsigned troubles_of(json_object *minute)
 
     if (seen_ms < MIN_SEEN_MS)
         return 0;
-    return (vt_json_get_number(minute, "waiting_ms") / seen_ms >= VT_FINDING_MIN_SHARE ? WAITS : 0) |
+    return (vt_json_get_number(minute, "waiting_ms") / seen_ms >= VT_FINDING_MIN_SHARE ? WAITS
+                                                                                       : 0) |
            (vt_json_get_number(minute, "throttled_ms") / seen_ms >= VT_FINDING_MIN_SHARE
                 ? IS_THROTTLED
                 : 0);

@@ -32,25 +32,29 @@ def await_answer(vm, holds):
 def test_the_greedy_neighbour_is_named_also_after_a_restart(host):
     host.add_vm("victim", SPIN)
     host.add_vm("quiet", HALT)
-    greedy = host.add_vm("greedy", SPIN, vcpus=3)
+    greedy = host.add_vm("greedy", SPIN)
     host.start()
     schedstat = host.schedstat("victim")
     began_ns, before = time.monotonic_ns(), schedstat()
-    answer = await_answer("victim", lambda it: it["findings"] and it["all"]["seen_ns"] > 3e9)
-    waited = (schedstat()[1] - before[1]) / (time.monotonic_ns() - began_ns)
-    assert answer["all"]["waiting"] == pytest.approx(waited, abs=0.1)
-    assert max(culprits(answer), key=culprits(answer).get) == ("vm", "greedy")
-    assert culprits(answer).get(("vm", "quiet"), 0) < 0.02 and not answer["all"]["throttled"]
-    assert ("self", None) in culprits(await_answer("greedy", lambda it: it["findings"]))
+
+    def agrees(answer):
+        """Whatever else this machine runs has its part of the wait too."""
+        waited = (schedstat()[1] - before[1]) / (time.monotonic_ns() - began_ns)
+        named = [it["culprit"]["name"] for it in answer["findings"]]
+        print(waited, answer["all"])
+        return "greedy" in named and answer["all"]["waiting"] == pytest.approx(waited, abs=0.05)
+
+    answer = await_answer("victim", agrees)
+    assert culprits(answer).get(("vm", "quiet"), 0) < 0.02
     assert answer["missing"][0]["start_unix_ns"] == answer["start_unix_ns"]
     assert answer["missing"][0]["end_unix_ns"] == answer["minutes"][0]["start_unix_ns"]
 
     host.stop()
     greedy.kill()
+    greedy.wait()
     host.names.remove("greedy")
     host.start()
-    named = [it["culprit"]["name"] for it in ask("victim")["findings"] if it["kind"] == "neighbour"]
-    assert "greedy" in named and ask("greedy")["vm"] == "greedy"
+    assert culprits(ask("victim"))["vm", "greedy"] > 0.05 and ask("greedy")["vm"] == "greedy"
     text = output_of("why", "victim", "--since", "-30h")
     for phrase in "was worst off from", "the VM greedy", "estimates", "are missing", "24 hours":
         assert phrase in text

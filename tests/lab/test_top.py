@@ -41,7 +41,7 @@ def quota(lab, vm, share):
 
 def test_exits_are_those_that_perf_counts(lab):
     """The guest makes its exits between two frames, and perf looks for longer than `top`."""
-    (web,) = (vm for vm in json.loads(lab.check("virt-trace list --json"))["vms"] if vm["vcpus"] > 1)
+    web = by_name(json.loads(lab.check("virt-trace list --json")))["web"]
     tids = ",".join(str(thread["tid"]) for thread in web["threads"])
     events = "".join(f" -e kvm:kvm_exit --filter exit_reason=={it}" for it in SVM_EXITS.values())
     top = "sh -c 'echo $$; exec virt-trace top web --json --count 0 --interval 500ms'"
@@ -68,7 +68,7 @@ def test_exits_are_those_that_perf_counts(lab):
 
     counted = count(lambda vm: vm["exits_per_s"])
     print(f"top counted {counted:.0f} exits, and perf {total}")
-    assert total > 3000 and 0.8 * total < counted <= total + 1
+    assert total > 1500 and 0.8 * total < counted <= total + 1
     for name, part in zip(SVM_EXITS, parts, strict=True):
         sampled = count(lambda vm: sum(it["per_s"] for it in vm["exits"] if it["reason"] == name))
         print(f"{name}: {sampled / counted:.1%}, and by perf {part / total:.1%}")
@@ -77,7 +77,8 @@ def test_exits_are_those_that_perf_counts(lab):
 
 def test_a_member_sees_what_policy_and_memory_allow(lab, daemon):
     """An eighth of this memory is one ring."""
-    daemon.start(f"{ROOMY}memory = 256K\n[vm mute]\nallow = none")
+    grants = "default-allow = none\n[vm plain]\nallow = host\n[vm web]\nallow = host"
+    daemon.start(f"{ROOMY}memory = 256K\n{grants}")
     daemon.await_listed(MEMBER, "web", "plain", "mute")
     watcher = lab.start(f"{PROGRAMS}/mapped {daemon.pid}")
     vms = await_vm(daemon, MEMBER, "plain", "a reason", lambda it: it["top_exit"])

@@ -100,10 +100,10 @@ struct vt_hottest *vt_hottest_new(void)
 {
     struct vt_hottest *hottest = g_new(struct vt_hottest, 1);
 
-    *hottest = (struct vt_hottest){g_thread_pool_new_full(decode, NULL, drop_job, 1, false, NULL),
-                                   g_async_queue_new_full(job_free),
-                                   g_hash_table_new(g_str_hash, g_str_equal),
-                                   json_object_new_object()};
+    *hottest =
+        (struct vt_hottest){g_thread_pool_new_full(decode, NULL, drop_job, 1, false, NULL),
+                            g_async_queue_new_full(job_free),
+                            g_hash_table_new(g_str_hash, g_str_equal), json_object_new_object()};
     return hottest;
 }
 

@@ -42,7 +42,8 @@ static bool is_same_vm(const GPtrArray *left, const GPtrArray *right)
     return vt_subject_is(&a, &b);
 }
 
-/* What cannot be read now stays as it was. A name may have passed to another VM than was audited. */
+/* What cannot be read now stays as it was. A name may have passed to another VM than was audited.
+ */
 static void look_again(struct vt_top_source *source)
 {
     struct vt_config *config = vt_config_read(source->cli->config_path, NULL);

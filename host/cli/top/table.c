@@ -259,7 +259,8 @@ char *vt_table_title(json_object *frame)
     for (json_object *vm; (vm = vt_json_get_item(frame, "vms", count)); count++)
         busy += vt_json_get_real(vm, "running") *
                 json_object_array_length(vt_json_get(vm, "vcpus", json_type_array));
-    return g_strdup_printf("%s  %zu VM%s using %.1f CPUs", when, count, count == 1 ? "" : "s", busy);
+    return g_strdup_printf("%s  %zu VM%s using %.1f CPUs", when, count, count == 1 ? "" : "s",
+                           busy);
 }
 
 static void add_note(GPtrArray *notes, const char *text)
@@ -280,10 +281,9 @@ GStrv vt_table_notes(json_object *frame)
     for (size_t i = 0; (item = vt_json_get_item(frame, "vms", i)); i++) {
         const char *trouble =
             vt_json_get_text(vt_json_get(item, "profile", json_type_object), "trouble");
-        g_autofree char *text =
-            trouble
-                ? g_strdup_printf("the functions of %s: %s", vt_json_get_text(item, "name"), trouble)
-                : NULL;
+        g_autofree char *text = trouble ? g_strdup_printf("the functions of %s: %s",
+                                                          vt_json_get_text(item, "name"), trouble)
+                                        : NULL;
 
         if (text)
             add_note(notes, text);
