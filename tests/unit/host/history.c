@@ -50,6 +50,16 @@ START_TEST(a_hog_that_must_have_run_elsewhere_is_not_blamed)
 }
 END_TEST
 
+START_TEST(a_vcpu_that_is_not_pinned_waited_where_it_must_have_run)
+{
+    const struct task tasks[] = {{3, 30}, {1, 60}, {2, 30}};
+    double shares[G_N_ELEMENTS(tasks)] = {0};
+
+    blame_for_first(tasks, G_N_ELEMENTS(tasks), (double[]){60, 60, 0}, shares);
+    ck_assert_double_eq_tol(shares[2], 1, 0.001);
+}
+END_TEST
+
 START_TEST(what_was_not_seen_is_not_put_on_those_that_were)
 {
     const struct task tasks[] = {{1, 20}, {1, 4}};
@@ -233,6 +243,7 @@ END_TEST
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("history", a_hog_that_must_have_run_elsewhere_is_not_blamed,
+                    a_vcpu_that_is_not_pinned_waited_where_it_must_have_run,
                     what_was_not_seen_is_not_put_on_those_that_were,
                     a_vcpu_that_never_ran_has_culprits_too,
                     bad_times_are_found_in_a_calm_period_after_a_restart, only_a_day_is_kept,
