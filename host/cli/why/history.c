@@ -9,6 +9,7 @@
 /* In text. */
 #define MAX_EPISODES 10
 #define MAX_SUSPECTS 5
+#define MIN_SUSPECT 0.01
 #define MAX_LAPSES 5
 
 struct answer {
@@ -89,14 +90,6 @@ static struct vt_episode *find_worst_minute(json_object *history)
     return worst;
 }
 
-static void print_suspect(const struct answer *it, const struct vt_episode *episode, unsigned index)
-{
-    const struct vt_suspect *suspect = &g_array_index(episode->suspects, struct vt_suspect, index);
-    g_autofree char *who = vt_why_describe(&suspect->culprit, it->for_tenant);
-
-    printf("  %4.1f%% %s", 100 * suspect->share, who);
-}
-
 static void print_episode(const struct answer *it, const char *label,
                           const struct vt_episode *episode, unsigned max_suspects)
 {
@@ -105,9 +98,14 @@ static void print_episode(const struct answer *it, const char *label,
     printf("%-12s  %-25s  %6.1f%%  %6.1f%%  %8.1f%%", label, span, 100 * episode->running,
            100 * episode->waiting, 100 * episode->throttled);
     for (unsigned i = 0; i < MIN(episode->suspects->len, max_suspects); i++) {
+        const struct vt_suspect *suspect = &g_array_index(episode->suspects, struct vt_suspect, i);
+        g_autofree char *who = vt_why_describe(&suspect->culprit, it->for_tenant);
+
+        if (suspect->share < MIN_SUSPECT)
+            break;
         if (i)
             printf("\n%68s", "");
-        print_suspect(it, episode, i);
+        printf("  %4.1f%% %s", 100 * suspect->share, who);
     }
     putchar('\n');
 }
