@@ -22,7 +22,8 @@ def culprits(answer):
 
 def await_answer(vm, holds):
     def probe():
-        time.sleep(0.5)
+        # Others than root may ask 120 times in a minute.
+        time.sleep(1)
         answer = ask(vm)
         return answer and holds(answer) and answer
 
