@@ -4,7 +4,11 @@
 #define SIBLING_LOSS 0.3
 #define MIN_SIBLING_OVERLAP 0.5
 
+/* On a host that is itself a guest, a mere timer's exits can cost that much. */
 #define MIN_EXITS_SHARE 0.2
+#define MIN_EXITS_PER_S 500
+#define MIN_SLOW_EXIT_NS 3000000
+
 #define MIN_PAUSES_PER_S 1000
 #define MIN_DISK_LATENCY_NS 1000000
 #define MIN_STUCK_SHARE 0.5
@@ -174,7 +178,9 @@ static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
 
         if (it->class == VT_EXIT_CLASS_HALT || it->class == VT_EXIT_CLASS_PAUSE ||
             (it->class == VT_EXIT_CLASS_PAGE && is_paging) ||
-            vt_why_share(why, it->ticks) < MIN_EXITS_SHARE)
+            vt_why_share(why, it->ticks) < MIN_EXITS_SHARE ||
+            (vt_why_per_s(why, it->count) < MIN_EXITS_PER_S &&
+             vt_capture_ns(why->info, it->ticks) / it->count < MIN_SLOW_EXIT_NS))
             continue;
         offer(why, (struct vt_finding){
                        .kind = VT_FINDING_EXITS,

@@ -118,6 +118,7 @@ def test_a_sleep_is_a_halt_only_after_one(ask, isa, halt, other):
 
 def test_no_finding_when_busy_or_idle(ask):
     assert ask(BUSY, IDLE)["findings"] == []
+    assert ask([("entry", 3 * MS), (VMX["MSR_WRITE"], MS)])["findings"] == []
     assert ask(BUSY, text=True).startswith("No finding")
 
 

@@ -109,7 +109,7 @@ def test_a_quota_and_no_neighbour_blamed(lab, repeat):
 @pytest.mark.parametrize("lock", ["lock", pytest.param("plain-lock", marks=pytest.mark.full)])
 def test_a_spin_on_a_lock_whose_holder_is_preempted(lab, lock, repeat):
     def attempt():
-        answer = why(lab, "web", "--for 1s")
+        answer = why(lab, "web", prefix="taskset -c 1")
         finding = first_of(answer, "spinning")
         assert (finding["function"], finding["caller"]) == ("await_lock", "serve_request")
         assert (finding["vcpu"], finding["other_vcpu"], finding["process"]) == (0, 1, "faults")
