@@ -100,14 +100,8 @@ struct vt_capture_event {
 #define VT_READING_SWAPPED_BYTES "swapped_bytes"
 #define VT_READING_LOOKS "looks"
 #define VT_READING_STUCK_LOOKS "stuck_looks"
-#define VT_READING_FOUND "found"
-
-/* How a vCPU was found as the window opened. These numbers are stored. */
-enum vt_found {
-    VT_FOUND_RUNNABLE = 1,
-    VT_FOUND_HALTED = 2,
-    VT_FOUND_BLOCKED = 3,
-};
+#define VT_READING_RUNNING_NS "running_ns"
+#define VT_READING_BLOCKED_AT_START "blocked_at_start"
 
 /* How a thread's turn on a vCPU begins. These numbers are stored. */
 enum vt_turn_kind {

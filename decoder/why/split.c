@@ -103,8 +103,6 @@ static void on_event(void *context, const struct vt_capture_event *event)
     /* The first event tells what came before it; but a switch in not why the thread was away. */
     if (!walk->has_begun && !g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
         walk->state = is_exit ? VT_VCPU_GUEST : VT_VCPU_HOST;
-    else if (!walk->has_begun && walk->state == VT_VCPU_GUEST)
-        walk->state = VT_VCPU_PREEMPTED;
     walk->has_begun = true;
     advance(walk, event->tsc);
     walk->state = next;
@@ -126,17 +124,14 @@ bool vt_split_read(struct vt_split *split, struct vt_capture *capture,
     g_autoptr(GArray) waits = vt_surroundings_waits(surroundings, capture, vcpu, error);
     g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
     g_autoptr(GHashTable) holders = g_hash_table_new(NULL, NULL);
-    uint64_t found = vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_FOUND);
+    uint64_t span_ns = vt_surroundings_value(surroundings, -1, NULL, VT_READING_SPAN_NS);
+    bool was_blocked = vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_BLOCKED_AT_START);
     struct walk walk = {.split = split,
                         .isa = capture->info.isa,
                         .at_tsc = window.begin_tsc,
                         .end_tsc = window.end_tsc,
-                        .state = !found                       ? VT_VCPU_UNKNOWN
-                                 : found != VT_FOUND_RUNNABLE ? VT_VCPU_ASLEEP
-                                 : waits && waits->len        ? VT_VCPU_PREEMPTED
-                                                              : VT_VCPU_GUEST,
-                        .cause =
-                            found == VT_FOUND_BLOCKED ? VT_EXIT_CLASS_OTHER : VT_EXIT_CLASS_HALT,
+                        .state = span_ns ? VT_VCPU_ASLEEP : VT_VCPU_UNKNOWN,
+                        .cause = was_blocked ? VT_EXIT_CLASS_OTHER : VT_EXIT_CLASS_HALT,
                         .waits = waits,
                         .losses = losses,
                         .holders = holders};
@@ -147,6 +142,10 @@ bool vt_split_read(struct vt_split *split, struct vt_capture *capture,
     if (!waits || !vt_capture_read_events(capture, vcpu, on_event, &walk, error) ||
         !(split->siblings = vt_surroundings_siblings(surroundings, capture, vcpu, error)))
         return false;
+    /* On a CPU of its own with no tick, a guest can run for all of a window without an exit. */
+    if (!walk.has_begun &&
+        vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_RUNNING_NS) > span_ns / 2)
+        walk.state = VT_VCPU_GUEST;
     advance(&walk, window.end_tsc);
     g_array_sort(split->siblings, compare_held);
     return true;

@@ -58,7 +58,7 @@ def ask(capture, tmp_path):
 
 def add_cycle(db, vcpu, cycle):
     tsc = MS
-    while tsc < 1001 * MS:
+    while cycle and tsc < 1001 * MS:
         for what, length, *holder in cycle:
             event = ("exit", what, KERNEL) if isinstance(what, int) else (what, None, None)
             if what != "woken":
@@ -114,6 +114,12 @@ def test_a_sleep_is_a_halt_only_after_one(ask, isa, halt, other):
     expected = dict(guest=0.2, hypervisor=0.05, waiting=0.1, blocked=0.3, halted=0.35)
     assert shares(answer) == expected
     assert brief(answer) == [("blocked", 0.3, None), ("neighbour", 0.1, "greedy")]
+
+
+def test_a_vcpu_with_no_events(ask):
+    assert shares(ask([])) == dict(halted=1)
+    assert shares(ask([], readings=[(0, None, "running_ns", 999 * MS)])) == dict(guest=1)
+    assert shares(ask([], readings=[(0, None, "blocked_at_start", 1)])) == dict(blocked=1)
 
 
 def test_no_finding_when_busy_or_idle(ask):

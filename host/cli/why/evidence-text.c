@@ -88,7 +88,8 @@ static void print_details(const struct vt_why *why, unsigned index, bool for_ten
                it->most.ip && 2 * it->most.count > it->count ? ", mostly" : "");
         print_site(2 * it->most.count > it->count ? &it->most : &(struct vt_tallied_site){0});
     }
-    if (!why->calls && samples->most.ip &&
+    /* A loop with no branch to decide makes no packets, and so gets little time in the flow. */
+    if ((!why->calls || tally->n_passive == tally->count) && samples->most.ip &&
         begin_row(why, index,
                   vt_why_share(why, split->ticks[VT_USE_GUEST]) * samples->most.count /
                       samples->count,
@@ -118,7 +119,7 @@ static void print_host(const struct vt_why *why)
                " looks.\n",
                vt_why_reading(why, VT_READING_STUCK_LOOKS), vt_why_reading(why, VT_READING_LOOKS));
     if (faults || swapped_bytes)
-        printf("\nThe host paged in for it %s times, and has %s of it in swap.\n",
+        printf("\nThe host paged its memory in %s times, and has %s of it in swap.\n",
                vt_format_count(faults).text, swapped);
 }
 

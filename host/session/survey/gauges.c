@@ -50,7 +50,10 @@ static void read_kernel(struct vt_gauges *gauges)
     for (unsigned i = 0; i < vm->n_vcpus; i++) {
         g_autoptr(GArray) quotas = vt_load_read_quotas("", vm->pid, vm->vcpus[i].tid);
         int vcpu = vm->vcpus[i].index;
+        struct vt_thread_load load;
 
+        if (vt_load_read_thread("", vm->pid, vm->vcpus[i].tid, &load))
+            add(gauges, vcpu, NULL, VT_READING_RUNNING_NS, load.running_ns);
         for (unsigned j = 0; j < quotas->len; j++) {
             const struct vt_quota *quota = &g_array_index(quotas, struct vt_quota, j);
 

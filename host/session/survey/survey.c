@@ -125,11 +125,8 @@ static void find_contenders(struct vt_survey *survey)
         vt_task_read("", survey->vm->pid, vcpu->tid, &status);
         survey->contenders[i] = (struct vt_contender){vcpu->tid, MIN(status.cpu, CPU_SETSIZE - 1),
                                                       status.state == VT_TASK_RUNNABLE};
-        vt_gauges_store_one(survey->writer, vcpu->index, NULL, VT_READING_FOUND,
-                            status.state == VT_TASK_RUNNABLE ? VT_FOUND_RUNNABLE
-                            : status.state == VT_TASK_ASLEEP || !survey->vm->kvm
-                                ? VT_FOUND_HALTED
-                                : VT_FOUND_BLOCKED);
+        vt_gauges_store_one(survey->writer, vcpu->index, NULL, VT_READING_BLOCKED_AT_START,
+                            status.state >= VT_TASK_LOCKED && survey->vm->kvm);
     }
 }
 
