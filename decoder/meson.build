@@ -14,6 +14,7 @@ decoder_deps = [
 decoder_sources = files(
   'analysis/calls.c',
   'analysis/exit-reasons.c',
+  'analysis/exit-rows.c',
   'analysis/exits.c',
   'analysis/gaps.c',
   'analysis/lane.c',
@@ -24,6 +25,7 @@ decoder_sources = files(
   'analysis/rota.c',
   'analysis/slowest.c',
   'analysis/steps.c',
+  'analysis/syscalls.c',
   'analysis/threads.c',
   'analysis/vcpu-time.c',
   'capture/capture.c',

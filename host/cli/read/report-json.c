@@ -188,6 +188,62 @@ static void print_lines(const struct vt_report *report)
     putchar(']');
 }
 
+static void print_syscalls(const struct vt_report *report)
+{
+    static const struct {
+        const char *key;
+        unsigned percent;
+    } percentiles[] = {{"p50_ns", 50}, {"p90_ns", 90}, {"p99_ns", 99}, {"max_ns", 100}};
+
+    vt_json_open_list("syscalls");
+    for (unsigned i = 0; i < report->syscalls->rows->len; i++) {
+        const struct vt_syscall_row *row = report->syscalls->rows->pdata[i];
+        json_object *item = json_object_new_object();
+
+        vt_json_text(item, "name", row->name);
+        vt_json_number(item, "bits", row->is_32_bit ? 32 : 64);
+        add_process(item, row->process);
+        vt_json_number(item, "calls", row->latencies->len);
+        vt_json_number(item, "unfinished", row->unfinished);
+        add_ns(report, item, "total_ns", row->total_ticks);
+        add_ns(report, item, "wall_ns", row->wall_ticks);
+        for (size_t j = 0; j < G_N_ELEMENTS(percentiles); j++)
+            vt_json_number_if(
+                item, percentiles[j].key, report->timed && row->latencies->len,
+                vt_report_ns(report, vt_syscall_percentile(row, percentiles[j].percent)));
+        vt_json_print_item(item, i);
+    }
+    putchar(']');
+}
+
+static void print_exits(const struct vt_report *report, bool by_site)
+{
+    const GPtrArray *rows = by_site ? report->exits->sites : report->exits->reasons;
+
+    vt_json_open_list(by_site ? "exits" : "exit_reasons");
+    for (unsigned i = 0; i < rows->len; i++) {
+        const struct vt_exit_row *row = rows->pdata[i];
+        json_object *item = json_object_new_object();
+
+        vt_json_text(item, "reason", row->reason);
+        if (by_site) {
+            vt_json_text(item, "name", row->site.function);
+            vt_json_text(item, "module", row->site.module);
+            vt_json_text(item, "process", row->site.process);
+            vt_json_number_if(item, "pid", row->site.pid >= 0, row->site.pid);
+            if (row->ip)
+                vt_json_hex(item, "address", row->ip);
+            else
+                vt_json_text(item, "address", NULL);
+        }
+        vt_json_number(item, "count", row->count);
+        add_ns(report, item, "cost_ns", row->cost_ticks);
+        add_ns(report, item, "max_cost_ns", row->max_cost_ticks);
+        vt_json_print_item(item, i);
+    }
+    putchar(']');
+}
+
 static void add_vcpu(const struct vt_report *report, unsigned index, json_object *item)
 {
     static const char *const keys[VT_N_VCPU_STATES] = {"guest_ns", "host_ns", "preempted_ns",
@@ -260,6 +316,12 @@ void vt_report_print_json(const struct vt_report *report)
         print_tree(report);
     if (report->slowest)
         print_slowest(report);
+    if (report->syscalls)
+        print_syscalls(report);
+    if (report->exits) {
+        print_exits(report, false);
+        print_exits(report, true);
+    }
     if (report->lines)
         print_lines(report);
     puts("}");

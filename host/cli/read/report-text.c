@@ -6,6 +6,7 @@
 #define SHOWN_GAPS 10
 #define SHOWN_PARTS 8
 #define MAX_INDENT 60
+#define EXIT_COLUMNS " SHARE      EXITS      COST     MEAN      MAX   "
 
 /* A tree leaves out a branch that has little of all running time, and of its own wall time. */
 #define SMALL_PERCENT 0.5
@@ -284,6 +285,94 @@ static void print_slowest(const struct vt_report *report)
         print_call(report, slowest->longest->pdata[i]);
 }
 
+static void print_syscall(const struct vt_report *report, const struct vt_syscall_row *row)
+{
+    static const unsigned percents[] = {50, 90, 99, 100};
+    g_autofree char *process = process_label(row->process);
+
+    printf("%10s %9s %9s", vt_format_count(row->latencies->len).text,
+           duration(report, row->total_ticks).text, duration(report, row->wall_ticks).text);
+    for (size_t i = 0; i < G_N_ELEMENTS(percents); i++)
+        printf(" %8s", row->latencies->len
+                           ? duration(report, vt_syscall_percentile(row, percents[i])).text
+                           : "-");
+    printf(row->process->pid >= 0 ? " %7" PRId64 : "       ?", row->process->pid);
+    printf("  %-16s %s%s", process, row->name ?: "[none]", row->is_32_bit ? " [32-bit]" : "");
+    printf(row->unfinished ? " (%s unfinished)\n" : "\n", vt_format_count(row->unfinished).text);
+}
+
+static void print_syscalls(const struct vt_report *report)
+{
+    const GPtrArray *rows = report->syscalls->rows;
+
+    if (!rows->len) {
+        puts("\nNo system call began.");
+        return;
+    }
+    printf("\n%10s %9s %9s %8s %8s %8s %8s %7s  %-16s %s\n", "CALLS", "RUNNING", "WALL", "P50",
+           "P90", "P99", "MAX", "PID", "PROCESS", "SYSCALL");
+    for (unsigned i = 0; i < shown_of(report, rows); i++)
+        print_syscall(report, rows->pdata[i]);
+    print_rest(report, rows);
+}
+
+static void print_exit_costs(const struct vt_report *report, const struct vt_exit_row *row)
+{
+    printf("%5.1f%% %10s %9s %8s %8s   ",
+           100.0 * row->cost_ticks / MAX(report->exits->sum.cost_ticks, 1),
+           vt_format_count(row->count).text, duration(report, row->cost_ticks).text,
+           duration(report, (double)row->cost_ticks / row->count).text,
+           duration(report, row->max_cost_ticks).text);
+}
+
+static void print_exit_sites(const struct vt_report *report)
+{
+    const GPtrArray *rows = report->exits->sites;
+    int reason_width = 8, module_width = 14;
+
+    for (unsigned i = 0; i < shown_of(report, rows); i++) {
+        const struct vt_exit_row *row = rows->pdata[i];
+
+        reason_width = MAX((int)strlen(row->reason), reason_width);
+        module_width = CLAMP((int)strlen(row->site.module ?: ""), module_width, 32);
+    }
+    printf("\n%s%-*s %-16s %-*s %s\n", EXIT_COLUMNS, reason_width, "REASON", "PROCESS",
+           module_width, "MODULE", "FUNCTION");
+    for (unsigned i = 0; i < shown_of(report, rows); i++) {
+        const struct vt_exit_row *row = rows->pdata[i];
+
+        print_exit_costs(report, row);
+        printf("%-*s %-16s %-*s %s", reason_width, row->reason, row->site.process ?: "?",
+               module_width, row->site.module ?: "?", row->site.function ?: "[unknown]");
+        printf(!row->site.function && row->ip ? " 0x%" PRIx64 "\n" : "\n", row->ip);
+    }
+    print_rest(report, rows);
+}
+
+static void print_exits(const struct vt_report *report)
+{
+    const struct vt_exit_rows *exits = report->exits;
+
+    if (!exits->sum.count) {
+        puts("\nNo VM exit was recorded.");
+        return;
+    }
+    printf("\n%s exit%s cost %s in the hypervisor.\n%sREASON\n",
+           vt_format_count(exits->sum.count).text, exits->sum.count == 1 ? "" : "s",
+           duration(report, exits->sum.cost_ticks).text, EXIT_COLUMNS);
+    for (unsigned i = 0; i < shown_of(report, exits->reasons); i++) {
+        const struct vt_exit_row *row = exits->reasons->pdata[i];
+
+        print_exit_costs(report, row);
+        puts(row->reason);
+    }
+    print_rest(report, exits->reasons);
+    if (g_strcmp0(report->info->scope, "host") != 0)
+        print_exit_sites(report);
+    else
+        puts("Under --scope host, the guest code that they came from is not recorded.");
+}
+
 static const char *explain(const char *cause)
 {
     static const char *const causes[][2] = {
@@ -339,12 +428,17 @@ void vt_report_print_text(const struct vt_report *report)
         print_vcpus(report);
     if (report->by != VT_BY_FUNCTION)
         print_groups(report);
-    else if (report->functions->len && !report->tree && !report->slowest && !report->lines)
+    else if (report->functions->len && !report->tree && !report->slowest && !report->lines &&
+             !report->syscalls && !report->exits)
         print_functions(report);
     if (report->tree)
         print_trees(report);
     if (report->slowest)
         print_slowest(report);
+    if (report->syscalls)
+        print_syscalls(report);
+    if (report->exits)
+        print_exits(report);
     if (report->lines)
         print_lines(report);
     if (report->calls->gaps->len)

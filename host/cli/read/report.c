@@ -117,11 +117,55 @@ static bool count_lines(struct vt_report *report, struct vt_reading *reading, GE
     return true;
 }
 
+static bool has_kernel_names(const struct vt_capture *capture)
+{
+    for (unsigned i = 0; i < capture->image->modules->len; i++) {
+        const struct vt_module *module = capture->image->modules->pdata[i];
+
+        if (g_str_equal(module->path, VT_KERNEL_MODULE) && module->symbols->len)
+            return true;
+    }
+    return false;
+}
+
+static bool check_syscalls(const struct vt_capture *capture, GError **error)
+{
+    return (has_kernel_names(capture) && !capture->info.only_function &&
+            !capture->info.without_pt) ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "%s lacks the flow or the names of the guest's kernel, which --syscalls needs.\n"
+                   "Record with --scope all or kernel, and without --only-function; or import with "
+                   "--kallsyms.",
+                   capture->path);
+}
+
+static void settle_syscalls(struct vt_report *report)
+{
+    vt_syscalls_settle(report->syscalls);
+    if (report->syscalls->is_muddled)
+        g_ptr_array_add(report->capture->warnings,
+                        g_strdup("where threads are not known, a system call that is switched out "
+                                 "counts as unfinished. The agent tells threads apart."));
+}
+
+static bool count_exits(struct vt_report *report, const struct vt_reading *reading, GError **error)
+{
+    if (!report->info->scope)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "%s is an import, and so has no VM exits.\n"
+                       "Record the VM with 'virt-trace record'; any --scope will do.",
+                       report->capture->path);
+    report->exits =
+        vt_exit_rows_read(report->capture, report->selection, &reading->decoding, error);
+    return report->exits;
+}
+
 static void report_clear(struct vt_report *report)
 {
     g_clear_pointer(&report->functions, g_ptr_array_unref);
     g_clear_pointer(&report->calls, vt_calls_free);
     g_clear_pointer(&report->lines, g_ptr_array_unref);
+    g_clear_pointer(&report->exits, vt_exit_rows_free);
     g_free(report->times);
 }
 
@@ -131,11 +175,12 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
                                             "thread",   "vcpu",   NULL};
     VT_AUTO_READING reading = {0};
     __attribute__((cleanup(vt_slowest_finish))) struct vt_slowest slowest = {0};
+    __attribute__((cleanup(vt_syscalls_finish))) struct vt_syscalls syscalls = {0};
     __attribute__((cleanup(report_clear))) struct vt_report report = {0};
     g_autofree char *by = NULL;
     g_autofree char *under = NULL;
     g_autofree char *slow = NULL;
-    gboolean tree = false, lines = false;
+    gboolean tree = false, lines = false, wants_syscalls = false, exits = false;
     int top = G_MININT;
     const GOptionEntry entries[] = {
         VT_OPTION("by", 0, &by, "WHAT", "Rows by function, module, process, thread or vcpu"),
@@ -143,6 +188,8 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
                 "The tree of calls of each process, or with --by thread each thread"),
         VT_OPTION("under", 0, &under, "FUNCTION", "Only this function and what ran beneath it"),
         VT_OPTION("slowest", 0, &slow, "FUNCTION", "Its longest calls, and where their time went"),
+        VT_FLAG("syscalls", &wants_syscalls, "System calls by process, with their latencies"),
+        VT_FLAG("exits", &exits, "VM exits by reason and by guest function, with their cost"),
         VT_FLAG("lines", &lines, "Instructions by source line, from debug files"),
         {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N rows (40) or calls (10); 0 for all", "N"},
         {0}};
@@ -154,20 +201,26 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
         return vt_cli_fail_usage(cli, error, "--top cannot be negative");
     if (slow && under)
         return vt_cli_fail_usage(cli, error, "--slowest and --under exclude each other");
-    if (lines && under)
-        return vt_cli_fail_usage(cli, error, "--lines and --under exclude each other");
+    if ((lines || exits) && under)
+        return vt_cli_fail_usage(cli, error, "%s and --under exclude each other",
+                                 lines ? "--lines" : "--exits");
+    if (wants_syscalls && (slow || under))
+        return vt_cli_fail_usage(cli, error, "--syscalls excludes --slowest and --under");
     report.top = top < 0 ? DEFAULT_ROWS : top;
     report.under = under;
     if (vt_reading_names_vm(cli->arguments[0]) && vt_daemon_is_running())
-        return tree || slow || lines || report.by > VT_BY_PROCESS
+        return tree || slow || lines || wants_syscalls || exits || report.by > VT_BY_PROCESS
                    ? vt_cli_fail_usage(
                          cli, error,
                          "that view needs one capture, such as a round in 'captures list --rounds'")
                    : vt_report_vm(cli, &reading, &report, error);
-    if (!vt_reading_open(&reading, cli, error))
+    if (!vt_reading_open(&reading, cli, error) ||
+        (wants_syscalls && !check_syscalls(reading.capture, error)))
         return false;
 
-    struct vt_watcher watcher = vt_slowest_init(&slowest, slow, top < 0 ? DEFAULT_CALLS : top);
+    struct vt_watcher watcher =
+        wants_syscalls ? vt_syscalls_init(&syscalls, &reading.selection)
+                       : vt_slowest_init(&slowest, slow, top < 0 ? DEFAULT_CALLS : top);
 
     report.capture = reading.capture;
     report.info = &reading.capture->info;
@@ -176,9 +229,13 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
     report.timed = report.info->tsc_hz && report.info->end_tsc;
     report.tree = tree;
     report.slowest = slow ? &slowest : NULL;
-    if (!analyse(&report, &reading, slow ? &watcher : NULL, error) ||
+    report.syscalls = wants_syscalls ? &syscalls : NULL;
+    if ((exits && !count_exits(&report, &reading, error)) ||
+        !analyse(&report, &reading, slow || wants_syscalls ? &watcher : NULL, error) ||
         (lines && !count_lines(&report, &reading, error)))
         return false;
+    if (wants_syscalls)
+        settle_syscalls(&report);
     (cli->json ? vt_report_print_json : vt_report_print_text)(&report);
     return true;
 }

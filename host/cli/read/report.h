@@ -2,9 +2,11 @@
 
 /* What `report` has found, and the two forms in which it prints that. */
 
+#include "decoder/analysis/exit-rows.h"
 #include "decoder/analysis/lines.h"
 #include "decoder/analysis/profile.h"
 #include "decoder/analysis/slowest.h"
+#include "decoder/analysis/syscalls.h"
 #include "decoder/analysis/vcpu-time.h"
 #include "host/cli/read/reading.h"
 
@@ -27,8 +29,10 @@ struct vt_report {
     struct vt_costs sum;
     struct vt_vcpu_time *times; /* NULL for an import */
     bool has_vcpu_costs;
-    struct vt_slowest *slowest; /* may be NULL */
-    GPtrArray *lines;           /* may be NULL */
+    struct vt_slowest *slowest;   /* may be NULL */
+    struct vt_syscalls *syscalls; /* may be NULL */
+    struct vt_exit_rows *exits;   /* may be NULL */
+    GPtrArray *lines;             /* may be NULL */
 };
 
 void vt_report_print_text(const struct vt_report *report);
