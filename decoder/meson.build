@@ -13,6 +13,7 @@ decoder_deps = [
 
 decoder_sources = files(
   'analysis/calls.c',
+  'analysis/diff.c',
   'analysis/exit-reasons.c',
   'analysis/exit-rows.c',
   'analysis/exits.c',
@@ -23,6 +24,8 @@ decoder_sources = files(
   'analysis/profile.c',
   'analysis/roster.c',
   'analysis/rota.c',
+  'analysis/side.c',
+  'analysis/slices.c',
   'analysis/slowest.c',
   'analysis/steps.c',
   'analysis/syscalls.c',

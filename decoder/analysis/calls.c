@@ -84,6 +84,8 @@ static void *follow(void *context)
 
         vt_stack_lose(&thread->stack);
         thread->tree = vt_stack_finish(&thread->stack);
+        if (follower->slices)
+            vt_slices_close(follower->slices, thread);
         vt_tree_finish(thread->tree);
     }
     return NULL;
@@ -129,6 +131,15 @@ struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_sel
                                  const struct vt_decoding *decoding,
                                  const struct vt_watcher *watcher, GError **error)
 {
+    return vt_calls_follow_sliced(capture, selection, decoding, watcher, NULL, error);
+}
+
+struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
+                                        const struct vt_selection *selection,
+                                        const struct vt_decoding *decoding,
+                                        const struct vt_watcher *watcher, struct vt_slices *slices,
+                                        GError **error)
+{
     /* A thread's stack on one vCPU depends on what it did on the others. */
     const GArray *vcpus = capture->threads->len ? capture->vcpus : selection->vcpus;
     unsigned count = watcher ? 1 : CLAMP(decoding->jobs, 1, VT_MAX_FOLLOWERS);
@@ -149,6 +160,7 @@ struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_sel
         threads->follower = i;
         threads->n_followers = count;
         threads->followers = roster->followers;
+        followers[i].slices = slices;
         add_lanes(&followers[i], vcpus, roster);
     }
 

@@ -3,7 +3,7 @@
 /* Follows every thread's calls through a capture. All reports are views of the result. */
 
 #include "decoder/analysis/gaps.h"
-#include "decoder/analysis/threads.h"
+#include "decoder/analysis/slices.h"
 #include "decoder/capture/reader.h"
 
 struct vt_vcpu_costs {
@@ -27,6 +27,13 @@ typedef struct vt_calls vt_calls;
 struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
                                  const struct vt_decoding *decoding,
                                  const struct vt_watcher *watcher, GError **error);
+
+/* The same, and fills `slices`, which may be NULL. */
+struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
+                                        const struct vt_selection *selection,
+                                        const struct vt_decoding *decoding,
+                                        const struct vt_watcher *watcher, struct vt_slices *slices,
+                                        GError **error);
 void vt_calls_free(struct vt_calls *calls);
 
 /* Keeps only the frames of a function and what ran beneath them. Returns whether there were any.

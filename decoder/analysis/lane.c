@@ -38,12 +38,19 @@ static void end_turn(struct vt_lane *lane, enum vt_absence why, uint64_t tsc)
     thread->why = why;
 }
 
+static void enter_slice(const struct vt_lane *lane, uint64_t tsc)
+{
+    if (G_UNLIKELY(lane->follower->slices) && may_count(lane))
+        vt_slices_advance(lane->follower->slices, lane->thread, tsc);
+}
+
 static void give_turn(struct vt_lane *lane, struct vt_thread *thread, uint64_t tsc)
 {
     lane->thread = thread;
     thread->is_running = true;
     thread->stack.vcpu = lane->vcpu;
     set_time(lane, tsc);
+    enter_slice(lane, tsc);
     if (thread->stack.at.top->parent)
         charge_absence(lane, thread->why, thread->left_tsc, tsc);
 }
@@ -278,6 +285,7 @@ static bool take_stretch(struct vt_lane *lane, const struct vt_stretch *stretch)
                             : stretch->begin_tsc < selection->since_tsc &&
                                   stretch->end_tsc >= selection->since_tsc;
 
+    enter_slice(lane, stretch->begin_tsc);
     for (; lane->run < stretch->n_runs; lane->run++) {
         bool plain = !straddles && !lane->step && !lane->began_turn && lane->thread;
 

@@ -13,6 +13,7 @@ struct vt_follower {
     struct vt_vcpu_costs *vcpus; /* of its own threads */
     GArray *gaps;
     uint64_t decode_errors;
+    struct vt_slices *slices; /* may be NULL */
 
     struct vt_reader *reader;
     GArray *lanes;

@@ -24,6 +24,7 @@ struct vt_thread {
     const char *name; /* may be NULL */
     intptr_t note;    /* the watcher's */
 
+    unsigned slice; /* see slices.h */
     size_t turns_ended;
     int64_t last_number;
     uint64_t left_tsc;

@@ -31,6 +31,7 @@ bool vt_command_audit(struct vt_cli *cli, GError **error);
 bool vt_command_budget(struct vt_cli *cli, GError **error);
 bool vt_command_captures(struct vt_cli *cli, GError **error);
 bool vt_command_config(struct vt_cli *cli, GError **error);
+bool vt_command_diff(struct vt_cli *cli, GError **error);
 bool vt_command_doctor(struct vt_cli *cli, GError **error);
 bool vt_command_dump(struct vt_cli *cli, GError **error);
 bool vt_command_export(struct vt_cli *cli, GError **error);

@@ -15,6 +15,7 @@ static const struct vt_command commands[] = {
      vt_command_functions},
     {"record", "VM --for DURATION", "Trace a running VM into a capture", 1, 1, vt_command_record},
     {"report", "CAPTURE|VM", "Show which functions ran, and for how long", 1, 1, vt_command_report},
+    {"diff", "A B", "Compare two captures, or periods of VMs, by function", 2, 2, vt_command_diff},
     {"dump", "CAPTURE --packets|--instructions|--calls|--events", "Print a capture, item by item",
      1, 1, vt_command_dump},
     {"import", "PERF.DATA|--pt FILE -o CAPTURE", "Make a capture of another tool's recording", 0, 1,

@@ -19,6 +19,7 @@ unit_main = static_library('unit-main', 'main.c', include_directories: top, depe
 foreach path : [
   'decoder/align',
   'decoder/calls',
+  'decoder/diff',
   'decoder/flow',
   'decoder/guest-clock',
   'decoder/kallsyms',

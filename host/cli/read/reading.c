@@ -147,9 +147,21 @@ bool vt_reading_names_vm(const char *argument)
                                                   !g_file_test(argument, G_FILE_TEST_EXISTS));
 }
 
+static void close_capture(struct vt_reading *reading)
+{
+    g_clear_pointer(&reading->selection.vcpus, g_array_unref);
+    g_clear_pointer(&reading->capture, vt_capture_close);
+    g_clear_pointer(&reading->debug_files, vt_debug_files_free);
+}
+
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error)
 {
-    const char *path = cli->arguments[0];
+    return vt_reading_open_another(reading, cli, cli->arguments[0], error);
+}
+
+bool vt_reading_open_another(struct vt_reading *reading, const struct vt_cli *cli, const char *path,
+                             GError **error)
+{
     struct vt_selection *selection = &reading->selection;
     bool is_stored = *path == '@' && !vt_cli_is_file(path);
 
@@ -158,6 +170,7 @@ bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GErro
                        "there is no capture %s.\n"
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
                        path, path);
+    close_capture(reading);
     *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
     /* Chunks come and go by the megabyte, and each would be mapped and faulted in anew. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
@@ -188,9 +201,7 @@ void vt_json_line(json_object *item, const struct vt_line *line)
 void vt_reading_clear(struct vt_reading *reading)
 {
     vt_progress_clear(&reading->progress);
-    g_clear_pointer(&reading->selection.vcpus, g_array_unref);
-    g_clear_pointer(&reading->capture, vt_capture_close);
-    g_clear_pointer(&reading->debug_files, vt_debug_files_free);
+    close_capture(reading);
     g_strfreev(reading->debug_folders);
     g_free(reading->vcpu_list);
     g_free(reading->process);

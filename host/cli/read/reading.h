@@ -26,6 +26,10 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
 /* Opens the capture that the first argument names. */
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);
 
+/* Opens this one, in place of any that is open. */
+bool vt_reading_open_another(struct vt_reading *reading, const struct vt_cli *cli, const char *path,
+                             GError **error);
+
 /* Whether an argument is no file and no @ID. */
 bool vt_reading_names_vm(const char *argument);
 

@@ -26,11 +26,6 @@ static struct totals totals_of(const GPtrArray *estimates)
     return totals;
 }
 
-static double coverage_of(const struct vt_vm_report *report)
-{
-    return MIN(report->traced_ns / MAX(report->end_ns - report->begin_ns, 1), 1);
-}
-
 static void print_row(const struct vt_vm_report *report, const struct vt_estimate *it)
 {
     g_autofree char *root = g_strdup_printf("cr3:%" PRIx64, it->root);
@@ -52,22 +47,23 @@ void vt_vm_report_print_text(const struct vt_vm_report *report)
 {
     static const char *const columns[] = {"PROCESS          MODULE               FUNCTION",
                                           "MODULE", "PROCESS"};
+    const struct vt_period *period = report->period;
     const GPtrArray *rows = vt_merge_finish(report->groups);
     unsigned shown = report->top ? MIN(report->top, rows->len) : rows->len;
-    g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(report->begin_ns / VT_SECOND_NS);
+    g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(period->begin_ns / VT_SECOND_NS);
     g_autofree char *when = g_date_time_format(start, "%F %T"),
-                    *vm = vt_printable(report->vm ?: "");
+                    *vm = vt_printable(period->vm ?: "");
 
     printf("%s: %s from %s UTC, estimated from %s windows (%.2g%% of that time)%s%s\n", vm,
-           vt_format_duration(report->end_ns - report->begin_ns).text, when,
-           vt_format_count(report->n_windows).text, 100 * coverage_of(report),
+           vt_format_duration(period->end_ns - period->begin_ns).text, when,
+           vt_format_count(period->n_windows).text, 100 * vt_period_coverage(period),
            report->under ? ", under " : "", report->under ?: "");
     printf("About %s instructions, %zu gaps within windows. ERROR is half of a share's 95%% "
            "interval.\n",
            vt_format_count(totals_of(rows).instructions).text,
-           json_object_array_length(report->gaps));
-    for (unsigned i = 0; i < report->warnings->len; i++)
-        printf("Warning: %s\n", (char *)report->warnings->pdata[i]);
+           json_object_array_length(period->gaps));
+    for (unsigned i = 0; i < period->warnings->len; i++)
+        printf("Warning: %s\n", (char *)period->warnings->pdata[i]);
     printf("\n%6s %6s %18s %14s   %s\n", "SHARE", "ERROR", "INSTRUCTIONS", "CALLS",
            columns[report->by]);
     for (unsigned i = 0; i < shown; i++)
@@ -112,26 +108,27 @@ static void print_list(const GPtrArray *estimates, enum vt_grouping grouping)
 
 void vt_vm_report_print_json(const struct vt_vm_report *report)
 {
+    const struct vt_period *period = report->period;
     const GPtrArray *functions = vt_merge_finish(report->functions);
     struct totals totals = totals_of(functions);
     json_object *result = json_object_new_object(), *warnings = vt_json_array(result, "warnings");
 
-    for (unsigned i = 0; i < report->warnings->len; i++)
-        json_object_array_add(warnings, json_object_new_string(report->warnings->pdata[i]));
-    vt_json_text(result, "vm", report->vm);
-    vt_json_text(result, "uuid", report->uuid);
+    for (unsigned i = 0; i < period->warnings->len; i++)
+        json_object_array_add(warnings, json_object_new_string(period->warnings->pdata[i]));
+    vt_json_text(result, "vm", period->vm);
+    vt_json_text(result, "uuid", period->uuid);
     vt_json_text(result, "under", report->under);
-    vt_json_number(result, "start_unix_ns", report->begin_ns);
-    vt_json_number(result, "window_ns", report->end_ns - report->begin_ns);
-    vt_json_number(result, "traced_ns", whole(report->traced_ns));
-    vt_json_number(result, "rounds", report->n_rounds);
-    vt_json_number(result, "windows", report->n_windows);
+    vt_json_number(result, "start_unix_ns", period->begin_ns);
+    vt_json_number(result, "window_ns", period->end_ns - period->begin_ns);
+    vt_json_number(result, "traced_ns", whole(period->traced_ns));
+    vt_json_number(result, "rounds", period->n_rounds);
+    vt_json_number(result, "windows", period->n_windows);
     vt_json_number(result, "instructions", totals.instructions);
-    vt_json_number(result, "decode_errors", report->decode_errors);
-    vt_json_real(result, "coverage", coverage_of(report));
+    vt_json_number(result, "decode_errors", period->decode_errors);
+    vt_json_real(result, "coverage", vt_period_coverage(period));
     vt_json_bool(result, "estimated", true);
     vt_json_real(result, "sampling_error", totals.error);
-    json_object_object_add(result, "gaps", json_object_get(report->gaps));
+    json_object_object_add(result, "gaps", json_object_get(period->gaps));
     vt_json_print_open(result);
     print_list(functions, VT_BY_FUNCTION);
     if (report->by != VT_BY_FUNCTION)

@@ -1,0 +1,179 @@
+#include "host/cli/read/diff.h"
+
+#include <math.h>
+
+static uint64_t whole(double estimate)
+{
+    return llround(CLAMP(estimate, 0, 0x1p62));
+}
+
+static const struct vt_change *change_at(const struct vt_diff_report *report, unsigned index)
+{
+    return &g_array_index(report->diff->changes, struct vt_change, index);
+}
+
+static struct vt_text per_call(const struct vt_diff_report *report,
+                               const struct vt_figures *figures)
+{
+    if (figures->calls <= 0)
+        return (struct vt_text){"-"};
+
+    uint64_t cost = whole(figures->costs[report->weight] / figures->calls);
+
+    return report->weight == VT_WEIGHT_TIME ? vt_format_duration(cost) : vt_format_count(cost);
+}
+
+static void print_finding(const struct vt_diff_report *report)
+{
+    const struct vt_diff *diff = report->diff;
+    const struct vt_change *first = change_at(report, 0);
+    const char *weight = vt_weight_names[report->weight];
+
+    if (!diff->knows_noise) {
+        printf("No change can be told from noise: that needs code in %d slices of each side.\n",
+               VT_DIFF_MIN_SLICES);
+        return;
+    }
+    if (!diff->n_marked) {
+        printf("No change in %s exceeds the noise.\n", weight);
+        return;
+    }
+    printf("%s in %s ", first->name ?: "Code with no name", first->module ?: "?");
+    if (first->sides[0].share <= 0 || first->sides[1].share <= 0)
+        printf("runs only in %c.", first->change > 0 ? 'B' : 'A');
+    else
+        printf("takes %.0f%% %s %s in B, for the same work.",
+               100 * fabs(first->change) / first->sides[0].share,
+               first->change > 0                  ? "more"
+               : report->weight == VT_WEIGHT_TIME ? "less"
+                                                  : "fewer",
+               weight);
+    if (diff->n_marked > 1)
+        printf(" %u more changed.", diff->n_marked - 1);
+    putchar('\n');
+}
+
+static void print_change(const struct vt_diff_report *report, const struct vt_change *it, int width)
+{
+    printf("%c %+7.1f%% ", it->is_marked ? '*' : ' ', 100 * it->change);
+    printf(isinf(it->noise) ? "      -" : "%6.1f%%", 100 * it->noise);
+    printf(" %6.1f%% %6.1f%% %10s %10s   %-*s %s\n", 100 * it->sides[0].share,
+           100 * it->sides[1].share, per_call(report, &it->sides[0]).text,
+           per_call(report, &it->sides[1]).text, width, it->module ?: "?", it->name ?: "[unknown]");
+}
+
+static void print_changes(const struct vt_diff_report *report)
+{
+    unsigned count = report->diff->changes->len;
+    unsigned shown = report->top ? MIN(MAX(report->top, report->diff->n_marked), count) : count;
+    int width = 14;
+
+    for (unsigned i = 0; i < shown; i++)
+        width = CLAMP((int)strlen(change_at(report, i)->module ?: ""), width, 32);
+    printf("\n  %8s %7s %7s %7s %10s %10s   %-*s %s\n", "CHANGE", "NOISE", "IN A", "IN B", "A/CALL",
+           "B/CALL", width, "MODULE", "FUNCTION");
+    for (unsigned i = 0; i < shown; i++)
+        print_change(report, change_at(report, i), width);
+    if (shown < count)
+        printf("... and %u more; --top 0 shows all.\n", count - shown);
+    printf("CHANGE is in percent of all of A's %s; * marks those that count.\n\n",
+           vt_weight_names[report->weight]);
+}
+
+static void print_source(const struct vt_diff_report *report, int index)
+{
+    const struct vt_diff_source *source = &report->sources[index];
+    g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(source->begin_unix_ns / 1000000000);
+    g_autofree char *when =
+        start && source->begin_unix_ns ? g_date_time_format(start, " from %F %T UTC") : NULL;
+
+    printf("%c: %s", 'A' + index, source->argument);
+    if (source->vm && !g_str_equal(source->vm, source->argument))
+        printf(" (%s)", source->vm);
+    if (source->window_ns)
+        printf(", %s%s", vt_format_duration(source->window_ns).text, when ?: "");
+    printf(", %s%s instructions in %u slices", source->n_rounds ? "about " : "",
+           vt_format_count(whole(report->diff->totals[index].costs[VT_WEIGHT_INSTRUCTIONS])).text,
+           report->diff->n_slices[index]);
+    if (!isnan(source->coverage))
+        printf(", coverage %.1f%%", floor(source->coverage * 1000) / 10);
+    printf(source->n_gaps ? ", %zu gap%s\n" : "\n", source->n_gaps, source->n_gaps == 1 ? "" : "s");
+}
+
+void vt_diff_print_text(const struct vt_diff_report *report)
+{
+    print_finding(report);
+    print_changes(report);
+    print_source(report, 0);
+    print_source(report, 1);
+    for (unsigned i = 0; i < report->warnings->len; i++)
+        printf("Warning: %s\n", (char *)report->warnings->pdata[i]);
+}
+
+static void add_real_if_known(json_object *item, const char *key, double value)
+{
+    json_object_object_add(item, key, isfinite(value) ? json_object_new_double(value) : NULL);
+}
+
+static json_object *add_figures(const struct vt_diff_report *report, json_object *parent, int index,
+                                const struct vt_figures *figures)
+{
+    json_object *item = json_object_new_object();
+
+    vt_json_number(item, "calls", whole(figures->calls));
+    vt_json_number(item, "instructions", whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
+    vt_json_number_if(item, "self_ns", report->sources[index].window_ns,
+                      whole(figures->costs[VT_WEIGHT_TIME]));
+    json_object_object_add(parent, index ? "b" : "a", item);
+    return item;
+}
+
+static void add_source(const struct vt_diff_report *report, json_object *result, int index)
+{
+    const struct vt_diff_source *source = &report->sources[index];
+    json_object *item = add_figures(report, result, index, &report->diff->totals[index]);
+    g_autofree char *argument = g_utf8_make_valid(source->argument, -1);
+
+    vt_json_text(item, "source", argument);
+    vt_json_text(item, "vm", source->vm);
+    vt_json_text(item, "host", source->host);
+    vt_json_text(item, "scope", source->scope);
+    vt_json_number_if(item, "start_unix_ns", source->begin_unix_ns, source->begin_unix_ns);
+    vt_json_number_if(item, "window_ns", source->window_ns, source->window_ns);
+    vt_json_bool(item, "estimated", source->n_rounds);
+    vt_json_number(item, "rounds", source->n_rounds);
+    vt_json_number(item, "slices", report->diff->n_slices[index]);
+    add_real_if_known(item, "coverage", source->coverage);
+    vt_json_number(item, "gap_count", source->n_gaps);
+    vt_json_number(item, "decode_errors", source->decode_errors);
+}
+
+void vt_diff_print_json(const struct vt_diff_report *report)
+{
+    json_object *result = json_object_new_object(), *warnings = vt_json_array(result, "warnings");
+
+    for (unsigned i = 0; i < report->warnings->len; i++)
+        json_object_array_add(warnings, json_object_new_string(report->warnings->pdata[i]));
+    vt_json_text(result, "weight", vt_weight_names[report->weight]);
+    vt_json_number_if(result, "changed", report->diff->knows_noise, report->diff->n_marked);
+    vt_json_real(result, "change", report->diff->change);
+    add_source(report, result, 0);
+    add_source(report, result, 1);
+    vt_json_print_open(result);
+    vt_json_open_list("functions");
+    for (unsigned i = 0; i < report->diff->changes->len; i++) {
+        const struct vt_change *it = change_at(report, i);
+        json_object *item = json_object_new_object();
+
+        vt_json_text(item, "name", it->name);
+        vt_json_text(item, "module", it->module);
+        vt_json_bool(item, "changed", it->is_marked);
+        vt_json_real(item, "change", it->change);
+        add_real_if_known(item, "noise", it->noise);
+        for (int side = 0; side < 2; side++)
+            vt_json_real(add_figures(report, item, side, &it->sides[side]), "share",
+                         it->sides[side].share);
+        vt_json_print_item(item, i);
+    }
+    puts("]}");
+}

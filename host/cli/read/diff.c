@@ -1,0 +1,193 @@
+#include "host/cli/read/diff.h"
+
+#include "host/cli/read/period.h"
+#include "host/service/client.h"
+
+#include <math.h>
+
+#define DEFAULT_ROWS 10
+
+/* Times differ a little between any two hosts. */
+#define NOTABLE_TIME_CHANGE 0.05
+
+const char *const vt_weight_names[] = {"instructions", "time", NULL};
+
+static void take_warnings(struct vt_diff_report *report, int index, const GPtrArray *warnings)
+{
+    for (unsigned i = 0; i < warnings->len; i++)
+        g_ptr_array_add(report->warnings,
+                        g_strdup_printf("%c: %s", 'A' + index, (char *)warnings->pdata[i]));
+}
+
+static void add_slices(struct vt_diff_source *source, const struct vt_capture *capture,
+                       const struct vt_slices *slices, double scale)
+{
+    vt_side_add(source->side, capture, slices, scale);
+    source->vm = source->vm ?: g_strdup(capture->info.vm_name);
+    source->host = source->host ?: g_strdup(capture->info.host);
+    source->scope = source->scope ?: g_strdup(capture->info.scope);
+}
+
+static void take_round(void *source, const struct vt_round *round)
+{
+    add_slices(source, round->capture, round->slices, round->scale);
+}
+
+static bool read_period(struct vt_diff_report *report, int index, const struct vt_cli *cli,
+                        const struct vt_reading *reading, GError **error)
+{
+    __attribute__((cleanup(vt_period_clear))) struct vt_period period = {0};
+    struct vt_diff_source *source = &report->sources[index];
+
+    if (!vt_period_read(&period, source->argument, cli, reading,
+                        &(struct vt_period_reader){VT_MAX_SLICES, take_round, source}, error))
+        return false;
+    source->begin_unix_ns = period.begin_ns;
+    source->window_ns = period.end_ns - period.begin_ns;
+    source->coverage = vt_period_coverage(&period);
+    source->n_rounds = period.n_rounds;
+    source->n_gaps = json_object_array_length(period.gaps);
+    source->decode_errors = period.decode_errors;
+    take_warnings(report, index, period.warnings);
+    return true;
+}
+
+static bool read_capture(struct vt_diff_report *report, int index, const struct vt_cli *cli,
+                         struct vt_reading *reading, GError **error)
+{
+    struct vt_diff_source *source = &report->sources[index];
+
+    if (!vt_reading_open_another(reading, cli, source->argument, error))
+        return false;
+
+    struct vt_capture *capture = reading->capture;
+    const struct vt_capture_info *info = &capture->info;
+    g_autoptr(vt_slices) slices = vt_slices_new(info, &reading->selection, VT_MAX_SLICES);
+    g_autoptr(vt_calls) calls = vt_calls_follow_sliced(capture, &reading->selection,
+                                                       &reading->decoding, NULL, slices, error);
+    uint64_t skipped_ns = vt_capture_time_ns(info, slices->begin_tsc);
+    uint64_t end_ns = vt_capture_time_ns(info, MIN(info->end_tsc, reading->selection.until_tsc));
+
+    if (!calls)
+        return false;
+    add_slices(source, capture, slices, 1);
+    source->begin_unix_ns = info->begin_unix_ns ? info->begin_unix_ns + skipped_ns : 0;
+    source->window_ns = end_ns - MIN(skipped_ns, end_ns);
+    source->coverage = calls->coverage;
+    source->n_gaps = calls->gaps->len;
+    source->decode_errors = calls->decode_errors;
+    take_warnings(report, index, capture->warnings);
+    return true;
+}
+
+static bool read_source(struct vt_diff_report *report, int index, const struct vt_cli *cli,
+                        struct vt_reading *reading, GError **error)
+{
+    struct vt_diff_source *source = &report->sources[index];
+
+    source->argument = cli->arguments[index];
+    source->side = vt_side_new();
+    if (!(vt_reading_names_vm(source->argument) && vt_daemon_is_running()
+              ? read_period(report, index, cli, reading, error)
+              : read_capture(report, index, cli, reading, error)))
+        return false;
+    if (!source->side->entries->len)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "no guest code ran in %s, or in the part that you chose.\n"
+                       "Its report says what it has; one of --scope host has no code.",
+                       source->argument);
+    return report->weight != VT_WEIGHT_TIME || source->window_ns ||
+           vt_fail(error, VT_EXIT_USAGE,
+                   "%s has no times, so --weight time cannot be used.\n"
+                   "If its trace has TSC packets, import it again with --tsc-hz.",
+                   source->argument);
+}
+
+/* Instructions do not show a function that waits for memory. */
+static void look_at_time(struct vt_diff_report *report)
+{
+    g_autoptr(vt_diff) diff =
+        vt_diff_new(report->sources[0].side, report->sources[1].side, VT_WEIGHT_TIME);
+    const struct vt_change *first = &g_array_index(diff->changes, struct vt_change, 0);
+
+    if (first->is_marked && fabs(first->change) >= NOTABLE_TIME_CHANGE)
+        g_ptr_array_add(report->warnings,
+                        g_strdup_printf("the same instructions took another time, above all in %s. "
+                                        "See --weight time.",
+                                        first->name ?: "code with no name"));
+}
+
+static void compare(struct vt_diff_report *report)
+{
+    const struct vt_diff_source *a = &report->sources[0], *b = &report->sources[1];
+
+    report->diff = vt_diff_new(a->side, b->side, report->weight);
+    if (a->scope && b->scope && !g_str_equal(a->scope, b->scope))
+        g_ptr_array_add(report->warnings,
+                        g_strdup_printf("A has the scope %s and B has %s, so one lacks code that "
+                                        "ran. Record both alike.",
+                                        a->scope, b->scope));
+    if (report->weight == VT_WEIGHT_INSTRUCTIONS && !report->diff->n_marked)
+        look_at_time(report);
+}
+
+static void report_clear(struct vt_diff_report *report)
+{
+    g_clear_pointer(&report->diff, vt_diff_free);
+    g_ptr_array_unref(report->warnings);
+    for (int i = 0; i < 2; i++) {
+        g_clear_pointer(&report->sources[i].side, vt_side_free);
+        g_free(report->sources[i].vm);
+        g_free(report->sources[i].host);
+        g_free(report->sources[i].scope);
+    }
+}
+
+/* What one side has of its own comes before what both have. */
+static void choose_time(char **time, const char *own, const char *common)
+{
+    g_free(*time);
+    *time = g_strdup(own ?: common);
+}
+
+bool vt_command_diff(struct vt_cli *cli, GError **error)
+{
+    VT_AUTO_READING reading = {0};
+    __attribute__((cleanup(report_clear))) struct vt_diff_report report = {
+        .warnings = g_ptr_array_new_with_free_func(g_free)};
+    g_autofree char *weight = NULL;
+    g_autofree char *a_since = NULL;
+    g_autofree char *a_until = NULL;
+    g_autofree char *b_since = NULL;
+    g_autofree char *b_until = NULL;
+    int top = DEFAULT_ROWS;
+    const GOptionEntry entries[] = {
+        VT_OPTION("weight", 0, &weight, "WHAT", "Compare instructions (the default) or time"),
+        VT_OPTION("a-since", 0, &a_since, "TIME", "--since, for A alone"),
+        VT_OPTION("a-until", 0, &a_until, "TIME", "--until, for A alone"),
+        VT_OPTION("b-since", 0, &b_since, "TIME", "--since, for B alone"),
+        VT_OPTION("b-until", 0, &b_until, "TIME", "--until, for B alone"),
+        {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N rows (10), or all marked ones; 0 for all",
+         "N"},
+        {0}};
+
+    if (!vt_reading_parse(&reading, cli, entries, error) ||
+        !vt_parse_choice("--weight", weight, vt_weight_names, &report.weight, error))
+        return false;
+    if (top < 0)
+        return vt_cli_fail_usage(cli, error, "--top cannot be negative");
+    report.top = top;
+
+    g_autofree char *since = g_steal_pointer(&reading.since);
+    g_autofree char *until = g_steal_pointer(&reading.until);
+
+    for (int i = 0; i < 2; i++) {
+        choose_time(&reading.since, i ? b_since : a_since, since);
+        choose_time(&reading.until, i ? b_until : a_until, until);
+        if (!read_source(&report, i, cli, &reading, error))
+            return false;
+    }
+    compare(&report);
+    (cli->json ? vt_diff_print_json : vt_diff_print_text)(&report);
+    return true;
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+/* What `diff` has found, and the two forms in which it prints that. */
+
+#include "decoder/analysis/diff.h"
+#include "host/cli/read/reading.h"
+
+/* A capture, or a VM's rounds. */
+struct vt_diff_source {
+    const char *argument;
+    struct vt_side *side;
+
+    char *vm, *host, *scope; /* each may be NULL */
+    int64_t begin_unix_ns;   /* 0 if unknown */
+    uint64_t window_ns;      /* likewise */
+    double coverage;         /* NAN if unknown */
+    unsigned n_rounds;       /* 0 for a capture */
+    size_t n_gaps;
+    uint64_t decode_errors;
+};
+
+struct vt_diff_report {
+    struct vt_diff_source sources[2];
+    unsigned weight, top;
+    struct vt_diff *diff;
+    GPtrArray *warnings;
+};
+
+extern const char *const vt_weight_names[];
+
+void vt_diff_print_text(const struct vt_diff_report *report);
+void vt_diff_print_json(const struct vt_diff_report *report);
