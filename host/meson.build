@@ -33,6 +33,7 @@ host_sources = files(
   'cli/read/export.c',
   'cli/read/period.c',
   'cli/read/progress.c',
+  'cli/read/query.c',
   'cli/read/reading.c',
   'cli/read/report-json.c',
   'cli/read/report-text.c',

@@ -39,6 +39,7 @@ bool vt_command_functions(struct vt_cli *cli, GError **error);
 bool vt_command_import(struct vt_cli *cli, GError **error);
 bool vt_command_list(struct vt_cli *cli, GError **error);
 bool vt_command_pause(struct vt_cli *cli, GError **error);
+bool vt_command_query(struct vt_cli *cli, GError **error);
 bool vt_command_record(struct vt_cli *cli, GError **error);
 bool vt_command_report(struct vt_cli *cli, GError **error);
 bool vt_command_sessions(struct vt_cli *cli, GError **error);

@@ -16,6 +16,8 @@ static const struct vt_command commands[] = {
     {"record", "VM --for DURATION", "Trace a running VM into a capture", 1, 1, vt_command_record},
     {"report", "CAPTURE|VM", "Show which functions ran, and for how long", 1, 1, vt_command_report},
     {"diff", "A B", "Compare two captures, or periods of VMs, by function", 2, 2, vt_command_diff},
+    {"query", "CAPTURE SQL", "Run SQL over a capture's functions, calls, exits and vCPU states", 2,
+     2, vt_command_query},
     {"dump", "CAPTURE --packets|--instructions|--calls|--events", "Print a capture, item by item",
      1, 1, vt_command_dump},
     {"import", "PERF.DATA|--pt FILE -o CAPTURE", "Make a capture of another tool's recording", 0, 1,

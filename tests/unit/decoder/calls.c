@@ -3,6 +3,7 @@
 #include "decoder/analysis/profile.h"
 #include "decoder/capture/harvest.h"
 #include "decoder/capture/writer.h"
+#include "decoder/sql/query.h"
 #include "tests/unit/support/machine.h"
 #include "tests/unit/unit.h"
 
@@ -158,8 +159,67 @@ START_TEST(the_engines_give_one_tree)
 }
 END_TEST
 
+START_TEST(the_slices_add_up_for_each_function)
+{
+    for (uint32_t seed = 16; seed < 20; seed++) {
+        uint64_t instructions, sum = 0;
+        g_autoptr(vt_capture) capture = random_capture(seed, &instructions);
+        struct vt_selection all = {capture->vcpus, NULL, 0, UINT64_MAX};
+        g_autoptr(vt_slices) slices = vt_slices_new(&capture->info, &all, 5);
+        g_autoptr(vt_calls) calls = vt_calls_follow_sliced(
+            capture, &all, &(struct vt_decoding){.jobs = 1 + seed % 3}, NULL, slices, NULL);
+        g_autoptr(GPtrArray) rows = vt_profile_rows(calls, VT_BY_FUNCTION);
+        g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+        uint64_t by_slice[5] = {0};
+
+        for (unsigned i = 0; i < rows->len; i++) {
+            const struct vt_function *function = ((struct vt_row *)rows->pdata[i])->function;
+            const struct vt_slice_costs *costs = g_hash_table_lookup(slices->costs, function);
+            uint64_t left = 0;
+
+            if (!g_hash_table_add(seen, (void *)function))
+                continue;
+            for (unsigned j = i; j < rows->len; j++)
+                if (((struct vt_row *)rows->pdata[j])->function == function)
+                    left += ((struct vt_row *)rows->pdata[j])->own.instructions;
+            for (unsigned j = 0; j < 5; left -= costs[j++].instructions) {
+                ck_assert_uint_le(costs[j].instructions, left);
+                by_slice[j] += costs[j].instructions;
+            }
+            ck_assert_uint_eq(left, 0);
+        }
+        for (unsigned j = 0; j < 5; sum += by_slice[j++])
+            ck_assert_uint_gt(by_slice[j], 0);
+        ck_assert_uint_eq(sum, instructions);
+    }
+}
+END_TEST
+
+START_TEST(the_table_of_calls_adds_up_and_has_every_parent)
+{
+    static const char sql[] =
+        "SELECT sum(instructions), sum(calls) - (SELECT sum(calls) FROM functions), "
+        "sum(parent NOT IN (SELECT id FROM calls)), sum(parent > id) FROM calls";
+
+    for (uint32_t seed = 20; seed < 24; seed++) {
+        uint64_t instructions;
+        g_autoptr(vt_capture) capture = random_capture(seed, &instructions);
+        struct vt_selection all = {capture->vcpus, NULL, 0, UINT64_MAX};
+        g_autoptr(vt_query) query = vt_query_new(sql, NULL);
+        sqlite3_stmt *row = vt_query_start(query, capture, &all, &(struct vt_decoding){0}, NULL);
+
+        ck_assert(vt_query_next(query, NULL));
+        ck_assert_uint_eq(sqlite3_column_int64(row, 0), instructions);
+        ck_assert_int_eq(sqlite3_column_int64(row, 1), 0);
+        ck_assert_int_eq(sqlite3_column_int64(row, 2), 0);
+        ck_assert_msg(sqlite3_column_int64(row, 3), "no caller was inferred");
+    }
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("calls", neither_shortcuts_nor_jobs_change_a_count_or_a_time,
-                    the_engines_give_one_tree);
+                    the_engines_give_one_tree, the_slices_add_up_for_each_function,
+                    the_table_of_calls_adds_up_and_has_every_parent);
 }

@@ -1,0 +1,28 @@
+#pragma once
+
+/* What a capture decodes to, as SQL tables in any database. docs/query.md describes each column. */
+
+#include "decoder/analysis/selection.h"
+#include "decoder/capture/reader.h"
+
+enum vt_sql_table {
+    VT_SQL_FUNCTIONS,
+    VT_SQL_CALLS,
+    VT_SQL_EXITS,
+    VT_SQL_VCPU_STATES,
+    VT_SQL_GAPS,
+    VT_N_SQL_TABLES,
+};
+
+#define VT_SQL_ALL_TABLES ((1u << VT_N_SQL_TABLES) - 1)
+
+const char *vt_sql_table_name(enum vt_sql_table table);
+
+/* Creates them all, empty. */
+bool vt_sql_tables_create(struct sqlite3 *db, GError **error);
+
+/* Fills those whose bits are set in `tables`. Rows are written as they are found, so memory does
+ * not follow their number. What was not seen is added to the capture's warnings. */
+bool vt_sql_tables_fill(struct sqlite3 *db, unsigned tables, struct vt_capture *capture,
+                        const struct vt_selection *selection, const struct vt_decoding *decoding,
+                        GError **error);
