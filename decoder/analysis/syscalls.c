@@ -150,6 +150,9 @@ static void on_enter(void *context, const struct vt_stack *stack,
     if (is_dispatcher(frame->function) && vt_frame_is_inferred(frame->kind)) {
         finish_exec(task, stack);
     } else if (is_dispatcher(frame->function)) {
+        /* Some kernels have int80_emulation() lead on to do_int80_emulation(). */
+        if (task->thread == thread && task->frame == frame->parent)
+            return;
         abandon(syscalls, task);
         *task = (struct task){.thread = thread,
                               .frame = frame,

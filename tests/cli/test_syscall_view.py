@@ -58,7 +58,8 @@ def test_names(tmp_path):
     with in_kernel(guest), guest.within("x64_sys_call"), guest.within("__x64_sys_newstat"):
         guest.call("__do_sys_newstat")
     make_call(guest, "__seccomp_filter")
-    make_call(guest, "__do_sys_getpid", dispatcher="do_int80_emulation")
+    with in_kernel(guest, "int80_emulation"), guest.within("do_int80_emulation"):
+        guest.call("__do_sys_getpid")
     make_call(guest, "__ia32_compat_sys_ioctl", dispatcher="do_fast_syscall_32")
     with guest.within("do_syscall_64"):
         guest.call("__x64_sys_of_user_space")
