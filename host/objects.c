@@ -113,6 +113,8 @@ void vt_json_describe_capture(json_object *object, const struct vt_capture_info 
     vt_json_text(object, "scope", info->scope);
     vt_json_text(object, "mode", info->mode);
     vt_json_text(object, "only_function", info->only_function);
+    vt_json_text(object, "trigger", info->trigger);
+    vt_json_text(object, "fired", info->fired);
     vt_json_text(object, "ended_early", info->ended);
     vt_json_number_if(object, "start_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
     vt_json_number_if(object, "window_ns", info->tsc_hz && info->end_tsc,

@@ -16,6 +16,10 @@
  * top {vm?, reason?} -> an event "reading", as in host/gauge/gauge.h; and another for each further
  *     line from the client, until it leaves
  * history {vm, since_s, until_s, reason?} -> as vt_diary_read() in host/history/diary.h
+ * watch {vm, when?, max?, cooldown_ns?, expires_unix_s?, window_ns?, scope?, buffer_bytes?, reason?}
+ *     -> event "accepted"; then {watch: {...}}, once its ring has been gauged or has to wait
+ * watches -> {watches: [...]}            unwatch {watch or vm} -> {removed: [...]}
+ * snapshot {vm, reason?} -> event "accepted"; then {capture}, with its descriptor
  * budget -> as `budget --json`
  * rounds {vm} -> {vm, uuid, captures: [...]}, once the VM's open round of profiling is stored too
  * captures {rounds?} -> {captures: [...]}
@@ -29,7 +33,7 @@
 #pragma once
 
 #define VT_DAEMON_MAJOR 1
-#define VT_DAEMON_MINOR 0
+#define VT_DAEMON_MINOR 1
 
 #define VT_RUNTIME_FOLDER "/run/virt-trace"
 #define VT_RUNTIME_VARIABLE "VIRT_TRACE_RUNTIME_DIR"

@@ -85,14 +85,28 @@ static int authorize(G_GNUC_UNUSED void *context, int action, G_GNUC_UNUSED cons
     return !view && (action == SQLITE_SELECT || action == SQLITE_READ) ? SQLITE_OK : SQLITE_DENY;
 }
 
-static bool open_database(struct vt_capture *capture, GError **error)
+static int open_file(struct vt_capture *capture)
 {
     g_autofree char *absolute = g_canonicalize_filename(capture->path, NULL);
     g_autofree char *escaped = g_uri_escape_string(absolute, "/", false);
     g_autofree char *uri = g_strdup_printf("file://%s?immutable=1", escaped);
-    int status = sqlite3_open_v2(
-        uri, &capture->db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_FULLMUTEX, NULL);
 
+    return sqlite3_open_v2(uri, &capture->db,
+                           SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_FULLMUTEX, NULL);
+}
+
+static int open_bytes(struct vt_capture *capture, const void *bytes, size_t size_bytes)
+{
+    return sqlite3_open_v2(":memory:", &capture->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_FULLMUTEX,
+                           NULL)
+               ?: sqlite3_deserialize(capture->db, "main", (void *)bytes, size_bytes, size_bytes,
+                                      SQLITE_DESERIALIZE_READONLY)
+               ?: sqlite3_exec(capture->db, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
+}
+
+/* `status` is that of opening it. */
+static bool guard_database(struct vt_capture *capture, int status, GError **error)
+{
     if (status != SQLITE_OK)
         return vt_capture_fail_damaged(capture, sqlite3_errstr(status), error);
     sqlite3_db_config(capture->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
@@ -315,9 +329,9 @@ static bool load_all(struct vt_capture *capture, GError **error)
            each_row(&load, VT_TABLE_THREADS, "", load_thread, error);
 }
 
-struct vt_capture *vt_capture_open(const char *path, GError **error)
+static struct vt_capture *capture_new(const char *path)
 {
-    g_autoptr(vt_capture) capture = g_new0(struct vt_capture, 1);
+    struct vt_capture *capture = g_new0(struct vt_capture, 1);
 
     capture->path = g_strdup(path);
     capture->vcpus = g_array_new(false, false, sizeof(unsigned));
@@ -328,7 +342,24 @@ struct vt_capture *vt_capture_open(const char *path, GError **error)
     capture->thread_indexes = g_hash_table_new(NULL, NULL);
     capture->threads = g_array_new(false, false, sizeof(struct vt_guest_thread));
     g_array_set_clear_func(capture->threads, thread_clear);
-    if (!check_header(capture, error) || !open_database(capture, error) ||
+    return capture;
+}
+
+struct vt_capture *vt_capture_open(const char *path, GError **error)
+{
+    g_autoptr(vt_capture) capture = capture_new(path);
+
+    if (!check_header(capture, error) || !guard_database(capture, open_file(capture), error) ||
+        !load_all(capture, error))
+        return NULL;
+    return g_steal_pointer(&capture);
+}
+
+struct vt_capture *vt_capture_open_bytes(const void *bytes, size_t size_bytes, GError **error)
+{
+    g_autoptr(vt_capture) capture = capture_new("the capture");
+
+    if (!guard_database(capture, open_bytes(capture, bytes, size_bytes), error) ||
         !load_all(capture, error))
         return NULL;
     return g_steal_pointer(&capture);

@@ -48,6 +48,9 @@ struct vt_capture {
 typedef struct vt_capture vt_capture;
 
 struct vt_capture *vt_capture_open(const char *path, GError **error);
+
+/* For a process that may open no file. The bytes must be of our own writing, and outlast it. */
+struct vt_capture *vt_capture_open_bytes(const void *bytes, size_t size_bytes, GError **error);
 void vt_capture_close(struct vt_capture *capture);
 
 bool vt_capture_read_chunks(struct vt_capture *capture, unsigned vcpu, vt_chunk_fn *fn,

@@ -41,6 +41,8 @@ const struct vt_info_field vt_info_fields[] = {
     {TEXT(mode)},
     {TEXT(only_function)},
     {TEXT(isa)},
+    {TEXT(trigger)},
+    {TEXT(fired)},
     {TEXT(ended)},
     {TEXT(without_pt)},
     {NUMBER("begin_tsc", begin_tsc)},

@@ -12,6 +12,13 @@
 /* An investigation comes in a burst, so its CPU time can be this far ahead of the limit. */
 #define REQUEST_CREDIT_NS (60 * VT_MINUTE_NS)
 
+/* Of `overhead`, for the tracing of triggers that cannot have all the time. The rest is for
+ * requests. */
+#define TRIGGERS_PART 0.5
+
+/* A VM's switches vary, and the limit that is suggested for its watch should last. */
+#define RATE_MARGIN 1.2
+
 /* A short round is mostly code and names, which do not grow with the trace. */
 #define MAX_STORED_PER_RAW 4
 
@@ -57,6 +64,46 @@ bool vt_books_admit(const struct vt_books *books, double overhead, double rate, 
                    whom, 100.0 * cost_ns / VT_MINUTE_NS, 100 * overhead,
                    100.0 * room_ns / VT_MINUTE_NS, shorter,
                    ceil(1000.0 * (used_ns + cost_ns) / VT_MINUTE_NS) / 10);
+}
+
+bool vt_books_admit_watch(double overhead, double rate, uint64_t window_ns, GError **error)
+{
+    double needed = MIN(rate, window_ns ? rate * window_ns / VT_MINUTE_NS / TRIGGERS_PART : rate);
+
+    return needed <= overhead ||
+           vt_fail(error, VT_EXIT_REFUSED,
+                   "%s would slow the VM by %.2g%%, and its 'overhead' is %g%%.\n"
+                   "Have root set 'overhead = %g%%' in its [vm] section, or use %s.",
+                   window_ns ? "one window in a minute, with as much left for requests,"
+                             : "a ring traces all the time, which",
+                   100 * needed, 100 * overhead, ceil(1000 * needed * RATE_MARGIN) / 10,
+                   window_ns ? "a shorter --window" : "--scope host, which needs no PT");
+}
+
+double vt_books_watch_share(double overhead, double rate, bool has_windows)
+{
+    return rate <= overhead ? 1 : has_windows ? TRIGGERS_PART * overhead / rate : 0;
+}
+
+bool vt_books_has_room_for_trigger(const struct vt_books *books, double overhead, double rate,
+                                   uint64_t window_ns)
+{
+    int64_t cost_ns = vt_request_cost_ns(rate, window_ns) + books->promised_ns;
+    double limit_ns = overhead * VT_MINUTE_NS;
+
+    return books->spent.sum + books->debt_ns + books->request_debt_ns + cost_ns <= limit_ns &&
+           (rate <= overhead || books->tracing.sum + cost_ns <= TRIGGERS_PART * limit_ns);
+}
+
+/* A request takes the place of its VM's watch, so where all the time is covered the two together
+ * cannot pass the limit. */
+void vt_books_charge_watch(struct vt_books *books, double overhead, double rate, int64_t traced_ns,
+                           int64_t cpu_ns)
+{
+    vt_ledger_charge(&books->spent, llround(rate * traced_ns));
+    if (rate > overhead)
+        vt_ledger_charge(&books->tracing, llround(rate * traced_ns));
+    books->debt_ns += cpu_ns;
 }
 
 void vt_books_charge_tracing(struct vt_books *books, int64_t cost_ns)

@@ -60,6 +60,21 @@ int64_t vt_request_cost_ns(double rate, uint64_t window_ns);
 bool vt_books_admit(const struct vt_books *books, double overhead, double rate, uint64_t window_ns,
                     const char *whom, GError **error);
 
+/* Refuses a watch that could never run within `overhead`, and says what would do. `window_ns` is 0
+ * for a ring, which traces all the time. */
+bool vt_books_admit_watch(double overhead, double rate, uint64_t window_ns, GError **error);
+
+/* The most of the time that such a watch can be given, before its CPU time is paid for. */
+double vt_books_watch_share(double overhead, double rate, bool has_windows);
+
+/* Whether a trigger's window, and its decoding, may be afforded now. */
+bool vt_books_has_room_for_trigger(const struct vt_books *books, double overhead, double rate,
+                                   uint64_t window_ns);
+
+/* What a watch has traced, and its CPU time. Neither ever has a request refused. */
+void vt_books_charge_watch(struct vt_books *books, double overhead, double rate, int64_t traced_ns,
+                           int64_t cpu_ns);
+
 void vt_books_charge_tracing(struct vt_books *books, int64_t cost_ns);
 
 /* What a round came to. */

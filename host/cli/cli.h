@@ -44,6 +44,8 @@ bool vt_command_record(struct vt_cli *cli, GError **error);
 bool vt_command_report(struct vt_cli *cli, GError **error);
 bool vt_command_sessions(struct vt_cli *cli, GError **error);
 bool vt_command_top(struct vt_cli *cli, GError **error);
+bool vt_command_snapshot(struct vt_cli *cli, GError **error);
+bool vt_command_watch(struct vt_cli *cli, GError **error);
 bool vt_command_why(struct vt_cli *cli, GError **error);
 
 /* Values are taken as bytes, whatever the locale. The caller frees them. */

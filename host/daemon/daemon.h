@@ -21,6 +21,7 @@ struct vt_daemon {
     struct vt_top *top;
     struct vt_history *history;
     struct vt_budget *budget;
+    struct vt_watches *watches;
     GPtrArray *clients, *sessions, *windows;
     GPtrArray *pausers; /* clients that wait for the hardware to be released */
     uint64_t n_sessions, n_notices;

@@ -1,6 +1,7 @@
 #include "host/daemon/inventory.h"
 
 #include "host/daemon/sessions.h"
+#include "host/daemon/watch/watches.h"
 #include "host/protocol.h"
 #include "host/service/wire.h"
 #include "hv/vm/watch.h"
@@ -64,13 +65,21 @@ static gboolean is_subject(G_GNUC_UNUSED void *key, void *resident, void *subjec
     return vt_subject_is(&own, subject);
 }
 
-struct vt_subject vt_inventory_update(const struct vt_inventory *inventory,
+const struct vt_vm *vt_inventory_find(const struct vt_inventory *inventory,
                                       const struct vt_subject *subject)
 {
     const struct resident *resident =
         g_hash_table_find(inventory->residents, is_subject, (void *)subject);
 
-    return resident ? vt_subject_of_vm(resident->vm) : *subject;
+    return resident ? resident->vm : NULL;
+}
+
+struct vt_subject vt_inventory_update(const struct vt_inventory *inventory,
+                                      const struct vt_subject *subject)
+{
+    const struct vt_vm *vm = vt_inventory_find(inventory, subject);
+
+    return vm ? vt_subject_of_vm(vm) : *subject;
 }
 
 static gboolean is_called(void *key, void *resident, void *spec)
@@ -267,6 +276,9 @@ static void on_news(void *pointer, const struct vt_news *news)
 
     if (news->kind == VT_NEWS_ALL)
         take_all(inventory, news);
+    else if (news->kind == VT_NEWS_ALARM)
+        vt_watches_hear_alarm(inventory->daemon->watches, &(struct vt_subject){.uuid = news->key},
+                              news->alarm);
     else if (news->vms->len)
         admit(inventory, news->key, g_ptr_array_steal_index(news->vms, 0),
               news->kind == VT_NEWS_STARTED);

@@ -16,6 +16,10 @@ void vt_inventory_look_again(struct vt_inventory *inventory, const char *spec);
 /* All struct vt_vm, by name. They last until the event loop goes on. */
 GPtrArray *vt_inventory_all(const struct vt_inventory *inventory);
 
+/* One of those, or NULL. */
+const struct vt_vm *vt_inventory_find(const struct vt_inventory *inventory,
+                                      const struct vt_subject *subject);
+
 /* The same subject, as it is now: a VM may have been renamed, or have moved to another project. */
 struct vt_subject vt_inventory_update(const struct vt_inventory *inventory,
                                       const struct vt_subject *subject);

@@ -11,9 +11,11 @@
 #include "host/daemon/runner/runner.h"
 #include "host/daemon/sessions.h"
 #include "host/daemon/top.h"
+#include "host/daemon/watch/watches.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
 #include "host/spawn.h"
+#include "host/trigger/referee.h"
 #include "host/worker/link.h"
 
 #include <errno.h>
@@ -129,6 +131,7 @@ static gboolean on_reload(void *pointer)
     }
     vt_inventory_scan(daemon->inventory);
     vt_budget_reload(daemon->budget);
+    vt_watches_reload(daemon->watches);
     vt_sessions_review(daemon);
     on_expiry(daemon);
     vt_daemon_log("reloaded");
@@ -186,6 +189,8 @@ static bool serve(struct vt_daemon *daemon, GError **error)
     daemon->inventory = vt_inventory_new(daemon, hook);
     daemon->history = vt_history_new(daemon);
     daemon->budget = vt_budget_new(daemon);
+    daemon->watches = vt_watches_new(daemon);
+    vt_watches_review(daemon->watches);
     vt_clients_serve(daemon, listener);
     on_expiry(daemon);
     g_timeout_add_seconds(EXPIRY_S, on_expiry, daemon);
@@ -236,6 +241,8 @@ int main(int argc, char **argv)
 
     if (argc == 1 && g_str_equal(argv[0], VT_WORKER_NAME))
         return vt_worker_main();
+    if (argc == 1 && g_str_equal(argv[0], VT_REFEREE_NAME))
+        return vt_referee_main();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     if (argc == 1 && g_str_equal(argv[0], VT_RUNNER_NAME))

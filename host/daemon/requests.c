@@ -7,6 +7,7 @@
 #include "host/daemon/inventory.h"
 #include "host/daemon/sessions.h"
 #include "host/daemon/top.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
@@ -37,7 +38,7 @@ static bool check_root(const struct vt_connection *client, GError **error)
 void vt_requests_review_pause(struct vt_daemon *daemon)
 {
     while (daemon->pausers->len && !vt_windows_use_hardware(daemon) &&
-           !vt_budget_rounds_bytes(daemon->budget))
+           !vt_watches_use_hardware(daemon->watches) && !vt_budget_rounds_bytes(daemon->budget))
         vt_connection_answer(g_ptr_array_steal_index(daemon->pausers, 0), NULL, -1);
 }
 
@@ -88,6 +89,8 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
     } handlers[] = {
         {"list", vt_inventory_list},    {"record", vt_sessions_record},
         {"sessions", vt_sessions_list}, {"stop", vt_sessions_stop},
+        {"watch", vt_watches_add},      {"unwatch", vt_watches_remove},
+        {"watches", vt_watches_list},   {"snapshot", vt_watches_snapshot},
         {"captures", vt_captures_list}, {"get", vt_captures_get},
         {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
         {"top", vt_top_serve},          {"history", vt_history_serve},
@@ -128,7 +131,7 @@ static bool is_too_often(const struct vt_connection *client, json_object *reques
         !g_strcmp0(vt_json_get_text(request, "op"), "get") &&
         vt_store_is_round(vt_store_find(&client->daemon->store, vt_json_get_text(request, "id")));
 
-    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "captures", "budget", NULL},
+    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "watches", "captures", "budget", NULL},
                                 vt_json_get_text(request, "op") ?: ""))
         return false;
     rates = rates ?: g_hash_table_new(NULL, NULL);

@@ -6,6 +6,7 @@
 #include "host/daemon/metrics.h"
 #include "host/daemon/requests.h"
 #include "host/daemon/runner/runner.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/service/wire.h"
 #include "host/session/lock.h"
@@ -24,6 +25,18 @@ const char *vt_session_state(const struct vt_daemon_session *session)
            : !session->share                     ? "queued"
            : vt_window_is_closed(session->share) ? "storing"
                                                  : "recording";
+}
+
+bool vt_sessions_trace(const struct vt_daemon *daemon, const struct vt_subject *subject)
+{
+    for (unsigned i = 0; i < daemon->sessions->len; i++) {
+        const struct vt_daemon_session *session = daemon->sessions->pdata[i];
+
+        if (session->found && session->request.scope != VT_SCOPE_HOST &&
+            vt_subject_is(&session->subject, subject))
+            return true;
+    }
+    return false;
 }
 
 static json_object *audit_base(const struct vt_daemon_session *session)
@@ -209,11 +222,12 @@ void vt_sessions_review(struct vt_daemon *daemon)
 {
     for_each(daemon, review_one, &(bool){false});
     for_each(daemon, review_one, &(bool){true});
+    vt_watches_review(daemon->watches);
     vt_budget_review(daemon->budget);
     vt_requests_review_pause(daemon);
     if (daemon->sessions->len && !daemon->review_timer)
         daemon->review_timer = g_timeout_add(1000, on_review, daemon);
-    if (daemon->is_stopping && !daemon->sessions->len && !vt_budget_has_rounds(daemon->budget))
+    if (daemon->is_stopping && !daemon->sessions->len && !vt_watches_have_laps(daemon->watches) && !vt_budget_has_rounds(daemon->budget))
         g_main_loop_quit(daemon->loop);
 }
 

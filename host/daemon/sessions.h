@@ -54,6 +54,9 @@ void vt_sessions_seal(struct vt_daemon *daemon, const struct vt_subject *subject
 /* Ends those that are no longer allowed, and starts those that can start. */
 void vt_sessions_review(struct vt_daemon *daemon);
 
+/* Whether one wants the VM's PT, or has it. */
+bool vt_sessions_trace(const struct vt_daemon *daemon, const struct vt_subject *subject);
+
 /* For windows.c. Each ends the session and frees it. */
 void vt_session_fail(struct vt_daemon_session *session, const GError *error);
 void vt_session_succeed(struct vt_daemon_session *session, json_object *entry);

@@ -4,6 +4,7 @@
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/top.h"
+#include "host/daemon/watch/watches.h"
 #include "host/service/wire.h"
 #include "host/session/session.h"
 #include "host/values.h"
@@ -202,6 +203,16 @@ static json_object *new_order(const struct vt_daemon_session *session,
     return order;
 }
 
+/* Watches have what a request leaves, and rounds what they leave. */
+static bool make_way(struct vt_daemon *daemon, const struct vt_subject *subject, enum vt_mode mode,
+                     uint64_t left_bytes)
+{
+    bool is_clear = vt_watches_make_way(daemon->watches, subject, mode, left_bytes);
+
+    left_bytes -= MIN(left_bytes, vt_watches_memory_bytes(daemon->watches));
+    return vt_budget_make_way(daemon->budget, subject, mode, left_bytes) && is_clear;
+}
+
 static bool open_window(struct vt_daemon_session *session, GError **error)
 {
     struct vt_daemon *daemon = session->daemon;
@@ -220,9 +231,8 @@ static bool open_window(struct vt_daemon_session *session, GError **error)
                      MAX(room, 0), &memory_bytes, error) ||
         !vt_budget_admit(daemon->budget, session, request.mode, error))
         return false;
-    session->is_preempting =
-        !vt_budget_make_way(daemon->budget, with_agent ? &session->subject : NULL,
-                            with_pt ? request.mode : VT_MODE_AUTO, room - memory_bytes);
+    session->is_preempting = !make_way(daemon, with_agent ? &session->subject : NULL,
+                                       with_pt ? request.mode : VT_MODE_AUTO, room - memory_bytes);
     if (session->is_preempting)
         return true;
     if (!reserve(session, MIN(wanted, 0x1p50), error))

@@ -64,6 +64,16 @@ struct vt_caller *vt_caller_of_socket(int fd)
     return new_caller(&who, gids, gids_bytes / sizeof *gids);
 }
 
+struct vt_caller *vt_caller_recall(uid_t uid, const char *user, const char *login,
+                                   const GArray *gids)
+{
+    struct vt_caller *caller = g_rc_box_new0(struct vt_caller);
+
+    *caller = (struct vt_caller){uid, vt_printable(user), login ? vt_printable(login) : NULL,
+                                 g_array_copy((GArray *)gids)};
+    return caller;
+}
+
 void vt_caller_claim_login(struct vt_caller *caller, const char *name)
 {
     if (!caller->uid && !caller->login && name && *name)

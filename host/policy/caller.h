@@ -26,6 +26,10 @@ struct vt_caller *vt_caller_of_daemon(void);
 /* The other end of a Unix socket, as the kernel saw it connect. */
 struct vt_caller *vt_caller_of_socket(int fd);
 
+/* One that was met before. `login` may be NULL. */
+struct vt_caller *vt_caller_recall(uid_t uid, const char *user, const char *login,
+                                   const GArray *gids);
+
 /* Root's word for its login counts where the kernel has none. `name` may be NULL. */
 void vt_caller_claim_login(struct vt_caller *caller, const char *name);
 

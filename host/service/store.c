@@ -185,12 +185,11 @@ static char *new_id(void)
     return g_strdup_printf("%s-%06x", stamp, g_random_int() >> 8);
 }
 
-/* Captures are not removed for the sake of a disk that something else has filled. */
-struct vt_reservation *vt_store_reserve(struct vt_store *store,
-                                        const struct vt_store_limits *limits,
-                                        const struct vt_subject *subject,
-                                        const struct vt_caller *caller, uint64_t wanted_bytes,
-                                        GError **error)
+/* Returns how much, or 0. Captures are not removed for the sake of a disk that something else has
+ * filled. */
+static uint64_t clear_space(struct vt_store *store, const struct vt_store_limits *limits,
+                            const struct vt_subject *subject, const struct vt_caller *caller,
+                            uint64_t wanted_bytes, GError **error)
 {
     struct statvfs disk = {0};
 
@@ -214,6 +213,19 @@ struct vt_reservation *vt_store_reserve(struct vt_store *store,
     if (size < MIN_RESERVATION_BYTES ||
         !make_room(store, subject, caller, limits->vm_bytes - size, error) ||
         !make_room(store, NULL, caller, limits->all_bytes - size, error))
+        return 0;
+    return size;
+}
+
+struct vt_reservation *vt_store_reserve(struct vt_store *store,
+                                        const struct vt_store_limits *limits,
+                                        const struct vt_subject *subject,
+                                        const struct vt_caller *caller, uint64_t wanted_bytes,
+                                        GError **error)
+{
+    uint64_t size = clear_space(store, limits, subject, caller, wanted_bytes, error);
+
+    if (!size)
         return NULL;
 
     g_autofree char *id = new_id(), *folder = path_of(store, id, DRAFT_SUFFIX);
@@ -228,6 +240,16 @@ struct vt_reservation *vt_store_reserve(struct vt_store *store,
     *reservation = (struct vt_reservation){g_steal_pointer(&id), *subject, size};
     g_ptr_array_add(store->reservations, reservation);
     return reservation;
+}
+
+bool vt_store_resize(struct vt_store *store, const struct vt_store_limits *limits,
+                     struct vt_reservation *reservation, const struct vt_caller *caller,
+                     uint64_t wanted_bytes, GError **error)
+{
+    reservation->size_bytes = 0;
+    reservation->size_bytes =
+        clear_space(store, limits, &reservation->subject, caller, wanted_bytes, error);
+    return reservation->size_bytes;
 }
 
 char *vt_store_draft_path(const struct vt_store *store, const struct vt_reservation *reservation)

@@ -49,6 +49,11 @@ struct vt_reservation *vt_store_reserve(struct vt_store *store,
                                         const struct vt_caller *caller, uint64_t wanted_bytes,
                                         GError **error);
 
+/* As if it were made anew. After a failure it has no room. */
+bool vt_store_resize(struct vt_store *store, const struct vt_store_limits *limits,
+                     struct vt_reservation *reservation, const struct vt_caller *caller,
+                     uint64_t wanted_bytes, GError **error);
+
 /* Where its capture is to be written, in a folder that goes with the reservation. */
 char *vt_store_draft_path(const struct vt_store *store, const struct vt_reservation *reservation);
 void vt_store_release(struct vt_store *store, struct vt_reservation *reservation);

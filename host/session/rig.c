@@ -9,6 +9,7 @@
 
 /* How often a full disk or a signal is looked for. */
 #define LOOK_US 100000
+#define RING_LOOK_US 20000
 #define PATIENCE_US (5 * G_USEC_PER_SEC)
 
 void vt_rig_close(struct vt_rig *rig)
@@ -25,6 +26,12 @@ void vt_rig_close(struct vt_rig *rig)
         close(rig->pidfd);
     if (rig->lock >= 0)
         close(rig->lock);
+}
+
+/* The daemon gives a round or a ring its mode, and ends it for a request. */
+static bool takes_locks(const struct vt_rig *rig)
+{
+    return !rig->sketch && !rig->ring;
 }
 
 static const struct vt_vcpu *find_vcpu(const struct vt_vm *vm, unsigned index, GError **error)
@@ -183,6 +190,7 @@ bool vt_rig_arm(struct vt_rig *rig, GError **error)
     if (core && rig->sketch && !is_still_pinned(rig))
         return vt_fail(error, VT_EXIT_FAILED, "its vCPUs have been pinned anew.\nTry again.");
     setup->is_after_gap = rig->info->end_tsc;
+    setup->is_gauged = rig->ring;
     setup->event.aux_bytes = vt_plan_buffer_bytes(
         rig->request, rig->tracks->len, core ? (unsigned)CPU_COUNT(&traced) : rig->tracks->len);
     if (core && !sched_getaffinity(0, sizeof setup->drain_cpus, &setup->drain_cpus))
@@ -318,7 +326,7 @@ static bool prepare_pt(struct vt_rig *rig, GError **error)
 
     return ranges &&
            (!request->only_function || filter_function(rig, ranges, &rig->setup, error)) &&
-           (rig->sketch || wait_for_lock(rig, NULL, error)) && vt_check_not_paused(error) &&
+           (!takes_locks(rig) || wait_for_lock(rig, NULL, error)) && vt_check_not_paused(error) &&
            choose_mode(rig, error);
 }
 
@@ -328,6 +336,18 @@ static void drain_tracks(struct vt_rig *rig)
 
     for (unsigned i = 0; i < rig->tracks->len; i++)
         vt_track_drain(vt_rig_track(rig, i));
+}
+
+static void look_at_rings(struct vt_rig *rig)
+{
+    g_autofree double *fills = g_new(double, rig->tracks->len + rig->sources->len);
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < rig->tracks->len; i++)
+        fills[count++] = vt_track_fills(vt_rig_track(rig, i));
+    for (unsigned i = 0; i < rig->sources->len; i++)
+        fills[count++] = vt_source_fills(rig->sources->pdata[i]);
+    rig->ring->look(rig->hooks->context, fills, count, &rig->orders);
 }
 
 /* Returns why the window ended early, or NULL. */
@@ -346,7 +366,7 @@ static const char *wait_out_window(struct vt_rig *rig, int64_t begin_us)
     for (int64_t left_us;
          !rig->orders.end && (left_us = begin_us + (rig->orders.window_ns + 999) / 1000 -
                                         g_get_monotonic_time()) > 0;) {
-        left_us = idle ? left_us : MIN(left_us, LOOK_US);
+        left_us = idle ? left_us : MIN(left_us, rig->ring ? RING_LOOK_US : LOOK_US);
         ppoll(waits, count,
               &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
         if (waits[0].revents)
@@ -361,6 +381,8 @@ static const char *wait_out_window(struct vt_rig *rig, int64_t begin_us)
             waits[i].fd = waits[i].revents & POLLHUP ? -1 : waits[i].fd;
         if (!idle)
             drain_tracks(rig);
+        if (rig->ring)
+            look_at_rings(rig);
     }
     return rig->orders.end;
 }
@@ -386,6 +408,8 @@ static void stop_window(struct vt_rig *rig)
     for (unsigned i = 0; i < rig->tracks->len; i++)
         vt_host_events_disable(vt_rig_track(rig, i)->events);
     drain_tracks(rig);
+    if (rig->ring)
+        rig->ring->frozen(rig->hooks->context, info);
     g_array_set_size(rig->clocks, 0);
     for (unsigned i = 0; i < rig->sources->len; i++) {
         info->raw_bytes += vt_source_finish(rig->sources->pdata[i], info->end_tsc);
@@ -493,7 +517,7 @@ bool vt_rig_open(struct vt_rig *rig, GError **error)
     g_mutex_init(&rig->tracks_lock);
     if (!(sees_guest ? vt_vm_check_traceable : vt_vm_check_alive)(rig->vm, error) ||
         (with_pt && !vt_check_not_paused(error)) || (rig->lock = vt_lock_open(error)) < 0 ||
-        (!rig->sketch && !wait_for_lock(rig, rig->vm, error)) ||
+        (takes_locks(rig) && !wait_for_lock(rig, rig->vm, error)) ||
         !vt_clock_init(&rig->clock, error) || !open_tracks(rig, error) ||
         (with_pt ? !prepare_pt(rig, error) : sees_guest && !start_worker(rig, error)))
         return false;

@@ -110,3 +110,54 @@ bool vt_session_record_round(const struct vt_request *request, struct vt_vm *vm,
     vt_rig_finish(&rig);
     return true;
 }
+
+/* Returns when the whole part begins, and sets when any does. */
+static uint64_t flush_rings(struct vt_rig *rig, uint64_t *earliest_tsc)
+{
+    const struct vt_capture_info *info = rig->info;
+    uint64_t most_ticks = VT_RING_MAX_REACH_NS / 1e9 * info->tsc_hz;
+    uint64_t begin_tsc = info->end_tsc - MIN(info->end_tsc - info->begin_tsc, most_ticks);
+
+    *earliest_tsc = info->end_tsc;
+    for (unsigned i = 0; i < rig->tracks->len; i++) {
+        const struct vt_track *track = vt_rig_track(rig, i);
+
+        begin_tsc = MAX(begin_tsc, MAX(track->events_since_tsc, track->trace_since_tsc));
+        if (rig->supervisor)
+            *earliest_tsc = MIN(*earliest_tsc, MAX(track->trace_since_tsc, info->begin_tsc));
+    }
+    begin_tsc = MIN(begin_tsc, info->end_tsc);
+    *earliest_tsc = MIN(*earliest_tsc, begin_tsc);
+    for (unsigned i = 0; i < rig->tracks->len; i++)
+        vt_track_spool_ring(vt_rig_track(rig, i), begin_tsc);
+    return begin_tsc;
+}
+
+/* The worker is told of all the time for which it has followed the guest. */
+bool vt_session_record_ring(const struct vt_request *request, struct vt_vm *vm,
+                            struct vt_writer *writer, const struct vt_session_hooks *hooks,
+                            const struct vt_ring_hooks *ring, struct vt_capture_info *info,
+                            uint64_t *held_ns, GError **error)
+{
+    AUTO_RIG rig = {
+        .request = request, .vm = vm, .writer = writer, .hooks = hooks, .info = info, .ring = ring};
+    bool with_pt = request->scope != VT_SCOPE_HOST;
+    uint64_t earliest_tsc;
+
+    if (!vt_rig_open(&rig, error))
+        return false;
+    for (unsigned i = 0; i < rig.tracks->len; i++)
+        vt_track_make_ring(vt_rig_track(&rig, i), with_pt, ring->event, hooks->context);
+    if (with_pt && !vt_rig_arm(&rig, error))
+        return false;
+    vt_rig_trace(&rig);
+
+    uint64_t begin_tsc = flush_rings(&rig, &earliest_tsc);
+
+    vt_rig_finish(&rig);
+    *held_ns = vt_capture_ns(info, info->end_tsc - earliest_tsc);
+    info->shared = begin_tsc > info->begin_tsc;
+    info->begin_unix_ns += vt_capture_time_ns(info, begin_tsc);
+    info->begin_tsc = begin_tsc;
+    return true;
+}

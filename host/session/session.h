@@ -1,10 +1,11 @@
 #pragma once
 
-/* Records one VM: one window, or a round of many short ones. */
+/* Records one VM: one window, a round of many short ones, or a ring. */
 
 #include "decoder/capture/sketch.h"
 #include "decoder/capture/writer.h"
 #include "host/session/plan.h"
+#include "hv/perf/host-events.h"
 
 #define VT_ENDED_BY_USER "interrupted"
 #define VT_ENDED_BY_PAUSE "paused"
@@ -57,3 +58,23 @@ bool vt_session_record_round(const struct vt_request *request, struct vt_vm *vm,
                              struct vt_writer *writer, const struct vt_session_hooks *hooks,
                              struct vt_capture_info *info, struct vt_sketch *sketch,
                              GError **error);
+
+/* A ring's capture holds no more than this. */
+#define VT_RING_MAX_REACH_NS INT64_C(120000000000)
+
+/* They get the context of the session's hooks. */
+struct vt_ring_hooks {
+    void (*event)(void *context, unsigned vcpu, const struct vt_host_event *event);
+    /* Called often, after the events so far. `fills` says how many times each of the rings has been
+     * filled: a vCPU has one for its trace and one for its host events. */
+    void (*look)(void *context, const double *fills, unsigned n_fills, struct vt_orders *orders);
+    /* Called once the rings have stopped. Nothing has been sieved or written yet. */
+    void (*frozen)(void *context, const struct vt_capture_info *info);
+};
+
+/* Lets rings overwrite themselves until the window ends, in thread mode and under no lock. The
+ * window in `info` is then the part that is whole on every vCPU; `held_ns` is the most on any. */
+bool vt_session_record_ring(const struct vt_request *request, struct vt_vm *vm,
+                            struct vt_writer *writer, const struct vt_session_hooks *hooks,
+                            const struct vt_ring_hooks *ring, struct vt_capture_info *info,
+                            uint64_t *held_ns, GError **error);

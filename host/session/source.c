@@ -18,6 +18,7 @@ struct vt_source {
     struct vt_pt_event *event;
     struct vt_sieve *sieve;
     uint64_t raw_bytes;
+    _Atomic uint64_t gauged_bytes;
 
     GThread *thread;
     int stop_fd;
@@ -53,6 +54,8 @@ static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint
     for (unsigned i = 0; i < source->tracks->len; i++) {
         struct vt_track *track = source->tracks->pdata[i];
 
+        if (g_str_equal(cause, GAP_OVERWRITTEN))
+            track->trace_since_tsc = end_tsc;
         if (vt_timeline_may_be_on(&track->timeline, source->cpu, begin_tsc, end_tsc))
             vt_spool_add_gap(track->spool, cause, begin_tsc, end_tsc);
     }
@@ -90,6 +93,14 @@ static size_t drain(struct vt_source *source)
     return vt_pt_event_drain(source->event, &(struct vt_pt_sink){on_bytes, on_break, source});
 }
 
+static size_t gauge(struct vt_source *source)
+{
+    size_t size_bytes = vt_pt_event_gauge(source->event);
+
+    source->gauged_bytes += size_bytes;
+    return size_bytes;
+}
+
 static void *keep_draining(void *context)
 {
     struct vt_source *source = context;
@@ -107,7 +118,7 @@ static void *keep_draining(void *context)
             break;
         if (!ready)
             vt_pt_event_publish(source->event);
-        wait_ns = vt_pt_timer_next_ns(wait_ns, drain(source), source->setup.event.aux_bytes);
+        wait_ns = vt_pt_timer_next_ns(wait_ns, (source->setup.is_gauged ? gauge : drain)(source), source->setup.event.aux_bytes);
     }
     return NULL;
 }
@@ -165,7 +176,7 @@ void vt_source_close(struct vt_source *source)
 void vt_source_start(struct vt_source *source)
 {
     vt_pt_event_enable(source->event);
-    if (source->setup.event.fill == VT_PT_FILL_DRAIN)
+    if (source->setup.event.fill == VT_PT_FILL_DRAIN || source->setup.is_gauged)
         source->thread = g_thread_new("vt-drain", keep_draining, source);
 }
 
@@ -173,6 +184,11 @@ void vt_source_stop(struct vt_source *source)
 {
     vt_pt_event_disable(source->event);
     eventfd_write(source->stop_fd, 1);
+}
+
+double vt_source_fills(const struct vt_source *source)
+{
+    return (double)source->gauged_bytes / source->setup.event.aux_bytes;
 }
 
 void vt_source_add_clocks(struct vt_source *source, GArray *clocks)

@@ -14,6 +14,7 @@ struct vt_source_setup {
     struct vt_supervisor *supervisor;
     GMutex *tracks_lock;
     bool is_after_gap;    /* the tracks have had a window before */
+    bool is_gauged;       /* it is a ring, and vt_source_fills() will be asked */
     cpu_set_t drain_cpus; /* where the thread may run; empty for anywhere */
 };
 
@@ -27,6 +28,9 @@ void vt_source_close(struct vt_source *source);
 void vt_source_start(struct vt_source *source);
 
 void vt_source_stop(struct vt_source *source);
+
+/* How many times its ring has been filled so far. */
+double vt_source_fills(const struct vt_source *source);
 
 /* Sieves the rest, and returns how many bytes of raw trace there were. */
 uint64_t vt_source_finish(struct vt_source *source, uint64_t end_tsc);

@@ -4,6 +4,9 @@
 
 #define MAX_SITES 65536
 
+/* A ring keeps between this many events and twice as many. */
+#define RING_EVENTS 100000
+
 struct vt_track *vt_track_open(const struct vt_vcpu *vcpu, const struct vt_clock *clock,
                                const struct vt_tracepoints *tracepoints, size_t ring_bytes,
                                struct vt_writer *writer, GError **error)
@@ -74,7 +77,10 @@ static void on_event(void *context, const struct vt_host_event *event)
     struct vt_track *track = context;
     bool exit = event->kind == VT_HOST_EVENT_KVM_EXIT;
 
-    vt_timeline_add(&track->timeline, event);
+    if (!track->skips_timeline)
+        vt_timeline_add(&track->timeline, event);
+    if (track->listener)
+        track->listener(track->context, track->vcpu->index, event);
     track->exits += exit;
     if (exit)
         track->isa = event->isa;
@@ -88,9 +94,56 @@ static void on_event(void *context, const struct vt_host_event *event)
                             1);
 }
 
+static const struct vt_capture_event *drained_at(const struct vt_track *track, unsigned index)
+{
+    return &g_array_index(track->drained, struct vt_capture_event, index);
+}
+
+/* In thread mode, only the last stay is ever looked at. */
+static void overwrite(struct vt_track *track)
+{
+    GArray *stays = track->timeline.stays;
+
+    if (track->drained->len < 2 * RING_EVENTS)
+        return;
+    track->n_overwritten += track->drained->len - RING_EVENTS;
+    g_array_remove_range(track->drained, 0, track->drained->len - RING_EVENTS);
+    track->events_since_tsc = drained_at(track, 0)->tsc;
+    if (stays->len)
+        g_array_remove_range(stays, 0, stays->len - 1);
+}
+
+void vt_track_make_ring(struct vt_track *track, bool with_pt, vt_track_event_fn *listener,
+                        void *context)
+{
+    track->skips_timeline = !with_pt;
+    track->listener = listener;
+    track->context = context;
+}
+
+double vt_track_fills(const struct vt_track *track)
+{
+    return (double)(track->n_overwritten + track->drained->len) / RING_EVENTS;
+}
+
+void vt_track_spool_ring(struct vt_track *track, uint64_t since_tsc)
+{
+    unsigned first = 0, count = track->drained->len;
+
+    while (first + 1 < count && drained_at(track, first + 1)->tsc <= since_tsc)
+        first++;
+    if (count)
+        vt_spool_add_events(track->spool, drained_at(track, first), count - first);
+    g_array_set_size(track->drained, 0);
+}
+
 void vt_track_drain(struct vt_track *track)
 {
     vt_host_events_drain(track->events, on_event, track);
+    if (track->listener) {
+        overwrite(track);
+        return;
+    }
     if (track->drained->len)
         vt_spool_add_events(track->spool, (const void *)track->drained->data, track->drained->len);
     g_array_set_size(track->drained, 0);

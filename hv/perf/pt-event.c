@@ -8,6 +8,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#define WITNESS_BYTES 512
+
 struct mark {
     uint64_t offset;
     enum vt_pt_break cause;
@@ -22,6 +24,10 @@ struct vt_pt_event {
     bool enabled;
     uint64_t tail, previous_tail;
     GArray *marks;
+
+    /* Of a ring: its head when it was last gauged, and the bytes before that. */
+    uint64_t gauged_head;
+    uint8_t witness[WITNESS_BYTES];
 };
 
 static bool fail_busy(GError **error)
@@ -192,6 +198,21 @@ static size_t drain_ring(struct vt_pt_event *event, const struct vt_pt_sink *sin
     if (event->marks->len)
         sink->broke(sink->context, g_array_index(event->marks, struct mark, 0).cause);
     return wrapped ? event->aux_bytes : head;
+}
+
+/* The head does not tell how often the ring has wrapped, but bytes that have changed do. */
+size_t vt_pt_event_gauge(struct vt_pt_event *event)
+{
+    uint64_t mask = event->aux_bytes - 1, head = load_head(event) & mask;
+    size_t size_bytes = (head - event->gauged_head) & mask;
+    bool has_lapped = false;
+
+    for (size_t i = 0; i < WITNESS_BYTES; i++) {
+        has_lapped |= event->witness[i] != event->aux[(event->gauged_head - 1 - i) & mask];
+        event->witness[i] = event->aux[(head - 1 - i) & mask];
+    }
+    event->gauged_head = head;
+    return size_bytes + (has_lapped && size_bytes <= mask - WITNESS_BYTES ? event->aux_bytes : 0);
 }
 
 size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sink)

@@ -67,4 +67,8 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
  * interrupt on its CPU, so no guest instruction runs in between. */
 void vt_pt_event_publish(struct vt_pt_event *event);
 
+/* Of a RING, which goes on running: how much was published since the last call. If it has gone all
+ * the way round meanwhile, that counts as once. */
+size_t vt_pt_event_gauge(struct vt_pt_event *event);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_pt_event, vt_pt_event_close)

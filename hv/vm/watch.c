@@ -41,7 +41,7 @@ static gboolean tell(void *pointer)
     errand->news.trouble = errand->trouble;
     if (errand->key)
         g_hash_table_remove(watch->busy_sockets, errand->key);
-    if (errand->news.kind == VT_NEWS_ALL || (errand->key && errand->news.vms))
+    if (errand->news.kind == VT_NEWS_ALL || errand->news.alarm || (errand->key && errand->news.vms))
         watch->fn(watch->context, &errand->news);
     g_clear_pointer(&errand->news.vms, g_ptr_array_unref);
     g_free(errand->key);
@@ -79,6 +79,26 @@ static void note_change(virDomainPtr domain, struct vt_watch *watch, enum vt_new
         g_async_queue_push(watch->errands, errand_new(watch, kind, uuid, NULL));
 }
 
+/* It does not queue behind the errands: a ring holds only moments. */
+static void raise_alarm(virDomainPtr domain, struct vt_watch *watch, const char *alarm)
+{
+    char uuid[VIR_UUID_STRING_BUFLEN];
+
+    if (vt_libvirt.virDomainGetUUIDString(domain, uuid))
+        return;
+
+    struct errand *errand = errand_new(watch, VT_NEWS_ALARM, uuid, NULL);
+
+    errand->news.alarm = alarm;
+    deliver(errand);
+}
+
+static void on_watchdog(G_GNUC_UNUSED virConnectPtr connection, virDomainPtr domain,
+                        G_GNUC_UNUSED int action, void *watch)
+{
+    raise_alarm(domain, watch, VT_ALARM_WATCHDOG);
+}
+
 static int on_lifecycle(G_GNUC_UNUSED virConnectPtr connection, virDomainPtr domain, int event,
                         int detail, void *watch)
 {
@@ -86,6 +106,8 @@ static int on_lifecycle(G_GNUC_UNUSED virConnectPtr connection, virDomainPtr dom
         event == VIR_DOMAIN_EVENT_SUSPENDED && (detail == VIR_DOMAIN_EVENT_SUSPENDED_MIGRATED ||
                                                 detail == VIR_DOMAIN_EVENT_SUSPENDED_POSTCOPY);
 
+    if (event == VIR_DOMAIN_EVENT_CRASHED)
+        raise_alarm(domain, watch, VT_ALARM_PANIC);
     note_change(domain, watch,
                 event == VIR_DOMAIN_EVENT_STARTED ? VT_NEWS_STARTED
                 : leaves                          ? VT_NEWS_LEAVING
@@ -111,7 +133,7 @@ static void on_close(G_GNUC_UNUSED virConnectPtr connection, G_GNUC_UNUSED int r
 /* Each registration holds a reference to the connection. */
 struct subscription {
     virConnectPtr connection;
-    int ids[2];
+    int ids[3];
 };
 
 static void unsubscribe(struct vt_watch *watch, struct subscription *it)
@@ -136,6 +158,9 @@ static bool subscribe(struct vt_watch *watch, struct subscription *it, GError **
     it->ids[1] = vt_libvirt.virConnectDomainEventRegisterAny(
         it->connection, NULL, VIR_DOMAIN_EVENT_ID_METADATA_CHANGE,
         VIR_DOMAIN_EVENT_CALLBACK(on_metadata), watch, NULL);
+    it->ids[2] = vt_libvirt.virConnectDomainEventRegisterAny(
+        it->connection, NULL, VIR_DOMAIN_EVENT_ID_WATCHDOG, VIR_DOMAIN_EVENT_CALLBACK(on_watchdog),
+        watch, NULL);
     vt_libvirt.virConnectRegisterCloseCallback(it->connection, on_close, watch, NULL);
     return true;
 }

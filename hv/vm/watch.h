@@ -10,13 +10,18 @@ enum vt_news_kind {
     VT_NEWS_CHANGED, /* `vms` has that one, or none if it has gone */
     VT_NEWS_STARTED, /* the same, and it has just been started, restored or migrated here */
     VT_NEWS_LEAVING, /* the same, and it is being migrated away */
+    VT_NEWS_ALARM,   /* it has raised `alarm`; there are no `vms` */
 };
+
+#define VT_ALARM_PANIC "panic"
+#define VT_ALARM_WATCHDOG "watchdog"
 
 struct vt_news {
     enum vt_news_kind kind;
     const char *key;     /* of one VM: its UUID, or qmp:SOCKET */
     GPtrArray *vms;      /* they hold no connection, and so serve for their facts only */
     const char *trouble; /* why libvirt cannot be reached */
+    const char *alarm;
 };
 
 /* Called in GLib's main context. It may take VMs out of the array. */

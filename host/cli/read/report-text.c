@@ -79,6 +79,8 @@ static void print_heading(const struct vt_report *report)
     if (!isnan(calls->coverage))
         printf(", coverage %.1f%%", floor(calls->coverage * 1000) / 10);
     putchar('\n');
+    if (info->trigger && info->fired)
+        printf("Taken when '%s': %s\n", info->trigger, info->fired);
     for (unsigned i = 0; i < report->capture->warnings->len; i++)
         printf("Warning: %s\n", (char *)report->capture->warnings->pdata[i]);
 }

@@ -2,6 +2,7 @@
 
 #include "host/budget/meter.h"
 #include "host/daemon/inventory.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/session/lock.h"
 
@@ -75,18 +76,6 @@ static void adopt_vcpus(struct vt_account *account, const struct vt_vm *vm)
     account->measured_ns = account->retry_ns = 0;
 }
 
-static bool has_session(const struct vt_daemon *daemon, const struct vt_subject *subject)
-{
-    for (unsigned i = 0; i < daemon->sessions->len; i++) {
-        const struct vt_daemon_session *session = daemon->sessions->pdata[i];
-
-        if (session->found && session->request.scope != VT_SCOPE_HOST &&
-            vt_subject_is(&session->subject, subject))
-            return true;
-    }
-    return false;
-}
-
 static void apply_policy(const struct vt_daemon *daemon, struct vt_account *account,
                          const struct vt_vm *vm, bool is_wanted, bool is_paused)
 {
@@ -100,7 +89,7 @@ static void apply_policy(const struct vt_daemon *daemon, struct vt_account *acco
                          : allow < VT_ALLOW_KERNEL                    ? "consent"
                          : is_paused                                  ? "paused"
                          : vm->state != VT_VM_RUNNING || !vm->n_vcpus ? "not-running"
-                         : has_session(daemon, &subject)              ? "request"
+                         : vt_sessions_trace(daemon, &subject) ? "request" : vt_watches_claim(daemon->watches, &subject) ? "watch"
                          : vt_monotonic_ns() < account->retry_ns      ? account->delay
                                                                       : NULL;
     facts->is_profiled = is_wanted && !account->hindrance && !daemon->is_stopping;
@@ -247,6 +236,7 @@ GPtrArray *vt_accounts_refresh(struct vt_budget *budget)
     budget->n_profiled = watched->len;
     measure_host(budget);
     vt_windows_describe(daemon, &budget->facts);
+    vt_watches_describe(daemon->watches, &budget->facts);
     return tenants;
 }
 

@@ -1,4 +1,5 @@
 #include "host/daemon/budget/rounds.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/session/lock.h"
 #include "host/session/session.h"
@@ -148,6 +149,7 @@ enum vt_mode vt_budget_choose_mode(struct vt_budget *budget,
     struct vt_host_facts facts;
 
     vt_windows_describe(budget->daemon, &facts);
+    vt_watches_describe(budget->daemon->watches, &facts);
     if (session->request.mode || facts.request_mode || !vt_budget_rounds_bytes(budget))
         return session->request.mode ?: facts.request_mode;
     return account && account->tenant.facts.has_own_cpus ? budget->books.mode : VT_MODE_THREAD;

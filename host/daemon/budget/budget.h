@@ -45,5 +45,14 @@ void vt_promise_redeem(struct vt_promise *promise, uint64_t window_ns);
 void vt_budget_charge_cpu(struct vt_budget *budget, const struct vt_subject *subject,
                           int64_t cpu_ns);
 
+/* As in books.h. A watch is always in thread mode. */
+bool vt_budget_has_room_for_trigger(struct vt_budget *budget, const struct vt_subject *subject,
+                                    double rate, uint64_t window_ns);
+void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,
+                            int64_t traced_ns, int64_t cpu_ns);
+
+/* Counts a watch's window, once that has closed. */
+void vt_budget_count_window(struct vt_budget *budget, const struct vt_subject *subject);
+
 bool vt_budget_show(struct vt_connection *client, json_object *request, GError **error);
 bool vt_budget_list_rounds(struct vt_connection *client, json_object *request, GError **error);

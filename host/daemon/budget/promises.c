@@ -1,4 +1,4 @@
-/* What requests cost, and whom. */
+/* What requests and watches cost, and whom. */
 
 #include "host/daemon/budget/accounts.h"
 #include "host/daemon/inventory.h"
@@ -138,4 +138,32 @@ void vt_budget_charge_cpu(struct vt_budget *budget, const struct vt_subject *sub
 {
     vt_accounts_get(budget, subject)->tenant.books.request_debt_ns += cpu_ns;
     vt_budget_wake(budget);
+}
+
+bool vt_budget_has_room_for_trigger(struct vt_budget *budget, const struct vt_subject *subject,
+                                    double rate, uint64_t window_ns)
+{
+    const struct vt_account *account = vt_accounts_find(budget, subject);
+
+    return !account ||
+           vt_books_has_room_for_trigger(&account->tenant.books,
+                                         vt_policy_overhead(budget->daemon->config, subject), rate,
+                                         window_ns);
+}
+
+void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,
+                            int64_t traced_ns, int64_t cpu_ns)
+{
+    struct vt_account *account = vt_accounts_get(budget, subject);
+
+    vt_books_charge_watch(&account->tenant.books,
+                          vt_policy_overhead(budget->daemon->config, subject), rate, traced_ns,
+                          cpu_ns);
+    account->traced_ns += traced_ns;
+    vt_budget_wake(budget);
+}
+
+void vt_budget_count_window(struct vt_budget *budget, const struct vt_subject *subject)
+{
+    vt_accounts_get(budget, subject)->n_windows++;
 }

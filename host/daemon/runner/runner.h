@@ -1,6 +1,6 @@
 #pragma once
 
-/* A runner is the daemon's own program, started under this name for one session or one round. It
+/* A runner is the daemon's own program, started under this name for one session, round or lap. It
  * finds the VM and records it, so that nothing which can hang or crash does so in the daemon. It
  * dies with that.
  *
@@ -19,6 +19,16 @@
  *     book {at_us, window_ns,           sampled {start_unix_ns, window_ns, raw_bytes,
  *           vcpus: [{buffer_bytes, node}]}       vcpus: [{buffer_bytes, raw_bytes, exits}]}
  *     end {why}                         closed, and done {capture?: entry, sketch}
+ *
+ *     lap {as record}                   opened {us}
+ *     arm {window_ns, triggers: [{id,   gauged {age_ns, reach_ns}
+ *          when, recollection?}]}
+ *     end {why}                         frozen {age_ns, window_ns, ended_early, decodes,
+ *                                               verdicts: [{id, fired}]}
+ *     keep {limit_bytes}                closed, and judged {window_ns, verdicts: [{id, fired?,
+ *                                               coverage, n_seen, recollection} or {id, error}]}
+ *     cut {user, reason, trigger,       done {capture: entry}
+ *          fired}
  *
  * Each of the runner's has "cpu_ns": what it has used so far, with the workers that have ended.
  * Any message of the runner's may be a failure instead. "us" is of CLOCK_MONOTONIC, and

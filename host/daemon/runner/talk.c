@@ -53,6 +53,12 @@ static struct vt_booking *read_booking(json_object *order, unsigned n_vcpus)
     return booking;
 }
 
+static void replace(json_object **kept, json_object *message)
+{
+    json_object_put(*kept);
+    *kept = json_object_get(message);
+}
+
 static void heed(void *context, struct vt_orders *orders)
 {
     struct vt_runner *runner = context;
@@ -69,6 +75,8 @@ static void heed(void *context, struct vt_orders *orders)
             orders->abandon = true;
         else if (vt_is_order(message, "cut"))
             runner->cut = json_object_get(message);
+        else if (vt_is_order(message, "arm"))
+            replace(&runner->arm, message);
     }
     if (runner->daemon.is_closed)
         _exit(1);
@@ -119,7 +127,8 @@ bool vt_runner_take_order(struct vt_runner *runner, json_object *order, GError *
     runner->path = vt_json_get_text(order, "path");
     runner->writer = vt_writer_create(runner->path, error);
     return runner->writer &&
-           vt_writer_reserve(runner->writer, vt_json_get_number(order, "limit_bytes"), error);
+           (vt_is_order(order, "lap") ||
+            vt_writer_reserve(runner->writer, vt_json_get_number(order, "limit_bytes"), error));
 }
 
 void vt_runner_finish(struct vt_runner *runner)
@@ -130,6 +139,7 @@ void vt_runner_finish(struct vt_runner *runner)
         g_array_unref((GArray *)runner->request.tolerant);
     g_clear_pointer(&runner->writer, vt_writer_free);
     json_object_put(runner->cut);
+    json_object_put(runner->arm);
     vt_line_finish(&runner->daemon);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Private to the runner: its side of the talk with the daemon, for a window and a round alike. */
+/* Private to the runner: its side of the talk with the daemon, for a window, a round or a lap. */
 
 #include "host/service/line.h"
 #include "host/session/session.h"
@@ -8,6 +8,8 @@
 struct vt_runner {
     struct vt_line_socket daemon;
     json_object *cut; /* NULL until it has come */
+    json_object *arm; /* the latest, until it is taken */
+    struct lap *lap;
 
     /* From the order. */
     struct vt_request request;
@@ -34,3 +36,4 @@ bool vt_runner_describe(json_object *entry, const char *path, const struct vt_ca
 
 bool vt_runner_record(struct vt_runner *runner, struct vt_vm *vm, GError **error);
 bool vt_runner_record_round(struct vt_runner *runner, struct vt_vm *vm, GError **error);
+bool vt_runner_record_lap(struct vt_runner *runner, struct vt_vm *vm, GError **error);

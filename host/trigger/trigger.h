@@ -1,0 +1,89 @@
+#pragma once
+
+/* A trigger is a condition such as `wait > 5ms` or `chain(a, b)`. A new kind is an entry in the
+ * table in trigger.c, and its judge. */
+
+#include "decoder/capture/capture.h"
+#include "decoder/capture/sketch.h"
+#include "host/error.h"
+#include "hv/perf/host-events.h"
+
+#define VT_TRIGGER_MAX_BYTES 1024
+#define VT_TRIGGER_MAX_FUNCTIONS 2
+#define VT_TRIGGER_MIN_WINDOW_NS INT64_C(10000000)
+#define VT_TRIGGER_MAX_WINDOW_NS INT64_C(60000000000)
+#define VT_TALLY_BINS 10
+
+struct vt_trigger {
+    const struct vt_trigger_kind *kind;
+    char *text; /* as it was given */
+    char *functions[VT_TRIGGER_MAX_FUNCTIONS];
+    double limit; /* in nanoseconds, in a second, or as a share */
+};
+
+typedef struct vt_trigger vt_trigger;
+
+/* What a judge of windows carries from one to the next. It starts as all zeros. */
+struct vt_recollection {
+    struct vt_baseline baseline;
+    uint32_t n_windows;
+};
+
+/* It has only numbers, since it may come from a process that has read a guest's data. */
+struct vt_verdict {
+    uint32_t has_fired;
+    uint32_t vcpu;
+    uint32_t is_at_least; /* only a part of the value was seen */
+    double value;         /* in the unit of the limit */
+    uint64_t at_tsc;      /* when it began */
+
+    /* Of a window. */
+    double coverage;
+    uint64_t n_seen; /* of whatever it judges, such as calls */
+    struct vt_recollection recollection;
+};
+
+/* What a judge of host events keeps between them. */
+struct vt_tally {
+    uint64_t tsc_hz;
+    GArray *since_tscs; /* by vCPU; zero-filled */
+    uint64_t newest_bin, bins[VT_TALLY_BINS];
+};
+
+enum vt_unit {
+    VT_UNIT_NONE,
+    VT_UNIT_DURATION,
+    VT_UNIT_RATE,
+    VT_UNIT_SHARE,
+};
+
+/* Each has one of the three judges. */
+struct vt_trigger_kind {
+    const char *name, *example;
+    unsigned n_functions;
+    enum vt_unit unit;
+
+    /* Hears each vCPU's events in order, but one vCPU's may come before another's earlier ones. */
+    void (*judge_event)(const struct vt_trigger *trigger, struct vt_tally *tally, unsigned vcpu,
+                        const struct vt_host_event *event, struct vt_verdict *verdict);
+    /* Of the VT_ALARM_* that libvirt raises. Returns why it fires, or NULL. */
+    const char *(*judge_alarm)(const char *alarm);
+    /* Runs only in the referee. The verdict comes with the last one's recollection. */
+    bool (*judge_window)(const struct vt_trigger *trigger, struct vt_capture *capture,
+                         struct vt_verdict *verdict, GError **error);
+
+    /* Puts a verdict that has fired into words. */
+    char *(*explain)(const struct vt_trigger *trigger, const struct vt_verdict *verdict);
+};
+
+/* A failure is a usage error. */
+struct vt_trigger *vt_trigger_parse(const char *text, GError **error);
+void vt_trigger_free(struct vt_trigger *trigger);
+
+/* "host" or "windows". */
+const char *vt_trigger_judged_on(const struct vt_trigger *trigger);
+
+void vt_tally_init(struct vt_tally *tally, uint64_t tsc_hz);
+void vt_tally_finish(struct vt_tally *tally);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_trigger, vt_trigger_free)

@@ -1,0 +1,132 @@
+/* The judges that decode a window. Their explanations run in a privileged process, and so use only
+ * the trigger and the verdict. */
+
+#include "decoder/analysis/profile.h"
+#include "decoder/analysis/slowest.h"
+#include "host/trigger/judges.h"
+#include "host/values.h"
+
+#include <math.h>
+
+/* Each thread can have a call that is cut at either end of the window. */
+#define LONGEST_CALLS 256
+
+/* A baseline rests on so many windows, and one with fewer instructions says nothing. */
+#define BASELINE_WINDOWS 3
+#define MIN_INSTRUCTIONS 100000
+
+static struct vt_selection select_window(const struct vt_capture *capture)
+{
+    const struct vt_capture_info *info = &capture->info;
+
+    return (struct vt_selection){capture->vcpus, NULL, info->shared ? info->begin_tsc : 0,
+                                 info->shared ? info->end_tsc : UINT64_MAX};
+}
+
+static struct vt_calls *follow(struct vt_capture *capture, const struct vt_selection *selection,
+                               const struct vt_watcher *watcher, struct vt_verdict *verdict,
+                               GError **error)
+{
+    struct vt_calls *calls = vt_calls_follow(
+        capture, selection, &(struct vt_decoding){.engine = VT_ENGINE_FAST}, watcher, error);
+
+    verdict->coverage = calls && !isnan(calls->coverage) ? calls->coverage : 0;
+    return calls;
+}
+
+/* A call that the window cuts is left for a window that holds one whole, unless it is so long that
+ * few could. */
+bool vt_judge_wall(const struct vt_trigger *trigger, struct vt_capture *capture,
+                   struct vt_verdict *verdict, GError **error)
+{
+    const struct vt_capture_info *info = &capture->info;
+    struct vt_selection selection = select_window(capture);
+    __attribute__((cleanup(vt_slowest_finish))) struct vt_slowest slowest = {0};
+    struct vt_watcher watcher = vt_slowest_init(&slowest, trigger->functions[0], LONGEST_CALLS);
+    g_autoptr(vt_calls) calls = follow(capture, &selection, &watcher, verdict, error);
+
+    verdict->n_seen = slowest.n_calls;
+    for (unsigned i = 0; calls && i < slowest.longest->len; i++) {
+        const struct vt_call *call = slowest.longest->pdata[i];
+        double ns = vt_capture_ns(info, call->wall_ticks);
+
+        if (ns <= MAX(trigger->limit, verdict->value) ||
+            (!call->complete && call->wall_ticks < (info->end_tsc - info->begin_tsc) / 2.0))
+            continue;
+        verdict->has_fired = true;
+        verdict->is_at_least = !call->complete;
+        verdict->value = ns;
+        verdict->vcpu = call->vcpu;
+        verdict->at_tsc = call->begin_tsc;
+    }
+    return calls;
+}
+
+char *vt_explain_wall(const struct vt_trigger *trigger, const struct vt_verdict *verdict)
+{
+    return g_strdup_printf("a call of %s took %s%s", trigger->functions[0],
+                           verdict->is_at_least ? "at least " : "",
+                           vt_format_duration(verdict->value).text);
+}
+
+bool vt_judge_chain(const struct vt_trigger *trigger, struct vt_capture *capture,
+                    struct vt_verdict *verdict, GError **error)
+{
+    struct vt_selection selection = select_window(capture);
+    g_autoptr(vt_calls) calls = follow(capture, &selection, NULL, verdict, error);
+
+    if (!calls)
+        return false;
+    vt_calls_keep_under(calls, trigger->functions[0]);
+    for (unsigned i = 0; i < calls->threads.all->len; i++) {
+        const struct vt_thread *thread = calls->threads.all->pdata[i];
+        const struct vt_node *root = &thread->tree->root, *node = root;
+
+        for (unsigned depth = 0; (node = vt_tree_next(root, node, false, &depth));) {
+            if (depth == 1)
+                verdict->n_seen += MAX(node->own.calls, 1);
+            else if (vt_function_is_called(node->function, trigger->functions[1]))
+                verdict->value += MAX(node->own.calls, 1);
+        }
+    }
+    verdict->has_fired = verdict->value > 0;
+    return true;
+}
+
+char *vt_explain_chain(const struct vt_trigger *trigger, const struct vt_verdict *verdict)
+{
+    return g_strdup_printf("%s ran beneath %s, %s time%s", trigger->functions[1],
+                           trigger->functions[0], vt_format_count(verdict->value).text,
+                           verdict->value == 1 ? "" : "s");
+}
+
+bool vt_judge_drift(const struct vt_trigger *trigger, struct vt_capture *capture,
+                    struct vt_verdict *verdict, GError **error)
+{
+    struct vt_recollection *past = &verdict->recollection;
+    struct vt_selection selection = select_window(capture);
+    g_autoptr(vt_calls) calls = follow(capture, &selection, NULL, verdict, error);
+    g_autoptr(GPtrArray) rows = calls ? vt_profile_rows(calls, VT_BY_FUNCTION) : NULL;
+    struct vt_sketch sketch = {0};
+    uint64_t instructions = 0;
+
+    for (unsigned i = 0; rows && i < rows->len; i++) {
+        const struct vt_row *row = rows->pdata[i];
+
+        vt_sketch_add(&sketch, row->function->module, row->function->name, row->own.instructions);
+        instructions += row->own.instructions;
+    }
+    if (instructions < MIN_INSTRUCTIONS)
+        return calls;
+    verdict->value = vt_baseline_update(&past->baseline, &sketch);
+    verdict->n_seen = past->n_windows++ >= BASELINE_WINDOWS;
+    verdict->has_fired = verdict->n_seen && verdict->value > trigger->limit;
+    return true;
+}
+
+char *vt_explain_drift(G_GNUC_UNUSED const struct vt_trigger *trigger,
+                       const struct vt_verdict *verdict)
+{
+    return g_strdup_printf("%.0f%% of the instructions lay in other functions than in the baseline",
+                           100 * verdict->value);
+}
