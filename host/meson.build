@@ -85,6 +85,7 @@ host_sources = files(
   'session/survey/survey.c',
   'session/timeline.c',
   'session/track.c',
+  'session/wakes.c',
   'spawn.c',
   'trigger/host-judges.c',
   'trigger/referee.c',

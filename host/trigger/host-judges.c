@@ -4,7 +4,7 @@
 #include "host/values.h"
 #include "hv/vm/watch.h"
 
-/* A wait is judged as it ends, so that the capture holds all of it. */
+/* A wait begins with a preemption or a wake-up. It is judged as it ends, so that the capture holds all of it. */
 void vt_judge_wait(const struct vt_trigger *trigger, struct vt_tally *tally, unsigned vcpu,
                    const struct vt_host_event *event, struct vt_verdict *verdict)
 {
@@ -12,12 +12,13 @@ void vt_judge_wait(const struct vt_trigger *trigger, struct vt_tally *tally, uns
         g_array_set_size(tally->since_tscs, vcpu + 1);
 
     uint64_t *since_tsc = &g_array_index(tally->since_tscs, uint64_t, vcpu);
+    uint64_t begin_tsc = *since_tsc ?: event->woken_tsc;
 
-    if (event->kind == VT_HOST_EVENT_SWITCH_IN && *since_tsc) {
-        double ns = 1e9 * (event->tsc - *since_tsc) / tally->tsc_hz;
+    if (event->kind == VT_HOST_EVENT_SWITCH_IN && begin_tsc) {
+        double ns = 1e9 * (event->tsc - begin_tsc) / tally->tsc_hz;
 
         if (ns > MAX(trigger->limit, verdict->value))
-            *verdict = (struct vt_verdict){true, vcpu, .value = ns, .at_tsc = *since_tsc};
+            *verdict = (struct vt_verdict){true, vcpu, .value = ns};
     }
     *since_tsc = event->kind == VT_HOST_EVENT_SWITCH_OUT && event->preempted ? event->tsc : 0;
 }

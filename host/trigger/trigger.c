@@ -4,7 +4,7 @@
 #define MAX_RATE 1e9
 
 static const struct vt_trigger_kind kinds[] = {
-    {"wait", "wait > 5ms", 0, VT_UNIT_DURATION, .judge_event = vt_judge_wait,
+    {"wait", "wait > 5ms", 0, VT_UNIT_DURATION, .needs_wakes = true, .judge_event = vt_judge_wait,
      .explain = vt_explain_wait},
     {"exits", "exits > 50000/s", 0, VT_UNIT_RATE, .judge_event = vt_judge_exits,
      .explain = vt_explain_exits},

@@ -35,7 +35,6 @@ struct vt_verdict {
     uint32_t vcpu;
     uint32_t is_at_least; /* only a part of the value was seen */
     double value;         /* in the unit of the limit */
-    uint64_t at_tsc;      /* when it began */
 
     /* Of a window. */
     double coverage;
@@ -62,6 +61,7 @@ struct vt_trigger_kind {
     const char *name, *example;
     unsigned n_functions;
     enum vt_unit unit;
+    bool needs_wakes; /* its events are to have `woken_tsc` */
 
     /* Hears each vCPU's events in order, but one vCPU's may come before another's earlier ones. */
     void (*judge_event)(const struct vt_trigger *trigger, struct vt_tally *tally, unsigned vcpu,

@@ -56,8 +56,6 @@ bool vt_judge_wall(const struct vt_trigger *trigger, struct vt_capture *capture,
         verdict->has_fired = true;
         verdict->is_at_least = !call->complete;
         verdict->value = ns;
-        verdict->vcpu = call->vcpu;
-        verdict->at_tsc = call->begin_tsc;
     }
     return calls;
 }

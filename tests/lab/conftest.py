@@ -11,7 +11,7 @@ from rig import PROGRAMS, SPARE_MODULES
 from service import Daemon
 
 NAMES = """exact-static exact-stripped exact-pie castor pollux helper stacks generated loader phased
-faults caller replica"""
+faults caller replica requests"""
 FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
 SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
 <uuid>5ba5e000-0000-4000-8000-00000000000a</uuid>

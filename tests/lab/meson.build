@@ -45,6 +45,7 @@ lab_tools = [
   executable('helper', 'programs/helper.c', link_args: static, kwargs: guest),
   executable('shuffle', 'programs/shuffle.c', link_args: static, kwargs: guest),
   executable('phased', 'programs/phased.c', link_args: static, kwargs: guest),
+  executable('requests', 'programs/requests.c', kwargs: guest),
   executable('mapped', 'programs/mapped.c', link_args: static, kwargs: guest),
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
 ]

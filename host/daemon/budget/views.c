@@ -3,6 +3,7 @@
 #include "host/daemon/budget/rounds.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 
 static const char *state_of(const struct vt_account *account)
@@ -72,6 +73,7 @@ bool vt_budget_show(struct vt_connection *client, G_GNUC_UNUSED json_object *req
     struct vt_host_load load;
 
     vt_windows_describe(daemon, &now);
+    vt_watches_describe(daemon->watches, &now);
     vt_load_read_host("", &load);
     now.request_mode = now.request_mode ?: rounds_bytes ? budget->books.mode : VT_MODE_AUTO;
     vt_json_number(reply, "memory_limit_bytes", limits.memory_bytes);

@@ -3,6 +3,7 @@
 
 #include "host/budget/ledger.h"
 #include "host/daemon/runner/talk.h"
+#include "host/session/wakes.h"
 #include "host/trigger/referee.h"
 
 #include <errno.h>
@@ -26,6 +27,7 @@ struct lap {
     struct vt_runner *runner;
     struct vt_capture_info info;
     GPtrArray *armed;
+    struct vt_wakes *wakes; /* may be NULL */
     int64_t window_ns; /* 0 unless a trigger judges windows */
     int64_t gauged_ns;
     double *gauged_fills;
@@ -44,6 +46,7 @@ static void lap_finish(struct lap *lap)
 {
     vt_capture_info_clear(&lap->info);
     g_ptr_array_unref(lap->armed);
+    g_clear_pointer(&lap->wakes, vt_wakes_close);
     g_free(lap->gauged_fills);
 }
 
@@ -92,16 +95,19 @@ static struct lap *lap_of(void *runner)
     return ((struct vt_runner *)runner)->lap;
 }
 
-static void on_event(void *runner, unsigned vcpu, const struct vt_host_event *event)
+static void on_event(void *runner, unsigned vcpu, const struct vt_host_event *bare)
 {
     struct lap *lap = lap_of(runner);
+    struct vt_host_event event = *bare;
 
     take_arm(lap);
+    if (lap->wakes)
+        vt_wakes_annotate(lap->wakes, vcpu, &event);
     for (unsigned i = 0; i < lap->armed->len; i++) {
         struct armed *it = lap->armed->pdata[i];
 
         if (it->trigger->kind->judge_event)
-            it->trigger->kind->judge_event(it->trigger, &it->tally, vcpu, event, &it->verdict);
+            it->trigger->kind->judge_event(it->trigger, &it->tally, vcpu, &event, &it->verdict);
     }
 }
 
@@ -132,6 +138,8 @@ static void on_look(void *runner, const double *fills, unsigned n_fills, struct 
     /* An order may have been read along with an earlier one, and so wake nobody. */
     lap->runner->hooks.heed(runner, orders);
     take_arm(lap);
+    if (lap->wakes)
+        vt_wakes_drain(lap->wakes);
 
     bool ends = lap->window_ns && age_ns >= lap->window_ns;
 
@@ -171,7 +179,7 @@ static json_object *add_verdict(json_object *list, const struct armed *armed)
 static void on_frozen(void *pointer, const struct vt_capture_info *info)
 {
     struct vt_runner *runner = pointer;
-    const struct lap *lap = runner->lap;
+    struct lap *lap = runner->lap;
     json_object *message = vt_message_new("say", "frozen");
     json_object *verdicts = vt_json_array(message, "verdicts");
 
@@ -183,6 +191,7 @@ static void on_frozen(void *pointer, const struct vt_capture_info *info)
         if (((struct armed *)lap->armed->pdata[i])->verdict.has_fired)
             add_verdict(verdicts, lap->armed->pdata[i]);
     vt_runner_say(runner, message);
+    g_clear_pointer(&lap->wakes, vt_wakes_close);
 
     g_autoptr(json_object) order = await_order(runner, "keep");
     g_autoptr(GError) error = NULL;
@@ -260,8 +269,10 @@ bool vt_runner_record_lap(struct vt_runner *runner, struct vt_vm *vm, GError **e
     uint64_t held_ns;
 
     json_object_object_add(done, "capture", entry);
-    runner->lap = &lap;
     runner->arm = await_order(runner, "arm");
+    if (vt_json_get_flag(runner->arm, "wakes") && !(lap.wakes = vt_wakes_open(vm, error)))
+        return false;
+    runner->lap = &lap;
 
     bool stored = vt_session_record_ring(&runner->request, vm, runner->writer, &runner->hooks,
                                          &hooks, &lap.info, &held_ns, error);

@@ -21,8 +21,8 @@
  *     end {why}                         closed, and done {capture?: entry, sketch}
  *
  *     lap {as record}                   opened {us}
- *     arm {window_ns, triggers: [{id,   gauged {age_ns, reach_ns}
- *          when, recollection?}]}
+ *     arm {window_ns, wakes, triggers:  gauged {age_ns, reach_ns}
+ *          [{id, when, recollection?}]}
  *     end {why}                         frozen {age_ns, window_ns, ended_early, decodes,
  *                                               verdicts: [{id, fired}]}
  *     keep {limit_bytes}                closed, and judged {window_ns, verdicts: [{id, fired?,

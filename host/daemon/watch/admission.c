@@ -85,6 +85,18 @@ static bool settle_scope(const struct vt_daemon *daemon, struct vt_daemon_watch 
            (vt_message_check(no_pt, error) && vt_check_not_paused(error));
 }
 
+/* One that could never fire would pass for a VM with nothing wrong. */
+static bool check_trigger(const struct vt_daemon_watch *watch, GError **error)
+{
+    const struct vt_trigger_kind *kind = watch->trigger->kind;
+
+    if (kind->judge_alarm && g_str_has_prefix(watch->spec, "qmp:"))
+        return vt_fail(error, VT_EXIT_UNSUPPORTED,
+                       "that trigger needs libvirt's events, and libvirt does not run this VM.\nTake "
+                       "a snapshot from whatever hears its QMP events.");
+    return !kind->judge_event || vt_tracepoints_load(&(struct vt_tracepoints){0}, "", error);
+}
+
 static bool check(const struct vt_daemon *daemon, struct vt_daemon_watch *watch, json_object *found,
                   GError **error)
 {
@@ -95,11 +107,8 @@ static bool check(const struct vt_daemon *daemon, struct vt_daemon_watch *watch,
         return false;
     if (!vt_json_get_item(found, "vcpus", 0))
         return vt_fail(error, VT_EXIT_UNSUPPORTED, "it is stopped.\nStart it first.");
-    if (watch->trigger && watch->trigger->kind->judge_alarm &&
-        g_str_has_prefix(watch->spec, "qmp:"))
-        return vt_fail(error, VT_EXIT_UNSUPPORTED,
-                       "that trigger needs libvirt's events, and libvirt does not run this VM.\nTake "
-                       "a snapshot from whatever hears its QMP events.");
+    if (watch->trigger && !check_trigger(watch, error))
+        return false;
     if (vt_daemon_watch_end(watch))
         return vt_fail(error, VT_EXIT_USAGE, "it would have expired already.\nGive a later --expires.");
     return check_company(daemon->watches, watch, error) &&

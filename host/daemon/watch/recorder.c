@@ -8,6 +8,7 @@
 #include "host/daemon/windows.h"
 #include "host/session/lock.h"
 #include "host/session/session.h"
+#include "host/session/wakes.h"
 
 #define FIRST_RETRY_US (2 * G_USEC_PER_SEC)
 #define MAX_RETRY_DOUBLINGS 5u
@@ -157,7 +158,7 @@ void vt_recorder_hear_alarm(struct vt_recorder *recorder, const char *alarm)
 /* What the members that can be served ask of a lap. */
 struct needs {
     const char *hindrance; /* of one of them, if none can be */
-    bool has_any, wants_ring;
+    bool has_any, wants_ring, wants_wakes;
     uint64_t window_ns; /* the shortest of those that are armed; 0 if none is */
     uint64_t buffer_bytes;
 };
@@ -198,6 +199,7 @@ static struct needs find_needs(const struct vt_recorder *recorder)
             continue;
         needs.has_any = true;
         needs.wants_ring |= !vt_daemon_watch_decodes(watch);
+        needs.wants_wakes |= watch->trigger && watch->trigger->kind->needs_wakes;
         needs.buffer_bytes = MAX(needs.buffer_bytes, watch->request.buffer_bytes);
         if (vt_daemon_watch_decodes(watch) && is_armed(watch))
             needs.window_ns = MIN(needs.window_ns ?: UINT64_MAX, watch->request.window_ns);
@@ -249,8 +251,9 @@ static bool fit(struct vt_recorder *recorder, const struct needs *needs, GError 
     struct vt_lap *lap = &recorder->lap;
     const struct vt_daemon *daemon = recorder->watches->daemon;
     int64_t all_bytes = daemon->config->host[VT_KEY_MEMORY].number;
+    uint64_t wakes_bytes = needs->wants_wakes ? vt_wakes_memory_bytes() : 0;
     int64_t room_bytes =
-        all_bytes - vt_windows_memory_bytes(daemon) - vt_watches_memory_bytes(recorder->watches);
+        all_bytes - wakes_bytes - vt_windows_memory_bytes(daemon) - vt_watches_memory_bytes(recorder->watches);
     unsigned n_vcpus =
         MAX(json_object_array_length(vt_json_get(lap->found, "vcpus", json_type_array)), 1);
     const struct vt_request model = {
@@ -271,7 +274,8 @@ static bool fit(struct vt_recorder *recorder, const struct needs *needs, GError 
         if (!vt_plan_fit(&lap->request, n_vcpus, 0, MAX(room_bytes, 0), &used_bytes, error))
             return false;
     }
-    lap->memory_bytes = used_bytes;
+    lap->has_wakes = needs->wants_wakes;
+    lap->memory_bytes = used_bytes + wakes_bytes;
     return true;
 }
 
@@ -304,6 +308,7 @@ static void arm(struct vt_recorder *recorder, const struct needs *needs)
     json_object *triggers = vt_json_array(order, "triggers");
 
     vt_json_number(order, "window_ns", lap->may_decode ? needs->window_ns : 0);
+    vt_json_bool(order, "wakes", lap->has_wakes);
     for (unsigned i = 0; i < recorder->members->len; i++) {
         const struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
 
@@ -349,7 +354,7 @@ static void go_on(struct vt_recorder *recorder, const struct needs *needs)
     arm(recorder, needs);
     if (lap->is_gauged && recorder->snapshots->len)
         vt_lap_freeze(recorder);
-    else if (needs->buffer_bytes > lap->asked_buffer_bytes && vt_recorder_uses_pt(recorder))
+    else if (needs->wants_wakes > lap->has_wakes || (needs->buffer_bytes > lap->asked_buffer_bytes && vt_recorder_uses_pt(recorder)))
         vt_lap_kill(recorder);
 }
 

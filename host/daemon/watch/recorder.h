@@ -34,6 +34,7 @@ struct vt_lap {
     json_object *found;
     struct vt_request request;
     uint64_t asked_buffer_bytes;
+    bool has_wakes;
     uint64_t memory_bytes; /* 0 once its buffers have gone */
     struct vt_reservation *reservation;
     char *armed;     /* the last order of that kind */
