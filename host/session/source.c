@@ -55,7 +55,7 @@ static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint
         struct vt_track *track = source->tracks->pdata[i];
 
         if (g_str_equal(cause, GAP_OVERWRITTEN))
-            track->trace_since_tsc = end_tsc;
+            track->trace_since_tsc = end_tsc + 1;
         if (vt_timeline_may_be_on(&track->timeline, source->cpu, begin_tsc, end_tsc))
             vt_spool_add_gap(track->spool, cause, begin_tsc, end_tsc);
     }

@@ -46,10 +46,10 @@ class Daemon:
         )
         assert not self.job.done(), self.log()
 
-    def start(self, text=None):
+    def start(self, text=None, prefix=""):
         if text is not None:
             self.write(text)
-        self.job = self.lab.start("echo $$; exec virt-traced")
+        self.job = self.lab.start(f"echo $$; exec {prefix} virt-traced")
         self._await_line(": ready", 0)
         self.pid = int(self.job.stdout.read_text())
 
@@ -83,12 +83,18 @@ class Daemon:
     def captures(self, user=ROOT):
         return self.ask(user, "captures list")["captures"]
 
-    def budget(self):
-        """By VM. The command would itself be a load on the emulated host."""
-        request = '{"major": 1, "op": "budget"}'
+    def _poll(self, op):
+        """The command would itself be a load on the emulated host."""
+        request = json.dumps({"major": 1, "op": op})
         socat = "socat -t 60 - UNIX-CONNECT:/run/virt-trace/socket"
-        reply = json.loads(self.lab.check(f"sleep 1; {socat} <<<'{request}'"))
-        return defaultdict(dict, {vm["name"]: vm for vm in reply["vms"]})
+        return json.loads(self.lab.check(f"sleep 1; {socat} <<<'{request}'"))
+
+    def budget(self):
+        """By VM."""
+        return defaultdict(dict, {vm["name"]: vm for vm in self._poll("budget")["vms"]})
+
+    def watches(self):
+        return self._poll("watches")["watches"]
 
     def audit(self, words=""):
         return self.ask(ROOT, f"audit {words}")["records"]

@@ -41,6 +41,7 @@ foreach path : [
   'host/planner',
   'host/store',
   'host/timeline',
+  'host/trigger',
   'hv/load',
   'hv/probe',
   'hv/qmp',

@@ -1,0 +1,248 @@
+"""The flight recorder and its triggers."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+from conftest import SPARE_DOMAIN
+from lab.common import LabTimeout
+from product import assert_error, output_of, report
+from rig import PROGRAMS, new_capture, nine_of_ten, running
+from service import MEMBER, ONCALL, ROOT, recording_of
+from test_service_budget import await_budget, hogging
+
+ALARMED_DOMAIN = SPARE_DOMAIN.replace(
+    "<devices>",
+    "<on_crash>destroy</on_crash><devices>"
+    "<panic model='isa'/><watchdog model='ib700' action='none'/>",
+)
+WITHOUT_PT = (
+    "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices/intel_pt/ && exec \"$@\"' -"
+)
+
+
+def await_watch(daemon, watch, what, holds):
+    seen = {}
+
+    def has_come():
+        seen.update(next(it for it in daemon.watches() if it["id"] == watch["id"]))
+        return holds(seen)
+
+    try:
+        daemon.lab.wait_until(has_come, 300, what)
+    except LabTimeout as error:
+        raise AssertionError(f"no {what}: {seen}\n{daemon.log()}") from error
+    return seen
+
+
+def await_state(daemon, watch, state, why=None):
+    return await_watch(daemon, watch, state, lambda it: (it["state"], it["why"]) == (state, why))
+
+
+def fetch(daemon, words, user=ROOT):
+    """Runs a command that writes a capture, and returns that and what it said."""
+    capture = new_capture(daemon.lab)
+    result = daemon.ask(user, f"{words} -o /tmp/{capture.name}")
+    daemon.lab.check(f"cp /tmp/{capture.name} {capture}")
+    return capture, result
+
+
+def await_firing(daemon, watch, count=1):
+    seen = await_watch(daemon, watch, "firing", lambda it: it["fired"] >= count)
+    return fetch(daemon, f"captures get {seen['firings'][-1]['capture']}")[0], seen
+
+
+@contextmanager
+def serving(lab, words):
+    """Yields a function that gives what the program has printed."""
+    pid = lab.in_guest("web", f"{PROGRAMS}/requests {words} >/tmp/took & echo $!").strip()
+    try:
+        lab.let_run("web", pid)
+        yield lambda: [int(line) for line in lab.in_guest("web", "cat /tmp/took").split()]
+    finally:
+        lab.in_guest("web", f"kill {pid}; wait {pid}; rm /tmp/took")
+
+
+def test_one_slow_request_in_a_hundred_is_caught(lab, daemon, repeat):
+    when = "wall(request_serve) > 80ms"
+
+    def attempt():
+        watch = daemon.ask(ROOT, f"watch add web --when '{when}' --max 1 --window 3s --buffer 8M")
+        capture, seen = await_firing(daemon, watch)
+        assert seen["state"] == "done" and seen["coverage"] > 0 and seen["windows"] >= 1
+        result = report(capture, "--slowest", "request_serve", "--top", 0)
+        assert result["trigger"] == when
+        assert result["fired"].startswith("a call of request_serve took ")
+        assert f"Taken when '{when}'" in output_of("report", capture)
+        calls = [call for call in result["slowest"] if call["complete"]]
+        slow = calls[0]
+        assert slow["parts"][0]["name"] == "request_refill"
+        assert any(slow["wall_ns"] == pytest.approx(ns, rel=0.1) for ns in took()), slow
+        missed = [call for call in calls if call["parts"][0]["name"] == "request_refill"]
+        assert len(missed) <= len(calls) / 100 + 1
+
+    daemon.start("")
+    with serving(lab, "slow") as took:
+        nine_of_ten(attempt, repeat)
+
+
+def test_a_ring_needs_its_overhead_and_keeps_the_end(lab, daemon):
+    grant = "[vm web]\nallow = all\ngroups = oncall\noverhead ="
+    daemon.start(f"{grant} 1%")
+    assert_error(daemon.run(ONCALL, "snapshot web"), 1, "watch add")
+    with running(lab, "web", "castor"):
+        refusal = daemon.run(ONCALL, "watch add web --buffer 256K")
+        assert_error(refusal, 3, "all the time")
+        assert not daemon.watches()
+        daemon.reload(grant + re.findall(r"'overhead =( [\d.]+%)'", refusal.stderr)[0])
+        watch = daemon.ask(ONCALL, "watch add web --buffer 256K --reason T-1")
+        assert (watch["scope"], watch["state"]) == ("all", "recording") and watch["reach_ns"] > 0
+        before = await_watch(
+            daemon, watch, "wrap", lambda it: (it["running_ns"] or 0) > 4 * it["reach_ns"]
+        )
+        assert daemon.budget()["web"]["overhead_used"] > 0
+        assert_error(daemon.run(MEMBER, "snapshot web"), 3, "policy")
+        assert_error(daemon.run(MEMBER, f"watch rm {watch['id']}"), 3, "owner")
+        assert daemon.ask(MEMBER, "watch list")["watches"] == []
+        capture, taken = fetch(daemon, "snapshot web --reason T-2", ONCALL)
+    result = report(capture)
+    assert taken["shared"] and 0 < taken["reach_ns"] == result["window_ns"]
+    assert taken["reach_ns"] < before["running_ns"]
+    assert "overwritten" not in {gap["cause"] for gap in result["gaps"]}
+    assert result["instructions"] > 10_000 and result["decode_errors"] == 0
+    assert None not in {row["name"] for row in result["functions"][:3]}
+
+    records = [it for it in daemon.audit("--vm web") if it["uid"] == 1002]
+    events = [(it["event"], it.get("operation"), it.get("reason")) for it in records]
+    assert events[:3] == [("refusal", "watch", None), ("control", "watch", "T-1")] + [
+        ("request", None, "T-1")
+    ]
+    assert ("request", "snapshot", "T-2") in events
+    assert [it["sha256"] for it in records if it["event"] == "capture"] == [taken["sha256"]]
+
+    daemon.reload(f"{grant} 1%")
+    assert "overhead = " in await_state(daemon, watch, "waiting", "overhead")["trouble"]
+    assert_error(daemon.run(ONCALL, "snapshot web"), 3, "(overhead)")
+
+
+def test_a_wait_fires_without_pt_and_across_a_restart(lab, daemon):
+    daemon.start("[vm mute]\nallow = host")
+    assert_error(daemon.run(ROOT, "watch add mute --when 'drift > 20%'"), 3, "only --scope host")
+    with running(lab, "mute", "stranger"):
+        watch = daemon.ask(MEMBER, "watch add mute --when 'wait > 20ms' --cooldown 1h --max 2")
+        never = daemon.ask(MEMBER, "watch add mute --when 'wait > 1h'")
+        assert watch["scope"] == "host"
+        daemon.stop("KILL")
+        daemon.start()
+        with hogging(lab, 1, 12):
+            await_watch(daemon, watch, "firing", lambda it: it["fired"])
+    capture, seen = await_firing(daemon, watch)
+    result = report(capture)
+    waited_ms, unit = re.findall(r"vCPU 0 waited ([\d.]+)(m?s)", result["fired"])[0]
+    assert float(waited_ms) >= 20 or unit == "s"
+    assert result["vcpus"][0]["preempted_ns"] + result["vcpus"][0]["asleep_ns"] > 20e6
+    assert (seen["state"], seen["fired"], seen["uid"]) == ("cooldown", 1, 1001)
+
+    assert daemon.stop().returncode == 0
+    daemon.start()
+    assert [(it["id"], it["fired"], it["state"] == "cooldown") for it in daemon.watches()] == [
+        (watch["id"], 1, True),
+        (never["id"], 0, False),
+    ]
+    daemon.reload("[vm mute]\nallow = none")
+    assert await_state(daemon, watch, "waiting", "consent")["firings"] == []
+    assert daemon.ask(MEMBER, "watch rm mute")["removed"] == [watch["id"], never["id"]]
+
+
+def test_a_watchdog_and_a_panic_fire(lab, daemon):
+    """The test's own domain, whose devices are written to through its monitor."""
+    poke = "virsh qemu-monitor-command spare --hmp 'o /b {} {}'"
+    (lab.work / "alarmed.xml").write_text(ALARMED_DOMAIN)
+    daemon.start("")
+    lab.check(f"virsh create {lab.work}/alarmed.xml")
+    try:
+        watch = daemon.ask(ROOT, "watch add spare --scope host --when panic --cooldown 0")
+        lab.check(poke.format("0x443", 15))
+        await_watch(daemon, watch, "firing", lambda it: it["fired"])
+        await_state(daemon, watch, "recording")
+        lab.run(poke.format("0x505", 1))
+        capture, seen = await_firing(daemon, watch, 2)
+    finally:
+        lab.run("virsh destroy spare")
+    whys = [firing["why"] for firing in seen["firings"]]
+    assert whys == ["the guest's watchdog ran out", "the guest reported a panic"]
+    assert report(capture)["trigger"] == "panic"
+    await_state(daemon, watch, "waiting", "not-running")
+
+
+@pytest.mark.full
+def test_an_exit_storm_fires_on_a_host_without_pt(lab, daemon):
+    daemon.start("", prefix=WITHOUT_PT)
+    assert_error(daemon.run(ROOT, "watch add web --when 'chain(a, b)'"), 4)
+    never = daemon.ask(ROOT, "watch add web --when 'exits > 100000000/s'")
+    watch = daemon.ask(ROOT, "watch add web --when 'exits > 500/s' --max 1")
+    assert watch["scope"] == "host"
+    with running(lab, "web", "helper exits"):
+        capture, _ = await_firing(daemon, watch)
+    assert sum(vcpu["exits"] for vcpu in report(capture)["vcpus"]) > 500
+    assert await_state(daemon, never, "recording")["fired"] == 0
+
+
+@pytest.mark.full
+def test_a_woken_vcpu_waits_too(lab, daemon):
+    """A real-time hog leaves an idle guest no chance to be preempted."""
+    hog = f"chrt -f 2 timeout 3 chrt -f 1 taskset -c 1 {PROGRAMS}/castor >/dev/null"
+    daemon.start("")
+    watch = daemon.ask(ROOT, "watch add mute --scope host --when 'wait > 300ms' --max 1")
+    with running(lab, "mute", "sh -c 'while sleep 0.1; do :; done'"):
+        await_watch(daemon, watch, "firing", lambda it: it["fired"] or not lab.run(hog))
+
+
+@pytest.mark.full
+def test_a_chain_fires_only_in_its_own_order(lab, daemon):
+    add = "watch add web --window 2s --buffer 8M --max 1 --when"
+    daemon.start("")
+    with serving(lab, "slow"):
+        wrong = daemon.ask(ROOT, f"{add} 'chain(request_parse, request_refill)'")
+        right = daemon.ask(ROOT, f"{add} 'chain(request_serve, request_refill)'")
+        capture, _ = await_firing(daemon, right)
+        assert await_watch(daemon, wrong, "calls", lambda it: it["seen"])["fired"] == 0
+    beneath = report(capture, "--under", "request_serve")["functions"]
+    assert "request_refill" in {row["name"] for row in beneath}
+
+
+@pytest.mark.full
+def test_another_workload_is_drift(lab, daemon):
+    daemon.start("")
+    with running(lab, "web", "castor"):
+        watch = daemon.ask(ROOT, "watch add web --when 'drift > 60%' --buffer 1M")
+        assert await_watch(daemon, watch, "a baseline", lambda it: it["seen"])["fired"] == 0
+    with running(lab, "web", "pollux"):
+        assert "baseline" in await_firing(daemon, watch)[1]["firings"][0]["why"]
+
+
+@pytest.mark.full
+def test_a_watch_comes_between_requests_and_profiling(lab, daemon):
+    daemon.start("round = 5m\n[vm web]\nprofile = yes")
+    await_budget(daemon, "web", "a round", lambda it: it["state"] == "sampling")
+    watch = daemon.ask(ROOT, "watch add web --buffer 256K")
+    await_budget(daemon, "web", "the watch", lambda it: it["why"] == "watch")
+
+    request = daemon.begin(ROOT, "web --for 10m --over-budget --name first")
+    await_state(daemon, watch, "waiting", "request")
+    daemon.ask(ROOT, "sessions stop first")
+    assert request.wait().returncode == 0
+    await_state(daemon, watch, "recording")
+    assert daemon.ask(ROOT, recording_of("mute --mode core"))["mode"] == "core"
+    await_state(daemon, watch, "recording")
+
+    daemon.ask(ROOT, "pause")
+    assert daemon.ask(ROOT, "budget")["memory_used_bytes"] == 0
+    assert await_state(daemon, watch, "waiting", "paused")["coverage"] < 1
+    assert_error(daemon.run(ROOT, "watch add mute"), 3, "paused")
+    daemon.ask(ROOT, "resume")
+    await_state(daemon, watch, "recording")
+
+    daemon.ask(ROOT, "watch rm web")
+    await_state(daemon, daemon.ask(ROOT, "watch add web --expires 30s --buffer 256K"), "expired")
+    await_budget(daemon, "web", "a round", lambda it: it["state"] == "sampling")
