@@ -16,7 +16,8 @@
  * top {vm?, reason?} -> an event "reading", as in host/gauge/gauge.h; and another for each further
  *     line from the client, until it leaves
  * history {vm, since_s, until_s, reason?} -> as vt_diary_read() in host/history/diary.h
- * watch {vm, when?, max?, cooldown_ns?, expires_unix_s?, window_ns?, scope?, buffer_bytes?, reason?}
+ * watch {vm, when?, max?, cooldown_ns?, expires_unix_s?, window_ns?, scope?, buffer_bytes?,
+ *        reason?}
  *     -> event "accepted"; then {watch: {...}}, once its ring has been gauged or has to wait
  * watches -> {watches: [...]}            unwatch {watch or vm} -> {removed: [...]}
  * snapshot {vm, reason?} -> event "accepted"; then {capture}, with its descriptor

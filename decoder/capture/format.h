@@ -126,8 +126,8 @@ struct vt_capture_info {
     char *vm_name, *vm_uuid, *host, *user, *reason, *version;
     char *scope, *mode, *only_function, *isa;
     char *trigger, *fired; /* the --when of the watch that took it, and why that fired */
-    char *ended;      /* why the window ended early */
-    char *without_pt; /* why there is no flow, though the scope allows one */
+    char *ended;           /* why the window ended early */
+    char *without_pt;      /* why there is no flow, though the scope allows one */
     uint64_t begin_tsc, end_tsc, tsc_hz;
     uint64_t begin_unix_ns;
     uint64_t raw_bytes; /* of trace before the sieve */

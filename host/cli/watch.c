@@ -170,7 +170,8 @@ static bool parse_expiry(const char *text, int64_t *unix_s, GError **error)
     int64_t ns;
 
     if (vt_parse_duration("", text, &ns, NULL))
-        *unix_s = (g_get_real_time() + ns / 1000 + (ns > 0 ? G_USEC_PER_SEC - 1 : 0)) / G_USEC_PER_SEC;
+        *unix_s =
+            (g_get_real_time() + ns / 1000 + (ns > 0 ? G_USEC_PER_SEC - 1 : 0)) / G_USEC_PER_SEC;
     else if (!vt_parse_date("", text, unix_s, NULL))
         *unix_s = 0;
     return *unix_s > g_get_real_time() / G_USEC_PER_SEC ||
@@ -213,7 +214,8 @@ static bool read_options(const struct vt_cli *cli, const struct options *options
         (window_ns < VT_TRIGGER_MIN_WINDOW_NS || window_ns > VT_TRIGGER_MAX_WINDOW_NS))
         return vt_cli_fail_usage(cli, error, "--window must be from 10ms to 1m");
     if (decodes && scope == VT_SCOPE_HOST)
-        return vt_cli_fail_usage(cli, error, "that trigger needs PT, which --scope host does not use");
+        return vt_cli_fail_usage(cli, error,
+                                 "that trigger needs PT, which --scope host does not use");
     vt_json_text(request, "when", options->when);
     vt_json_text(request, "scope", options->scope);
     vt_json_text(request, "reason", options->reason);

@@ -188,7 +188,8 @@ static GString *render(const struct vt_metrics *metrics)
     put_one(out, "store_limit_bytes", "The store's quota.",
             daemon->config->host[VT_KEY_STORE].number);
     put_one(out, "memory_bytes", "What perf buffers may take, as they are now planned.",
-            vt_windows_memory_bytes(daemon) + vt_watches_memory_bytes(daemon->watches) + vt_budget_rounds_bytes(daemon->budget));
+            vt_windows_memory_bytes(daemon) + vt_watches_memory_bytes(daemon->watches) +
+                vt_budget_rounds_bytes(daemon->budget));
     put_one(out, "memory_limit_bytes", "The limit on that.",
             daemon->config->host[VT_KEY_MEMORY].number);
     put_store(out, &daemon->store);

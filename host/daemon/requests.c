@@ -131,8 +131,9 @@ static bool is_too_often(const struct vt_connection *client, json_object *reques
         !g_strcmp0(vt_json_get_text(request, "op"), "get") &&
         vt_store_is_round(vt_store_find(&client->daemon->store, vt_json_get_text(request, "id")));
 
-    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "watches", "captures", "budget", NULL},
-                                vt_json_get_text(request, "op") ?: ""))
+    if (!uid ||
+        g_strv_contains((const char *[]){"list", "sessions", "watches", "captures", "budget", NULL},
+                        vt_json_get_text(request, "op") ?: ""))
         return false;
     rates = rates ?: g_hash_table_new(NULL, NULL);
     if (!g_hash_table_contains(rates, uid))

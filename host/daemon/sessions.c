@@ -227,7 +227,8 @@ void vt_sessions_review(struct vt_daemon *daemon)
     vt_requests_review_pause(daemon);
     if (daemon->sessions->len && !daemon->review_timer)
         daemon->review_timer = g_timeout_add(1000, on_review, daemon);
-    if (daemon->is_stopping && !daemon->sessions->len && !vt_watches_have_laps(daemon->watches) && !vt_budget_has_rounds(daemon->budget))
+    if (daemon->is_stopping && !daemon->sessions->len && !vt_watches_have_laps(daemon->watches) &&
+        !vt_budget_has_rounds(daemon->budget))
         g_main_loop_quit(daemon->loop);
 }
 

@@ -12,7 +12,7 @@ struct vt_rig {
     struct vt_writer *writer;
     const struct vt_session_hooks *hooks;
     struct vt_capture_info *info;
-    struct vt_sketch *sketch; /* only a round has one */
+    struct vt_sketch *sketch;         /* only a round has one */
     const struct vt_ring_hooks *ring; /* only a ring has them */
 
     struct vt_clock clock;

@@ -118,7 +118,8 @@ static void *keep_draining(void *context)
             break;
         if (!ready)
             vt_pt_event_publish(source->event);
-        wait_ns = vt_pt_timer_next_ns(wait_ns, (source->setup.is_gauged ? gauge : drain)(source), source->setup.event.aux_bytes);
+        wait_ns = vt_pt_timer_next_ns(wait_ns, (source->setup.is_gauged ? gauge : drain)(source),
+                                      source->setup.event.aux_bytes);
     }
     return NULL;
 }

@@ -49,10 +49,10 @@ struct vt_wakes *vt_wakes_open(const struct vt_vm *vm, GError **error)
 {
     struct vt_wakes *wakes = g_new(struct vt_wakes, 1);
 
-    *wakes = (struct vt_wakes){vm,
-                               g_ptr_array_new_with_free_func((GDestroyNotify)vt_cpu_events_close),
-                               g_array_new(false, false, sizeof(struct vt_cpu_event)),
-                               g_hash_table_new_full(NULL, NULL, NULL, queue_free), 0};
+    *wakes =
+        (struct vt_wakes){vm, g_ptr_array_new_with_free_func((GDestroyNotify)vt_cpu_events_close),
+                          g_array_new(false, false, sizeof(struct vt_cpu_event)),
+                          g_hash_table_new_full(NULL, NULL, NULL, queue_free), 0};
     for (unsigned i = 0; i < vm->n_vcpus; i++)
         g_hash_table_insert(wakes->queues, GUINT_TO_POINTER(vm->vcpus[i].index), g_queue_new());
     if (!open_sources(wakes, error))

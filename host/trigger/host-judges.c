@@ -4,7 +4,8 @@
 #include "host/values.h"
 #include "hv/vm/watch.h"
 
-/* A wait begins with a preemption or a wake-up. It is judged as it ends, so that the capture holds all of it. */
+/* A wait begins with a preemption or a wake-up. It is judged as it ends, so that the capture holds
+ * all of it. */
 void vt_judge_wait(const struct vt_trigger *trigger, struct vt_tally *tally, unsigned vcpu,
                    const struct vt_host_event *event, struct vt_verdict *verdict)
 {

@@ -4,9 +4,9 @@
 
 #include "host/trigger/trigger.h"
 
-#define VT_DECLARE_JUDGE(name, judge)                                      \
-    __typeof__ (*((struct vt_trigger_kind *)0)->judge) vt_judge_##name;    \
-    __typeof__ (*((struct vt_trigger_kind *)0)->explain) vt_explain_##name
+#define VT_DECLARE_JUDGE(name, judge)                                  \
+    __typeof__(*((struct vt_trigger_kind *)0)->judge) vt_judge_##name; \
+    __typeof__(*((struct vt_trigger_kind *)0)->explain) vt_explain_##name
 
 VT_DECLARE_JUDGE(wait, judge_event);
 VT_DECLARE_JUDGE(exits, judge_event);

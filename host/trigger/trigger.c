@@ -132,9 +132,10 @@ struct vt_trigger *vt_trigger_parse(const char *text, GError **error)
 
     if (rest && parse_limit(trigger, rest))
         return g_steal_pointer(&trigger);
-    vt_fail(error, VT_EXIT_USAGE,
-            "--when: '%s' is malformed, or its limit is out of range.\nWrite it as '%s', in quotes.",
-            text, trigger->kind->example);
+    vt_fail(
+        error, VT_EXIT_USAGE,
+        "--when: '%s' is malformed, or its limit is out of range.\nWrite it as '%s', in quotes.",
+        text, trigger->kind->example);
     return NULL;
 }
 

@@ -30,7 +30,7 @@ struct vt_host_event {
     uint64_t tsc; /* never less than that of the source's previous event */
     int cpu;      /* the host CPU; -1 for LOST */
 
-    bool preempted; /* SWITCH_OUT: it could have gone on running */
+    bool preempted;     /* SWITCH_OUT: it could have gone on running */
     uint64_t woken_tsc; /* SWITCH_IN: 0, unless the receiver has looked that up */
 
     uint32_t exit_reason; /* KVM_EXIT; on VMX, with the flags in bits 31:16 */

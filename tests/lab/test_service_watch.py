@@ -16,9 +16,7 @@ ALARMED_DOMAIN = SPARE_DOMAIN.replace(
     "<on_crash>destroy</on_crash><devices>"
     "<panic model='isa'/><watchdog model='ib700' action='none'/>",
 )
-WITHOUT_PT = (
-    "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices/intel_pt/ && exec \"$@\"' -"
-)
+WITHOUT_PT = "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices/intel_pt/ && exec \"$@\"' -"
 
 
 def await_watch(daemon, watch, what, holds):
@@ -128,6 +126,8 @@ def test_a_ring_needs_its_overhead_and_keeps_the_end(lab, daemon):
 def test_a_wait_fires_without_pt_and_across_a_restart(lab, daemon):
     daemon.start("[vm mute]\nallow = host")
     assert_error(daemon.run(ROOT, "watch add mute --when 'drift > 20%'"), 3, "only --scope host")
+    flood = "watch add mute --when 'wait > 1ns' --max 0 --cooldown 0"
+    assert_error(daemon.run(MEMBER, flood), 3, "--cooldown")
     with running(lab, "mute", "stranger"):
         watch = daemon.ask(MEMBER, "watch add mute --when 'wait > 20ms' --cooldown 1h --max 2")
         never = daemon.ask(MEMBER, "watch add mute --when 'wait > 1h'")

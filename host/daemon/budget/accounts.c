@@ -85,13 +85,14 @@ static void apply_policy(const struct vt_daemon *daemon, struct vt_account *acco
 
     account->is_present = true;
     account->scope = allow == VT_ALLOW_ALL ? VT_SCOPE_ALL : VT_SCOPE_KERNEL;
-    account->hindrance = !is_wanted                                   ? NULL
-                         : allow < VT_ALLOW_KERNEL                    ? "consent"
-                         : is_paused                                  ? "paused"
-                         : vm->state != VT_VM_RUNNING || !vm->n_vcpus ? "not-running"
-                         : vt_sessions_trace(daemon, &subject) ? "request" : vt_watches_claim(daemon->watches, &subject) ? "watch"
-                         : vt_monotonic_ns() < account->retry_ns      ? account->delay
-                                                                      : NULL;
+    account->hindrance = !is_wanted                                    ? NULL
+                         : allow < VT_ALLOW_KERNEL                     ? "consent"
+                         : is_paused                                   ? "paused"
+                         : vm->state != VT_VM_RUNNING || !vm->n_vcpus  ? "not-running"
+                         : vt_sessions_trace(daemon, &subject)         ? "request"
+                         : vt_watches_claim(daemon->watches, &subject) ? "watch"
+                         : vt_monotonic_ns() < account->retry_ns       ? account->delay
+                                                                       : NULL;
     facts->is_profiled = is_wanted && !account->hindrance && !daemon->is_stopping;
     facts->weight = vt_policy_weight(daemon->config, &subject);
     facts->overhead = vt_policy_overhead(daemon->config, &subject);

@@ -145,10 +145,9 @@ bool vt_budget_has_room_for_trigger(struct vt_budget *budget, const struct vt_su
 {
     const struct vt_account *account = vt_accounts_find(budget, subject);
 
-    return !account ||
-           vt_books_has_room_for_trigger(&account->tenant.books,
-                                         vt_policy_overhead(budget->daemon->config, subject), rate,
-                                         window_ns);
+    return !account || vt_books_has_room_for_trigger(
+                           &account->tenant.books,
+                           vt_policy_overhead(budget->daemon->config, subject), rate, window_ns);
 }
 
 void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,

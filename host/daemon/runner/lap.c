@@ -28,7 +28,7 @@ struct lap {
     struct vt_capture_info info;
     GPtrArray *armed;
     struct vt_wakes *wakes; /* may be NULL */
-    int64_t window_ns; /* 0 unless a trigger judges windows */
+    int64_t window_ns;      /* 0 unless a trigger judges windows */
     int64_t gauged_ns;
     double *gauged_fills;
 };
@@ -196,9 +196,7 @@ static void on_frozen(void *pointer, const struct vt_capture_info *info)
     g_autoptr(json_object) order = await_order(runner, "keep");
     g_autoptr(GError) error = NULL;
 
-    if (vt_writer_reserve(runner->writer,
-                          vt_json_get_number(order, "limit_bytes"),
-                          &error))
+    if (vt_writer_reserve(runner->writer, vt_json_get_number(order, "limit_bytes"), &error))
         return;
     message = json_object_new_object();
     vt_message_set_error(message, error);

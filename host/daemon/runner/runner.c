@@ -52,8 +52,9 @@ static bool run(struct vt_runner *runner, GError **error)
         return vt_fail(error, VT_EXIT_FAILED,
                        "it is no longer the VM that was asked for.\nTry again.");
     return vt_runner_take_order(runner, order, error) &&
-           (vt_is_order(order, "round") ? vt_runner_record_round : vt_is_order(order, "lap") ? vt_runner_record_lap : vt_runner_record)(runner, vm,
-                                                                                     error);
+           (vt_is_order(order, "round") ? vt_runner_record_round
+            : vt_is_order(order, "lap") ? vt_runner_record_lap
+                                        : vt_runner_record)(runner, vm, error);
 }
 
 int vt_runner_main(void)

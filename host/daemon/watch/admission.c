@@ -12,6 +12,8 @@
 #define MAX_OF_ROOT 128
 #define MAX_APPLICANTS 32
 #define MAX_ENDED 64
+#define MAX_BURST 100
+#define MIN_COOLDOWN_S 10
 #define FIND_S 60
 
 struct applicant {
@@ -66,7 +68,8 @@ static bool check_company(const struct vt_watches *watches, const struct vt_daem
 static bool settle_scope(const struct vt_daemon *daemon, struct vt_daemon_watch *watch,
                          json_object *found, GError **error)
 {
-    struct vt_grant grant = vt_policy_grant(daemon->config, &watch->subject, watch->owner, time(NULL));
+    struct vt_grant grant =
+        vt_policy_grant(daemon->config, &watch->subject, watch->owner, time(NULL));
     json_object *no_pt = vt_json_get(found, "no_pt", json_type_object);
     struct vt_request *request = &watch->request;
 
@@ -75,8 +78,9 @@ static bool settle_scope(const struct vt_daemon *daemon, struct vt_daemon_watch 
         request->scope = VT_SCOPE_HOST;
     }
     if (request->has_scope && !vt_daemon_watch_uses_pt(watch) && vt_daemon_watch_decodes(watch))
-        return vt_fail(error, VT_EXIT_USAGE,
-                       "that trigger needs PT, which --scope host does not use.\nLeave out --scope.");
+        return vt_fail(
+            error, VT_EXIT_USAGE,
+            "that trigger needs PT, which --scope host does not use.\nLeave out --scope.");
     if (!vt_policy_admit(daemon->config, &grant, request, error) ||
         (vt_daemon_watch_decodes(watch) && !vt_grant_check(&grant, VT_SCOPE_KERNEL, error)))
         return false;
@@ -90,10 +94,17 @@ static bool check_trigger(const struct vt_daemon_watch *watch, GError **error)
 {
     const struct vt_trigger_kind *kind = watch->trigger->kind;
 
+    if (watch->owner->uid && (!watch->max || watch->max > MAX_BURST) &&
+        watch->cooldown_ns < MIN_COOLDOWN_S * VT_SECOND_NS)
+        return vt_fail(error, VT_EXIT_REFUSED,
+                       "it could flood the store and the audit log.\nGive a --cooldown of %ds or "
+                       "more, or a --max of up to %d.",
+                       MIN_COOLDOWN_S, MAX_BURST);
     if (kind->judge_alarm && g_str_has_prefix(watch->spec, "qmp:"))
-        return vt_fail(error, VT_EXIT_UNSUPPORTED,
-                       "that trigger needs libvirt's events, and libvirt does not run this VM.\nTake "
-                       "a snapshot from whatever hears its QMP events.");
+        return vt_fail(
+            error, VT_EXIT_UNSUPPORTED,
+            "that trigger needs libvirt's events, and libvirt does not run this VM.\nTake "
+            "a snapshot from whatever hears its QMP events.");
     return !kind->judge_event || vt_tracepoints_load(&(struct vt_tracepoints){0}, "", error);
 }
 
@@ -110,7 +121,8 @@ static bool check(const struct vt_daemon *daemon, struct vt_daemon_watch *watch,
     if (watch->trigger && !check_trigger(watch, error))
         return false;
     if (vt_daemon_watch_end(watch))
-        return vt_fail(error, VT_EXIT_USAGE, "it would have expired already.\nGive a later --expires.");
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "it would have expired already.\nGive a later --expires.");
     return check_company(daemon->watches, watch, error) &&
            (!vt_daemon_watch_uses_pt(watch) ||
             vt_books_admit_watch(vt_policy_overhead(daemon->config, &watch->subject), rate,

@@ -52,7 +52,8 @@ static void charge(struct vt_recorder *recorder, int64_t age_ns, int64_t cpu_ns)
 {
     struct vt_lap *lap = &recorder->lap;
     size_t n_vcpus =
-        lap->found ? json_object_array_length(vt_json_get(lap->found, "vcpus", json_type_array)) : 0;
+        lap->found ? json_object_array_length(vt_json_get(lap->found, "vcpus", json_type_array))
+                   : 0;
 
     if (!vt_recorder_uses_pt(recorder) || !n_vcpus || !lap->reservation)
         return;
@@ -87,7 +88,24 @@ static struct vt_store_limits limits_of(const struct vt_recorder *recorder)
     return vt_store_limits_of(daemon_of(recorder)->config, &recorder->subject, false);
 }
 
-/* Each watch's owner is on record as having asked for each lap. */
+/* Laps can be very short, and whoever could fill the audit log could stop all tracing. */
+static bool audit_lap(const struct vt_recorder *recorder, struct vt_daemon_watch *watch,
+                      GError **error)
+{
+    g_autoptr(json_object) base = vt_daemon_watch_audit_base(watch, watch->owner);
+    int64_t now_us = g_get_monotonic_time();
+
+    if (watch->hindrance || now_us < watch->audit_due_us)
+        return true;
+    vt_json_number(base, "window_ns",
+                   vt_daemon_watch_window_ns(watch) ?: recorder->lap.request.window_ns);
+    vt_json_bool(base, "background", true);
+    if (!vt_audit_write(daemon_of(recorder)->config, VT_AUDIT_REQUEST, base, error))
+        return false;
+    watch->audit_due_us = now_us + VT_MINUTE_NS / 1000;
+    return true;
+}
+
 bool vt_lap_order(struct vt_recorder *recorder, GError **error)
 {
     struct vt_daemon *daemon = daemon_of(recorder);
@@ -98,15 +116,9 @@ bool vt_lap_order(struct vt_recorder *recorder, GError **error)
                                         RUNNING_BYTES, error);
     if (!lap->reservation)
         return false;
-    for (unsigned i = 0; i < recorder->members->len; i++) {
-        const struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
-        g_autoptr(json_object) base = vt_daemon_watch_audit_base(watch, watch->owner);
-
-        vt_json_number(base, "window_ns", vt_daemon_watch_window_ns(watch) ?: lap->request.window_ns);
-        vt_json_bool(base, "background", true);
-        if (!watch->hindrance && !vt_audit_write(daemon->config, VT_AUDIT_REQUEST, base, error))
+    for (unsigned i = 0; i < recorder->members->len; i++)
+        if (!audit_lap(recorder, vt_recorder_member(recorder, i), error))
             return false;
-    }
 
     json_object *order = vt_message_new("do", "lap");
     g_autofree char *path = vt_store_draft_path(&daemon->store, lap->reservation);
@@ -119,6 +131,20 @@ bool vt_lap_order(struct vt_recorder *recorder, GError **error)
     return true;
 }
 
+/* A VM may have been renamed, or have moved to another project. */
+static void update_subject(struct vt_recorder *recorder, json_object *found)
+{
+    json_object_put(recorder->who);
+    recorder->who = json_object_get(found);
+    recorder->subject = vt_subject_of_json(found);
+    for (unsigned i = 0; i < recorder->members->len; i++) {
+        struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
+
+        vt_subject_to_json(&recorder->subject, watch->record);
+        watch->subject = vt_subject_of_json(watch->record);
+    }
+}
+
 /* The runner's word is newer than the inventory's. */
 static bool take_found(struct vt_recorder *recorder, json_object *found, GError **error)
 {
@@ -129,12 +155,13 @@ static bool take_found(struct vt_recorder *recorder, json_object *found, GError 
     if (!vt_subject_is(&subject, &recorder->subject))
         return vt_fail(error, VT_EXIT_FAILED,
                        "another VM has taken its place.\nRemove the watch, and add it again.");
+    update_subject(recorder, found);
     for (unsigned i = 0; !is_granted && i < recorder->members->len; i++) {
         struct vt_grant grant = vt_policy_grant(daemon->config, &subject,
                                                 vt_recorder_member(recorder, i)->owner, time(NULL));
 
-        is_granted = vt_grant_check(&grant, recorder->scope,
-                                    i + 1 == recorder->members->len ? error : NULL);
+        is_granted =
+            vt_grant_check(&grant, recorder->scope, i + 1 == recorder->members->len ? error : NULL);
     }
     if (!is_granted || (vt_recorder_uses_pt(recorder) &&
                         !vt_message_check(vt_json_get(found, "no_pt", json_type_object), error)))
@@ -312,11 +339,10 @@ static bool store(struct vt_recorder *recorder, json_object *entry, GError **err
 {
     struct vt_daemon *daemon = daemon_of(recorder);
     const struct vt_lap *lap = &recorder->lap;
-    struct vt_subject subject = vt_subject_of_json(lap->found);
     struct claim claim = find_claim(recorder);
-    g_autoptr(json_object) base = vt_audit_base(claim.caller, &subject, &lap->request);
+    g_autoptr(json_object) base = vt_audit_base(claim.caller, &recorder->subject, &lap->request);
 
-    vt_subject_to_json(&subject, entry);
+    vt_subject_to_json(&recorder->subject, entry);
     vt_json_number(entry, "uid", claim.caller->uid);
     vt_json_number_if(entry, "watch", claim.watch, claim.watch ? claim.watch->id : 0);
     vt_audit_add_capture(base, entry);

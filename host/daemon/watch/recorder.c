@@ -27,7 +27,7 @@ struct vt_recorder *vt_recorder_new(struct vt_watches *watches, const struct vt_
     *recorder = (struct vt_recorder){.watches = watches,
                                      .who = json_object_get(first->record),
                                      .subject = first->subject,
-                                     .spec = first->spec,
+                                     .spec = g_strdup(first->spec),
                                      .scope = first->request.scope,
                                      .members = g_ptr_array_new(),
                                      .snapshots = g_ptr_array_new()};
@@ -39,6 +39,7 @@ void vt_recorder_free(struct vt_recorder *recorder)
     g_ptr_array_unref(recorder->members);
     g_ptr_array_unref(recorder->snapshots);
     json_object_put(recorder->who);
+    g_free(recorder->spec);
     g_free(recorder->trouble);
     g_free(recorder);
 }
@@ -64,7 +65,8 @@ void vt_recorder_snapshot(struct vt_recorder *recorder, struct vt_connection *cl
 {
     struct vt_snapshot *snapshot = g_new(struct vt_snapshot, 1);
 
-    *snapshot = (struct vt_snapshot){client, vt_caller_ref(client->caller), g_strdup(reason), false};
+    *snapshot =
+        (struct vt_snapshot){client, vt_caller_ref(client->caller), g_strdup(reason), false};
     client->on_more = forget_client;
     client->context = snapshot;
     g_ptr_array_add(recorder->snapshots, snapshot);
@@ -252,17 +254,17 @@ static bool fit(struct vt_recorder *recorder, const struct needs *needs, GError 
     const struct vt_daemon *daemon = recorder->watches->daemon;
     int64_t all_bytes = daemon->config->host[VT_KEY_MEMORY].number;
     uint64_t wakes_bytes = needs->wants_wakes ? vt_wakes_memory_bytes() : 0;
-    int64_t room_bytes =
-        all_bytes - wakes_bytes - vt_windows_memory_bytes(daemon) - vt_watches_memory_bytes(recorder->watches);
+    int64_t room_bytes = all_bytes - wakes_bytes - vt_windows_memory_bytes(daemon) -
+                         vt_watches_memory_bytes(recorder->watches);
     unsigned n_vcpus =
         MAX(json_object_array_length(vt_json_get(lap->found, "vcpus", json_type_array)), 1);
-    const struct vt_request model = {
-        .window_ns = vt_recorder_uses_pt(recorder) ? PT_LAP_NS : HOST_LAP_NS,
-        .has_scope = true,
-        .scope = recorder->scope,
-        .mode = VT_MODE_THREAD,
-        .fill = VT_PT_FILL_RING,
-        .buffer_bytes = needs->buffer_bytes};
+    const struct vt_request model = {.window_ns =
+                                         vt_recorder_uses_pt(recorder) ? PT_LAP_NS : HOST_LAP_NS,
+                                     .has_scope = true,
+                                     .scope = recorder->scope,
+                                     .mode = VT_MODE_THREAD,
+                                     .fill = VT_PT_FILL_RING,
+                                     .buffer_bytes = needs->buffer_bytes};
     uint64_t used_bytes;
 
     lap->request = model;
@@ -336,7 +338,8 @@ static void fail_snapshots(struct vt_recorder *recorder)
             "its ring is not running (%s).\nSee 'virt-trace watch list', or use 'virt-trace "
             "record'.",
             recorder->hindrance);
-    error->code = g_str_equal(recorder->hindrance, "not-running") ? VT_EXIT_UNSUPPORTED : error->code;
+    error->code =
+        g_str_equal(recorder->hindrance, "not-running") ? VT_EXIT_UNSUPPORTED : error->code;
     vt_recorder_answer_snapshots(recorder, NULL, true, error);
 }
 
@@ -354,7 +357,8 @@ static void go_on(struct vt_recorder *recorder, const struct needs *needs)
     arm(recorder, needs);
     if (lap->is_gauged && recorder->snapshots->len)
         vt_lap_freeze(recorder);
-    else if (needs->wants_wakes > lap->has_wakes || (needs->buffer_bytes > lap->asked_buffer_bytes && vt_recorder_uses_pt(recorder)))
+    else if (needs->wants_wakes > lap->has_wakes ||
+             (needs->buffer_bytes > lap->asked_buffer_bytes && vt_recorder_uses_pt(recorder)))
         vt_lap_kill(recorder);
 }
 
@@ -369,13 +373,13 @@ void vt_recorder_review(struct vt_recorder *recorder)
 
     struct needs needs = find_needs(recorder);
 
-    lap->may_decode =
-        needs.window_ns && ((lap->may_decode && lap->phase) ||
-                            vt_budget_has_room_for_trigger(daemon->budget, &recorder->subject,
-                                                           vt_recorder_rate(recorder),
-                                                           needs.window_ns));
-    recorder->hindrance =
-        why_stop(recorder, &needs) ?: lap->phase < VT_LAP_PREPARING ? why_wait(recorder, vm) : NULL;
+    lap->may_decode = needs.window_ns &&
+                      ((lap->may_decode && lap->phase) ||
+                       vt_budget_has_room_for_trigger(daemon->budget, &recorder->subject,
+                                                      vt_recorder_rate(recorder), needs.window_ns));
+    recorder->hindrance = why_stop(recorder, &needs)
+                              ?: lap->phase < VT_LAP_PREPARING ? why_wait(recorder, vm)
+                                                               : NULL;
     if (!recorder->hindrance) {
         go_on(recorder, &needs);
         return;

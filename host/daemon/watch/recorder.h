@@ -46,9 +46,9 @@ struct vt_lap {
 
 struct vt_recorder {
     struct vt_watches *watches;
-    json_object *who; /* which holds the texts of the next two */
+    json_object *who; /* which holds the subject's texts */
     struct vt_subject subject;
-    const char *spec;
+    char *spec;
     enum vt_scope scope;
     GPtrArray *members;   /* the watches that have not ended */
     GPtrArray *snapshots; /* that have been asked for */

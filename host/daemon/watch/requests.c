@@ -94,7 +94,8 @@ bool vt_watches_remove(struct vt_connection *client, json_object *request, GErro
     return true;
 }
 
-/* Of a VM's two recorders, the better is one that the caller may read, that runs, and that has PT. */
+/* Of a VM's two recorders, the better is one that the caller may read, that runs, and that has PT.
+ */
 static const struct vt_daemon_watch *choose_watch(const struct vt_connection *client,
                                                   const char *vm)
 {

@@ -12,13 +12,13 @@ static const char *state_of(const struct vt_daemon_watch *watch)
 
     enum vt_lap_phase phase = recorder->lap.phase;
 
-    return watch->hindrance                                     ? "waiting"
-           : vt_daemon_watch_is_cooling(watch)                  ? "cooldown"
-           : recorder->hindrance                                ? "waiting"
+    return watch->hindrance                                    ? "waiting"
+           : vt_daemon_watch_is_cooling(watch)                 ? "cooldown"
+           : recorder->hindrance                               ? "waiting"
            : phase < VT_LAP_RECORDING || phase == VT_LAP_DYING ? "starting"
-           : phase == VT_LAP_RECORDING                          ? "recording"
-           : vt_recorder_wants_capture(recorder)                ? "storing"
-                                                                : "judging";
+           : phase == VT_LAP_RECORDING                         ? "recording"
+           : vt_recorder_wants_capture(recorder)               ? "storing"
+                                                               : "judging";
 }
 
 static void add_recorder(json_object *item, const struct vt_daemon_watch *watch)
@@ -58,9 +58,8 @@ static void add_recorder(json_object *item, const struct vt_daemon_watch *watch)
 
 json_object *vt_daemon_watch_to_json(const struct vt_daemon_watch *watch)
 {
-    static const char *const keys[] = {"id",     "vm",    "uuid",    "scope",       "user",
-                                       "login",  "uid",   "reason",  "added_unix_s", "fired",
-                                       "firings"};
+    static const char *const keys[] = {"id",  "vm",     "uuid",         "scope", "user",   "login",
+                                       "uid", "reason", "added_unix_s", "fired", "firings"};
     json_object *item = json_object_new_object();
     bool decodes = vt_daemon_watch_decodes(watch);
 

@@ -54,7 +54,8 @@ static const char *find_fault(const struct vt_daemon_watch *watch)
            : !vt_json_get(record, "firings", json_type_array)          ? "firings"
            : watch->max < 0                                            ? "max"
            : watch->cooldown_ns < 0                                    ? "cooldown"
-           : watch->request.window_ns < VT_TRIGGER_MIN_WINDOW_NS || watch->request.window_ns > VT_TRIGGER_MAX_WINDOW_NS
+           : watch->request.window_ns < VT_TRIGGER_MIN_WINDOW_NS ||
+                   watch->request.window_ns > VT_TRIGGER_MAX_WINDOW_NS
                ? "window"
                : NULL;
 }

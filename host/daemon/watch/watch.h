@@ -32,6 +32,7 @@ struct vt_daemon_watch {
     char *trouble;
     char *fired; /* why, until the lap's capture is stored */
     char *recollection;
+    int64_t audit_due_us;
     bool is_seeing;
     int64_t due_ns, seen_ns;
     uint64_t n_windows, n_seen, n_missed;

@@ -109,7 +109,8 @@ static void hearing_end(struct hearing *hearing, const char *text)
     vt_trigger_free(hearing->trigger);
 }
 
-#define EVENT(name, ms, ...) ((struct vt_host_event){VT_HOST_EVENT_##name, .tsc = (ms)*MS, __VA_ARGS__})
+#define EVENT(name, ms, ...) \
+    ((struct vt_host_event){VT_HOST_EVENT_##name, .tsc = (ms)*MS, __VA_ARGS__})
 
 START_TEST(a_wait_is_not_sleep_nor_a_loss_nor_another_vcpus)
 {
@@ -221,7 +222,8 @@ static void serve_many(struct story *story, uint64_t callee, unsigned count, uin
 static GMappedFile *write_story(struct story *story)
 {
     static const char *const names[] = {"main", "serve", "parse", "refill"};
-    static const uint8_t code[16] = {0xff, 0xd0, 0xeb, 0xfc, 0xff, 0xd0, 0xc3, 0, 0xc3, [12] = 0xc3};
+    static const uint8_t code[16] = {0xff, 0xd0, 0xeb, 0xfc, 0xff,
+                                     0xd0, 0xc3, 0,    0xc3, [12] = 0xc3};
     g_autofree char *path = g_strdup_printf("%s/trigger-%d.vtrace", g_get_tmp_dir(), getpid());
     g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);
     struct vt_capture_info info = {.begin_tsc = MS, .end_tsc = story->tsc, .tsc_hz = HZ};
