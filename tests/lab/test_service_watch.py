@@ -16,7 +16,8 @@ ALARMED_DOMAIN = SPARE_DOMAIN.replace(
     "<on_crash>destroy</on_crash><devices>"
     "<panic model='isa'/><watchdog model='ib700' action='none'/>",
 )
-WITHOUT_PT = "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices/intel_pt/ && exec \"$@\"' -"
+PT_FOLDER = "/sys/bus/event_source/devices/intel_pt/"
+WITHOUT_PT = f"unshare -m sh -c 'mount -t tmpfs none {PT_FOLDER} && exec \"$@\"' -"
 
 
 def await_watch(daemon, watch, what, holds):
@@ -62,10 +63,10 @@ def serving(lab, words):
 
 
 def test_one_slow_request_in_a_hundred_is_caught(lab, daemon, repeat):
-    when = "wall(request_serve) > 80ms"
+    when = "wall(request_serve) > 350ms"
 
     def attempt():
-        watch = daemon.ask(ROOT, f"watch add web --when '{when}' --max 1 --window 3s --buffer 8M")
+        watch = daemon.ask(ROOT, f"watch add web --when '{when}' --max 1 --window 4s --buffer 16M")
         capture, seen = await_firing(daemon, watch)
         assert seen["state"] == "done" and seen["coverage"] > 0 and seen["windows"] >= 1
         result = report(capture, "--slowest", "request_serve", "--top", 0)
@@ -73,11 +74,9 @@ def test_one_slow_request_in_a_hundred_is_caught(lab, daemon, repeat):
         assert result["fired"].startswith("a call of request_serve took ")
         assert f"Taken when '{when}'" in output_of("report", capture)
         calls = [call for call in result["slowest"] if call["complete"]]
-        slow = calls[0]
-        assert slow["parts"][0]["name"] == "request_refill"
-        assert any(slow["wall_ns"] == pytest.approx(ns, rel=0.1) for ns in took()), slow
-        missed = [call for call in calls if call["parts"][0]["name"] == "request_refill"]
-        assert len(missed) <= len(calls) / 100 + 1
+        missed = [it for it in calls if it["parts"] and it["parts"][0]["name"] == "request_refill"]
+        assert 0 < len(missed) <= len(calls) / 100 + 1
+        assert any(missed[0]["wall_ns"] == pytest.approx(ns, rel=0.05) for ns in took())
 
     daemon.start("")
     with serving(lab, "slow") as took:

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#define MISS_NS 100000000
+#define MISS_NS 400000000
 #define PAUSE_NS 2000000
 
 static long now_ns(void)

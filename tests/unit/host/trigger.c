@@ -346,7 +346,7 @@ END_TEST
 START_TEST(a_refusal_names_an_overhead_that_does)
 {
     for (int i = 0; i < 40; i++) {
-        double rate = 0.013 * (1 + i / 2);
+        double rate = 0.0065 * (2 + i);
         uint64_t window_ns = i % 2 * 30 * VT_SECOND_NS / (1 + i % 3);
         g_autoptr(GError) error = NULL;
 
