@@ -60,7 +60,7 @@ static void print_hindrance(json_object *watch, const char *indent)
     if (vt_json_get_text(watch, "why"))
         printf("%sIt is not running (%s), and starts when it can.\n", indent, why);
     if (vt_json_get_text(watch, "trouble"))
-        printf("%sIts trouble: %s\n", indent, trouble);
+        printf("%sLast error: %s\n", indent, trouble);
 }
 
 static void print_added(json_object *watch)

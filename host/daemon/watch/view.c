@@ -41,7 +41,8 @@ static void add_recorder(json_object *item, const struct vt_daemon_watch *watch)
     vt_json_number_if(item, "window_ns", window_ns, window_ns);
     vt_json_number_if(item, "buffer_bytes", runs && vt_recorder_uses_pt(recorder),
                       lap->request.buffer_bytes);
-    vt_json_number_if(item, "reach_ns", recorder->reach_ns && !watch->hindrance,
+    vt_json_number_if(item, "reach_ns",
+                      recorder->reach_ns && !watch->hindrance && !recorder->hindrance,
                       MIN(recorder->reach_ns, (int64_t)window_ns ?: INT64_MAX));
     vt_json_number_if(item, "running_ns", runs, 1000 * (g_get_monotonic_time() - lap->opened_us));
     if (!watch->recorder)
