@@ -9,7 +9,7 @@ from lab.common import LabTimeout
 from product import assert_error, output_of, report
 from rig import PROGRAMS, new_capture, nine_of_ten, running
 from service import MEMBER, ONCALL, ROOT, recording_of
-from test_service_budget import await_budget, hogging
+from test_service_budget import await_budget
 
 ALARMED_DOMAIN = SPARE_DOMAIN.replace(
     "<devices>",
@@ -36,6 +36,12 @@ def await_watch(daemon, watch, what, holds):
 
 def await_state(daemon, watch, state, why=None):
     return await_watch(daemon, watch, state, lambda it: (it["state"], it["why"]) == (state, why))
+
+
+def hog_until_firing(daemon, watch):
+    """Takes CPU 1 for a second at a time."""
+    hog = "chrt -f 2 timeout 1 chrt -f 1 taskset -c 1 sh -c 'while :; do :; done'; test $? = 124"
+    await_watch(daemon, watch, "firing", lambda it: it["fired"] or daemon.lab.check(hog))
 
 
 def fetch(daemon, words, user=ROOT):
@@ -133,8 +139,7 @@ def test_a_wait_fires_without_pt_and_across_a_restart(lab, daemon):
         assert watch["scope"] == "host"
         daemon.stop("KILL")
         daemon.start()
-        with hogging(lab, 1, 12):
-            await_watch(daemon, watch, "firing", lambda it: it["fired"])
+        hog_until_firing(daemon, watch)
     capture, seen = await_firing(daemon, watch)
     result = report(capture)
     waited_ms, unit = re.findall(r"vCPU 0 waited ([\d.]+)(m?s)", result["fired"])[0]
@@ -189,12 +194,11 @@ def test_an_exit_storm_fires_on_a_host_without_pt(lab, daemon):
 
 @pytest.mark.full
 def test_a_woken_vcpu_waits_too(lab, daemon):
-    """A real-time hog leaves an idle guest no chance to be preempted."""
-    hog = f"chrt -f 2 timeout 3 chrt -f 1 taskset -c 1 {PROGRAMS}/castor >/dev/null"
+    """The guest sleeps most of the time, so the hog seldom finds it running."""
     daemon.start("")
     watch = daemon.ask(ROOT, "watch add mute --scope host --when 'wait > 300ms' --max 1")
     with running(lab, "mute", "sh -c 'while sleep 0.1; do :; done'"):
-        await_watch(daemon, watch, "firing", lambda it: it["fired"] or not lab.run(hog))
+        hog_until_firing(daemon, watch)
 
 
 @pytest.mark.full
