@@ -210,6 +210,7 @@ def test_a_chain_fires_only_in_its_own_order(lab, daemon):
         right = daemon.ask(ROOT, f"{add} 'chain(request_serve, request_refill)'")
         capture, _ = await_firing(daemon, right)
         assert await_watch(daemon, wrong, "calls", lambda it: it["seen"])["fired"] == 0
+        assert report(fetch(daemon, "snapshot web")[0])["trigger"] is None
     beneath = report(capture, "--under", "request_serve")["functions"]
     assert "request_refill" in {row["name"] for row in beneath}
 
@@ -245,6 +246,8 @@ def test_a_watch_comes_between_requests_and_profiling(lab, daemon):
     assert_error(daemon.run(ROOT, "watch add mute"), 3, "paused")
     daemon.ask(ROOT, "resume")
     await_state(daemon, watch, "recording")
+    second = daemon.ask(ROOT, "watch add web --when 'exits > 5/s' --max 1")
+    assert report(await_firing(daemon, second)[0])["instructions"] > 0
 
     daemon.ask(ROOT, "watch rm web")
     await_state(daemon, daemon.ask(ROOT, "watch add web --expires 30s --buffer 256K"), "expired")
