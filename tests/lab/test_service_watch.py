@@ -40,7 +40,7 @@ def await_state(daemon, watch, state, why=None):
 
 def hog_until_firing(daemon, watch):
     """Takes CPU 1 for a second at a time."""
-    hog = "chrt -f 2 timeout 1 chrt -f 1 taskset -c 1 sh -c 'while :; do :; done'; test $? = 124"
+    hog = "chrt -f 2 timeout 1 chrt -f 1 taskset -c 1 sh -c 'while :; do :; done' || test $? = 124"
     await_watch(daemon, watch, "firing", lambda it: it["fired"] or daemon.lab.check(hog))
 
 
