@@ -2,6 +2,7 @@
 
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/inventory.h"
+#include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/gauge/gauge.h"
 #include "host/values.h"
@@ -68,6 +69,7 @@ static uint64_t find_room(const struct vt_top *top, uint64_t n_vcpus)
     const struct vt_daemon *daemon = top->daemon;
     uint64_t all = daemon->config->host[VT_KEY_MEMORY].number;
     uint64_t others = vt_windows_memory_bytes(daemon) - top->memory_bytes +
+                      vt_watches_memory_bytes(daemon->watches) +
                       vt_budget_rounds_bytes(daemon->budget);
     uint64_t wanted = MIN(n_vcpus * VT_EXIT_RING_BYTES, vt_gauge_limit_bytes(daemon->config));
 
