@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from product import assert_error, output_of, virt_trace
 
-COMMANDS = "doctor list functions record report dump import export".split()
+COMMANDS = "doctor list functions record report dump import export why".split()
 HAS_PT = Path("/sys/bus/event_source/devices/intel_pt").exists()
 
 
