@@ -1,6 +1,5 @@
 import pytest
 from product import output_of
-from standins import Host
 from streams import CODE, LOOP, BASE
 
 
@@ -8,13 +7,6 @@ from streams import CODE, LOOP, BASE
 def no_daemon(tmp_path, monkeypatch):
     """Not even if this machine has one."""
     monkeypatch.setenv("VIRT_TRACE_RUNTIME_DIR", str(tmp_path / "run"))
-
-
-@pytest.fixture
-def host(tmp_path):
-    host = Host(tmp_path)
-    yield host
-    host.close()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What `top` and the history get from KVM, cgroups and PT. tests/cli has the rest."""
+"""What `top` and the history get from KVM, cgroups and PT. tests/service has the rest."""
 
 import json
 import re
