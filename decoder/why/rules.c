@@ -8,6 +8,10 @@
 #define MIN_EXITS_SHARE 0.2
 #define MIN_EXITS_PER_S 500
 #define MIN_SLOW_EXIT_NS 3000000
+#define MIN_INTERRUPTS_PER_S 2500
+
+/* The host reads ahead, so one major fault can serve so many exits. */
+#define EXITS_PER_FAULT 16
 
 #define MIN_PAUSES_PER_S 1000
 #define MIN_DISK_LATENCY_NS 1000000
@@ -30,13 +34,16 @@ static bool is_blameless(const struct vt_culprit *holder)
                       g_str_equal(holder->type, VT_HOLDER_TRACER));
 }
 
-/* In a period in which its quota ran out, a vCPU would have had no more time alone. */
+/* In a period in which its quota ran out, a vCPU would have had no more time alone, so the quota
+ * takes the blame for those waits too. */
 static void judge_waits(struct vt_why *why, const struct vt_split *split)
 {
     double rest = 0;
 
     offer(why, (struct vt_finding){.kind = VT_FINDING_THROTTLED,
-                                   .share = vt_why_share(why, split->ticks[VT_USE_THROTTLED]),
+                                   .share = vt_why_share(why, split->ticks[VT_USE_THROTTLED] +
+                                                                  split->ticks[VT_USE_WAITING] *
+                                                                      split->throttled_periods),
                                    .culprit = {VT_CULPRIT_CGROUP, split->cgroup, NULL},
                                    .vcpu = split->vcpu});
     for (unsigned i = 0; i <= split->holders->len; i++) {
@@ -135,7 +142,7 @@ static bool judge_hang(struct vt_why *why, unsigned index)
     double own = ticks[VT_USE_GUEST] + ticks[VT_USE_HYPERVISOR];
     double share = vt_why_share(why, own + ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]);
 
-    if (tally->samples.count < MIN_HANG_SAMPLES || tally->n_passive < tally->count ||
+    if (tally->samples.count < MIN_HANG_SAMPLES || !vt_tally_is_passive(tally) ||
         share < MIN_HANG_SHARE || vt_site_is_idle(&tally->samples.most.site))
         return false;
 
@@ -168,6 +175,18 @@ static void judge_spin(struct vt_why *why, unsigned index)
     }
 }
 
+static bool is_storm(const struct vt_why *why, const struct vt_tallied_reason *reason)
+{
+    double per_s = vt_why_per_s(why, reason->count);
+
+    if (vt_why_share(why, reason->ticks) < MIN_EXITS_SHARE)
+        return false;
+    if (reason->class == VT_EXIT_CLASS_INTERRUPT)
+        return per_s >= MIN_INTERRUPTS_PER_S;
+    return per_s >= MIN_EXITS_PER_S ||
+           vt_capture_ns(why->info, reason->ticks) / reason->count >= MIN_SLOW_EXIT_NS;
+}
+
 static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
 {
     const GArray *reasons = why->tallies[index].reasons;
@@ -177,10 +196,7 @@ static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
         bool is_caused = it->class != VT_EXIT_CLASS_INTERRUPT && it->most.ip;
 
         if (it->class == VT_EXIT_CLASS_HALT || it->class == VT_EXIT_CLASS_PAUSE ||
-            (it->class == VT_EXIT_CLASS_PAGE && is_paging) ||
-            vt_why_share(why, it->ticks) < MIN_EXITS_SHARE ||
-            (vt_why_per_s(why, it->count) < MIN_EXITS_PER_S &&
-             vt_capture_ns(why->info, it->ticks) / it->count < MIN_SLOW_EXIT_NS))
+            (it->class == VT_EXIT_CLASS_PAGE && is_paging) || !is_storm(why, it))
             continue;
         offer(why, (struct vt_finding){
                        .kind = VT_FINDING_EXITS,
@@ -215,9 +231,14 @@ static bool judge_memory(struct vt_why *why)
         const GArray *reasons = why->tallies[i].reasons;
         double ticks = why->splits[i].page_ticks;
 
-        for (unsigned j = 0; j < reasons->len; j++)
-            if (g_array_index(reasons, struct vt_tallied_reason, j).class == VT_EXIT_CLASS_PAGE)
-                ticks += g_array_index(reasons, struct vt_tallied_reason, j).ticks;
+        for (unsigned j = 0; j < reasons->len; j++) {
+            const struct vt_tallied_reason *it =
+                &g_array_index(reasons, struct vt_tallied_reason, j);
+
+            if (it->class == VT_EXIT_CLASS_PAGE &&
+                vt_why_per_s(why, it->count) <= EXITS_PER_FAULT * finding.per_s)
+                ticks += it->ticks;
+        }
         if (vt_why_share(why, ticks) > finding.share) {
             finding.share = vt_why_share(why, ticks);
             finding.vcpu = why->splits[i].vcpu;

@@ -39,7 +39,7 @@ static void take_exit(void *context, const struct vt_exit *exit)
     struct vt_tally *tally = walk->tally;
     struct vt_tallied_reason model = {.name = vt_exit_reason_name(walk->info->isa, exit->reason),
                                       .class = vt_exit_reason_class(walk->info->isa, exit->reason)};
-    bool is_passive = model.class == VT_EXIT_CLASS_INTERRUPT || model.class == VT_EXIT_CLASS_PAUSE;
+    bool is_passive = model.class != VT_EXIT_CLASS_OTHER && model.class != VT_EXIT_CLASS_HALT;
     unsigned i = 0;
 
     while (i < tally->reasons->len &&

@@ -34,3 +34,10 @@ bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
                    const struct vt_selection *selection, const struct vt_decoding *decoding,
                    GError **error);
 void vt_tally_clear(struct vt_tally *tally);
+
+/* Whether the guest stayed in its kernel and asked for nothing, but for a stray exit to 50 samples.
+ */
+static inline bool vt_tally_is_passive(const struct vt_tally *tally)
+{
+    return tally->count - tally->n_passive <= tally->samples.count / 50;
+}

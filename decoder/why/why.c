@@ -82,6 +82,18 @@ G_GNUC_PRINTF(2, 3) static void miss(struct vt_why *why, const char *format, ...
     va_end(args);
 }
 
+/* The survey looks at all of a VM's vCPUs, whichever were recorded. */
+static unsigned count_surveyed(const struct vt_why *why)
+{
+    const GArray *readings = why->surroundings.readings;
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < readings->len; i++)
+        count += g_str_equal(g_array_index(readings, struct vt_host_reading, i).name,
+                             VT_READING_BLOCKED_AT_START);
+    return count;
+}
+
 static void list_unseen_of_guest(struct vt_why *why)
 {
     if (has_scope(why, "host"))
@@ -98,10 +110,24 @@ static void list_unseen_of_guest(struct vt_why *why)
 
 static void list_unseen_of_host(struct vt_why *why)
 {
-    double unknown = 0;
+    double unknown = 0, ours = 0;
 
-    for (unsigned i = 0; i < why->n_vcpus; i++)
+    for (unsigned i = 0; i < why->n_vcpus; i++) {
+        const GArray *holders = why->splits[i].holders;
+
         unknown = MAX(unknown, vt_why_share(why, why->splits[i].ticks[VT_USE_UNKNOWN]));
+        for (unsigned j = 0; j < holders->len; j++) {
+            const struct vt_held *held = &g_array_index(holders, struct vt_held, j);
+
+            if (held->holder && g_str_equal(held->holder->type, VT_HOLDER_TRACER))
+                ours = MAX(ours, vt_why_share(why, held->ticks));
+        }
+    }
+    if (ours >= VT_FINDING_MIN_SHARE)
+        miss(why,
+             "The VM undisturbed: virt-trace itself had a vCPU's CPU for %.0f%% of the window. Run "
+             "it on other CPUs.",
+             100 * ours);
     if (unknown >= MIN_UNSEEN_SHARE)
         miss(why, "%.0f%% of a vCPU's time: its host events are missing.", 100 * unknown);
     if (!why->surroundings.readings->len)
@@ -148,6 +174,8 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
     if (!gather(why, capture, selection, decoding, window, error))
         return NULL;
     vt_rules_apply(why);
+    if (count < MAX(capture->vcpus->len, count_surveyed(why)))
+        miss(why, "The other vCPUs, and so a spin that waits for one of them.");
     list_unseen_of_guest(why);
     list_unseen_of_host(why);
     return g_steal_pointer(&why);

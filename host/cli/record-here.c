@@ -91,7 +91,8 @@ static bool record(const struct vt_cli *cli, const struct vt_request *request, s
 static GArray *list_tolerant(const struct vt_config *config, struct vt_hv *hv,
                              const struct vt_request *request)
 {
-    bool matters = vt_request_uses_pt(request) && request->mode != VT_MODE_THREAD &&
+    bool matters = (request->surroundings ||
+                    (vt_request_uses_pt(request) && request->mode != VT_MODE_THREAD)) &&
                    vt_policy_may_shun(config);
     g_autoptr(GPtrArray) vms = matters ? vt_config_list_vms(config, hv, NULL) : NULL;
 

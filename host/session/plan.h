@@ -38,7 +38,7 @@ struct vt_request {
     bool surroundings;      /* record what `why` needs, too */
     const char *without_pt; /* why only the addresses of exits are to show the guest; or NULL */
     const char *kallsyms;   /* the text of a listing, or NULL */
-    const GArray *tolerant; /* the pids of the only VMs whose CPUs may be traced; NULL for all */
+    const GArray *tolerant; /* the pids of the only VMs that may be traced or named; NULL for all */
 };
 
 static inline bool vt_request_uses_pt(const struct vt_request *request)

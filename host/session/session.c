@@ -24,8 +24,8 @@ bool vt_session_record(const struct vt_request *request, struct vt_vm *vm, struc
 
     struct vt_survey *survey =
         request->surroundings
-            ? vt_survey_start(vm, &rig.clock, vt_plan_survey_bytes(request, rig.tracks->len),
-                              writer)
+            ? vt_survey_start(vm, request->tolerant, &rig.clock,
+                              vt_plan_survey_bytes(request, rig.tracks->len), writer)
             : NULL;
 
     vt_rig_trace(&rig);

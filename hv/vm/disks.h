@@ -10,5 +10,5 @@ struct vt_disk {
     uint64_t requests, busy_ns;
 };
 
-/* Returns an array of them, which frees their names. */
+/* Returns an array of them, which frees their names. It waits for 5 s at most. */
 GArray *vt_vm_read_disks(const struct vt_vm *vm, GError **error);

@@ -24,7 +24,12 @@ SVM = {
 }
 KERNEL = 0xFFFFFFFF81000000 - 2**64
 MS = 10**6
-HOLDERS = [(1, "vm", "greedy", "u-1"), (2, "idle", None, None), (3, "process", "b\x1bd", None)]
+HOLDERS = [
+    (1, "vm", "greedy", "u-1"),
+    (2, "idle", None, None),
+    (3, "process", "b\x1bd", None),
+    (4, "tracer", None, None),
+]
 
 
 @pytest.fixture
@@ -125,6 +130,7 @@ def test_a_vcpu_with_no_events(ask):
 def test_no_finding_when_busy_or_idle(ask):
     assert ask(BUSY, IDLE)["findings"] == []
     assert ask([("entry", 3 * MS), (VMX["MSR_WRITE"], MS)])["findings"] == []
+    assert ask([("entry", MS), (VMX["EXTERNAL_INTERRUPT"], 4 * MS), *BUSY])["findings"] == []
     assert ask(BUSY, text=True).startswith("No finding")
 
 
@@ -144,6 +150,8 @@ def test_pause_loop_exits_are_spinning(ask, isa):
 def test_a_kernel_that_asks_for_nothing_hangs(ask):
     ticking = [("entry", 4 * MS), (VMX["EXTERNAL_INTERRUPT"], 0)]
     assert brief(ask(ticking)) == [("spinning", 1, "slowpath")]
+    strays = [("entry", 0), (VMX["EPT_VIOLATION"], 0)] * 9 + [("entry", 0), (VMX["CPUID"], 0)]
+    assert brief(ask(ticking * 125 + strays)) == [("spinning", 1, "slowpath")]
     assert ask(ticking + BUSY)["findings"] == []
     assert ask(ticking, at="poll_idle")["findings"] == []
 
@@ -162,15 +170,16 @@ def quota(vcpu, throttled_periods, throttled_ms):
 def test_a_neighbour_is_blamed_only_for_periods_with_quota_to_spare(ask):
     cycle = preempted(20, (80, 1))
     answer = ask(cycle, readings=quota(0, 10, 600))
-    assert brief(answer) == [("throttled", 0.6, "/machine/web")]
+    assert brief(answer) == [("throttled", 0.8, "/machine/web")]
     assert shares(answer) == dict(guest=0.2, waiting=0.2, throttled=0.6)
-    assert brief(ask(cycle, readings=quota(0, 1, 50))) == [("neighbour", 0.68, "greedy")]
+    assert brief(ask(cycle, readings=quota(0, 1, 10))) == [("neighbour", 0.71, "greedy")]
+    assert brief(ask(cycle, readings=quota(0, 10, 10))) == [("throttled", 0.8, "/machine/web")]
 
 
 def test_vcpus_share_the_throttling_of_their_domain(ask):
     cycle = preempted(20, (80, 1))
     answer = ask(cycle, cycle, readings=quota(0, 10, 1000) + quota(1, 10, 1000))
-    assert brief(answer) == [("throttled", 0.5, "/machine/web")]
+    assert shares(answer) == dict(guest=0.2, waiting=0.3, throttled=0.5)
 
 
 def test_a_busy_sibling(ask):
@@ -195,6 +204,8 @@ def test_paging_is_neither_exits_nor_blocking(ask):
         ("memory", 0.6, None)
     ]
     assert {kind for kind, _, _ in brief(ask(cycle))} == {"exits", "blocked"}
+    storm = [("entry", MS // 2), (VMX["EPT_VIOLATION"], MS // 2)]
+    assert brief(ask(storm, readings=[(None, None, "major_faults", 1)]))[0][0] == "exits"
 
 
 def test_names_are_text_and_a_tenant_gets_none(ask):
@@ -209,6 +220,13 @@ def test_a_part_of_the_window(ask):
     cycle = preempted(500, (500, 1))
     assert ask(cycle, options=["--until", "400ms"])["findings"] == []
     assert brief(ask(cycle, options=["--since", "-250ms"])) == [("neighbour", 1, "greedy")]
+
+
+def test_what_was_left_out_or_disturbed_is_said(ask):
+    assert "other vCPUs" not in ask(BUSY, BUSY, text=True)
+    assert "other vCPUs" in ask(BUSY, BUSY, options=["--vcpu", "0"], text=True)
+    answer = ask(preempted(20, (80, 4)))
+    assert not answer["findings"] and "for 80% of the window" in str(answer["not_seen"])
 
 
 def test_errors(capture):

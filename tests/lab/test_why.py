@@ -95,7 +95,7 @@ def test_a_greedy_neighbour_beside_a_quiet_one(lab, repeat):
 def test_a_quota_and_no_neighbour_blamed(lab, repeat):
     def attempt():
         answer = why(lab, "mute", "--scope host")
-        assert first_of(answer, "throttled")["share"] == pytest.approx(0.75, abs=0.2)
+        assert first_of(answer, "throttled")["share"] == pytest.approx(0.85, abs=0.15)
         assert "neighbour" not in [finding["kind"] for finding in answer["findings"]]
 
     with running(lab, "mute", "stranger"), running(lab, "plain", "castor"):
@@ -155,6 +155,26 @@ def test_each_grant_shows_no_more_than_it_allows(lab, daemon):
         exits = [it for vcpu in answer["vcpus"] for it in vcpu["exits"]]
         assert {it["function"] for it in exits if it["reason"] == "cpuid"} == {None}
         assert "native_write_msr" in {it["function"] for it in exits}
+
+
+def test_a_neighbour_that_allows_nothing_is_not_named(lab, daemon):
+    daemon.write("[vm mute]\nallow = none")
+    with running(lab, "plain", "castor"), running(lab, "mute", "stranger"):
+        answer = why(lab, PLAIN, "--scope host --for 1s")
+    holder = answer["vcpus"][0]["holders"][0]
+    assert (holder["type"], holder["name"], holder["uuid"]) == ("vm", None, None)
+    assert lab.run(f"grep -q mute {KEPT}").returncode == 1
+
+
+@pytest.mark.full
+def test_a_qemu_that_does_not_answer(lab):
+    qemu = "$(</run/libvirt/qemu/mute.pid)"
+    lab.check(f"kill -STOP {qemu}")
+    try:
+        answer = why(lab, "mute", "--scope host --for 1s")
+    finally:
+        lab.check(f"kill -CONT {qemu}")
+    assert first_of(answer, "blocked")["share"] > 0.9
 
 
 @pytest.fixture(scope="module")

@@ -89,7 +89,7 @@ static void print_details(const struct vt_why *why, unsigned index, bool for_ten
         print_site(2 * it->most.count > it->count ? &it->most : &(struct vt_tallied_site){0});
     }
     /* A loop with no branch to decide makes no packets, and so gets little time in the flow. */
-    if ((!why->calls || tally->n_passive == tally->count) && samples->most.ip &&
+    if ((!why->calls || vt_tally_is_passive(tally)) && samples->most.ip &&
         begin_row(why, index,
                   vt_why_share(why, split->ticks[VT_USE_GUEST]) * samples->most.count /
                       samples->count,

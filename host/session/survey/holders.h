@@ -5,7 +5,9 @@
 #include "decoder/capture/writer.h"
 #include "hv/vm/vm.h"
 
-struct vt_holders *vt_holders_new(const struct vt_vm *vm, struct vt_writer *writer);
+/* Of other VMs, only those are named whose pids are in `tolerant`, unless that is NULL. */
+struct vt_holders *vt_holders_new(const struct vt_vm *vm, const GArray *tolerant,
+                                  struct vt_writer *writer);
 void vt_holders_free(struct vt_holders *holders);
 
 /* Looks it up, once. */

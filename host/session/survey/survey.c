@@ -130,14 +130,15 @@ static void find_contenders(struct vt_survey *survey)
     }
 }
 
-struct vt_survey *vt_survey_start(const struct vt_vm *vm, const struct vt_clock *clock,
-                                  size_t ring_bytes, struct vt_writer *writer)
+struct vt_survey *vt_survey_start(const struct vt_vm *vm, const GArray *tolerant,
+                                  const struct vt_clock *clock, size_t ring_bytes,
+                                  struct vt_writer *writer)
 {
     struct vt_survey *survey = g_new0(struct vt_survey, 1);
 
     survey->vm = vm;
     survey->writer = writer;
-    survey->holders = vt_holders_new(vm, writer);
+    survey->holders = vt_holders_new(vm, tolerant, writer);
     survey->contenders = g_new(struct vt_contender, vm->n_vcpus);
     survey->tids = g_array_new(false, false, sizeof(pid_t));
     for (unsigned i = 0; i < vm->n_vcpus; i++)

@@ -9,9 +9,11 @@
 
 typedef struct vt_survey vt_survey;
 
-/* Call it just before the window opens. Each online CPU gets a ring of `ring_bytes`. */
-struct vt_survey *vt_survey_start(const struct vt_vm *vm, const struct vt_clock *clock,
-                                  size_t ring_bytes, struct vt_writer *writer);
+/* Call it just before the window opens. Each online CPU gets a ring of `ring_bytes`. `tolerant` is
+ * a request's. */
+struct vt_survey *vt_survey_start(const struct vt_vm *vm, const GArray *tolerant,
+                                  const struct vt_clock *clock, size_t ring_bytes,
+                                  struct vt_writer *writer);
 
 /* Just after it has closed. */
 void vt_survey_finish(struct vt_survey *survey, uint64_t begin_tsc, uint64_t end_tsc);
