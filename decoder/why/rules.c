@@ -137,12 +137,12 @@ static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, s
 /* A live guest at least sets its timer anew, which is an exit that it asks for. */
 static bool judge_hang(struct vt_why *why, unsigned index)
 {
-    const struct vt_tally *tally = &why->tallies[index];
+    const struct vt_exit_tally *tally = &why->tallies[index];
     const double *ticks = why->splits[index].ticks;
     double own = ticks[VT_USE_GUEST] + ticks[VT_USE_HYPERVISOR];
     double share = vt_why_share(why, own + ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]);
 
-    if (tally->samples.count < MIN_HANG_SAMPLES || !vt_tally_is_passive(tally) ||
+    if (tally->samples.count < MIN_HANG_SAMPLES || !vt_exit_tally_is_passive(tally) ||
         share < MIN_HANG_SHARE || vt_site_is_idle(&tally->samples.most.site))
         return false;
 
@@ -158,7 +158,7 @@ static bool judge_hang(struct vt_why *why, unsigned index)
 static void judge_spin(struct vt_why *why, unsigned index)
 {
     const struct vt_spin *spin = &why->spins[index];
-    const struct vt_tally *tally = &why->tallies[index];
+    const struct vt_exit_tally *tally = &why->tallies[index];
     struct vt_finding finding = spinning_at(why, index, spin->site, spin->ip, spin->times);
 
     if (finding.overlap)

@@ -9,7 +9,7 @@
 #define MAX_REASONS 512
 
 struct walk {
-    struct vt_tally *tally;
+    struct vt_exit_tally *tally;
     const struct vt_capture_info *info;
     uint64_t left_tsc; /* of the exit before, with its cost */
 };
@@ -36,7 +36,7 @@ static void count_exit(struct vt_tallied_reason *reason, const struct vt_exit *e
 static void take_exit(void *context, const struct vt_exit *exit)
 {
     struct walk *walk = context;
-    struct vt_tally *tally = walk->tally;
+    struct vt_exit_tally *tally = walk->tally;
     struct vt_tallied_reason model = {.name = vt_exit_reason_name(walk->info->isa, exit->reason),
                                       .class = vt_exit_reason_class(walk->info->isa, exit->reason)};
     bool is_passive = model.class != VT_EXIT_CLASS_OTHER && model.class != VT_EXIT_CLASS_HALT;
@@ -76,14 +76,14 @@ static int compare_costs(const void *left, const void *right)
     return a->ticks > b->ticks ? -1 : a->ticks < b->ticks;
 }
 
-bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
+bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                    const struct vt_selection *selection, const struct vt_decoding *decoding,
                    GError **error)
 {
     struct walk walk = {tally, &capture->info, MAX(capture->info.begin_tsc, selection->since_tsc)};
 
     *tally =
-        (struct vt_tally){.reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),
+        (struct vt_exit_tally){.reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),
                           .pauses = g_array_new(false, false, sizeof(struct vt_interval))};
     g_array_set_clear_func(tally->reasons, reason_clear);
     if (!vt_exits_each(capture, selection, decoding, take_exit, &walk, error))
@@ -92,7 +92,7 @@ bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
     return true;
 }
 
-void vt_tally_clear(struct vt_tally *tally)
+void vt_exit_tally_clear(struct vt_exit_tally *tally)
 {
     g_clear_pointer(&tally->reasons, g_array_unref);
     g_clear_pointer(&tally->pauses, g_array_unref);

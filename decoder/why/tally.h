@@ -20,7 +20,7 @@ struct vt_tallied_reason {
     GHashTable *sites;
 };
 
-struct vt_tally {
+struct vt_exit_tally {
     GArray *reasons; /* the costliest first */
     uint64_t count;
     uint64_t n_passive; /* those that found it in its kernel, and that it did not ask for */
@@ -30,14 +30,14 @@ struct vt_tally {
 };
 
 /* For the one vCPU of the selection. Clear it even if this fails. */
-bool vt_tally_read(struct vt_tally *tally, struct vt_capture *capture,
+bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                    const struct vt_selection *selection, const struct vt_decoding *decoding,
                    GError **error);
-void vt_tally_clear(struct vt_tally *tally);
+void vt_exit_tally_clear(struct vt_exit_tally *tally);
 
 /* Whether the guest stayed in its kernel and asked for nothing, but for a stray exit to 50 samples.
  */
-static inline bool vt_tally_is_passive(const struct vt_tally *tally)
+static inline bool vt_exit_tally_is_passive(const struct vt_exit_tally *tally)
 {
     return tally->count - tally->n_passive <= tally->samples.count / 50;
 }

@@ -65,7 +65,7 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
     vt_splits_settle(why->splits, why->n_vcpus, &why->surroundings, why->window_ticks);
     for (unsigned i = 0; i < why->n_vcpus; i++) {
         g_array_append_val(g_array_set_size(vcpu, 0), vcpus[i]);
-        if (!vt_tally_read(&why->tallies[i], capture, &one, decoding, error) ||
+        if (!vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, error) ||
             (may_spin(why, i) && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
             return false;
     }
@@ -168,7 +168,7 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
                            .window_ticks = window.end_tsc - window.begin_tsc,
                            .n_vcpus = count,
                            .splits = g_new0(struct vt_split, count),
-                           .tallies = g_new0(struct vt_tally, count),
+                           .tallies = g_new0(struct vt_exit_tally, count),
                            .spins = g_new0(struct vt_spin, count),
                            .disks = g_array_new(false, false, sizeof(struct vt_disk_use))};
     if (!gather(why, capture, selection, decoding, window, error))
@@ -185,7 +185,7 @@ void vt_why_free(struct vt_why *why)
 {
     for (unsigned i = 0; i < why->n_vcpus; i++) {
         vt_split_clear(&why->splits[i]);
-        vt_tally_clear(&why->tallies[i]);
+        vt_exit_tally_clear(&why->tallies[i]);
         g_clear_pointer(&why->spins[i].times, g_array_unref);
     }
     g_clear_pointer(&why->calls, vt_calls_free);

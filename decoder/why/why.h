@@ -20,7 +20,7 @@ struct vt_why {
     double window_ticks;
     unsigned n_vcpus;
     struct vt_split *splits; /* these three for each of the selection's vCPUs */
-    struct vt_tally *tallies;
+    struct vt_exit_tally *tallies;
     struct vt_spin *spins;
     struct vt_surroundings surroundings;
     GArray *disks;          /* struct vt_disk_use */

@@ -23,7 +23,7 @@ static void add_held(json_object *list, const struct vt_why *why, const GArray *
 static void add_vcpu(json_object *item, const struct vt_why *why, unsigned index, bool for_tenant)
 {
     const struct vt_split *split = &why->splits[index];
-    const struct vt_tally *tally = &why->tallies[index];
+    const struct vt_exit_tally *tally = &why->tallies[index];
 
     vt_json_number(item, "vcpu", split->vcpu);
     for (int use = 0; use < VT_N_USES; use++) {

@@ -67,7 +67,7 @@ static void print_site(const struct vt_tallied_site *most)
 static void print_details(const struct vt_why *why, unsigned index, bool for_tenant, bool *has_rows)
 {
     const struct vt_split *split = &why->splits[index];
-    const struct vt_tally *tally = &why->tallies[index];
+    const struct vt_exit_tally *tally = &why->tallies[index];
     const struct vt_tallied_reason *samples = &tally->samples;
 
     print_held(why, index, split->holders, why->window_ticks, "waiting behind", for_tenant,
@@ -89,7 +89,7 @@ static void print_details(const struct vt_why *why, unsigned index, bool for_ten
         print_site(2 * it->most.count > it->count ? &it->most : &(struct vt_tallied_site){0});
     }
     /* A loop with no branch to decide makes no packets, and so gets little time in the flow. */
-    if ((!why->calls || vt_tally_is_passive(tally)) && samples->most.ip &&
+    if ((!why->calls || vt_exit_tally_is_passive(tally)) && samples->most.ip &&
         begin_row(why, index,
                   vt_why_share(why, split->ticks[VT_USE_GUEST]) * samples->most.count /
                       samples->count,
