@@ -95,6 +95,11 @@ bool vt_books_has_room_for_trigger(const struct vt_books *books, double overhead
            (rate <= overhead || books->tracing.sum + cost_ns <= TRIGGERS_PART * limit_ns);
 }
 
+bool vt_books_is_overdrawn(const struct vt_books *books, double overhead)
+{
+    return books->debt_ns > overhead * REQUEST_CREDIT_NS;
+}
+
 /* A request takes the place of its VM's watch, so where all the time is covered the two together
  * cannot pass the limit. */
 void vt_books_charge_watch(struct vt_books *books, double overhead, double rate, int64_t traced_ns,

@@ -94,3 +94,6 @@ struct vt_balance {
 
 struct vt_balance vt_books_balance(const struct vt_books *books);
 void vt_books_restore(struct vt_books *books, const struct vt_balance *balance);
+
+/* Whether watches and rounds owe so much CPU time that no ring may start. */
+bool vt_books_is_overdrawn(const struct vt_books *books, double overhead);

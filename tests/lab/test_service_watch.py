@@ -100,17 +100,15 @@ def test_a_ring_needs_its_overhead_and_keeps_the_end(lab, daemon):
         daemon.reload(grant + re.findall(r"'overhead =( [\d.]+%)'", refusal.stderr)[0])
         watch = daemon.ask(ONCALL, "watch add web --buffer 256K --reason T-1")
         assert (watch["scope"], watch["state"]) == ("all", "recording") and watch["reach_ns"] > 0
-        before = await_watch(
-            daemon, watch, "wrap", lambda it: (it["running_ns"] or 0) > 4 * it["reach_ns"]
-        )
         assert daemon.budget()["web"]["overhead_used"] > 0
         assert_error(daemon.run(MEMBER, "snapshot web"), 3, "policy")
         assert_error(daemon.run(MEMBER, f"watch rm {watch['id']}"), 3, "owner")
         assert daemon.ask(MEMBER, "watch list")["watches"] == []
+        assert_error(daemon.run(ONCALL, "watch add web --buffer 64G"), 3, "'memory'")
+        await_watch(daemon, watch, "wrap", lambda it: (it["running_ns"] or 0) > 8 * it["reach_ns"])
         capture, taken = fetch(daemon, "snapshot web --reason T-2", ONCALL)
     result = report(capture)
     assert taken["shared"] and 0 < taken["reach_ns"] == result["window_ns"]
-    assert taken["reach_ns"] < before["running_ns"]
     assert "overwritten" not in {gap["cause"] for gap in result["gaps"]}
     assert result["instructions"] > 10_000 and result["decode_errors"] == 0
     assert None not in {row["name"] for row in result["functions"][:3]}

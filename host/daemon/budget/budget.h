@@ -48,6 +48,7 @@ void vt_budget_charge_cpu(struct vt_budget *budget, const struct vt_subject *sub
 /* As in books.h. A watch is always in thread mode. */
 bool vt_budget_has_room_for_trigger(struct vt_budget *budget, const struct vt_subject *subject,
                                     double rate, uint64_t window_ns);
+bool vt_budget_is_overdrawn(struct vt_budget *budget, const struct vt_subject *subject);
 void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,
                             int64_t traced_ns, int64_t cpu_ns);
 

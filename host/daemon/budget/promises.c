@@ -150,6 +150,14 @@ bool vt_budget_has_room_for_trigger(struct vt_budget *budget, const struct vt_su
                            vt_policy_overhead(budget->daemon->config, subject), rate, window_ns);
 }
 
+bool vt_budget_is_overdrawn(struct vt_budget *budget, const struct vt_subject *subject)
+{
+    const struct vt_account *account = vt_accounts_find(budget, subject);
+
+    return account && vt_books_is_overdrawn(&account->tenant.books,
+                                            vt_policy_overhead(budget->daemon->config, subject));
+}
+
 void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,
                             int64_t traced_ns, int64_t cpu_ns)
 {

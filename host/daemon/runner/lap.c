@@ -103,6 +103,9 @@ static void on_event(void *runner, unsigned vcpu, const struct vt_host_event *ba
     take_arm(lap);
     if (lap->wakes)
         vt_wakes_annotate(lap->wakes, vcpu, &event);
+    /* The thread may have run since, before its switches were recorded. */
+    if (event.woken_tsc < lap->info.begin_tsc)
+        event.woken_tsc = 0;
     for (unsigned i = 0; i < lap->armed->len; i++) {
         struct armed *it = lap->armed->pdata[i];
 

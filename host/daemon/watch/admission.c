@@ -108,6 +108,19 @@ static bool check_trigger(const struct vt_daemon_watch *watch, GError **error)
     return !kind->judge_event || vt_tracepoints_load(&(struct vt_tracepoints){0}, "", error);
 }
 
+/* Before it costs the other watches their ring. */
+static bool check_buffer(const struct vt_daemon *daemon, const struct vt_daemon_watch *watch,
+                         json_object *found, GError **error)
+{
+    struct vt_request request = watch->request;
+    uint64_t used_bytes;
+
+    request.mode = VT_MODE_THREAD;
+    return vt_plan_fit(&request,
+                       json_object_array_length(vt_json_get(found, "vcpus", json_type_array)), 0,
+                       daemon->config->host[VT_KEY_MEMORY].number, &used_bytes, error);
+}
+
 static bool check(const struct vt_daemon *daemon, struct vt_daemon_watch *watch, json_object *found,
                   GError **error)
 {
@@ -124,6 +137,7 @@ static bool check(const struct vt_daemon *daemon, struct vt_daemon_watch *watch,
         return vt_fail(error, VT_EXIT_USAGE,
                        "it would have expired already.\nGive a later --expires.");
     return check_company(daemon->watches, watch, error) &&
+           check_buffer(daemon, watch, found, error) &&
            (!vt_daemon_watch_uses_pt(watch) ||
             vt_books_admit_watch(vt_policy_overhead(daemon->config, &watch->subject), rate,
                                  vt_daemon_watch_window_ns(watch), error));

@@ -67,17 +67,15 @@ static void charge(struct vt_recorder *recorder, int64_t age_ns, int64_t cpu_ns)
 void vt_lap_kill(struct vt_recorder *recorder)
 {
     struct vt_lap *lap = &recorder->lap;
+    g_autoptr(GError) error = NULL;
 
     if (!lap->phase || lap->phase == VT_LAP_DYING)
         return;
     if (lap->phase == VT_LAP_RECORDING || lap->phase == VT_LAP_FREEZING)
         charge(recorder, 1000 * (g_get_monotonic_time() - lap->opened_us), 0);
-    for (unsigned i = 0; i < recorder->members->len; i++) {
-        struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
-
-        watch->n_missed += watch->fired != NULL;
-        g_clear_pointer(&watch->fired, g_free);
-    }
+    vt_fail(&error, VT_EXIT_FAILED, "its ring was ended before it was stored.\nSee the log.");
+    for (unsigned i = 0; i < recorder->members->len; i++)
+        vt_daemon_watch_miss(vt_recorder_member(recorder, i), daemon_of(recorder), error);
     enter(recorder, VT_LAP_DYING, 0);
     if (lap->pid)
         kill(lap->pid, SIGKILL);
@@ -174,6 +172,9 @@ static bool take_found(struct vt_recorder *recorder, json_object *found, GError 
 
 static void take_gauge(struct vt_recorder *recorder, json_object *message)
 {
+    /* Whether there is room to store it shows only later. */
+    if (g_strcmp0(recorder->delay, "store") != 0)
+        g_clear_pointer(&recorder->trouble, g_free);
     recorder->lap.is_gauged = true;
     recorder->reach_ns = vt_json_get_number(message, "reach_ns");
     enter(recorder, recorder->lap.phase, SILENCE_MS);
@@ -218,6 +219,28 @@ static void take_snapshots(struct vt_recorder *recorder)
         ((struct vt_snapshot *)recorder->snapshots->pdata[i])->is_taken = true;
 }
 
+/* One capture serves all who want it. It belongs to the first watch that has fired, or else to the
+ * first who has asked for a snapshot. */
+struct claim {
+    const struct vt_daemon_watch *watch; /* may be NULL */
+    const struct vt_caller *caller;
+    const char *reason;
+};
+
+static struct claim find_claim(const struct vt_recorder *recorder)
+{
+    for (unsigned i = 0; i < recorder->members->len; i++) {
+        const struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
+
+        if (watch->fired)
+            return (struct claim){watch, watch->owner, watch->request.reason};
+    }
+
+    const struct vt_snapshot *snapshot = recorder->snapshots->pdata[0];
+
+    return (struct claim){NULL, snapshot->caller, snapshot->reason};
+}
+
 /* A window that is judged may be copied, and so needs its room twice. */
 static void keep(struct vt_recorder *recorder)
 {
@@ -230,7 +253,9 @@ static void keep(struct vt_recorder *recorder)
     g_autoptr(GError) error = NULL;
 
     enter(recorder, VT_LAP_READING, READING_MS);
-    if (!vt_store_resize(&daemon->store, &limits, lap->reservation, daemon->self,
+    if (!vt_store_resize(&daemon->store, &limits, lap->reservation,
+                         vt_recorder_wants_capture(recorder) ? find_claim(recorder).caller
+                                                             : daemon->self,
                          wanted_bytes << lap->decodes, &error)) {
         vt_recorder_fail(recorder, "store", error);
         return;
@@ -282,28 +307,6 @@ static void take_frozen(struct vt_recorder *recorder, json_object *message)
         keep(recorder);
     else if (!has_gone)
         succeed(recorder);
-}
-
-/* One capture serves all who want it. It belongs to the first watch that has fired, or else to the
- * first who has asked for a snapshot. */
-struct claim {
-    const struct vt_daemon_watch *watch; /* may be NULL */
-    const struct vt_caller *caller;
-    const char *reason;
-};
-
-static struct claim find_claim(const struct vt_recorder *recorder)
-{
-    for (unsigned i = 0; i < recorder->members->len; i++) {
-        const struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
-
-        if (watch->fired)
-            return (struct claim){watch, watch->owner, watch->request.reason};
-    }
-
-    const struct vt_snapshot *snapshot = recorder->snapshots->pdata[0];
-
-    return (struct claim){NULL, snapshot->caller, snapshot->reason};
 }
 
 static void take_judged(struct vt_recorder *recorder, json_object *message)

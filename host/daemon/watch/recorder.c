@@ -72,6 +72,16 @@ void vt_recorder_snapshot(struct vt_recorder *recorder, struct vt_connection *cl
     g_ptr_array_add(recorder->snapshots, snapshot);
 }
 
+static void audit_failure(const struct vt_recorder *recorder, const struct vt_snapshot *snapshot,
+                          const GError *error)
+{
+    g_autoptr(json_object) base = vt_audit_base(snapshot->caller, &recorder->subject, NULL);
+
+    vt_json_text(base, "operation", "snapshot");
+    vt_json_text(base, "reason", snapshot->reason);
+    vt_audit_error(recorder->watches->daemon->config, base, error);
+}
+
 void vt_recorder_answer_snapshots(struct vt_recorder *recorder, json_object *entry, bool all,
                                   const GError *error)
 {
@@ -81,6 +91,8 @@ void vt_recorder_answer_snapshots(struct vt_recorder *recorder, json_object *ent
 
         if (!snapshot->is_taken && !all)
             continue;
+        if (!entry)
+            audit_failure(recorder, snapshot, error);
         if (snapshot->client &&
             !(entry && vt_captures_hand_over(snapshot->client, entry, &refusal)))
             vt_connection_fail(snapshot->client, refusal ?: error);
@@ -121,10 +133,10 @@ void vt_recorder_fail(struct vt_recorder *recorder, const char *delay, const GEr
         struct vt_daemon_watch *watch = vt_recorder_member(recorder, i);
         g_autoptr(json_object) base = vt_daemon_watch_audit_base(watch, watch->owner);
 
-        if (watch->adder || watch->fired)
-            vt_audit_error(watches->daemon->config, base, error);
+        vt_daemon_watch_miss(watch, watches->daemon, error);
         if (!watch->adder)
             continue;
+        vt_audit_error(watches->daemon->config, base, error);
         vt_connection_fail(g_steal_pointer(&watch->adder), error);
         vt_watches_discard(watches, watch);
         vt_watches_save(watches, NULL);
@@ -160,10 +172,23 @@ void vt_recorder_hear_alarm(struct vt_recorder *recorder, const char *alarm)
 /* What the members that can be served ask of a lap. */
 struct needs {
     const char *hindrance; /* of one of them, if none can be */
-    bool has_any, wants_ring, wants_wakes;
+    bool has_any, has_adder, wants_ring, wants_wakes;
     uint64_t window_ns; /* the shortest of those that are armed; 0 if none is */
     uint64_t buffer_bytes;
 };
+
+/* Root can take a socket out of the configuration. */
+static bool may_reach(const struct vt_daemon *daemon, const struct vt_daemon_watch *watch,
+                      GError **error)
+{
+    if (!g_str_has_prefix(watch->spec, "qmp:"))
+        return true;
+
+    g_autofree char *spec =
+        vt_inventory_resolve(daemon->inventory, watch->spec, watch->owner, error);
+
+    return spec;
+}
 
 static void check_member(const struct vt_recorder *recorder, struct vt_daemon_watch *watch)
 {
@@ -174,7 +199,8 @@ static void check_member(const struct vt_recorder *recorder, struct vt_daemon_wa
     g_autoptr(GError) error = NULL;
 
     watch->hindrance =
-        !vt_grant_check(&grant, recorder->scope, &error) ? "consent"
+        !vt_grant_check(&grant, recorder->scope, &error) || !may_reach(daemon, watch, &error)
+            ? "consent"
         : !watch->fired && !vt_books_admit_watch(vt_policy_overhead(daemon->config, &subject),
                                                  vt_recorder_rate(recorder),
                                                  vt_daemon_watch_window_ns(watch), &error)
@@ -185,7 +211,7 @@ static void check_member(const struct vt_recorder *recorder, struct vt_daemon_wa
     if (error || before)
         vt_daemon_watch_set_trouble(watch, error ? error->message : NULL);
     if (error)
-        g_clear_pointer(&watch->fired, g_free);
+        vt_daemon_watch_miss(watch, daemon, error);
 }
 
 static struct needs find_needs(const struct vt_recorder *recorder)
@@ -200,6 +226,7 @@ static struct needs find_needs(const struct vt_recorder *recorder)
         if (watch->hindrance)
             continue;
         needs.has_any = true;
+        needs.has_adder |= watch->adder && watch->request.buffer_bytes;
         needs.wants_ring |= !vt_daemon_watch_decodes(watch);
         needs.wants_wakes |= watch->trigger && watch->trigger->kind->needs_wakes;
         needs.buffer_bytes = MAX(needs.buffer_bytes, watch->request.buffer_bytes);
@@ -244,8 +271,11 @@ static const char *why_wait(const struct vt_recorder *recorder, const struct vt_
 
     return is_absent || (vm && vm->state == VT_VM_STOPPED) ? "not-running"
            : is_in_way_of_request(recorder)                ? "request"
-           : g_get_monotonic_time() < recorder->retry_us   ? recorder->delay
-                                                           : NULL;
+           : vt_recorder_uses_pt(recorder) &&
+                   vt_budget_is_overdrawn(recorder->watches->daemon->budget, &recorder->subject)
+               ? "overhead"
+           : g_get_monotonic_time() < recorder->retry_us ? recorder->delay
+                                                         : NULL;
 }
 
 static bool fit(struct vt_recorder *recorder, const struct needs *needs, GError **error)
@@ -258,24 +288,31 @@ static bool fit(struct vt_recorder *recorder, const struct needs *needs, GError 
                          vt_watches_memory_bytes(recorder->watches);
     unsigned n_vcpus =
         MAX(json_object_array_length(vt_json_get(lap->found, "vcpus", json_type_array)), 1);
-    const struct vt_request model = {.window_ns =
-                                         vt_recorder_uses_pt(recorder) ? PT_LAP_NS : HOST_LAP_NS,
-                                     .has_scope = true,
-                                     .scope = recorder->scope,
-                                     .mode = VT_MODE_THREAD,
-                                     .fill = VT_PT_FILL_RING,
-                                     .buffer_bytes = needs->buffer_bytes};
+    struct vt_request model = {.window_ns = vt_recorder_uses_pt(recorder) ? PT_LAP_NS : HOST_LAP_NS,
+                               .has_scope = true,
+                               .scope = recorder->scope,
+                               .mode = VT_MODE_THREAD,
+                               .fill = VT_PT_FILL_RING,
+                               .buffer_bytes = needs->buffer_bytes};
     uint64_t used_bytes;
 
     lap->request = model;
     lap->asked_buffer_bytes = needs->buffer_bytes;
-    if (needs->buffer_bytes ||
-        !vt_plan_fit(&lap->request, n_vcpus, 0, CLAMP(room_bytes, 0, all_bytes / MEMORY_PARTS),
-                     &used_bytes, NULL)) {
+    /* Whoever is still waiting for an answer is refused; otherwise one watch would stop them all.
+     */
+    bool fits = needs->buffer_bytes && vt_plan_fit(&lap->request, n_vcpus, 0, MAX(room_bytes, 0),
+                                                   &used_bytes, needs->has_adder ? error : NULL);
+
+    if (!fits && needs->buffer_bytes && needs->has_adder)
+        return false;
+    model.buffer_bytes = 0;
+    for (int64_t parts = MEMORY_PARTS; !fits && parts; parts /= MEMORY_PARTS) {
         lap->request = model;
-        if (!vt_plan_fit(&lap->request, n_vcpus, 0, MAX(room_bytes, 0), &used_bytes, error))
-            return false;
+        fits = vt_plan_fit(&lap->request, n_vcpus, 0, CLAMP(room_bytes, 0, all_bytes / parts),
+                           &used_bytes, parts == 1 ? error : NULL);
     }
+    if (!fits)
+        return false;
     lap->has_wakes = needs->wants_wakes;
     lap->memory_bytes = used_bytes + wakes_bytes;
     return true;
@@ -299,7 +336,7 @@ static void open_lap(struct vt_recorder *recorder, const struct needs *needs)
     if (vt_budget_make_way(daemon->budget, with_pt ? &recorder->subject : NULL,
                            with_pt ? VT_MODE_THREAD : VT_MODE_AUTO, MAX(left_bytes, 0)) &&
         !vt_lap_order(recorder, &error))
-        vt_recorder_fail(recorder, "failure", error);
+        vt_recorder_fail(recorder, recorder->lap.reservation ? "failure" : "store", error);
 }
 
 /* Tells the runner which triggers to judge, if that has changed. */

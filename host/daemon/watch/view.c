@@ -3,6 +3,14 @@
 #include "host/daemon/inventory.h"
 #include "host/daemon/watch/recorder.h"
 
+/* Another watch can keep the ring running while the budget has no room to decode it. */
+static const char *hindrance_of(const struct vt_daemon_watch *watch)
+{
+    const struct vt_lap *lap = &watch->recorder->lap;
+
+    return watch->hindrance ?: watch->recorder->hindrance ?: lap->phase == VT_LAP_RECORDING && vt_daemon_watch_decodes(watch) && !lap->may_decode ? "overhead" : NULL;
+}
+
 static const char *state_of(const struct vt_daemon_watch *watch)
 {
     const struct vt_recorder *recorder = watch->recorder;
@@ -14,7 +22,7 @@ static const char *state_of(const struct vt_daemon_watch *watch)
 
     return watch->hindrance                                    ? "waiting"
            : vt_daemon_watch_is_cooling(watch)                 ? "cooldown"
-           : recorder->hindrance                               ? "waiting"
+           : hindrance_of(watch)                               ? "waiting"
            : phase < VT_LAP_RECORDING || phase == VT_LAP_DYING ? "starting"
            : phase == VT_LAP_RECORDING                         ? "recording"
            : vt_recorder_wants_capture(recorder)               ? "storing"
@@ -34,9 +42,7 @@ static void add_recorder(json_object *item, const struct vt_daemon_watch *watch)
 
         window_ns = own_ns ? MIN(own_ns, window_ns ?: own_ns) : window_ns;
     }
-    vt_json_text(item, "why",
-                 g_str_equal(state_of(watch), "waiting") ? watch->hindrance ?: recorder->hindrance
-                                                         : NULL);
+    vt_json_text(item, "why", g_str_equal(state_of(watch), "waiting") ? hindrance_of(watch) : NULL);
     vt_json_text(item, "trouble", watch->recorder ? watch->trouble ?: recorder->trouble : NULL);
     vt_json_number_if(item, "window_ns", window_ns, window_ns);
     vt_json_number_if(item, "buffer_bytes", runs && vt_recorder_uses_pt(recorder),

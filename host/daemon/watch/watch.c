@@ -8,11 +8,20 @@
 #define DEFAULT_WINDOW_NS VT_SECOND_NS
 #define KEPT_FIRINGS 10
 
+/* What a request says of a watch. */
+static const struct {
+    const char *key;
+    json_type type;
+} members[] = {
+    {"vm", json_type_string},        {"when", json_type_string},
+    {"scope", json_type_string},     {"reason", json_type_string},
+    {"max", json_type_int},          {"window_ns", json_type_int},
+    {"cooldown_ns", json_type_int},  {"expires_unix_s", json_type_int},
+    {"buffer_bytes", json_type_int},
+};
+
 json_object *vt_daemon_watch_draft(json_object *request, const struct vt_caller *owner)
 {
-    static const char *const keys[] = {"vm",          "when",           "scope",
-                                       "max",         "reason",         "window_ns",
-                                       "cooldown_ns", "expires_unix_s", "buffer_bytes"};
     json_object *record = vt_audit_base(owner, NULL, NULL), *value;
     json_object *gids = vt_json_array(record, "gids");
 
@@ -21,9 +30,9 @@ json_object *vt_daemon_watch_draft(json_object *request, const struct vt_caller 
     vt_json_number(record, "max", DEFAULT_MAX);
     vt_json_number(record, "cooldown_ns", DEFAULT_COOLDOWN_NS);
     vt_json_number(record, "window_ns", DEFAULT_WINDOW_NS);
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        if ((value = json_object_object_get(request, keys[i])))
-            json_object_object_add(record, keys[i], json_object_get(value));
+    for (size_t i = 0; i < G_N_ELEMENTS(members); i++)
+        if ((value = json_object_object_get(request, members[i].key)))
+            json_object_object_add(record, members[i].key, json_object_get(value));
     vt_json_text(record, "spec", vt_json_get_text(request, "vm"));
     vt_json_number(record, "added_unix_s", time(NULL));
     vt_json_number(record, "fired", 0);
@@ -47,13 +56,16 @@ static const char *find_fault(const struct vt_daemon_watch *watch)
 {
     json_object *record = watch->record;
 
+    for (size_t i = 0; i < G_N_ELEMENTS(members); i++)
+        if (json_object_object_get(record, members[i].key) &&
+            !vt_json_get(record, members[i].key, members[i].type))
+            return members[i].key;
     return !watch->spec || !watch->subject.name || strlen(watch->spec) > VT_MAX_SPEC_BYTES ? "vm"
            : !vt_json_get(record, "uid", json_type_int) || !vt_json_get_text(record, "user")
                ? "user"
-           : json_object_object_get(record, "when") && !watch->trigger ? "when"
-           : !vt_json_get(record, "firings", json_type_array)          ? "firings"
-           : watch->max < 0                                            ? "max"
-           : watch->cooldown_ns < 0                                    ? "cooldown"
+           : !vt_json_get(record, "firings", json_type_array) ? "firings"
+           : watch->max < 0                                   ? "max"
+           : watch->cooldown_ns < 0                           ? "cooldown"
            : watch->request.window_ns < VT_TRIGGER_MIN_WINDOW_NS ||
                    watch->request.window_ns > VT_TRIGGER_MAX_WINDOW_NS
                ? "window"
@@ -127,6 +139,19 @@ void vt_daemon_watch_note_firing(struct vt_daemon_watch *watch, const char *capt
         json_object_array_del_idx(firings, 0, 1);
     vt_json_number(watch->record, "fired", vt_json_get_number(watch->record, "fired") + 1);
     vt_json_number(watch->record, "last_fired_unix_ns", g_get_real_time() * 1000);
+}
+
+void vt_daemon_watch_miss(struct vt_daemon_watch *watch, const struct vt_daemon *daemon,
+                          const GError *why)
+{
+    if (!watch->fired)
+        return;
+
+    g_autoptr(json_object) base = vt_daemon_watch_audit_base(watch, watch->owner);
+
+    vt_audit_error(daemon->config, base, why);
+    watch->n_missed++;
+    g_clear_pointer(&watch->fired, g_free);
 }
 
 void vt_daemon_watch_set_trouble(struct vt_daemon_watch *watch, const char *trouble)

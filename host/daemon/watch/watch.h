@@ -53,6 +53,10 @@ const char *vt_daemon_watch_end(const struct vt_daemon_watch *watch);
 bool vt_daemon_watch_is_cooling(const struct vt_daemon_watch *watch);
 void vt_daemon_watch_note_firing(struct vt_daemon_watch *watch, const char *capture_id);
 
+/* If it has fired, there will be no capture of that. */
+void vt_daemon_watch_miss(struct vt_daemon_watch *watch, const struct vt_daemon *daemon,
+                          const GError *why);
+
 /* `trouble` may be NULL. */
 void vt_daemon_watch_set_trouble(struct vt_daemon_watch *watch, const char *trouble);
 
