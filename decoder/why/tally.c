@@ -77,14 +77,14 @@ static int compare_costs(const void *left, const void *right)
 }
 
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
-                   const struct vt_selection *selection, const struct vt_decoding *decoding,
-                   GError **error)
+                        const struct vt_selection *selection, const struct vt_decoding *decoding,
+                        GError **error)
 {
     struct walk walk = {tally, &capture->info, MAX(capture->info.begin_tsc, selection->since_tsc)};
 
-    *tally =
-        (struct vt_exit_tally){.reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),
-                          .pauses = g_array_new(false, false, sizeof(struct vt_interval))};
+    *tally = (struct vt_exit_tally){
+        .reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),
+        .pauses = g_array_new(false, false, sizeof(struct vt_interval))};
     g_array_set_clear_func(tally->reasons, reason_clear);
     if (!vt_exits_each(capture, selection, decoding, take_exit, &walk, error))
         return false;

@@ -31,8 +31,8 @@ struct vt_exit_tally {
 
 /* For the one vCPU of the selection. Clear it even if this fails. */
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
-                   const struct vt_selection *selection, const struct vt_decoding *decoding,
-                   GError **error);
+                        const struct vt_selection *selection, const struct vt_decoding *decoding,
+                        GError **error);
 void vt_exit_tally_clear(struct vt_exit_tally *tally);
 
 /* Whether the guest stayed in its kernel and asked for nothing, but for a stray exit to 50 samples.
