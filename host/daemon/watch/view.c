@@ -6,9 +6,15 @@
 /* Another watch can keep the ring running while the budget has no room to decode it. */
 static const char *hindrance_of(const struct vt_daemon_watch *watch)
 {
-    const struct vt_lap *lap = &watch->recorder->lap;
+    const struct vt_recorder *recorder = watch->recorder;
 
-    return watch->hindrance ?: watch->recorder->hindrance ?: lap->phase == VT_LAP_RECORDING && vt_daemon_watch_decodes(watch) && !lap->may_decode ? "overhead" : NULL;
+    if (watch->hindrance || !recorder)
+        return watch->hindrance;
+
+    bool is_unjudged = recorder->lap.phase == VT_LAP_RECORDING && vt_daemon_watch_decodes(watch) &&
+                       !recorder->lap.may_decode;
+
+    return recorder->hindrance ?: is_unjudged ? "overhead" : NULL;
 }
 
 static const char *state_of(const struct vt_daemon_watch *watch)
