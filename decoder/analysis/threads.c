@@ -83,6 +83,7 @@ static struct vt_thread *add_thread(struct vt_threads *threads, struct vt_proces
         .process = process, .tid = tid, .name = name, .is_ours = follower == threads->follower};
     vt_stack_init(&thread->stack, &threads->forest);
     thread->stack.owner = thread;
+    thread->stack.is_per_vcpu = tid < 0;
     g_ptr_array_add(threads->all, thread);
     return thread;
 }

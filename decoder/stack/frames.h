@@ -67,11 +67,16 @@ struct vt_stack {
     unsigned n_interruptions;
     GHashTable *jump_buffers; /* nodes, by the address that setjmp() returned to */
     uint64_t suspended_ip;
+    struct {
+        struct vt_piece to; /* of no function if nothing is put off */
+        enum vt_step_kind how;
+    } put_off; /* the branch that led to `suspended_ip` */
     uint32_t n_drops;
     bool is_full;
 
     /* The caller keeps these up to date. */
     bool counting;
+    bool is_per_vcpu; /* so a thread that stops here may go on with another stack */
     unsigned vcpu;
     uint64_t tsc, ip;
     void *owner;

@@ -338,33 +338,70 @@ static void leave_filter(struct vt_stack *stack)
         vt_frames_pop_to(stack, frame->parent);
 }
 
-static void resume(struct vt_stack *stack, uint64_t ip)
+/* A thread that stops at a function's entry may go on with another vCPU's stack, which counts the
+ * call. So this one enters the function only when it is seen to keep the thread. */
+static void suspend(struct vt_stack *stack, const struct vt_piece *to)
 {
+    enum vt_step_kind how = stack->at.how;
+    bool may_enter = how == VT_STEP_CALL || how == VT_STEP_INDIRECT_JUMP || how == VT_STEP_PLAIN;
+
+    vt_frames_spoil(stack);
+    stack->put_off.to.function = NULL;
+    if (stack->is_per_vcpu && may_enter && to->at_entry && !(stack->ip >> 63)) {
+        stack->put_off.to = *to;
+        stack->put_off.how = how;
+    } else {
+        arrive(stack, to);
+    }
+    stack->at.how = STOPPED;
+    stack->suspended_ip = stack->ip;
+}
+
+static void resume(struct vt_stack *stack, struct vt_block *event)
+{
+    uint64_t ip = event->ip;
+    bool goes_on = ip - stack->suspended_ip <= MAX_INSTRUCTION_BYTES;
+
     if (stack->at.how != STOPPED)
         return;
     vt_frames_spoil(stack);
-    if (ip - stack->suspended_ip <= MAX_INSTRUCTION_BYTES)
+    if (stack->put_off.to.function && ip == stack->suspended_ip) {
+        /* It may stop again before an instruction has run. */
+        stack->at.how = stack->put_off.how;
+        return;
+    }
+
+    const struct vt_piece *elsewhere =
+        goes_on || ip >> 63 ? NULL : vt_functions_of(stack->forest->functions, event);
+
+    if (stack->put_off.to.function && (!elsewhere || elsewhere->at_entry)) {
+        stack->ip = stack->suspended_ip;
+        stack->at.how = stack->put_off.how;
+        arrive(stack, &stack->put_off.to);
+    }
+    if (goes_on)
         stack->at.how = VT_STEP_PLAIN;
-    else /* The entry has injected an event, or the filter has hidden how a signal came. */
-        stack->at.how = ip >> 63 ? VT_STEP_FAR_CALL : TRAPPED_UNSEEN;
+    else if (!elsewhere) /* The entry has injected an event. */
+        stack->at.how = VT_STEP_FAR_CALL;
+    else if (stack->is_per_vcpu && elsewhere->at_entry &&
+             elsewhere->function == stack->at.top->function)
+        stack->at.how = LEFT_THE_FILTER; /* It was called on another vCPU. */
+    else                                 /* The filter has hidden how a signal came. */
+        stack->at.how = TRAPPED_UNSEEN;
 }
 
 static void take_event(struct vt_stack *stack, struct vt_block *event)
 {
     if (event->kind == VT_STEP_RESUME) {
-        resume(stack, event->ip);
-        return;
-    }
-    if (event->kind == VT_STEP_SUSPEND && !event->ip) {
+        resume(stack, event);
+    } else if (event->kind == VT_STEP_SUSPEND && !event->ip) {
         leave_filter(stack);
-        return;
-    }
-    /* The last branch reached the address, though no instruction there has run yet. */
-    arrive(stack, vt_functions_of(stack->forest->functions, event));
-    stack->at.how = event->kind == VT_STEP_INTERRUPT ? VT_STEP_FAR_CALL : STOPPED;
-    if (event->kind == VT_STEP_SUSPEND) {
-        vt_frames_spoil(stack);
-        stack->suspended_ip = event->ip;
+    } else if (event->kind == VT_STEP_SUSPEND) {
+        suspend(stack, vt_functions_of(stack->forest->functions, event));
+    } else {
+        /* The last branch reached the address, though no instruction there has run yet. */
+        arrive(stack, vt_functions_of(stack->forest->functions, event));
+        stack->at.how = VT_STEP_FAR_CALL;
     }
 }
 

@@ -10,6 +10,7 @@ static struct vt_image *image;
 static struct vt_forest forest;
 static struct vt_stack stack;
 static GHashTable *addresses;
+static bool is_per_vcpu;
 
 static void add_module(const char *path, uint64_t base, const char *names)
 {
@@ -41,6 +42,7 @@ static void start(void)
                                 .hints = g_new0(struct vt_hints, 1)};
     vt_stack_init(&stack, &forest);
     stack.counting = true;
+    stack.is_per_vcpu = is_per_vcpu;
 }
 
 /* A word is NAME/KIND: an instruction of that kind at the function's entry; with NAME+N, N bytes
@@ -256,6 +258,24 @@ START_TEST(a_filtered_function_is_called_afresh_each_time)
 }
 END_TEST
 
+START_TEST(a_call_counts_where_its_first_instruction_runs)
+{
+    is_per_vcpu = true;
+    assert_tree("main/call a/suspend a/resume a/suspend a/resume a/ret main+9/nop", "main(a)");
+    assert_tree("main/call a/jmp b/suspend b/resume b/ret main+9/nop", "main(a(b:jump))");
+    assert_tree("main/call a/suspend fault/resume fault/iret a/ret", "main(a(fault:trap))");
+    assert_tree("main/call a/suspend handler/resume handler/nop", "main(a(handler:signal))");
+
+    /* The thread moves to another vCPU, whose stack is one of the last two. */
+    assert_tree("main/call a/suspend", "main");
+    assert_tree("main/call a/suspend a/resume a/suspend", "main");
+    assert_tree("main/call a/suspend main+20/resume main+20/call b/ret", "main(b)");
+    assert_tree("a/resume a/ret main+9/nop", "~main(a)");
+    assert_tree("main/call a/nop a+30/suspend a/resume a/ret", "main(a(a))");
+    is_per_vcpu = false;
+}
+END_TEST
+
 START_TEST(a_deep_recursion_needs_no_deep_stack_of_ours)
 {
     g_autoptr(GPtrArray) blocks = g_ptr_array_new_with_free_func(g_free);
@@ -294,5 +314,6 @@ Suite *vt_test_suite(void)
         a_signal_runs_on_top_of_what_it_interrupted, longjmp_goes_to_the_frame_of_its_setjmp,
         an_exception_lands_in_each_frame_that_cleans_up, callers_from_before_the_trace_are_inferred,
         nameless_code_counts_its_calls_in_one_frame, a_filtered_function_is_called_afresh_each_time,
+        a_call_counts_where_its_first_instruction_runs,
         a_deep_recursion_needs_no_deep_stack_of_ours, names_are_demangled_and_made_safe);
 }
