@@ -1,21 +1,40 @@
 """Last of all: every capture that the other tests have made, by both engines and by many jobs."""
 
 import json
+import shutil
+import sqlite3
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 
 from product import virt_trace, without_times
 
 
+def report_text(capture, options):
+    done = virt_trace("report", capture, "--json", "--tree", "--by", "thread", *options.split())
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def uncut(capture, folder):
+    """A shared capture is cut to its window by time, in which the engines can differ by a timing
+    packet. So they are compared on all of its streams."""
+    copy = shutil.copy(capture, folder)
+    with closing(sqlite3.connect(copy)) as database, database:
+        database.execute("UPDATE meta SET value = 0 WHERE key = 'shared'")
+    return copy
+
+
 def find_differences(capture):
-    one, three, libipt = (
-        virt_trace("report", capture, "--json", "--tree", "--by", "thread", *options.split())
-        for options in ("--jobs 1", "--jobs 3", "--engine libipt")
-    )
-    assert one.returncode == three.returncode == libipt.returncode == 0, one.stderr
-    ours, theirs = (without_times(json.loads(done.stdout)) for done in (one, libipt))
-    return [key for key in ours if ours[key] != theirs[key]] + ["jobs"] * (
-        one.stdout != three.stdout
-    )
+    fast = report_text(capture, "--jobs 1")
+    jobs_differ = fast != report_text(capture, "--jobs 3")
+    with tempfile.TemporaryDirectory() as folder:
+        if json.loads(fast)["shared"]:
+            capture = uncut(capture, folder)
+            fast = report_text(capture, "--jobs 1")
+        libipt = report_text(capture, "--engine libipt")
+    ours, theirs = (without_times(json.loads(text)) for text in (fast, libipt))
+    return [key for key in ours if ours[key] != theirs[key]] + ["jobs"] * jobs_differ
 
 
 def test_engines_and_jobs_agree_on_every_capture(host):
