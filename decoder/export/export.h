@@ -1,0 +1,19 @@
+#pragma once
+
+/* What every format is asked for. docs/exports.md describes the formats. */
+
+#include "decoder/analysis/selection.h"
+#include "decoder/analysis/side.h"
+#include "decoder/capture/reader.h"
+
+struct vt_export {
+    struct vt_capture *capture; /* what an export leaves out is added to its warnings */
+    const struct vt_selection *selection;
+    const struct vt_decoding *decoding;
+    const char *path; /* a file or a folder, which appears only once it is whole */
+    bool for_tenant;  /* nothing may name the host, its users and processes, or another VM */
+    enum vt_weight weight;
+    uint64_t max_bytes; /* 0 for the format's own limit */
+};
+
+typedef bool vt_export_fn(const struct vt_export *export, GError **error);
