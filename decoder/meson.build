@@ -3,8 +3,10 @@ decoder_deps = [
   json_c,
   libelf,
   dependency('libdw', include_type: 'system'),
+  dependency('libprotobuf-c', include_type: 'system'),
   dependency('libzstd', include_type: 'system'),
   dependency('sqlite3', include_type: 'system'),
+  dependency('zlib', include_type: 'system'),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
   cc.find_library('ipt', has_headers: 'intel-pt.h'),
   cc.find_library('m'),
@@ -38,12 +40,13 @@ decoder_sources = files(
   'capture/reader.c',
   'capture/sketch.c',
   'capture/writer.c',
-  'convert/export-pt.c',
   'convert/import.c',
   'convert/local-files.c',
   'convert/perf-file.c',
   'convert/perf.c',
   'error.c',
+  'export/output.c',
+  'export/pt.c',
   'flow/arena.c',
   'flow/block.c',
   'flow/errata.c',
@@ -84,6 +87,7 @@ decoder_sources = files(
   'stack/shortcuts.c',
   'stack/stack.c',
   'stack/tree.c',
+  'why/disclose.c',
   'why/findings.c',
   'why/rules.c',
   'why/spin.c',
@@ -93,10 +97,21 @@ decoder_sources = files(
   'why/why.c',
 )
 
+# A source includes NAME.pb-c.h for export/NAME.proto.
+protoc_c = generator(
+  find_program('protoc-c'),
+  output: ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h'],
+  arguments: ['--proto_path=@CURRENT_SOURCE_DIR@/export', '--c_out=@BUILD_DIR@', '@INPUT@'],
+)
+decoder_messages = protoc_c.process(
+  'export/pprof.proto',
+)
+
 decoder_dep = declare_dependency(
   link_with: static_library(
     'decoder',
     decoder_sources,
+    decoder_messages,
     include_directories: top,
     dependencies: decoder_deps,
   ),

@@ -22,7 +22,7 @@ static const struct vt_command commands[] = {
      1, 1, vt_command_dump},
     {"import", "PERF.DATA|--pt FILE -o CAPTURE", "Make a capture of another tool's recording", 0, 1,
      vt_command_import},
-    {"export", "CAPTURE --format pt -o OUT", "Write a capture for other tools", 1, 1,
+    {"export", "CAPTURE --format FORMAT -o OUT", "Write a capture for other tools", 1, 1,
      vt_command_export},
     {"agent", "attach VM", "Add the guest agent's channel to a domain", 2, 2, vt_command_agent},
     {"watch", "[list|add VM|rm ID]", "Keep a ring running, and store it when a trigger fires", 0, 2,

@@ -1,33 +1,181 @@
-#include "decoder/convert/export-pt.h"
+#include "decoder/export/output.h"
+#include "decoder/export/pt.h"
+#include "decoder/why/disclose.h"
+#include "host/cli/read/diff.h"
 #include "host/cli/read/reading.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum trait {
+    TAKES_WEIGHT = 1 << 0,
+    TAKES_MAX_SIZE = 1 << 1,
+    TO_STDOUT = 1 << 2, /* it is one file, written from start to end */
+    IS_BINARY = 1 << 3,
+};
+
+static const struct format {
+    const char *name;
+    vt_export_fn *write;
+    unsigned traits;
+} formats[] = {
+    {"pt", vt_export_pt, IS_BINARY},
+};
+
+struct options {
+    char *format, *output, *weight, *max_size;
+    gboolean for_tenant;
+};
+
+static void options_clear(struct options *options)
+{
+    g_free(options->format);
+    g_free(options->output);
+    g_free(options->weight);
+    g_free(options->max_size);
+}
+
+/* Of the formats with all those traits. */
+static char **names_with(unsigned traits)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+        if ((formats[i].traits & traits) == traits)
+            g_strv_builder_add(names, formats[i].name);
+    return g_strv_builder_end(names);
+}
+
+static char *list_with(unsigned traits)
+{
+    g_auto(GStrv) names = names_with(traits);
+
+    return g_strjoinv(", ", names);
+}
+
+static bool check_takes(const struct vt_cli *cli, const struct format *format, bool is_given,
+                        const char *option, enum trait trait, GError **error)
+{
+    g_autofree char *others = list_with(trait);
+
+    return !is_given || format->traits & trait ||
+           vt_cli_fail_usage(cli, error, "the format %s does not take %s; these do: %s",
+                             format->name, option, others);
+}
+
+static bool check_options(const struct vt_cli *cli, const struct format *format,
+                          const struct options *options, GError **error)
+{
+    bool to_stdout = g_str_equal(options->output, VT_OUTPUT_STDOUT);
+
+    if (!check_takes(cli, format, options->weight, "--weight", TAKES_WEIGHT, error) ||
+        !check_takes(cli, format, options->max_size, "--max-size", TAKES_MAX_SIZE, error) ||
+        !check_takes(cli, format, to_stdout, "-o -", TO_STDOUT, error))
+        return false;
+    if (to_stdout && cli->json)
+        return vt_cli_fail_usage(cli, error, "--json and -o - both want stdout");
+    if (to_stdout && format->traits & IS_BINARY && isatty(STDOUT_FILENO))
+        return vt_cli_fail_usage(cli, error, "%s is not for a terminal; name a file with -o",
+                                 format->name);
+    return true;
+}
+
+static bool parse_values(const struct vt_cli *cli, const struct options *options,
+                         struct vt_export *export, GError **error)
+{
+    export->path = options->output;
+    export->for_tenant = options->for_tenant;
+    if (!vt_parse_choice("--weight", options->weight, vt_weight_names, &export->weight, error))
+        return false;
+    return !options->max_size ||
+           (vt_parse_size("--max-size", options->max_size, &export->max_bytes, error) &&
+            (export->max_bytes || vt_cli_fail_usage(cli, error, "--max-size cannot be 0")));
+}
+
+static bool check_capture(const struct vt_cli *cli, const struct vt_export *export, GError **error)
+{
+    const struct vt_capture *capture = export->capture;
+    struct stat from, to;
+
+    if (!stat(capture->path, &from) && !stat(export->path, &to) && from.st_dev == to.st_dev &&
+        from.st_ino == to.st_ino)
+        return vt_cli_fail_usage(cli, error, "-o names the capture itself, which would be lost");
+    return export->weight != VT_WEIGHT_TIME || (capture->info.tsc_hz && capture->info.end_tsc) ||
+           vt_fail(error, VT_EXIT_USAGE,
+                   "%s has no times, so --weight time cannot be used.\n"
+                   "If its trace has TSC packets, import it again with --tsc-hz.",
+                   capture->path);
+}
+
+static void add_warnings(json_object *list, const GPtrArray *warnings)
+{
+    for (unsigned i = 0; i < warnings->len; i++)
+        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+}
+
+/* The operator still hears what the tenant does not. */
+static void withhold(struct vt_capture *capture, json_object *warnings)
+{
+    add_warnings(warnings, capture->warnings);
+    if (!capture->info.scope)
+        json_object_array_add(warnings, json_object_new_string(
+                                            "an import holds all that was traced, and --for-tenant "
+                                            "cannot tell the host's code from a guest's"));
+    vt_why_withhold(capture);
+}
+
+static bool run(const struct vt_cli *cli, const struct format *format, struct vt_reading *reading,
+                const struct vt_export *export, GError **error)
+{
+    g_autoptr(json_object) result = json_object_new_object();
+
+    vt_json_text(result, "path", export->path);
+    vt_json_text(result, "format", format->name);
+
+    json_object *warnings = vt_json_array(result, "warnings");
+
+    if (export->for_tenant)
+        withhold(export->capture, warnings);
+    if (!format->write(export, error))
+        return false;
+    vt_progress_clear(&reading->progress);
+    add_warnings(warnings, export->capture->warnings);
+    for (size_t i = 0; i < json_object_array_length(warnings); i++)
+        vt_cli_warn(json_object_get_string(json_object_array_get_idx(warnings, i)));
+    if (cli->json)
+        vt_json_print(g_steal_pointer(&result));
+    else if (!g_str_equal(export->path, VT_OUTPUT_STDOUT))
+        puts(export->path);
+    return true;
+}
 
 bool vt_command_export(struct vt_cli *cli, GError **error)
 {
-    static const char *const formats[] = {"pt", NULL};
     VT_AUTO_READING reading = {0};
-    g_autofree char *format_name = NULL, *output = NULL;
+    __attribute__((cleanup(options_clear))) struct options options = {0};
+    struct vt_export export = {.selection = &reading.selection, .decoding = &reading.decoding};
+    g_auto(GStrv) names = names_with(0);
+    g_autofree char *all = list_with(0);
     const GOptionEntry entries[] = {
-        VT_OPTION("format", 0, &format_name, "pt", "pt is a folder of streams and code"),
-        VT_OPTION("output", 'o', &output, "OUT", "Where to write it"),
+        VT_OPTION("format", 0, &options.format, "FORMAT", all),
+        VT_OPTION("output", 'o', &options.output, "OUT", "The file or folder; - is stdout"),
+        VT_FLAG("for-tenant", &options.for_tenant, "Name nothing of the host or of other VMs"),
+        VT_OPTION("weight", 0, &options.weight, "WHAT",
+                  "Weigh a profile by instructions (the default) or time"),
+        VT_OPTION("max-size", 0, &options.max_size, "SIZE", "Fold short calls to stay under this"),
         {0},
     };
-    unsigned format;
+    unsigned index;
 
     if (!vt_reading_parse(&reading, cli, entries, error) ||
-        !vt_parse_choice("--format", format_name, formats, &format, error))
+        !vt_parse_choice("--format", options.format, (const char *const *)names, &index, error))
         return false;
-    if (!format_name || !output)
+    if (!options.format || !options.output)
         return vt_cli_fail_usage(cli, error, "both --format and -o are needed");
-    if (!vt_reading_open(&reading, cli, error) ||
-        !vt_export_pt(reading.capture, &reading.selection, output, error))
+    if (!check_options(cli, &formats[index], &options, error) ||
+        !parse_values(cli, &options, &export, error) || !vt_reading_open(&reading, cli, error))
         return false;
-    if (cli->json) {
-        json_object *result = json_object_new_object();
-
-        vt_json_text(result, "path", output);
-        vt_json_print(result);
-    } else {
-        puts(output);
-    }
-    return true;
+    export.capture = reading.capture;
+    return check_capture(cli, &export, error) &&
+           run(cli, &formats[index], &reading, &export, error);
 }

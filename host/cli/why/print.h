@@ -2,14 +2,8 @@
 
 /* What each answer of `why` has: findings first, and last what was not seen. */
 
-#include "decoder/why/findings.h"
+#include "decoder/why/disclose.h"
 #include "host/objects.h"
-
-/* For a tenant, nothing names the host, its processes or another VM. */
-struct vt_culprit vt_why_disclose(const struct vt_culprit *culprit, bool for_tenant);
-
-/* Such as "the VM web-2". The caller frees it. */
-char *vt_why_describe(const struct vt_culprit *culprit, bool for_tenant);
 
 /* `findings` are struct vt_finding, and `not_seen` sentences. */
 void vt_why_print_findings(const GArray *findings, bool for_tenant);

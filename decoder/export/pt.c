@@ -1,44 +1,24 @@
-#include "decoder/convert/export-pt.h"
+#include "decoder/export/pt.h"
 
-#include <errno.h>
-#include <glib/gstdio.h>
+#include "decoder/export/output.h"
+
 #include <inttypes.h>
 #include <json.h>
-#include <stdio.h>
 
 struct exporter {
     const struct vt_selection *selection;
-    char *folder;
-    GPtrArray *written;
-    FILE *file;
-    int errnum;
+    struct vt_output *folder, *file;
 };
-
-static void close_file(struct exporter *ex)
-{
-    if (ex->file && fclose(ex->file) && !ex->errnum)
-        ex->errnum = errno;
-    ex->file = NULL;
-}
 
 /* Takes over the name, and returns it as JSON. */
 static json_object *open_file(struct exporter *ex, char *name)
 {
     G_GNUC_UNUSED g_autofree char *owned = name;
-    char *path = g_build_filename(ex->folder, name, NULL);
 
-    close_file(ex);
-    g_ptr_array_add(ex->written, path);
-    ex->file = fopen(path, "we");
-    if (!ex->file && !ex->errnum)
-        ex->errnum = errno;
+    if (ex->file)
+        vt_output_close(ex->file);
+    ex->file = vt_output_add(ex->folder, name);
     return json_object_new_string(name);
-}
-
-static void put(struct exporter *ex, const void *bytes, size_t size)
-{
-    if (ex->file && fwrite(bytes, 1, size, ex->file) != size && !ex->errnum)
-        ex->errnum = errno;
 }
 
 static void put_chunk(void *context, const struct vt_chunk *chunk)
@@ -46,7 +26,7 @@ static void put_chunk(void *context, const struct vt_chunk *chunk)
     struct exporter *ex = context;
 
     if (chunk->end_tsc >= ex->selection->since_tsc && chunk->begin_tsc < ex->selection->until_tsc)
-        put(ex, chunk->bytes, chunk->size_bytes);
+        vt_output_write(ex->file, chunk->bytes, chunk->size_bytes);
 }
 
 static json_object *new_hex(uint64_t value)
@@ -88,7 +68,7 @@ static json_object *put_code(struct exporter *ex, const struct vt_space *space)
                               g_strdup_printf("space%" PRId64 "-%" PRIx64 ".bin", space->id, gva)));
                 json_object_array_add(sections, section);
             }
-            put(ex, page->bytes + at, size);
+            vt_output_write(ex->file, page->bytes + at, size);
             reached = gva + size;
         }
     }
@@ -145,35 +125,15 @@ static bool put_all(struct exporter *ex, struct vt_capture *capture, GError **er
     const char *text = json_object_to_json_string_ext(manifest, JSON_C_TO_STRING_PRETTY);
 
     json_object_put(open_file(ex, g_strdup("manifest.json")));
-    put(ex, text, strlen(text));
-    put(ex, "\n", 1);
-    close_file(ex);
+    vt_output_printf(ex->file, "%s\n", text);
     json_object_put(manifest);
     return done;
 }
 
-bool vt_export_pt(struct vt_capture *capture, const struct vt_selection *selection,
-                  const char *folder, GError **error)
+bool vt_export_pt(const struct vt_export *export, GError **error)
 {
-    g_autofree char *target = g_canonicalize_filename(folder, NULL);
-    g_autofree char *temporary = g_strconcat(target, ".XXXXXX", NULL);
-    g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func(g_free);
-    struct exporter ex = {selection, temporary, written, NULL, 0};
+    g_autoptr(vt_output) folder = vt_output_new_folder(export->path, error);
+    struct exporter ex = {export->selection, folder, NULL};
 
-    if (!g_mkdtemp(temporary))
-        return vt_decoder_fail_file(error, "write", folder, errno);
-
-    bool done = put_all(&ex, capture, error);
-
-    if (done && !ex.errnum && !rename(temporary, target))
-        return true;
-    if (done && !ex.errnum && (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR))
-        (void)vt_decoder_fail(error, "%s exists already.\nName a new or empty folder with -o.",
-                              folder);
-    else if (done)
-        vt_decoder_fail_file(error, "write", folder, ex.errnum ?: errno);
-    for (unsigned i = 0; i < written->len; i++)
-        g_unlink(written->pdata[i]);
-    g_rmdir(temporary);
-    return false;
+    return folder && put_all(&ex, export->capture, error) && vt_output_commit(folder, error);
 }
