@@ -14,6 +14,7 @@ decoder_deps = [
 ]
 
 decoder_sources = files(
+  'analysis/call-frames.c',
   'analysis/calls.c',
   'analysis/diff.c',
   'analysis/exit-reasons.c',
@@ -47,6 +48,9 @@ decoder_sources = files(
   'error.c',
   'export/output.c',
   'export/pt.c',
+  'export/timeline-calls.c',
+  'export/timeline-levels.c',
+  'export/timeline-vcpus.c',
   'flow/arena.c',
   'flow/block.c',
   'flow/errata.c',

@@ -122,7 +122,7 @@ static bool write_flow(struct filling *it, GError **error)
     struct vt_sheet *sheets = it->sheets;
     g_autoptr(vt_call_rows) rows =
         sheets[VT_SQL_CALLS].insert ? vt_call_rows_new(&sheets[VT_SQL_CALLS], it->selection) : NULL;
-    struct vt_watcher watcher = vt_call_rows_watcher(rows);
+    struct vt_watcher watcher = rows ? vt_call_rows_watcher(rows) : (struct vt_watcher){0};
     g_autoptr(vt_calls) calls =
         vt_calls_follow(it->capture, it->selection, it->decoding, rows ? &watcher : NULL, error);
 

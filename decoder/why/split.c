@@ -7,36 +7,45 @@ const char *const vt_use_names[VT_N_USES] = {"guest",   "hypervisor", "waiting",
                                              "blocked", "halted",     "unknown"};
 
 struct walk {
-    struct vt_split *split;
+    vt_vcpu_span_fn *fn;
+    void *context;
+    struct vt_vcpu_span span; /* it may yet grow */
+
     const char *isa;
     uint64_t at_tsc, end_tsc;
     enum vt_vcpu_state state;
     bool has_begun;
-    enum vt_exit_class cause; /* of the last exit */
+    int64_t reason; /* of the last exit */
+    enum vt_exit_class cause;
     const GArray *waits, *losses;
     unsigned next_wait, next_loss;
+};
+
+struct sum {
+    struct vt_split *split;
+    const char *isa;
     GHashTable *holders; /* their places in the split's, plus 1 */
 };
 
-static void charge_wait(struct walk *walk, const struct vt_culprit *holder, uint64_t until_tsc)
+static void end_span(struct walk *walk)
 {
-    struct vt_split *split = walk->split;
-    struct vt_interval *last =
-        split->waits->len ? &g_array_index(split->waits, struct vt_interval, split->waits->len - 1)
-                          : NULL;
-    uintptr_t place = (uintptr_t)g_hash_table_lookup(walk->holders, holder);
+    if (walk->span.begin_tsc < walk->span.end_tsc)
+        walk->fn(walk->context, &walk->span);
+    walk->span.begin_tsc = walk->span.end_tsc;
+}
 
-    if (!place) {
-        place = g_array_append_vals(split->holders, &(struct vt_held){holder, 0}, 1)->len;
-        g_hash_table_insert(walk->holders, (void *)holder, (void *)place);
-    }
-    g_array_index(split->holders, struct vt_held, place - 1).ticks += until_tsc - walk->at_tsc;
-    split->ticks[VT_USE_WAITING] += until_tsc - walk->at_tsc;
-    if (last && last->end_tsc == walk->at_tsc)
-        last->end_tsc = until_tsc;
-    else
-        g_array_append_vals(split->waits, &(struct vt_interval){walk->at_tsc, until_tsc}, 1);
-    walk->at_tsc = until_tsc;
+static void spend(struct walk *walk, enum vt_use use, const struct vt_culprit *holder,
+                  uint64_t until_tsc)
+{
+    struct vt_vcpu_span *span = &walk->span;
+    bool is_outside = use != VT_USE_GUEST && use != VT_USE_UNKNOWN;
+
+    if (span->use != use || span->holder != holder)
+        end_span(walk);
+    span->use = use;
+    span->holder = holder;
+    span->reason = is_outside ? walk->reason : -1;
+    span->end_tsc = walk->at_tsc = until_tsc;
 }
 
 /* KVM polls for a while before it lets a halted vCPU sleep. Without its tracepoints, all that is
@@ -50,6 +59,8 @@ static enum vt_use use_of(const struct walk *walk)
         return VT_USE_GUEST;
     case VT_VCPU_HOST:
         return !walk->isa ? VT_USE_GUEST : is_halted ? VT_USE_HALTED : VT_USE_HYPERVISOR;
+    case VT_VCPU_PREEMPTED:
+        return VT_USE_WAITING;
     case VT_VCPU_ASLEEP:
         return is_halted ? VT_USE_HALTED : VT_USE_BLOCKED;
     default:
@@ -59,18 +70,8 @@ static enum vt_use use_of(const struct walk *walk)
 
 static void charge(struct walk *walk, uint64_t until_tsc)
 {
-    enum vt_use use = use_of(walk);
-
-    if (until_tsc <= walk->at_tsc)
-        return;
-    if (walk->state == VT_VCPU_PREEMPTED) {
-        charge_wait(walk, NULL, until_tsc);
-        return;
-    }
-    walk->split->ticks[use] += until_tsc - walk->at_tsc;
-    if (use == VT_USE_BLOCKED && walk->cause == VT_EXIT_CLASS_PAGE)
-        walk->split->page_ticks += until_tsc - walk->at_tsc;
-    walk->at_tsc = until_tsc;
+    if (until_tsc > walk->at_tsc)
+        spend(walk, use_of(walk), NULL, until_tsc);
 }
 
 /* The vCPU's own events say whether it is off its CPU, and the waits then say for whom. */
@@ -87,7 +88,7 @@ static void advance(struct walk *walk, uint64_t tsc)
 
         charge(walk, MIN(wait->begin_tsc, tsc));
         if (MIN(wait->end_tsc, tsc) > walk->at_tsc)
-            charge_wait(walk, wait->holder, MIN(wait->end_tsc, tsc));
+            spend(walk, VT_USE_WAITING, wait->holder, MIN(wait->end_tsc, tsc));
         if (wait->end_tsc > tsc)
             break;
     }
@@ -106,8 +107,75 @@ static void on_event(void *context, const struct vt_capture_event *event)
     walk->has_begun = true;
     advance(walk, event->tsc);
     walk->state = next;
-    if (is_exit)
-        walk->cause = vt_exit_reason_class(walk->isa, event->reason);
+    if (!is_exit)
+        return;
+    end_span(walk);
+    walk->reason = event->reason;
+    walk->cause = vt_exit_reason_class(walk->isa, event->reason);
+}
+
+bool vt_split_walk(struct vt_capture *capture, const struct vt_surroundings *surroundings,
+                   unsigned vcpu, struct vt_interval window, vt_vcpu_span_fn *fn, void *context,
+                   GError **error)
+{
+    g_autoptr(GArray) waits = vt_surroundings_waits(surroundings, capture, vcpu, error);
+    g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
+    uint64_t span_ns = vt_surroundings_value(surroundings, -1, NULL, VT_READING_SPAN_NS);
+    bool was_blocked = vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_BLOCKED_AT_START);
+    struct walk walk = {
+        .fn = fn,
+        .context = context,
+        .span = {.vcpu = vcpu, .begin_tsc = window.begin_tsc, .end_tsc = window.begin_tsc},
+        .isa = capture->info.isa,
+        .at_tsc = window.begin_tsc,
+        .end_tsc = window.end_tsc,
+        .state = span_ns ? VT_VCPU_ASLEEP : VT_VCPU_UNKNOWN,
+        .reason = -1,
+        .cause = was_blocked ? VT_EXIT_CLASS_OTHER : VT_EXIT_CLASS_HALT,
+        .waits = waits,
+        .losses = losses};
+
+    if (!waits || !vt_capture_read_events(capture, vcpu, on_event, &walk, error))
+        return false;
+    /* On a CPU of its own with no tick, a guest can run for all of a window without an exit. */
+    if (!walk.has_begun &&
+        vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_RUNNING_NS) > span_ns / 2)
+        walk.state = VT_VCPU_GUEST;
+    advance(&walk, window.end_tsc);
+    end_span(&walk);
+    return true;
+}
+
+static void add_wait(const struct sum *sum, const struct vt_vcpu_span *span)
+{
+    struct vt_split *split = sum->split;
+    struct vt_interval *last =
+        split->waits->len ? &g_array_index(split->waits, struct vt_interval, split->waits->len - 1)
+                          : NULL;
+    uintptr_t place = (uintptr_t)g_hash_table_lookup(sum->holders, span->holder);
+
+    if (!place) {
+        place = g_array_append_vals(split->holders, &(struct vt_held){span->holder, 0}, 1)->len;
+        g_hash_table_insert(sum->holders, (void *)span->holder, (void *)place);
+    }
+    g_array_index(split->holders, struct vt_held, place - 1).ticks +=
+        span->end_tsc - span->begin_tsc;
+    if (last && last->end_tsc == span->begin_tsc)
+        last->end_tsc = span->end_tsc;
+    else
+        g_array_append_vals(split->waits, &(struct vt_interval){span->begin_tsc, span->end_tsc}, 1);
+}
+
+static void add_span(void *context, const struct vt_vcpu_span *span)
+{
+    const struct sum *sum = context;
+
+    sum->split->ticks[span->use] += span->end_tsc - span->begin_tsc;
+    if (span->use == VT_USE_WAITING)
+        add_wait(sum, span);
+    if (span->use == VT_USE_BLOCKED &&
+        vt_exit_reason_class(sum->isa, span->reason) == VT_EXIT_CLASS_PAGE)
+        sum->split->page_ticks += span->end_tsc - span->begin_tsc;
 }
 
 static int compare_held(const void *left, const void *right)
@@ -121,32 +189,15 @@ bool vt_split_read(struct vt_split *split, struct vt_capture *capture,
                    const struct vt_surroundings *surroundings, unsigned vcpu,
                    struct vt_interval window, GError **error)
 {
-    g_autoptr(GArray) waits = vt_surroundings_waits(surroundings, capture, vcpu, error);
-    g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
     g_autoptr(GHashTable) holders = g_hash_table_new(NULL, NULL);
-    uint64_t span_ns = vt_surroundings_value(surroundings, -1, NULL, VT_READING_SPAN_NS);
-    bool was_blocked = vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_BLOCKED_AT_START);
-    struct walk walk = {.split = split,
-                        .isa = capture->info.isa,
-                        .at_tsc = window.begin_tsc,
-                        .end_tsc = window.end_tsc,
-                        .state = span_ns ? VT_VCPU_ASLEEP : VT_VCPU_UNKNOWN,
-                        .cause = was_blocked ? VT_EXIT_CLASS_OTHER : VT_EXIT_CLASS_HALT,
-                        .waits = waits,
-                        .losses = losses,
-                        .holders = holders};
 
     *split = (struct vt_split){.vcpu = vcpu,
                                .waits = g_array_new(false, false, sizeof(struct vt_interval)),
                                .holders = g_array_new(false, false, sizeof(struct vt_held))};
-    if (!waits || !vt_capture_read_events(capture, vcpu, on_event, &walk, error) ||
+    if (!vt_split_walk(capture, surroundings, vcpu, window, add_span,
+                       &(struct sum){split, capture->info.isa, holders}, error) ||
         !(split->siblings = vt_surroundings_siblings(surroundings, capture, vcpu, error)))
         return false;
-    /* On a CPU of its own with no tick, a guest can run for all of a window without an exit. */
-    if (!walk.has_begun &&
-        vt_surroundings_value(surroundings, vcpu, NULL, VT_READING_RUNNING_NS) > span_ns / 2)
-        walk.state = VT_VCPU_GUEST;
-    advance(&walk, window.end_tsc);
     g_array_sort(split->siblings, compare_held);
     return true;
 }

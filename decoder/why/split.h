@@ -21,6 +21,22 @@ struct vt_interval {
     uint64_t begin_tsc, end_tsc;
 };
 
+/* A stay in one use. Throttling is known only as a sum, so here it is a wait like any other. */
+struct vt_vcpu_span {
+    unsigned vcpu;
+    enum vt_use use;
+    uint64_t begin_tsc, end_tsc;
+    const struct vt_culprit *holder; /* who had the CPU during a wait; NULL if unknown */
+    int64_t reason;                  /* of the exit that took it out of the guest, or -1 */
+};
+
+typedef void vt_vcpu_span_fn(void *context, const struct vt_vcpu_span *span);
+
+/* Gives spans that cover the window, in order. Each exit ends one. */
+bool vt_split_walk(struct vt_capture *capture, const struct vt_surroundings *surroundings,
+                   unsigned vcpu, struct vt_interval window, vt_vcpu_span_fn *fn, void *context,
+                   GError **error);
+
 struct vt_split {
     unsigned vcpu;
     double ticks[VT_N_USES];

@@ -1,0 +1,28 @@
+#include "decoder/export/timeline-vcpus.h"
+
+struct vt_interval vt_timeline_window(const struct vt_export *export)
+{
+    const struct vt_capture_info *info = &export->capture->info;
+    uint64_t begin_tsc = MAX(info->begin_tsc, export->selection->since_tsc);
+    uint64_t end_tsc = MIN(info->end_tsc, export->selection->until_tsc);
+
+    return (struct vt_interval){begin_tsc, MAX(begin_tsc, end_tsc)};
+}
+
+bool vt_timeline_vcpus_read(const struct vt_export *export, vt_vcpu_span_fn *fn, void *context,
+                            GError **error)
+{
+    const GArray *vcpus = export->selection->vcpus;
+    struct vt_surroundings surroundings;
+
+    if (!export->capture->info.scope)
+        return true;
+
+    bool done = vt_surroundings_read(&surroundings, export->capture, error);
+
+    for (unsigned i = 0; done && i < vcpus->len; i++)
+        done = vt_split_walk(export->capture, &surroundings, g_array_index(vcpus, unsigned, i),
+                             vt_timeline_window(export), fn, context, error);
+    vt_surroundings_clear(&surroundings);
+    return done;
+}
