@@ -46,9 +46,17 @@ decoder_sources = files(
   'convert/perf-file.c',
   'convert/perf.c',
   'error.c',
+  'export/ctf/ctf.c',
+  'export/ctf/metadata.c',
+  'export/ctf/stream.c',
   'export/output.c',
+  'export/perfetto/perfetto.c',
+  'export/perfetto/threads.c',
+  'export/perfetto/vcpus.c',
+  'export/perfetto/writer.c',
   'export/pt.c',
   'export/timeline-calls.c',
+  'export/timeline-clock.c',
   'export/timeline-levels.c',
   'export/timeline-vcpus.c',
   'flow/arena.c',
@@ -108,6 +116,7 @@ protoc_c = generator(
   arguments: ['--proto_path=@CURRENT_SOURCE_DIR@/export', '--c_out=@BUILD_DIR@', '@INPUT@'],
 )
 decoder_messages = protoc_c.process(
+  'export/perfetto.proto',
   'export/pprof.proto',
 )
 

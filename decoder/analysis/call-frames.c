@@ -121,6 +121,15 @@ static void on_ran(void *context, const struct vt_stack *stack, unsigned instruc
         all->listener.ran(all->listener.context, stack, frame, fine);
 }
 
+static void on_away(void *context, const struct vt_stack *stack, enum vt_absence why,
+                    uint64_t begin_tsc, uint64_t end_tsc)
+{
+    (void)why;
+    (void)begin_tsc;
+    (void)end_tsc;
+    open_frames(context, stack, trail_of(context, stack));
+}
+
 static void on_leave(void *context, const struct vt_stack *stack, bool cut_short)
 {
     struct vt_call_frames *all = context;
@@ -142,5 +151,6 @@ static void on_leave(void *context, const struct vt_stack *stack, bool cut_short
 
 struct vt_watcher vt_call_frames_watcher(struct vt_call_frames *all)
 {
-    return (struct vt_watcher){.enter = on_enter, .leave = on_leave, .ran = on_ran, .context = all};
+    return (struct vt_watcher){
+        .enter = on_enter, .leave = on_leave, .ran = on_ran, .away = on_away, .context = all};
 }

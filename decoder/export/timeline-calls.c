@@ -1,6 +1,7 @@
 #include "decoder/export/timeline-calls.h"
 
 #include "decoder/analysis/call-frames.h"
+#include "decoder/export/timeline-vcpus.h"
 
 /* What the survey has learnt of a thread, a function, and a frame that adopted another. */
 struct life {
@@ -24,6 +25,7 @@ struct vt_timeline_calls {
     const struct vt_export *export;
     struct vt_levels levels;
     struct vt_calls *totals;
+    struct vt_interval extent;
     GArray *lives;        /* by the threads' numbers */
     GTree *usages;        /* by function */
     GHashTable *adopters; /* by the ids of the frames that they adopted */
@@ -113,19 +115,24 @@ static struct vt_call_span *top_of(const struct track *track)
     return &g_array_index(track->spans, struct vt_call_span, track->spans->len - 1);
 }
 
-/* A flow has the time 0 until its first timing packet. */
-static uint64_t selected_tsc(const struct pass *pass, uint64_t tsc)
+/* Brings a time into the selection, and the extent out to it. A flow has the time 0 until its first
+ * timing packet. */
+static uint64_t admit(const struct pass *pass, uint64_t tsc)
 {
     const struct vt_export *export = pass->timeline->export;
+    struct vt_interval *extent = &pass->timeline->extent;
 
     tsc = tsc ?: export->capture->info.begin_tsc;
-    return MIN(MAX(tsc, export->selection->since_tsc), export->selection->until_tsc);
+    tsc = MIN(MAX(tsc, export->selection->since_tsc), export->selection->until_tsc);
+    extent->begin_tsc = MIN(extent->begin_tsc, tsc);
+    extent->end_tsc = MAX(extent->end_tsc, tsc);
+    return tsc;
 }
 
 /* Times are estimates, and those of two vCPUs can disagree. A thread's must never go back. */
 static uint64_t advance(const struct pass *pass, struct track *track, uint64_t tsc)
 {
-    tsc = selected_tsc(pass, tsc);
+    tsc = admit(pass, tsc);
     return track->at_tsc = MAX(track->at_tsc, tsc);
 }
 
@@ -163,8 +170,8 @@ static void extend_turn(void *context, const struct vt_stack *stack,
     const struct vt_thread *thread = life_of(pass, stack, frame)->thread;
     size_t turns_ended = ((const struct vt_thread *)stack->owner)->turns_ended;
     struct seat *seat = seat_of(pass, stack->vcpu);
-    uint64_t begin_tsc = selected_tsc(pass, stack->tsc);
-    uint64_t end_tsc = selected_tsc(pass, begin_tsc + (fine >> VT_FINE_BITS));
+    uint64_t begin_tsc = admit(pass, stack->tsc);
+    uint64_t end_tsc = admit(pass, begin_tsc + (fine >> VT_FINE_BITS));
 
     if (seat->turn.thread != thread || seat->turns_ended != turns_ended) {
         end_turn(NULL, seat, pass);
@@ -418,6 +425,7 @@ struct vt_timeline_calls *vt_timeline_calls_survey(const struct vt_export *expor
                                          &pass};
 
     timeline->export = export;
+    timeline->extent = vt_timeline_window(export);
     timeline->lives = g_array_new(false, true, sizeof(struct life));
     timeline->usages = g_tree_new_full(compare_functions, NULL, NULL, g_free);
     timeline->adopters = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -441,6 +449,22 @@ void vt_timeline_calls_free(struct vt_timeline_calls *timeline)
 const struct vt_calls *vt_timeline_calls_totals(const struct vt_timeline_calls *timeline)
 {
     return timeline->totals;
+}
+
+struct vt_vcpu_costs vt_timeline_calls_costs(const struct vt_timeline_calls *timeline)
+{
+    struct vt_vcpu_costs sum = {0};
+
+    for (unsigned i = 0; i < timeline->export->selection->vcpus->len; i++) {
+        sum.instructions += timeline->totals->vcpus[i].instructions;
+        sum.self_fine += timeline->totals->vcpus[i].self_fine;
+    }
+    return sum;
+}
+
+struct vt_interval vt_timeline_calls_extent(const struct vt_timeline_calls *timeline)
+{
+    return timeline->extent;
 }
 
 struct vt_call_census vt_timeline_calls_census(const struct vt_timeline_calls *timeline,

@@ -12,6 +12,7 @@
 #include "decoder/analysis/calls.h"
 #include "decoder/export/export.h"
 #include "decoder/export/timeline-levels.h"
+#include "decoder/why/split.h"
 
 struct vt_call_span {
     /* NULL in one last span, which sums the threads whose whole lives are folded. */
@@ -65,6 +66,12 @@ void vt_timeline_calls_free(struct vt_timeline_calls *timeline);
 
 /* What a report would have: trees, gaps and coverage. */
 const struct vt_calls *vt_timeline_calls_totals(const struct vt_timeline_calls *timeline);
+
+/* Of all the selected vCPUs. */
+struct vt_vcpu_costs vt_timeline_calls_costs(const struct vt_timeline_calls *timeline);
+
+/* It holds the selected part of the window, and every span and turn. */
+struct vt_interval vt_timeline_calls_extent(const struct vt_timeline_calls *timeline);
 
 struct vt_call_census vt_timeline_calls_census(const struct vt_timeline_calls *timeline,
                                                unsigned level);

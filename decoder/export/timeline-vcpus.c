@@ -26,3 +26,11 @@ bool vt_timeline_vcpus_read(const struct vt_export *export, vt_vcpu_span_fn *fn,
     vt_surroundings_clear(&surroundings);
     return done;
 }
+
+/* An import has none, so its flow need not be searched for their places. */
+bool vt_timeline_exits_read(const struct vt_export *export, vt_exit_fn *fn, void *context,
+                            GError **error)
+{
+    return !export->capture->info.scope ||
+           vt_exits_each(export->capture, export->selection, export->decoding, fn, context, error);
+}

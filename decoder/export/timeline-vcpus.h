@@ -13,3 +13,7 @@ struct vt_interval vt_timeline_window(const struct vt_export *export);
  * texts are interned, and has yet to pass vt_why_disclose() or vt_why_describe(). */
 bool vt_timeline_vcpus_read(const struct vt_export *export, vt_vcpu_span_fn *fn, void *context,
                             GError **error);
+
+/* The exits of `report --exits`. */
+bool vt_timeline_exits_read(const struct vt_export *export, vt_exit_fn *fn, void *context,
+                            GError **error);

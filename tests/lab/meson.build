@@ -50,6 +50,11 @@ lab_tools = [
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
 ]
 
+lttng_ust = dependency('lttng-ust', required: false, include_type: 'system')
+if lttng_ust.found()
+  lab_tools += executable('beacon', 'tools/beacon.c', dependencies: lttng_ust)
+endif
+
 if add_languages('cpp', required: false, native: false)
   lab_tools += executable(
     'stacks',

@@ -1,4 +1,6 @@
+#include "decoder/export/ctf/ctf.h"
 #include "decoder/export/output.h"
+#include "decoder/export/perfetto/perfetto.h"
 #include "decoder/export/pt.h"
 #include "decoder/why/disclose.h"
 #include "host/cli/read/diff.h"
@@ -19,6 +21,8 @@ static const struct format {
     vt_export_fn *write;
     unsigned traits;
 } formats[] = {
+    {"perfetto", vt_export_perfetto, TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
+    {"ctf", vt_export_ctf, IS_BINARY},
     {"pt", vt_export_pt, IS_BINARY},
 };
 

@@ -18,7 +18,7 @@ from .emulator import CPU_MODELS, connect, emulator_path
 from .guest import SOCKETS, Guest
 from .host import Lab, boot
 from .kernel import GUEST_PACKAGE, HOST_PACKAGE, get_kernel
-from .packages import promtool
+from .packages import lttng_tools, promtool
 
 # As env and timeout use it: not COMMAND's own status.
 LAB_FAILED = 125
@@ -138,6 +138,7 @@ def _prepare() -> None:
     get_kernel(HOST_PACKAGE)
     get_kernel(GUEST_PACKAGE)
     promtool()
+    lttng_tools()
 
 
 def main(argv: list[str]) -> int:

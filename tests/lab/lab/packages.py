@@ -30,3 +30,12 @@ def promtool() -> Path:
         with unpacking("prometheus", root):
             pass
     return root / "usr/bin/promtool"
+
+
+def lttng_tools() -> Path:
+    """Its /usr. Installing the package would start a session daemon."""
+    root = CACHE / "tools/lttng-tools"
+    if not root.exists():
+        with unpacking("lttng-tools", root):
+            pass
+    return root / "usr"

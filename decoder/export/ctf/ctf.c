@@ -1,0 +1,339 @@
+#include "decoder/export/ctf/ctf.h"
+
+#include "decoder/analysis/exit-reasons.h"
+#include "decoder/export/ctf/metadata.h"
+#include "decoder/export/ctf/stream.h"
+#include "decoder/export/timeline-calls.h"
+#include "decoder/export/timeline-vcpus.h"
+#include "decoder/why/disclose.h"
+
+/* A stream's times may not go back. But a thread's frames can prove to have ended when its vCPU has
+ * long run others: at the end of the trace, or after a gap. Such events are kept, and sorted. */
+struct late_event {
+    uint64_t ns;
+    size_t offset, size_bytes;
+};
+
+/* A thread's last event. Its stream is NULL if that was late. */
+struct trail {
+    uint64_t ns;
+    const struct vt_ctf_stream *stream;
+};
+
+struct job {
+    const struct vt_export *export;
+    struct vt_output *folder;
+    struct vt_timeline_clock clock;
+    GString *event;
+    const char *part;    /* what is being written, and so how its files are named */
+    GHashTable *streams; /* of that part, by vCPU */
+    uint32_t n_streams;
+    uint64_t sum_fine;
+
+    GHashTable *trails; /* by thread */
+    GArray *late_events;
+    GString *late_bytes;
+
+    GHashTable *turns; /* arrays of struct vt_turn, by vCPU */
+};
+
+static struct vt_ctf_stream *stream_of(struct job *job, unsigned vcpu)
+{
+    struct vt_ctf_stream *stream = g_hash_table_lookup(job->streams, GUINT_TO_POINTER(vcpu));
+
+    if (!stream) {
+        g_autofree char *name = g_strdup_printf("%s_%u", job->part, vcpu);
+
+        stream = vt_ctf_stream_new(job->folder, name, job->n_streams++);
+        g_hash_table_insert(job->streams, GUINT_TO_POINTER(vcpu), stream);
+    }
+    return stream;
+}
+
+static void begin_part(struct job *job, const char *part)
+{
+    g_hash_table_remove_all(job->streams);
+    job->part = part;
+    job->sum_fine = 0;
+}
+
+static uint64_t ns_at(const struct job *job, uint64_t tsc)
+{
+    return vt_timeline_clock_ns(&job->clock, tsc);
+}
+
+static void put_id(GString *bytes, int64_t id)
+{
+    vt_ctf_put(bytes, id >= 0 && id <= INT32_MAX ? id : -1, 4);
+}
+
+/* Returns the bytes, to which the caller adds the event's own fields. */
+static GString *begin_event(struct job *job, enum vt_ctf_event type, unsigned vcpu, int64_t pid,
+                            int64_t tid, const char *process)
+{
+    GString *bytes = g_string_truncate(job->event, 0);
+
+    vt_ctf_put(bytes, type, 1);
+    vt_ctf_put_text(bytes, job->clock.info->vm_name);
+    vt_ctf_put(bytes, vcpu, 4);
+    put_id(bytes, pid);
+    put_id(bytes, tid);
+    vt_ctf_put_text(bytes, process);
+    return bytes;
+}
+
+static GString *begin_call_event(struct job *job, enum vt_ctf_event type,
+                                 const struct vt_call_span *span)
+{
+    const struct vt_process *process = span->thread->process;
+    GString *bytes =
+        begin_event(job, type, span->vcpu, process->pid, span->thread->tid, process->name);
+
+    vt_ctf_put_text(bytes, span->function->name);
+    return bytes;
+}
+
+/* A reader may put events of one time in two streams in either order. So where a thread changes
+ * streams, a nanosecond passes. */
+static void end_call_event(struct job *job, const struct vt_call_span *span, uint64_t tsc)
+{
+    struct trail *trail = g_hash_table_lookup(job->trails, span->thread);
+    struct vt_ctf_stream *stream = stream_of(job, span->vcpu);
+    const GString *bytes = job->event;
+    uint64_t ns = ns_at(job, tsc);
+
+    if (!trail)
+        g_hash_table_insert(job->trails, (void *)span->thread, trail = g_new0(struct trail, 1));
+    if (MAX(ns, trail->ns + (trail->stream != stream)) < stream->end_ns)
+        stream = NULL;
+    *trail = (struct trail){MAX(ns, trail->ns + (trail->stream != stream)), stream};
+    if (stream) {
+        vt_ctf_stream_add(stream, trail->ns, bytes->str, bytes->len);
+        return;
+    }
+    g_array_append_vals(job->late_events,
+                        (&(struct late_event){trail->ns, job->late_bytes->len, bytes->len}), 1);
+    g_string_append_len(job->late_bytes, bytes->str, (gssize)bytes->len);
+}
+
+static void write_entry(void *job, const struct vt_call_span *span)
+{
+    GString *bytes = begin_call_event(job, VT_CTF_CALL_ENTRY, span);
+
+    vt_ctf_put_text(bytes, span->function->module);
+    vt_ctf_put_text(bytes, vt_frame_kind_name(span->kind));
+    vt_ctf_put(bytes, span->depth, 4);
+    vt_ctf_put(bytes, span->is_whole, 1);
+    end_call_event(job, span, span->begin_tsc);
+}
+
+static void write_return(void *context, const struct vt_call_span *span)
+{
+    struct job *job = context;
+    GString *bytes = begin_call_event(job, VT_CTF_CALL_EXIT, span);
+
+    vt_ctf_put(bytes, span->depth, 4);
+    vt_ctf_put(bytes, span->is_whole, 1);
+    vt_ctf_put(bytes, span->calls, 8);
+    vt_ctf_put(bytes, span->instructions, 8);
+    vt_ctf_put(bytes, vt_timeline_clock_add(&job->clock, &job->sum_fine, span->self_fine), 8);
+    end_call_event(job, span, span->end_tsc);
+}
+
+static int compare_late(const void *left, const void *right)
+{
+    const struct late_event *a = left, *b = right;
+
+    return a->ns < b->ns ? -1 : a->ns > b->ns;
+}
+
+static void write_late_events(struct job *job)
+{
+    struct vt_ctf_stream *stream = vt_ctf_stream_new(job->folder, "calls_cut", job->n_streams++);
+
+    /* GLib's sort is stable. */
+    g_array_sort(job->late_events, compare_late);
+    for (unsigned i = 0; i < job->late_events->len; i++) {
+        const struct late_event *event = &g_array_index(job->late_events, struct late_event, i);
+
+        vt_ctf_stream_add(stream, event->ns, job->late_bytes->str + event->offset,
+                          event->size_bytes);
+    }
+    vt_ctf_stream_close(stream);
+}
+
+static bool write_calls(struct job *job, struct vt_timeline_calls *calls, GError **error)
+{
+    g_autoptr(GHashTable) trails = job->trails = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GArray) late = job->late_events =
+        g_array_new(false, false, sizeof(struct late_event));
+    g_autoptr(GString) late_bytes = job->late_bytes = g_string_new(NULL);
+
+    begin_part(job, "calls");
+    if (!vt_timeline_calls_read(
+            calls, 0, &(struct vt_span_listener){write_entry, write_return, NULL, job}, error))
+        return false;
+    if (late->len)
+        write_late_events(job);
+    return true;
+}
+
+/* Who the guest had on a vCPU. All is unknown if the capture does not say. */
+static struct vt_guest_thread thread_at(const struct job *job, unsigned vcpu, uint64_t tsc)
+{
+    const GArray *array = g_hash_table_lookup(job->turns, GUINT_TO_POINTER(vcpu));
+    const struct vt_turn *turns = (const void *)array->data;
+    unsigned low = 0, high = array->len;
+
+    while (low < high) {
+        unsigned middle = low + (high - low) / 2;
+
+        if (turns[middle].tsc <= tsc)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (!low || turns[low - 1].thread < 0)
+        return (struct vt_guest_thread){.pid = -1, .tid = -1};
+    return g_array_index(job->export->capture->threads, struct vt_guest_thread,
+                         turns[low - 1].thread);
+}
+
+static void end_vcpu_event(struct job *job, unsigned vcpu, uint64_t tsc)
+{
+    struct vt_ctf_stream *stream = stream_of(job, vcpu);
+    uint64_t ns = ns_at(job, tsc);
+
+    vt_ctf_stream_add(stream, MAX(ns, stream->end_ns), job->event->str, job->event->len);
+}
+
+static void write_state(void *context, const struct vt_vcpu_span *span)
+{
+    struct job *job = context;
+    struct vt_guest_thread who = span->use == VT_USE_UNKNOWN
+                                     ? (struct vt_guest_thread){.pid = -1, .tid = -1}
+                                     : thread_at(job, span->vcpu, span->begin_tsc);
+    GString *bytes = begin_event(job, VT_CTF_VCPU_STATE, span->vcpu, who.pid, who.tid, who.process);
+    g_autofree char *holder =
+        span->holder ? vt_why_describe(span->holder, job->export->for_tenant) : NULL;
+
+    vt_ctf_put_text(bytes, vt_use_names[span->use]);
+    vt_ctf_put(bytes, ns_at(job, span->end_tsc) - ns_at(job, span->begin_tsc), 8);
+    vt_ctf_put_text(
+        bytes, span->reason >= 0 ? vt_exit_reason_name(job->clock.info->isa, span->reason) : NULL);
+    vt_ctf_put_text(bytes, holder);
+    end_vcpu_event(job, span->vcpu, span->begin_tsc);
+}
+
+static void write_exit(void *context, const struct vt_exit *exit)
+{
+    struct job *job = context;
+    const struct vt_site *site = &exit->site;
+    struct vt_guest_thread who = thread_at(job, exit->vcpu, exit->tsc);
+
+    /* The exit's own address space is surer than the time of a switch. */
+    if (site->pid >= 0 && site->pid != who.pid)
+        who = (struct vt_guest_thread){site->pid, -1, (char *)site->process, NULL};
+
+    GString *bytes = begin_event(job, VT_CTF_VM_EXIT, exit->vcpu, who.pid, who.tid, who.process);
+
+    vt_ctf_put_text(bytes, vt_exit_reason_name(job->clock.info->isa, exit->reason));
+    vt_ctf_put(bytes,
+               vt_timeline_clock_add(&job->clock, &job->sum_fine, exit->cost_ticks << VT_FINE_BITS),
+               8);
+    vt_ctf_put(bytes, exit->ip, 8);
+    vt_ctf_put_text(bytes, site->function);
+    vt_ctf_put_text(bytes, site->module);
+    end_vcpu_event(job, exit->vcpu, exit->tsc);
+}
+
+static void write_gap(struct job *job, const struct vt_gap *gap)
+{
+    GString *bytes = begin_event(job, VT_CTF_GAP, gap->vcpu, -1, -1, NULL);
+
+    vt_ctf_put_text(bytes, gap->cause);
+    vt_ctf_put(bytes, ns_at(job, gap->end_tsc) - ns_at(job, gap->begin_tsc), 8);
+    end_vcpu_event(job, gap->vcpu, gap->begin_tsc);
+}
+
+static int compare_turns(const void *left, const void *right)
+{
+    const struct vt_turn *a = left, *b = right;
+
+    if (a->tsc != b->tsc)
+        return a->tsc < b->tsc ? -1 : 1;
+    return (a->thread >= 0) - (b->thread >= 0);
+}
+
+/* With a turn of nobody's for each gap in the flow. */
+static GArray *read_turns(const struct job *job, unsigned vcpu, const GArray *gaps, GError **error)
+{
+    GArray *turns = vt_capture_read_turns(job->export->capture, vcpu, error);
+
+    if (!turns)
+        return NULL;
+    for (unsigned i = 0; i < gaps->len; i++) {
+        const struct vt_gap *gap = &g_array_index(gaps, struct vt_gap, i);
+
+        if (gap->vcpu == vcpu && !g_str_equal(gap->cause, VT_GAP_HOST_EVENTS))
+            g_array_append_vals(turns, (&(struct vt_turn){.tsc = gap->begin_tsc, .thread = -1}), 1);
+    }
+    g_array_sort(turns, compare_turns);
+    return turns;
+}
+
+static bool write_vcpus(struct job *job, const GArray *gaps, GError **error)
+{
+    const struct vt_export *export = job->export;
+    g_autoptr(GHashTable) all_turns = job->turns =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+
+    for (unsigned i = 0; i < export->selection->vcpus->len; i++) {
+        unsigned vcpu = g_array_index(export->selection->vcpus, unsigned, i);
+        GArray *turns = read_turns(job, vcpu, gaps, error);
+
+        if (!turns)
+            return false;
+        g_hash_table_insert(all_turns, GUINT_TO_POINTER(vcpu), turns);
+    }
+    begin_part(job, "gaps");
+    for (unsigned i = 0; i < gaps->len; i++)
+        write_gap(job, &g_array_index(gaps, struct vt_gap, i));
+    begin_part(job, "states");
+    if (!vt_timeline_vcpus_read(export, write_state, job, error))
+        return false;
+    begin_part(job, "exits");
+    return vt_timeline_exits_read(export, write_exit, job, error);
+}
+
+static bool write_trace(const struct vt_export *export, struct vt_output *folder, GError **error)
+{
+    g_autoptr(vt_timeline_calls) calls = vt_timeline_calls_survey(export, NULL, NULL, error);
+
+    if (!calls)
+        return false;
+
+    g_autoptr(GString) event = g_string_new(NULL);
+    g_autoptr(GHashTable) streams =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)vt_ctf_stream_close);
+    struct job job = {.export = export,
+                      .folder = folder,
+                      .clock = vt_timeline_clock_for(&export->capture->info,
+                                                     vt_timeline_calls_extent(calls).begin_tsc),
+                      .event = event,
+                      .streams = streams};
+
+    if (!vt_ctf_write_metadata(folder, &job.clock))
+        g_ptr_array_add(export->capture->warnings,
+                        g_strdup("the capture has no wall-clock time, so Babeltrace will not merge "
+                                 "its trace with LTTng's."));
+    return write_calls(&job, calls, error) &&
+           write_vcpus(&job, vt_timeline_calls_totals(calls)->gaps, error);
+}
+
+bool vt_export_ctf(const struct vt_export *export, GError **error)
+{
+    g_autoptr(vt_output) folder = vt_output_new_folder(export->path, error);
+
+    return folder && write_trace(export, folder, error) && vt_output_commit(folder, error);
+}
