@@ -31,6 +31,7 @@ host_sources = files(
   'cli/read/dump-packets.c',
   'cli/read/dump.c',
   'cli/read/export.c',
+  'cli/read/interrupt.c',
   'cli/read/period.c',
   'cli/read/progress.c',
   'cli/read/query.c',

@@ -14,6 +14,7 @@ struct vt_export {
     bool for_tenant;  /* nothing may name the host, its users and processes, or another VM */
     enum vt_weight weight;
     uint64_t max_bytes; /* 0 for the format's own limit */
+    unsigned tables;    /* a bit for each enum vt_sql_table; 0 leaves the choice to the format */
 };
 
 typedef bool vt_export_fn(const struct vt_export *export, GError **error);

@@ -18,6 +18,30 @@ struct vt_output {
     int errnum;
 };
 
+/* Those that have a temporary name. The lock covers what is done to the names. */
+static GSList *unfinished;
+static GMutex lock;
+
+static void unlist(struct vt_output *output)
+{
+    unfinished = g_slist_remove(unfinished, output);
+    g_clear_pointer(&output->temporary, g_free);
+}
+
+static void remove_temporary(const struct vt_output *output)
+{
+    for (unsigned i = 0; output->members && i < output->members->len; i++)
+        unlink(((const struct vt_output *)output->members->pdata[i])->temporary);
+    (void)remove(output->temporary);
+}
+
+void vt_output_abandon_all(void)
+{
+    g_mutex_lock(&lock);
+    for (const GSList *item = unfinished; item; item = item->next)
+        remove_temporary(item->data);
+}
+
 static struct vt_output *output_new(const char *name)
 {
     struct vt_output *output = g_new0(struct vt_output, 1);
@@ -46,13 +70,21 @@ struct vt_output *vt_output_new_file(const char *path, GError **error)
         (void)vt_decoder_fail(error, "'%s' is not the name of a file.\nName one with -o.", path);
         return NULL;
     }
-    output->target = g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? realpath(path, NULL) : NULL;
-    output->target = output->target ?: g_strdup(path);
+    output->target =
+        g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? realpath(path, NULL) : g_strdup(path);
+    if (!output->target) {
+        (void)vt_decoder_fail(
+            error, "cannot write %s: it is a link that leads to no file.\nName a file with -o.",
+            path);
+        return NULL;
+    }
 
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     int fd = vt_file_begin(output->target, &output->temporary, error);
 
     if (fd < 0)
         return NULL;
+    unfinished = g_slist_prepend(unfinished, output);
     output->file = fdopen(fd, "w");
     if (!output->file) {
         vt_output_fail(output, errno);
@@ -88,18 +120,21 @@ struct vt_output *vt_output_new_folder(const char *path, GError **error)
 
     g_autofree char *parent = g_path_get_dirname(output->target);
     g_autofree char *temporary = g_build_filename(parent, ".virt-trace-XXXXXX", NULL);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
     if (!g_mkdtemp(temporary)) {
         vt_decoder_fail_file(error, "write", path, errno);
         return NULL;
     }
     output->temporary = g_steal_pointer(&temporary);
+    unfinished = g_slist_prepend(unfinished, output);
     return g_steal_pointer(&output);
 }
 
 struct vt_output *vt_output_add(struct vt_output *folder, const char *name)
 {
     struct vt_output *member = output_new(name);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
     member->top = folder;
     member->temporary = g_build_filename(folder->temporary, name, NULL);
@@ -172,6 +207,9 @@ bool vt_output_commit(struct vt_output *output, GError **error)
     vt_output_close(output);
     for (unsigned i = 0; members && i < members->len; i++)
         vt_output_close(members->pdata[i]);
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+
     if (!output->errnum && output->temporary && rename(output->temporary, output->target)) {
         if (members && (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR))
             return fail_taken(output, error);
@@ -179,16 +217,20 @@ bool vt_output_commit(struct vt_output *output, GError **error)
     }
     if (output->errnum)
         return vt_decoder_fail_file(error, "write", output->name, output->errnum);
-    g_clear_pointer(&output->temporary, g_free);
+    unlist(output);
     return true;
 }
 
 void vt_output_free(struct vt_output *output)
 {
     vt_output_close(output);
+    if (output->top == output && output->temporary) {
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+
+        remove_temporary(output);
+        unlist(output);
+    }
     g_clear_pointer(&output->members, g_ptr_array_unref);
-    if (output->top->temporary && output->temporary)
-        (void)remove(output->temporary);
     g_free(output->temporary);
     g_free(output->target);
     g_free(output->name);

@@ -42,4 +42,8 @@ bool vt_output_commit(struct vt_output *output, GError **error);
 /* Removes it, unless it was committed. */
 void vt_output_free(struct vt_output *output);
 
+/* For a program that is about to end: removes all that are not committed, from any thread. No
+ * other call that makes or renames a file returns after it. */
+void vt_output_abandon_all(void);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_output, vt_output_free)

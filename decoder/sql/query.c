@@ -77,7 +77,7 @@ static bool open_database(struct vt_query *query, GError **error)
     /* VACUUM asks the authorizer nothing until it runs, and then attaches its target. */
     sqlite3_limit(query->db, SQLITE_LIMIT_ATTACHED, 0);
     sqlite3_limit(query->db, SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES);
-    return vt_sql_tables_create(query->db, error);
+    return vt_sql_tables_create(query->db, VT_SQL_ALL_TABLES, error);
 }
 
 /* Whether there is more than semicolons and comments. */
@@ -156,7 +156,7 @@ sqlite3_stmt *vt_query_start(struct vt_query *query, struct vt_capture *capture,
                              const struct vt_selection *selection,
                              const struct vt_decoding *decoding, GError **error)
 {
-    if (!vt_sql_tables_fill(query->db, query->tables, capture, selection, decoding, error))
+    if (!vt_sql_tables_fill(query->db, query->tables, capture, selection, decoding, NULL, error))
         return NULL;
     if (run_own(query, "PRAGMA query_only = ON") ||
         prepare(query, query->sql, &query->statement, NULL))

@@ -31,6 +31,7 @@ struct filling {
     struct vt_capture *capture;
     const struct vt_selection *selection;
     const struct vt_decoding *decoding;
+    struct vt_calls **calls;
     struct vt_sheet sheets[VT_N_SQL_TABLES]; /* those that are not wanted have no statement */
 };
 
@@ -46,23 +47,26 @@ const char *vt_sql_table_name(enum vt_sql_table table)
     return formats[table].name;
 }
 
-static bool check(int status, GError **error)
+/* A database with no name lies in TMPDIR. */
+static bool check(sqlite3 *db, int status, GError **error)
 {
+    const char *path = sqlite3_db_filename(db, "main");
+
     return status == SQLITE_OK ||
-           vt_decoder_fail(
-               error,
-               "cannot write the tables: %s.\nMake room or set TMPDIR, or choose a part "
-               "with --process, --since and --until.",
-               sqlite3_errstr(status));
+           vt_decoder_fail(error,
+                           "cannot write the tables: %s.\nMake room or %s, or choose a part "
+                           "with --process, --since and --until.",
+                           sqlite3_errstr(status),
+                           path && *path ? "name another disk with -o" : "set TMPDIR");
 }
 
-bool vt_sql_tables_create(sqlite3 *db, GError **error)
+bool vt_sql_tables_create(sqlite3 *db, unsigned tables, GError **error)
 {
     for (int i = 0; i < VT_N_SQL_TABLES; i++) {
         g_autofree char *sql =
             g_strdup_printf("CREATE TABLE %s (%s)", formats[i].name, formats[i].columns);
 
-        if (!check(sqlite3_exec(db, sql, NULL, NULL, NULL), error))
+        if (tables & 1u << i && !check(db, sqlite3_exec(db, sql, NULL, NULL, NULL), error))
             return false;
     }
     return true;
@@ -132,10 +136,12 @@ static bool write_flow(struct filling *it, GError **error)
         write_functions(&sheets[VT_SQL_FUNCTIONS], calls);
     if (sheets[VT_SQL_GAPS].insert)
         write_gaps(&sheets[VT_SQL_GAPS], calls->gaps);
-    else if (calls->gaps->len)
+    else if (calls->gaps->len && !it->calls)
         g_ptr_array_add(it->capture->warnings,
                         g_strdup_printf("the trace has %u gap%s. The table gaps lists them.",
                                         calls->gaps->len, calls->gaps->len == 1 ? "" : "s"));
+    if (it->calls)
+        *it->calls = g_steal_pointer(&calls);
     return true;
 }
 
@@ -197,9 +203,9 @@ static bool write_states(struct filling *it, GError **error)
 
 bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        GError **error)
+                        struct vt_calls **calls, GError **error)
 {
-    struct filling it = {.capture = capture, .selection = selection, .decoding = decoding};
+    struct filling it = {capture, selection, decoding, .calls = calls};
     int status = sqlite3_exec(db, "BEGIN", NULL, NULL, NULL);
 
     for (int i = 0; i < VT_N_SQL_TABLES; i++) {
@@ -222,5 +228,5 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
 
     int ended = sqlite3_exec(db, done && !status ? "COMMIT" : "ROLLBACK", NULL, NULL, NULL);
 
-    return done && check(status ?: ended, error);
+    return done && check(db, status ?: ended, error);
 }

@@ -2,8 +2,7 @@
 
 /* What a capture decodes to, as SQL tables in any database. docs/query.md describes each column. */
 
-#include "decoder/analysis/selection.h"
-#include "decoder/capture/reader.h"
+#include "decoder/analysis/calls.h"
 
 enum vt_sql_table {
     VT_SQL_FUNCTIONS,
@@ -18,11 +17,12 @@ enum vt_sql_table {
 
 const char *vt_sql_table_name(enum vt_sql_table table);
 
-/* Creates them all, empty. */
-bool vt_sql_tables_create(struct sqlite3 *db, GError **error);
+/* Creates those whose bits are set in `tables`, empty. */
+bool vt_sql_tables_create(struct sqlite3 *db, unsigned tables, GError **error);
 
-/* Fills those whose bits are set in `tables`. Rows are written as they are found, so memory does
- * not follow their number. What was not seen is added to the capture's warnings. */
+/* Fills them. Rows are written as they are found, so memory does not follow their number. If the
+ * flow was followed, the caller gets `calls` to free; or, if that is NULL, a warning of the
+ * capture's for gaps that no table lists. */
 bool vt_sql_tables_fill(struct sqlite3 *db, unsigned tables, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        GError **error);
+                        struct vt_calls **calls, GError **error);

@@ -2,6 +2,8 @@
 
 import gzip
 import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
 
 from puppet import START, Puppet
 
@@ -40,7 +42,7 @@ SECRETS = {
 MSR_WRITE, HLT = 32, 12
 
 
-def add_events(guest, reason, *events):
+def add_events(guest: Puppet, reason: int, *events: tuple[int, str]) -> None:
     """An exit now, and events at so many nanoseconds after it."""
     for ns, kind in [(0, "exit"), *events]:
         row = {"vcpu": 0, "tsc": guest.now + ns, "kind": kind, "cpu": HOST_CPU}
@@ -48,14 +50,16 @@ def add_events(guest, reason, *events):
         guest.rows["host_events"].append(row | exit)
 
 
-def preempt(guest, holder, ns):
+def preempt(guest: Puppet, holder: int | None, ns: int) -> None:
     add_events(guest, MSR_WRITE, (100, "preempted"), (ns - 100, "switch-in"), (ns, "entry"))
     wait = dict(begin_tsc=guest.now + 100, end_tsc=guest.now + ns - 100, holder=holder)
     guest.rows["waits"].append({"vcpu": 0, "cpu": HOST_CPU, **wait})
     guest.stay_away(ns)
 
 
-def recording(path, names=("parse", "find"), label=None):
+def recording(
+    path: Path, names: Sequence[str | bytes] = ("parse", "find"), label: bytes | None = None
+) -> Path:
     """One thread serves three requests, each of which calls all `names`. In the second the vCPU
     waits for a neighbour, in the third for a process of the host; and then it halts. The capture
     has all SECRETS."""
@@ -106,12 +110,12 @@ def recording(path, names=("parse", "find"), label=None):
     return path
 
 
-def hostile_recording(path):
+def hostile_recording(path: Path) -> Path:
     """The same, with functions called NAMES and all else LABEL."""
     return recording(path, list(NAMES), LABEL)
 
 
-def bytes_of(path):
+def bytes_of(path: Path) -> bytes:
     """All of a file or a folder, uncompressed, with the names of a folder's files."""
     if path.is_dir():
         return b"\0".join(it.name.encode() + b"\0" + bytes_of(it) for it in sorted(path.iterdir()))
@@ -119,7 +123,7 @@ def bytes_of(path):
     return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
-def secrets_in(path):
+def secrets_in(path: Path) -> set[str]:
     """The keys of the SECRETS that are there as text."""
     data = bytes_of(path)
     return {key for key, text in SECRETS.items() if text.encode() in data}

@@ -1,9 +1,15 @@
 #include "decoder/export/ctf/ctf.h"
+#include "decoder/export/facts.h"
 #include "decoder/export/output.h"
 #include "decoder/export/perfetto/perfetto.h"
+#include "decoder/export/profile/folded.h"
+#include "decoder/export/profile/pprof.h"
 #include "decoder/export/pt.h"
+#include "decoder/export/sqlite.h"
+#include "decoder/sql/tables.h"
 #include "decoder/why/disclose.h"
 #include "host/cli/read/diff.h"
+#include "host/cli/read/interrupt.h"
 #include "host/cli/read/reading.h"
 
 #include <sys/stat.h>
@@ -14,6 +20,7 @@ enum trait {
     TAKES_MAX_SIZE = 1 << 1,
     TO_STDOUT = 1 << 2, /* it is one file, written from start to end */
     IS_BINARY = 1 << 3,
+    TAKES_TABLES = 1 << 4,
 };
 
 static const struct format {
@@ -23,11 +30,14 @@ static const struct format {
 } formats[] = {
     {"perfetto", vt_export_perfetto, TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
     {"ctf", vt_export_ctf, IS_BINARY},
+    {"pprof", vt_export_pprof, TAKES_WEIGHT | TO_STDOUT | IS_BINARY},
+    {"folded", vt_export_folded, TAKES_WEIGHT | TO_STDOUT},
+    {"sqlite", vt_export_sqlite, TAKES_TABLES | IS_BINARY},
     {"pt", vt_export_pt, IS_BINARY},
 };
 
 struct options {
-    char *format, *output, *weight, *max_size;
+    char *format, *output, *weight, *max_size, *tables;
     gboolean for_tenant;
 };
 
@@ -37,6 +47,7 @@ static void options_clear(struct options *options)
     g_free(options->output);
     g_free(options->weight);
     g_free(options->max_size);
+    g_free(options->tables);
 }
 
 /* Of the formats with all those traits. */
@@ -74,6 +85,7 @@ static bool check_options(const struct vt_cli *cli, const struct format *format,
 
     if (!check_takes(cli, format, options->weight, "--weight", TAKES_WEIGHT, error) ||
         !check_takes(cli, format, options->max_size, "--max-size", TAKES_MAX_SIZE, error) ||
+        !check_takes(cli, format, options->tables, "--tables", TAKES_TABLES, error) ||
         !check_takes(cli, format, to_stdout, "-o -", TO_STDOUT, error))
         return false;
     if (to_stdout && cli->json)
@@ -84,16 +96,32 @@ static bool check_options(const struct vt_cli *cli, const struct format *format,
     return true;
 }
 
-static bool parse_values(const struct vt_cli *cli, const struct options *options,
-                         struct vt_export *export, GError **error)
+static bool parse_tables(const char *text, unsigned *tables, GError **error)
+{
+    const char *choices[VT_N_SQL_TABLES + 2] = {[VT_N_SQL_TABLES] = "all"};
+    g_auto(GStrv) names = g_strsplit(*text ? text : ",", ",", -1);
+
+    for (int i = 0; i < VT_N_SQL_TABLES; i++)
+        choices[i] = vt_sql_table_name(i);
+    for (char **name = names; *name; name++) {
+        unsigned index;
+
+        if (!vt_parse_choice("--tables", *name, choices, &index, error))
+            return false;
+        *tables |= index == VT_N_SQL_TABLES ? VT_SQL_ALL_TABLES : 1u << index;
+    }
+    return true;
+}
+
+static bool parse_values(const struct options *options, struct vt_export *export, GError **error)
 {
     export->path = options->output;
     export->for_tenant = options->for_tenant;
-    if (!vt_parse_choice("--weight", options->weight, vt_weight_names, &export->weight, error))
+    if (!vt_parse_choice("--weight", options->weight, vt_weight_names, &export->weight, error) ||
+        (options->tables && !parse_tables(options->tables, &export->tables, error)))
         return false;
     return !options->max_size ||
-           (vt_parse_size("--max-size", options->max_size, &export->max_bytes, error) &&
-            (export->max_bytes || vt_cli_fail_usage(cli, error, "--max-size cannot be 0")));
+           vt_parse_size("--max-size", options->max_size, &export->max_bytes, error);
 }
 
 static bool check_capture(const struct vt_cli *cli, const struct vt_export *export, GError **error)
@@ -104,7 +132,7 @@ static bool check_capture(const struct vt_cli *cli, const struct vt_export *expo
     if (!stat(capture->path, &from) && !stat(export->path, &to) && from.st_dev == to.st_dev &&
         from.st_ino == to.st_ino)
         return vt_cli_fail_usage(cli, error, "-o names the capture itself, which would be lost");
-    return export->weight != VT_WEIGHT_TIME || (capture->info.tsc_hz && capture->info.end_tsc) ||
+    return export->weight != VT_WEIGHT_TIME || vt_export_is_timed(export) ||
            vt_fail(error, VT_EXIT_USAGE,
                    "%s has no times, so --weight time cannot be used.\n"
                    "If its trace has TSC packets, import it again with --tsc-hz.",
@@ -140,6 +168,7 @@ static bool run(const struct vt_cli *cli, const struct format *format, struct vt
 
     if (export->for_tenant)
         withhold(export->capture, warnings);
+    vt_interrupt_removes_outputs();
     if (!format->write(export, error))
         return false;
     vt_progress_clear(&reading->progress);
@@ -167,6 +196,7 @@ bool vt_command_export(struct vt_cli *cli, GError **error)
         VT_OPTION("weight", 0, &options.weight, "WHAT",
                   "Weigh a profile by instructions (the default) or time"),
         VT_OPTION("max-size", 0, &options.max_size, "SIZE", "Fold short calls to stay under this"),
+        VT_OPTION("tables", 0, &options.tables, "LIST|all", "Only these tables, however large"),
         {0},
     };
     unsigned index;
@@ -174,10 +204,12 @@ bool vt_command_export(struct vt_cli *cli, GError **error)
     if (!vt_reading_parse(&reading, cli, entries, error) ||
         !vt_parse_choice("--format", options.format, (const char *const *)names, &index, error))
         return false;
-    if (!options.format || !options.output)
+    if (!options.format || !options.output || !*options.output)
         return vt_cli_fail_usage(cli, error, "both --format and -o are needed");
+    if (g_str_equal(options.output, "/dev/stdout"))
+        g_strlcpy(options.output, VT_OUTPUT_STDOUT, sizeof VT_OUTPUT_STDOUT);
     if (!check_options(cli, &formats[index], &options, error) ||
-        !parse_values(cli, &options, &export, error) || !vt_reading_open(&reading, cli, error))
+        !parse_values(&options, &export, error) || !vt_reading_open(&reading, cli, error))
         return false;
     export.capture = reading.capture;
     return check_capture(cli, &export, error) &&

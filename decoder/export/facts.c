@@ -1,0 +1,112 @@
+#include "decoder/export/facts.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+uint64_t vt_export_instructions(const struct vt_export *export, const struct vt_calls *calls)
+{
+    uint64_t sum = 0;
+
+    for (unsigned i = 0; i < export->selection->vcpus->len; i++)
+        sum += calls->vcpus[i].instructions;
+    return sum;
+}
+
+static uint64_t ns_in_window(const struct vt_export *export, uint64_t tsc)
+{
+    const struct vt_capture_info *info = &export->capture->info;
+
+    return vt_capture_time_ns(info, MIN(tsc, info->end_tsc));
+}
+
+uint64_t vt_export_since_ns(const struct vt_export *export)
+{
+    return ns_in_window(export, export->selection->since_tsc);
+}
+
+uint64_t vt_export_until_ns(const struct vt_export *export)
+{
+    return ns_in_window(export, export->selection->until_tsc);
+}
+
+static void add_text(json_object *facts, const char *key, const char *text)
+{
+    if (text)
+        json_object_object_add(facts, key, json_object_new_string(text));
+}
+
+static void add_number(json_object *facts, const char *key, bool is_known, uint64_t value)
+{
+    if (is_known)
+        json_object_object_add(facts, key, json_object_new_uint64(value));
+}
+
+static void add_selection(json_object *facts, const struct vt_export *export)
+{
+    const struct vt_selection *selection = export->selection;
+    g_autofree char *process = selection->process ? vt_printable(selection->process) : NULL;
+    g_autoptr(GString) vcpus = g_string_new(NULL);
+
+    for (unsigned i = 0; i < selection->vcpus->len; i++)
+        g_string_append_printf(vcpus, "%s%u", i ? "," : "",
+                               g_array_index(selection->vcpus, unsigned, i));
+    add_text(facts, "vcpus", vcpus->str);
+    add_text(facts, "process", process);
+    add_number(facts, "since_ns", vt_export_is_timed(export), vt_export_since_ns(export));
+    add_number(facts, "until_ns", vt_export_is_timed(export), vt_export_until_ns(export));
+}
+
+json_object *vt_export_facts(const struct vt_export *export, const struct vt_calls *calls)
+{
+    const struct vt_capture_info *info = &export->capture->info;
+    json_object *facts = json_object_new_object();
+
+    for (const struct vt_info_field *field = vt_info_fields; field->key; field++)
+        if (!field->size_bytes)
+            add_text(facts, field->key, G_STRUCT_MEMBER(char *, info, field->offset));
+    add_number(facts, "begin_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
+    add_number(facts, "window_ns", vt_export_is_timed(export), ns_in_window(export, UINT64_MAX));
+    add_number(facts, "windows", info->windows, info->windows);
+    add_selection(facts, export);
+    if (!calls)
+        return facts;
+    add_number(facts, "instructions", true, vt_export_instructions(export, calls));
+    add_number(facts, "decode_errors", true, calls->decode_errors);
+    if (!isnan(calls->coverage)) {
+        char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+        json_object_object_add(
+            facts, "coverage",
+            json_object_new_double_s(calls->coverage,
+                                     g_ascii_formatd(text, sizeof text, "%g", calls->coverage)));
+    }
+    return facts;
+}
+
+static char *describe_gaps(const struct vt_export *export, const struct vt_calls *calls)
+{
+    GString *text = g_string_new(NULL);
+
+    g_string_printf(text, "the trace has %u gap%s", calls->gaps->len,
+                    calls->gaps->len == 1 ? "" : "s");
+    if (!isnan(calls->coverage))
+        g_string_append_printf(text, ", and covers %.1f%% of the time",
+                               floor(calls->coverage * 1000) / 10);
+    if (export->capture->info.windows)
+        g_string_append(text, ". The figures are of the round's windows, and are not scaled up");
+    g_string_append(text, ". Its report lists the gaps.");
+    return g_string_free(text, false);
+}
+
+void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_calls *calls)
+{
+    GPtrArray *warnings = export->capture->warnings;
+
+    if (!vt_export_instructions(export, calls))
+        g_ptr_array_add(warnings, g_strdup("no instruction was traced in what was exported."));
+    if (calls->gaps->len)
+        g_ptr_array_add(warnings, describe_gaps(export, calls));
+    if (calls->threads.forest.is_cut)
+        g_ptr_array_add(warnings, g_strdup("the tree of calls grew too large, so some frames lack "
+                                           "their callers. Record a shorter window."));
+}
