@@ -152,12 +152,14 @@ bool vt_session_record_ring(const struct vt_request *request, struct vt_vm *vm,
         return false;
     vt_rig_trace(&rig);
 
+    /* A ring may have run for an hour, in which the wall's clock has drifted from the TSC. */
+    struct vt_clock_anchor now = vt_clock_anchor_now();
     uint64_t begin_tsc = flush_rings(&rig, &earliest_tsc);
 
     vt_rig_finish(&rig);
     *held_ns = vt_capture_ns(info, info->end_tsc - earliest_tsc);
     info->shared = begin_tsc > info->begin_tsc;
-    info->begin_unix_ns += vt_capture_time_ns(info, begin_tsc);
     info->begin_tsc = begin_tsc;
+    info->begin_unix_ns = now.realtime_ns - vt_capture_time_ns(info, now.tsc);
     return true;
 }

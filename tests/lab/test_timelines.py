@@ -2,20 +2,25 @@
 
 import shlex
 import sqlite3
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lab.common import INSIDE
 from lab.guest import SOCKETS
+from lab.host import Lab
 from lab.packages import lttng_tools
 from product import report
 from rig import PLAIN, PROGRAMS, record, recording, running, tidy
-from viewers import Perfetto, assert_calls_nest, assert_ctf_equals_report, babeltrace, export
+from service import ROOT, Daemon
+from test_service_watch import await_watch, fetch
+from viewers import Perfetto, Row, assert_calls_nest, assert_ctf_equals_report, babeltrace, export
 
 ROUNDS = 3
 
 
 @contextmanager
-def lttng_session(lab):
+def lttng_session(lab: Lab) -> Iterator[Path]:
     """Yields the folder of its trace, which is whole after the block."""
     usr, folder = lttng_tools(), lab.work / "lttng"
     (consumer,) = usr.glob("lib/*/lttng/libexec/lttng-consumerd")
@@ -33,8 +38,8 @@ def lttng_session(lab):
         lab.run("kill $(cat /run/lab/lttng.pid)")
 
 
-def print_clock_error(capture, messages):
-    """For docs/performance.md. Each tick bounds how far our clock is ahead of LTTng's."""
+def print_clock_error(capture: Path, messages: list[Row]) -> None:
+    """For docs/timelines.md. Each tick bounds how far our clock is ahead of LTTng's."""
     with sqlite3.connect(capture) as db:
         meta = dict(db.execute("SELECT key, value FROM meta"))
     bounds = [
@@ -52,7 +57,7 @@ def print_clock_error(capture, messages):
         print(f"At {times[0] / 1e9:.1f} s, ahead by {max(lows)} to {min(highs)} ns")
 
 
-def test_ctf_merges_with_lttng_in_the_right_order(lab):
+def test_ctf_merges_with_lttng_in_the_right_order(lab: Lab) -> None:
     """The beacon has the vCPU's own CPU, which the guest would otherwise keep busy."""
     line = f"({PROGRAMS}/helper timed 1 & echo $! >>/tmp/staying) | cat"
     ask = shlex.join([str(INSIDE / "ask"), f"{SOCKETS}/plain.shell", line])
@@ -64,7 +69,8 @@ def test_ctf_merges_with_lttng_in_the_right_order(lab):
     events = list(babeltrace(theirs, export(window.capture, "ctf")))
     print_clock_error(window.capture, [it for it in events if "msg" in it])
 
-    story, state, ticks = [], None, []
+    story, state = [], None
+    ticks: list[str | None] = []
     for it in events:
         if it.get("msg") in ("before", "after"):
             story.append(it["msg"])
@@ -82,7 +88,22 @@ def test_ctf_merges_with_lttng_in_the_right_order(lab):
     assert_calls_nest(events)
 
 
-def test_timelines_of_two_vcpus_equal_the_report(lab):
+def test_a_snapshot_follows_the_wall_clock(lab: Lab, daemon: Daemon) -> None:
+    """The emulated host's clock is stepped while the ring runs, in place of an hour's drift."""
+    daemon.start("[vm mute]\nallow = host")
+    watch = daemon.ask(ROOT, "watch add mute")
+    await_watch(daemon, watch, "ring", lambda it: it["running_ns"])
+    before_ns = int(lab.check("date --set '+10 minutes' +%s%N"))
+    try:
+        capture, _ = fetch(daemon, "snapshot mute")
+        after_ns = int(lab.check("date +%s%N"))
+    finally:
+        lab.check("date --set '-10 minutes'")
+    *_, last = [it for it in babeltrace(export(capture, "ctf")) if it["event"] == "vcpu_state"]
+    assert before_ns < last["ns"] + last["duration_ns"] < after_ns
+
+
+def test_timelines_of_two_vcpus_equal_the_report(lab: Lab) -> None:
     with running(lab, "web", "castor", "pollux", "helper nap 1000000"):
         capture = record(lab, "web", "--for 200ms")
     events, truth = list(babeltrace(export(capture, "ctf"))), report(capture)
