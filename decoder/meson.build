@@ -46,6 +46,7 @@ decoder_sources = files(
   'convert/perf-file.c',
   'convert/perf.c',
   'error.c',
+  'export/ctf/backlog.c',
   'export/ctf/ctf.c',
   'export/ctf/metadata.c',
   'export/ctf/stream.c',

@@ -1,38 +1,30 @@
 #include "decoder/export/ctf/ctf.h"
 
 #include "decoder/analysis/exit-reasons.h"
+#include "decoder/export/ctf/backlog.h"
 #include "decoder/export/ctf/metadata.h"
-#include "decoder/export/ctf/stream.h"
+#include "decoder/export/facts.h"
 #include "decoder/export/timeline-calls.h"
 #include "decoder/export/timeline-vcpus.h"
 #include "decoder/why/disclose.h"
 
-/* A stream's times may not go back. But a thread's frames can prove to have ended when its vCPU has
- * long run others: at the end of the trace, or after a gap. Such events are kept, and sorted. */
-struct late_event {
-    uint64_t ns;
-    size_t offset, size_bytes;
-};
-
-/* A thread's last event. Its stream is NULL if that was late. */
+/* A thread's last event. */
 struct trail {
     uint64_t ns;
-    const struct vt_ctf_stream *stream;
+    uint32_t stream_id;
 };
 
 struct job {
     const struct vt_export *export;
-    struct vt_output *folder;
+    struct vt_ctf_streams all;
     struct vt_timeline_clock clock;
     GString *event;
     const char *part;    /* what is being written, and so how its files are named */
     GHashTable *streams; /* of that part, by vCPU */
-    uint32_t n_streams;
     uint64_t sum_fine;
 
     GHashTable *trails; /* by thread */
-    GArray *late_events;
-    GString *late_bytes;
+    struct vt_ctf_backlog *backlog;
 
     GHashTable *turns; /* arrays of struct vt_turn, by vCPU */
 };
@@ -42,9 +34,7 @@ static struct vt_ctf_stream *stream_of(struct job *job, unsigned vcpu)
     struct vt_ctf_stream *stream = g_hash_table_lookup(job->streams, GUINT_TO_POINTER(vcpu));
 
     if (!stream) {
-        g_autofree char *name = g_strdup_printf("%s_%u", job->part, vcpu);
-
-        stream = vt_ctf_stream_new(job->folder, name, job->n_streams++);
+        stream = vt_ctf_stream_new(&job->all, job->part, vcpu);
         g_hash_table_insert(job->streams, GUINT_TO_POINTER(vcpu), stream);
     }
     return stream;
@@ -95,25 +85,26 @@ static GString *begin_call_event(struct job *job, enum vt_ctf_event type,
 
 /* A reader may put events of one time in two streams in either order. So where a thread changes
  * streams, a nanosecond passes. */
+static struct trail trail_after(const struct trail *trail, uint64_t ns, uint32_t stream_id)
+{
+    return (struct trail){MAX(ns, trail->ns + (trail->stream_id != stream_id)), stream_id};
+}
+
 static void end_call_event(struct job *job, const struct vt_call_span *span, uint64_t tsc)
 {
     struct trail *trail = g_hash_table_lookup(job->trails, span->thread);
     struct vt_ctf_stream *stream = stream_of(job, span->vcpu);
-    const GString *bytes = job->event;
     uint64_t ns = ns_at(job, tsc);
 
     if (!trail)
         g_hash_table_insert(job->trails, (void *)span->thread, trail = g_new0(struct trail, 1));
-    if (MAX(ns, trail->ns + (trail->stream != stream)) < stream->end_ns)
-        stream = NULL;
-    *trail = (struct trail){MAX(ns, trail->ns + (trail->stream != stream)), stream};
-    if (stream) {
-        vt_ctf_stream_add(stream, trail->ns, bytes->str, bytes->len);
-        return;
+    if (trail_after(trail, ns, stream->id).ns >= stream->end_ns) {
+        *trail = trail_after(trail, ns, stream->id);
+        vt_ctf_stream_add(stream, trail->ns, job->event->str, job->event->len);
+    } else {
+        *trail = trail_after(trail, ns, vt_ctf_backlog_stream_id(job->backlog));
+        vt_ctf_backlog_add(job->backlog, trail->ns, job->event);
     }
-    g_array_append_vals(job->late_events,
-                        (&(struct late_event){trail->ns, job->late_bytes->len, bytes->len}), 1);
-    g_string_append_len(job->late_bytes, bytes->str, (gssize)bytes->len);
 }
 
 static void write_entry(void *job, const struct vt_call_span *span)
@@ -140,42 +131,14 @@ static void write_return(void *context, const struct vt_call_span *span)
     end_call_event(job, span, span->end_tsc);
 }
 
-static int compare_late(const void *left, const void *right)
-{
-    const struct late_event *a = left, *b = right;
-
-    return a->ns < b->ns ? -1 : a->ns > b->ns;
-}
-
-static void write_late_events(struct job *job)
-{
-    struct vt_ctf_stream *stream = vt_ctf_stream_new(job->folder, "calls_cut", job->n_streams++);
-
-    /* GLib's sort is stable. */
-    g_array_sort(job->late_events, compare_late);
-    for (unsigned i = 0; i < job->late_events->len; i++) {
-        const struct late_event *event = &g_array_index(job->late_events, struct late_event, i);
-
-        vt_ctf_stream_add(stream, event->ns, job->late_bytes->str + event->offset,
-                          event->size_bytes);
-    }
-    vt_ctf_stream_close(stream);
-}
-
 static bool write_calls(struct job *job, struct vt_timeline_calls *calls, GError **error)
 {
     g_autoptr(GHashTable) trails = job->trails = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GArray) late = job->late_events =
-        g_array_new(false, false, sizeof(struct late_event));
-    g_autoptr(GString) late_bytes = job->late_bytes = g_string_new(NULL);
+    g_autoptr(vt_ctf_backlog) backlog = job->backlog = vt_ctf_backlog_new(&job->all);
 
     begin_part(job, "calls");
-    if (!vt_timeline_calls_read(
-            calls, 0, &(struct vt_span_listener){write_entry, write_return, NULL, job}, error))
-        return false;
-    if (late->len)
-        write_late_events(job);
-    return true;
+    return vt_timeline_calls_read(
+        calls, 0, &(struct vt_span_listener){write_entry, write_return, NULL, job}, error);
 }
 
 /* Who the guest had on a vCPU. All is unknown if the capture does not say. */
@@ -313,22 +276,23 @@ static bool write_trace(const struct vt_export *export, struct vt_output *folder
     if (!calls)
         return false;
 
+    const struct vt_calls *totals = vt_timeline_calls_totals(calls);
     g_autoptr(GString) event = g_string_new(NULL);
     g_autoptr(GHashTable) streams =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)vt_ctf_stream_close);
     struct job job = {.export = export,
-                      .folder = folder,
+                      .all.folder = folder,
                       .clock = vt_timeline_clock_for(&export->capture->info,
                                                      vt_timeline_calls_extent(calls).begin_tsc),
                       .event = event,
                       .streams = streams};
 
-    if (!vt_ctf_write_metadata(folder, &job.clock))
+    vt_export_warn_of_losses(export, totals);
+    if (!vt_ctf_write_metadata(folder, &job.clock, export, totals))
         g_ptr_array_add(export->capture->warnings,
                         g_strdup("the capture has no wall-clock time, so Babeltrace will not merge "
                                  "its trace with LTTng's."));
-    return write_calls(&job, calls, error) &&
-           write_vcpus(&job, vt_timeline_calls_totals(calls)->gaps, error);
+    return write_calls(&job, calls, error) && write_vcpus(&job, totals->gaps, error);
 }
 
 bool vt_export_ctf(const struct vt_export *export, GError **error)

@@ -66,7 +66,23 @@ static void write_setting(struct vt_output *file, const char *key, const char *t
     vt_output_text(file, "\";\n");
 }
 
-bool vt_ctf_write_metadata(struct vt_output *folder, const struct vt_timeline_clock *clock)
+/* A setting is a text or a signed integer, so a fraction is a text. */
+static void write_facts(struct vt_output *file, const struct vt_export *export,
+                        const struct vt_calls *totals)
+{
+    json_object *facts = vt_export_facts(export, totals);
+
+    json_object_object_foreach (facts, key, value) {
+        if (json_object_is_type(value, json_type_int))
+            vt_output_printf(file, "    %s = %" PRId64 ";\n", key, json_object_get_int64(value));
+        else
+            write_setting(file, key, json_object_get_string(value));
+    }
+    json_object_put(facts);
+}
+
+bool vt_ctf_write_metadata(struct vt_output *folder, const struct vt_timeline_clock *clock,
+                           const struct vt_export *export, const struct vt_calls *totals)
 {
     const struct vt_capture_info *info = clock->info;
     struct vt_output *file = vt_output_add(folder, "metadata");
@@ -76,9 +92,7 @@ bool vt_ctf_write_metadata(struct vt_output *folder, const struct vt_timeline_cl
     vt_output_printf(file, "%s\nenv {\n", trace);
     write_setting(file, "tracer_name", "virt-trace");
     write_setting(file, "hostname", info->host);
-    write_setting(file, "vm_name", info->vm_name);
-    write_setting(file, "vm_uuid", info->vm_uuid);
-    write_setting(file, "scope", info->scope);
+    write_facts(file, export, totals);
     vt_output_printf(file, "    window_start_ns = %" PRIu64 ";\n};\n", clock->lead_ns);
     /* Babeltrace merges a trace with LTTng's only if its clock is absolute. The rate, and an offset
      * with no offset_s, are as LTTng writes them. */

@@ -2,6 +2,7 @@
 
 /* Private to this folder: the text that tells a reader how the streams are laid out. */
 
+#include "decoder/export/facts.h"
 #include "decoder/export/output.h"
 #include "decoder/export/timeline-clock.h"
 
@@ -15,4 +16,5 @@ enum vt_ctf_event {
 };
 
 /* Returns whether its clock could be tied to the wall's. */
-bool vt_ctf_write_metadata(struct vt_output *folder, const struct vt_timeline_clock *clock);
+bool vt_ctf_write_metadata(struct vt_output *folder, const struct vt_timeline_clock *clock,
+                           const struct vt_export *export, const struct vt_calls *totals);

@@ -6,11 +6,15 @@
 /* Readers seek by packets. */
 #define PACKET_BYTES (64 << 10)
 
-struct vt_ctf_stream *vt_ctf_stream_new(struct vt_output *folder, const char *name, uint32_t id)
+struct vt_ctf_stream *vt_ctf_stream_new(struct vt_ctf_streams *streams, const char *part,
+                                        unsigned number)
 {
-    struct vt_ctf_stream *stream = g_new(struct vt_ctf_stream, 1);
+    struct vt_ctf_stream *stream = g_new0(struct vt_ctf_stream, 1);
+    g_autofree char *name = g_strdup_printf("%s_%u", part, number);
 
-    *stream = (struct vt_ctf_stream){vt_output_add(folder, name), id, g_string_new(NULL), 0, 0};
+    stream->file = vt_output_add(streams->folder, name);
+    stream->id = streams->count++;
+    stream->events = g_string_new(NULL);
     return stream;
 }
 

@@ -6,6 +6,12 @@
 
 #include "decoder/export/output.h"
 
+/* Those of one trace, each of which needs an id of its own. */
+struct vt_ctf_streams {
+    struct vt_output *folder;
+    uint32_t count;
+};
+
 struct vt_ctf_stream {
     struct vt_output *file;
     uint32_t id;
@@ -13,8 +19,9 @@ struct vt_ctf_stream {
     uint64_t begin_ns, end_ns;
 };
 
-/* Each of a trace's streams needs an id of its own. */
-struct vt_ctf_stream *vt_ctf_stream_new(struct vt_output *folder, const char *name, uint32_t id);
+/* Its file is PART_NUMBER. */
+struct vt_ctf_stream *vt_ctf_stream_new(struct vt_ctf_streams *streams, const char *part,
+                                        unsigned number);
 
 /* Writes the last packet. */
 void vt_ctf_stream_close(struct vt_ctf_stream *stream);

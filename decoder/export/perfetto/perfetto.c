@@ -1,5 +1,6 @@
 #include "decoder/export/perfetto/perfetto.h"
 
+#include "decoder/export/facts.h"
 #include "decoder/export/perfetto/threads.h"
 #include "decoder/export/perfetto/vcpus.h"
 #include "decoder/export/timeline-vcpus.h"
@@ -10,7 +11,7 @@
 
 /* For the notes on folding, and for our own words: keys, kinds and the names of folded slices. */
 #define RESERVED_BYTES 2048
-#define RESERVED_TEXTS 32
+#define RESERVED_TEXTS (16 + VT_PERFETTO_MAX_ARGUMENTS)
 
 /* Of the room, what the vCPUs' tracks may have although the calls need it. */
 #define VCPUS_PART 3
@@ -36,20 +37,21 @@ static struct vt_perfetto *begin_file(struct job *job, struct vt_output *output)
     const struct vt_capture_info *info = job->plan.clock.info;
     struct vt_perfetto *writer =
         vt_perfetto_new(output, job->plan.clock.lead_ns, info->begin_unix_ns);
-    g_autofree char *coverage =
-        g_strdup_printf("%.1f%%", 100 * vt_timeline_calls_totals(job->calls)->coverage);
+    json_object *facts = vt_export_facts(job->plan.export, vt_timeline_calls_totals(job->calls));
     struct vt_perfetto_event event = {
         .type = VT_PERFETTO_INSTANT, .ns = start_ns(job), .name = "capture"};
 
     event.track = job->notes =
         vt_perfetto_track(writer, &(struct vt_perfetto_track){.name = "virt-trace"}, event.ns);
-    vt_perfetto_add_text(&event, "vm", info->vm_name);
-    vt_perfetto_add_text(&event, "uuid", info->vm_uuid);
-    vt_perfetto_add_text(&event, "host", info->host);
-    vt_perfetto_add_text(&event, "scope", info->scope);
-    vt_perfetto_add_text(&event, "coverage", coverage);
+    json_object_object_foreach (facts, key, value) {
+        if (json_object_is_type(value, json_type_int))
+            vt_perfetto_add_number(&event, key, json_object_get_uint64(value));
+        else
+            vt_perfetto_add_text(&event, key, json_object_get_string(value));
+    }
     vt_perfetto_add_number(&event, "window_start_ns", job->plan.clock.lead_ns);
     vt_perfetto_event(writer, &event);
+    json_object_put(facts);
     return writer;
 }
 
@@ -158,6 +160,7 @@ bool vt_export_perfetto(const struct vt_export *export, GError **error)
 
     if (!calls || !vt_vcpu_tracks_feed_rest(vcpus, vt_timeline_calls_totals(calls)->gaps, error))
         return false;
+    vt_export_warn_of_losses(export, vt_timeline_calls_totals(calls));
     complete_plan(&job);
     return choose_levels(&job, error) && write_file(&job, output, error) &&
            vt_output_commit(output, error);

@@ -14,7 +14,7 @@
 /* Perfetto drops the beginning of a slice that lies deeper, and takes its end for another's. */
 #define VT_PERFETTO_MAX_DEPTH 512
 
-#define VT_PERFETTO_MAX_ARGUMENTS 8
+#define VT_PERFETTO_MAX_ARGUMENTS 32
 
 /* These numbers are Perfetto's. */
 enum vt_perfetto_type {
@@ -37,27 +37,31 @@ struct vt_perfetto_event {
     uint64_t track, ns;
     const char *name, *category; /* may be NULL */
     unsigned n_arguments;
-    struct {
+    struct vt_perfetto_argument {
         const char *key, *text;
         uint64_t number;
     } arguments[VT_PERFETTO_MAX_ARGUMENTS];
 };
 
+static inline void vt_perfetto_add(struct vt_perfetto_event *event, const char *key,
+                                   const char *text, uint64_t number)
+{
+    g_assert(event->n_arguments < VT_PERFETTO_MAX_ARGUMENTS);
+    event->arguments[event->n_arguments++] = (struct vt_perfetto_argument){key, text, number};
+}
+
 static inline void vt_perfetto_add_number(struct vt_perfetto_event *event, const char *key,
                                           uint64_t number)
 {
-    event->arguments[event->n_arguments].key = key;
-    event->arguments[event->n_arguments++].number = number;
+    vt_perfetto_add(event, key, NULL, number);
 }
 
 /* Adds nothing for a NULL text. */
 static inline void vt_perfetto_add_text(struct vt_perfetto_event *event, const char *key,
                                         const char *text)
 {
-    if (!text)
-        return;
-    event->arguments[event->n_arguments].key = key;
-    event->arguments[event->n_arguments++].text = text;
+    if (text)
+        vt_perfetto_add(event, key, text, 0);
 }
 
 typedef struct vt_perfetto vt_perfetto;

@@ -25,9 +25,7 @@ struct walk {
 
 struct vt_calls *vt_stacks_follow(const struct vt_export *export, GError **error)
 {
-    const struct vt_capture_info *info = &export->capture->info;
-
-    if (info->without_pt || !g_strcmp0(info->scope, "host")) {
+    if (!vt_export_has_pt(export)) {
         (void)vt_decoder_fail(error,
                               "%s was recorded without PT, so it has no calls to make a profile "
                               "of.\nExport it in another format, or record with --scope all.",
