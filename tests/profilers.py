@@ -89,7 +89,7 @@ def frame_of(row: Row) -> str:
 
 def assert_pprof_equals_report(capture: Path, *words: str) -> None:
     path, truth = export(capture, "pprof", *words), report(capture, *words)
-    found = [
+    found: list[Row] = [
         {"name": it.stack[-1], "pid": it.labels.get("pid"), **it.values}
         for it in pprof_samples(path)
     ]

@@ -40,7 +40,7 @@ def crowd(path: Path) -> Path:
     guest.rows |= {"waits": [], "holders": [dict(id=1, type="vm", name="other")]}
     guest.rows["host_events"].append({"vcpu": 0, "tsc": START, "kind": "entry", "cpu": 0})
     guest.stack.insert(0, guest.address_of("start", USER))
-    stacks, numbers = {0: guest.stack}, Counter()
+    stacks, numbers = {0: guest.stack}, Counter[int]()
 
     def add_turn(thread: int, kind: int) -> None:
         row = dict(vcpu=0, tsc=guest.now, kind=kind, thread=thread, number=numbers[thread])

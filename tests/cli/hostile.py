@@ -90,7 +90,9 @@ def recording(
     ]
     guest.save(path)
 
-    meta = {key: SECRETS[key] for key in ("host", "user", "reason", "trigger", "fired", "ended")}
+    meta: dict[str, str | int] = {
+        key: SECRETS[key] for key in ("host", "user", "reason", "trigger", "fired", "ended")
+    }
     meta.update(source="record", scope="all", isa="vmx", vm_name=VM, vm_uuid=UUID)
     meta.update(begin_unix_ns=BEGIN_UNIX_NS)
     with sqlite3.connect(path) as db:
