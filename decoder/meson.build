@@ -16,6 +16,7 @@ decoder_deps = [
 decoder_sources = files(
   'analysis/call-frames.c',
   'analysis/calls.c',
+  'analysis/chronicle.c',
   'analysis/diff.c',
   'analysis/exit-reasons.c',
   'analysis/exit-rows.c',
@@ -103,6 +104,7 @@ decoder_sources = files(
   'sql/tables.c',
   'stack/frames.c',
   'stack/functions.c',
+  'stack/history.c',
   'stack/shortcuts.c',
   'stack/stack.c',
   'stack/tree.c',

@@ -127,18 +127,10 @@ static void run_followers(struct vt_follower *followers, unsigned count, struct 
         g_thread_join(threads[i]);
 }
 
-struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
-                                 const struct vt_decoding *decoding,
-                                 const struct vt_watcher *watcher, GError **error)
-{
-    return vt_calls_follow_sliced(capture, selection, decoding, watcher, NULL, error);
-}
-
-struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
-                                        const struct vt_selection *selection,
-                                        const struct vt_decoding *decoding,
-                                        const struct vt_watcher *watcher, struct vt_slices *slices,
-                                        GError **error)
+static struct vt_calls *follow_all(struct vt_capture *capture, const struct vt_selection *selection,
+                                   const struct vt_decoding *decoding,
+                                   const struct vt_watcher *watcher, struct vt_slices *slices,
+                                   const struct vt_chronicle *chronicle, GError **error)
 {
     /* A thread's stack on one vCPU depends on what it did on the others. */
     const GArray *vcpus = capture->threads->len ? capture->vcpus : selection->vcpus;
@@ -161,6 +153,7 @@ struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
         threads->n_followers = count;
         threads->followers = roster->followers;
         followers[i].slices = slices;
+        followers[i].chronicle = chronicle;
         add_lanes(&followers[i], vcpus, roster);
     }
 
@@ -182,6 +175,30 @@ struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
         g_array_unref(followers[i].gaps);
     }
     return reader && vt_reader_check(reader, error) ? g_steal_pointer(&calls) : NULL;
+}
+
+struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
+                                 const struct vt_decoding *decoding,
+                                 const struct vt_watcher *watcher, GError **error)
+{
+    return follow_all(capture, selection, decoding, watcher, NULL, NULL, error);
+}
+
+struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
+                                        const struct vt_selection *selection,
+                                        const struct vt_decoding *decoding,
+                                        const struct vt_watcher *watcher, struct vt_slices *slices,
+                                        GError **error)
+{
+    return follow_all(capture, selection, decoding, watcher, slices, NULL, error);
+}
+
+struct vt_calls *vt_calls_follow_chronicled(struct vt_capture *capture,
+                                            const struct vt_selection *selection,
+                                            const struct vt_decoding *decoding,
+                                            const struct vt_chronicle *chronicle, GError **error)
+{
+    return follow_all(capture, selection, decoding, NULL, NULL, chronicle, error);
 }
 
 void vt_calls_free(struct vt_calls *calls)

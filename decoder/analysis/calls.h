@@ -2,6 +2,7 @@
 
 /* Follows every thread's calls through a capture. All reports are views of the result. */
 
+#include "decoder/analysis/chronicle.h"
 #include "decoder/analysis/gaps.h"
 #include "decoder/analysis/slices.h"
 #include "decoder/capture/reader.h"
@@ -34,6 +35,12 @@ struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
                                         const struct vt_decoding *decoding,
                                         const struct vt_watcher *watcher, struct vt_slices *slices,
                                         GError **error);
+
+/* The same, and gives the nodes of the trees their histories. */
+struct vt_calls *vt_calls_follow_chronicled(struct vt_capture *capture,
+                                            const struct vt_selection *selection,
+                                            const struct vt_decoding *decoding,
+                                            const struct vt_chronicle *chronicle, GError **error);
 void vt_calls_free(struct vt_calls *calls);
 
 /* Keeps only the frames of a function and what ran beneath them. Returns whether there were any.

@@ -15,6 +15,8 @@ static void set_time(struct vt_lane *lane, uint64_t tsc)
     stack->tsc = tsc;
     stack->counting =
         may_count(lane) && vt_selection_has_time(lane->follower->threads.selection, tsc);
+    if (G_UNLIKELY(lane->follower->chronicle) && stack->counting)
+        vt_chronicle_advance(lane->follower->chronicle, stack, tsc);
 }
 
 static void charge_absence(struct vt_lane *lane, enum vt_absence why, uint64_t begin_tsc,
@@ -196,6 +198,21 @@ static void charge_vcpu(struct vt_lane *lane, uint64_t instructions, uint64_t pa
     lane->costs->self_fine += instructions * pace;
 }
 
+/* Gives the top frame the samples that fall between two times. */
+static void take_samples(struct vt_lane *lane, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    const struct vt_chronicle *chronicle = lane->follower->chronicle;
+    struct vt_stack *stack = &lane->thread->stack;
+    uint32_t first = MAX(vt_chronicle_samples_before(chronicle, begin_tsc), lane->next_sample);
+    uint32_t end = vt_chronicle_samples_before(chronicle, end_tsc);
+
+    if (first >= end)
+        return;
+    vt_history_sight(vt_tree_history(&stack->live, stack->at.top),
+                     (struct vt_sighting){lane->costs - lane->follower->vcpus, first, end - first});
+    lane->next_sample = end;
+}
+
 /* Takes the rest of a run, step by step. Returns false if the lane must wait. */
 static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const struct vt_run *run)
 {
@@ -220,6 +237,9 @@ static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const s
             vt_stack_step(&lane->thread->stack, step, stretch->pace);
             if (lane->thread->stack.counting)
                 charge_vcpu(lane, step->n_instructions, stretch->pace);
+            if (G_UNLIKELY(lane->follower->chronicle) && lane->thread->stack.counting &&
+                step->n_instructions && stretch->end_tsc)
+                take_samples(lane, tsc, vt_stretch_tsc(stretch, lane->done + step->n_instructions));
         }
         lane->done += step->n_instructions;
     }
@@ -276,6 +296,28 @@ static void hurry(struct vt_lane *lane, const struct vt_stretch *stretch, bool i
         charge_vcpu(lane, lane->done - before, stretch->pace);
 }
 
+/* A run in which a bucket ends, or a sample falls, must be walked. Returns the stretch up to the
+ * next such run. */
+static struct vt_stretch quiet_part(struct vt_lane *lane, const struct vt_stretch *stretch)
+{
+    const struct vt_chronicle *chronicle = lane->follower->chronicle;
+    uint64_t done = lane->done, tsc = vt_stretch_tsc(stretch, done);
+    struct vt_stretch part = *stretch;
+
+    vt_chronicle_advance(chronicle, &lane->thread->stack, tsc);
+    if (lane->quiet_runs <= lane->run) {
+        uint64_t due_tsc = vt_chronicle_next_tsc(chronicle, tsc, lane->next_sample);
+        size_t run = due_tsc > stretch->end_tsc ? stretch->n_runs : lane->run;
+
+        while (run < stretch->n_runs &&
+               vt_stretch_tsc(stretch, done += stretch->runs[run]->n_instructions) < due_tsc)
+            run++;
+        lane->quiet_runs = run;
+    }
+    part.n_runs = lane->quiet_runs;
+    return part;
+}
+
 /* Returns false if the lane must wait. */
 static bool take_stretch(struct vt_lane *lane, const struct vt_stretch *stretch)
 {
@@ -289,13 +331,19 @@ static bool take_stretch(struct vt_lane *lane, const struct vt_stretch *stretch)
     for (; lane->run < stretch->n_runs; lane->run++) {
         bool plain = !straddles && !lane->step && !lane->began_turn && lane->thread;
 
-        if (plain)
+        if (G_UNLIKELY(lane->follower->chronicle) && plain && inside && may_count(lane)) {
+            struct vt_stretch part = quiet_part(lane, stretch);
+
+            hurry(lane, &part, inside);
+            plain = lane->run < part.n_runs;
+        } else if (plain) {
             hurry(lane, stretch, inside);
+        }
         if (lane->run < stretch->n_runs && !(plain && lane->thread->is_ours ? learn : walk)(
                                                lane, stretch, stretch->runs[lane->run]))
             return false;
     }
-    lane->run = lane->done = 0;
+    lane->run = lane->done = lane->quiet_runs = 0;
     lane->tsc = MAX(lane->tsc, stretch->end_tsc);
     return true;
 }

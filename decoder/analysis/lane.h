@@ -13,7 +13,8 @@ struct vt_follower {
     struct vt_vcpu_costs *vcpus; /* of its own threads */
     GArray *gaps;
     uint64_t decode_errors;
-    struct vt_slices *slices; /* may be NULL */
+    struct vt_slices *slices;             /* may be NULL */
+    const struct vt_chronicle *chronicle; /* likewise */
 
     struct vt_reader *reader;
     GArray *lanes;
@@ -34,8 +35,10 @@ struct vt_lane {
 
     const struct vt_batch *batch;
     size_t stretch, run, step;
-    uint64_t done;   /* of the stretch's instructions */
-    bool began_turn; /* at this step */
+    uint64_t done;     /* of the stretch's instructions */
+    bool began_turn;   /* at this step */
+    size_t quiet_runs; /* of the stretch, before one that the chronicle must see; 0 if unknown */
+    uint32_t next_sample;
 
     struct vt_space *space;
     struct vt_thread *thread; /* NULL in a gap */

@@ -14,7 +14,8 @@ static void start_empty(struct vt_stack *stack)
 
 void vt_stack_init(struct vt_stack *stack, struct vt_forest *forest)
 {
-    *stack = (struct vt_stack){.forest = forest, .recent = vt_tree_new(), .results = vt_tree_new()};
+    *stack = (struct vt_stack){
+        .forest = forest, .recent = vt_tree_new(), .results = vt_tree_new(), .bucket = -1};
     vt_shortcuts_init(&stack->shortcuts, forest->hints);
     start_empty(stack);
 }
@@ -104,7 +105,13 @@ static void collect(struct vt_stack *stack)
 
     vt_frames_spoil(stack);
     vt_shortcuts_settle(&stack->shortcuts);
-    vt_tree_collect(stack->recent, &stack->live);
+    vt_tree_collect(stack->recent, &stack->live, stack->bucket);
+}
+
+void vt_frames_begin_bucket(struct vt_stack *stack, unsigned bucket)
+{
+    collect(stack);
+    stack->bucket = bucket;
 }
 
 void vt_frames_drop(struct vt_stack *stack)

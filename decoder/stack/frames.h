@@ -73,6 +73,7 @@ struct vt_stack {
     } put_off; /* the branch that led to `suspended_ip` */
     uint32_t n_drops;
     bool is_full;
+    int bucket; /* of the histories, for the costs in the live tree; -1 for none */
 
     /* The caller keeps these up to date. */
     bool counting;
@@ -89,6 +90,9 @@ struct vt_tree *vt_stack_finish(struct vt_stack *stack);
 
 /* Ends every frame, since what comes next is not known, and adds them to the results. */
 void vt_frames_drop(struct vt_stack *stack);
+
+/* The costs from now on belong to this bucket. */
+void vt_frames_begin_bucket(struct vt_stack *stack, unsigned bucket);
 
 void vt_frames_push(struct vt_stack *stack, const struct vt_function *function,
                     enum vt_frame_kind kind);

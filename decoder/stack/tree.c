@@ -10,6 +10,7 @@ const char *vt_frame_kind_name(unsigned kind)
 
 void vt_tree_clear(struct vt_tree *tree)
 {
+    g_clear_pointer(&tree->histories, g_ptr_array_unref);
     vt_arena_clear(&tree->arena);
     *tree = (struct vt_tree){0};
 }
@@ -34,6 +35,18 @@ struct vt_node *vt_tree_add_child(struct vt_tree *tree, struct vt_node *parent,
         .parent = parent, .sibling = parent->child, .function = function, .kind = kind};
     tree->n_nodes++;
     return parent->child = node;
+}
+
+struct vt_history *vt_tree_history(struct vt_tree *tree, struct vt_node *node)
+{
+    if (node->history)
+        return node->history;
+    node->history = vt_arena_take(&tree->arena, sizeof *node->history, _Alignof(struct vt_history));
+    *node->history = (struct vt_history){0};
+    tree->histories =
+        tree->histories ?: g_ptr_array_new_with_free_func((GDestroyNotify)vt_history_clear);
+    g_ptr_array_add(tree->histories, node->history);
+    return node->history;
 }
 
 /* The child that is found moves to the front, where it will soon be looked for again. */
@@ -95,11 +108,26 @@ static struct vt_node *merge_node(struct vt_tree *tree, struct vt_node *parent,
     }
     if (from->function)
         vt_costs_add(&node->own, &from->own);
+    if (G_UNLIKELY(from->history))
+        vt_history_merge(vt_tree_history(tree, node), from->history);
     return node;
 }
 
+/* Empties a node whose costs have been added to `into`. */
+static void write_off(struct vt_tree *tree, struct vt_node *into, struct vt_node *node, int bucket)
+{
+    struct vt_cell cell = {node->own.calls, node->own.instructions, node->own.self_fine};
+
+    if (bucket >= 0 && node->function && !vt_cell_is_empty(&cell))
+        vt_history_add(vt_tree_history(tree, into), bucket, &cell);
+    if (node->history)
+        vt_history_clear(node->history);
+    node->own = (struct vt_costs){0};
+    node->longest_fine = node->touched = 0;
+}
+
 static void merge(struct vt_tree *tree, struct vt_node *into, const struct vt_node *from,
-                  bool collects)
+                  bool collects, int bucket)
 {
     size_t capacity = 64;
     g_autofree struct vt_node **path = g_new(struct vt_node *, capacity);
@@ -113,22 +141,20 @@ static void merge(struct vt_tree *tree, struct vt_node *into, const struct vt_no
             path = g_renew(struct vt_node *, path, capacity *= 2);
         if (!skip)
             path[depth + 1] = merge_node(tree, path[depth], node);
-        if (collects && !skip) {
-            node->own = (struct vt_costs){0};
-            node->longest_fine = node->touched = 0;
-        }
+        if (collects && !skip)
+            write_off(tree, path[depth + 1], node, bucket);
         node = vt_tree_next(from, node, skip, &depth);
     }
 }
 
 void vt_tree_merge(struct vt_tree *tree, struct vt_node *into, const struct vt_node *from)
 {
-    merge(tree, into, from, false);
+    merge(tree, into, from, false, -1);
 }
 
-void vt_tree_collect(struct vt_tree *tree, struct vt_tree *from)
+void vt_tree_collect(struct vt_tree *tree, struct vt_tree *from, int bucket)
 {
-    merge(tree, &tree->root, &from->root, true);
+    merge(tree, &tree->root, &from->root, true, bucket);
 }
 
 struct vt_node *vt_tree_insert_root(struct vt_tree *tree, const struct vt_function *caller,

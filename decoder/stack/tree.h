@@ -4,6 +4,7 @@
 
 #include "decoder/flow/arena.h"
 #include "decoder/stack/functions.h"
+#include "decoder/stack/history.h"
 
 /* How a frame came to be on its stack. */
 enum vt_frame_kind {
@@ -47,6 +48,7 @@ struct vt_node {
     uint8_t charge; /* where a journal may have it */
     struct vt_costs own;
     uint64_t longest_fine;
+    struct vt_history *history; /* NULL unless a chronicle is kept */
 
     /* With all beneath it, and the time of interrupts. vt_tree_finish() sets these. */
     uint64_t total_instructions, total_fine, total_away_ticks;
@@ -57,6 +59,7 @@ struct vt_tree {
     struct vt_node root;
     struct vt_arena arena;
     size_t n_nodes;
+    GPtrArray *histories; /* may be NULL */
 };
 
 typedef struct vt_tree vt_tree;
@@ -77,8 +80,12 @@ struct vt_node *vt_node_find_child(struct vt_node *parent, const struct vt_funct
  * of one function become one node. */
 void vt_tree_merge(struct vt_tree *tree, struct vt_node *into, const struct vt_node *from);
 
-/* Adds the costs of the touched nodes of `from`, and leaves it with none. */
-void vt_tree_collect(struct vt_tree *tree, struct vt_tree *from);
+/* Adds the costs of the touched nodes of `from`, and leaves it with none. Unless `bucket` is
+ * negative, they also go into that bucket of the nodes' histories. */
+void vt_tree_collect(struct vt_tree *tree, struct vt_tree *from, int bucket);
+
+/* A node's history, which is made if it has none. */
+struct vt_history *vt_tree_history(struct vt_tree *tree, struct vt_node *node);
 
 /* Moves the outermost frame of `callee` beneath one of `caller`, and returns that. */
 struct vt_node *vt_tree_insert_root(struct vt_tree *tree, const struct vt_function *caller,
