@@ -14,11 +14,11 @@ build/build.ninja:
 
 build/sanitized/build.ninja: build/build.ninja
 	meson setup build/sanitized -Db_sanitize=address,undefined -Db_lundef=false -Dwerror=true \
-		-Dtests=enabled
+		-Dtests=enabled -Dhtml=enabled
 
 build/fuzz/build.ninja: build/build.ninja
 	CC=clang meson setup build/fuzz -Db_sanitize=address,undefined -Db_lundef=false -Dfuzzer=true \
-		-Dtests=enabled -Dc_args=-fsanitize=fuzzer-no-link
+		-Dtests=enabled -Dhtml=disabled -Dc_args=-fsanitize=fuzzer-no-link
 
 setup:
 	@tests/lab/setup

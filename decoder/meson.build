@@ -25,6 +25,7 @@ decoder_sources = files(
   'analysis/lane.c',
   'analysis/lines.c',
   'analysis/merge.c',
+  'analysis/paths.c',
   'analysis/profile.c',
   'analysis/roster.c',
   'analysis/rota.c',
@@ -52,6 +53,14 @@ decoder_sources = files(
   'export/ctf/metadata.c',
   'export/ctf/stream.c',
   'export/facts.c',
+  'export/html/capture.c',
+  'export/html/comparison.c',
+  'export/html/names.c',
+  'export/html/numbers.c',
+  'export/html/page.c',
+  'export/html/strip.c',
+  'export/html/tree.c',
+  'export/html/vcpus.c',
   'export/output.c',
   'export/perfetto/perfetto.c',
   'export/perfetto/threads.c',
@@ -129,11 +138,14 @@ decoder_messages = protoc_c.process(
   'export/pprof.proto',
 )
 
+subdir('export/html')
+
 decoder_dep = declare_dependency(
   link_with: static_library(
     'decoder',
     decoder_sources,
     decoder_messages,
+    html_assets,
     include_directories: top,
     dependencies: decoder_deps,
   ),

@@ -30,6 +30,7 @@ host_sources = files(
   'cli/read/dump-instructions.c',
   'cli/read/dump-packets.c',
   'cli/read/dump.c',
+  'cli/read/export-html.c',
   'cli/read/export.c',
   'cli/read/interrupt.c',
   'cli/read/period.c',

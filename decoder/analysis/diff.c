@@ -55,21 +55,28 @@ static void pair_free(void *pointer)
 
 /* A module that the other side lacks may be there under another name, as after an upgrade. An
  * offset means nothing in another build. */
+char *vt_diff_key(const struct vt_entry *entry, const struct vt_side *other, const char **name)
+{
+    *name = !entry->build_id || g_hash_table_contains(other->builds, entry->build_id) ? entry->name
+                                                                                      : NULL;
+
+    bool by_module = !*name || g_hash_table_contains(other->modules, entry->module);
+
+    return g_strdup_printf("%s\n%s", by_module ? entry->module ?: "" : "\n", *name ?: "");
+}
+
 static struct pair *pair_of(struct comparison *it, GHashTable *found, const struct vt_entry *entry,
                             const struct vt_side *other)
 {
-    const char *name = !entry->build_id || g_hash_table_contains(other->builds, entry->build_id)
-                           ? entry->name
-                           : NULL;
-    bool by_module = !name || g_hash_table_contains(other->modules, entry->module);
-    g_autofree char *key =
-        g_strdup_printf("%s\n%s", by_module ? entry->module ?: "" : "\n", name ?: "");
+    const char *name;
+    g_autofree char *key = vt_diff_key(entry, other, &name);
     struct pair *pair = g_hash_table_lookup(found, key);
 
     if (!pair) {
         pair = g_new0(struct pair, 1);
         pair->result.name = name;
-        g_hash_table_insert(found, g_steal_pointer(&key), pair);
+        pair->result.key = g_steal_pointer(&key);
+        g_hash_table_insert(found, pair->result.key, pair);
         g_ptr_array_add(it->pairs, pair);
     }
     pair->result.module = entry->module;
@@ -213,7 +220,8 @@ static int compare_changes(const void *left, const void *right)
     return g_strcmp0(a->name, b->name) ?: g_strcmp0(a->module, b->module);
 }
 
-static void find_changes(struct comparison *it)
+/* Returns the work. */
+static double find_changes(struct comparison *it)
 {
     const struct omission none = {-1, 0};
     double common = 0;
@@ -234,18 +242,19 @@ static void find_changes(struct comparison *it)
 
         pair->result.change = change_of(it, pair, work, none);
     }
+    return work;
 }
 
 struct vt_diff *vt_diff_new(const struct vt_side *a, const struct vt_side *b, enum vt_weight weight)
 {
-    g_autoptr(GHashTable) found = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) pairs = g_ptr_array_new_with_free_func(pair_free);
     struct comparison it = {.weight = weight, .sides = {a, b}, .pairs = pairs};
     struct vt_diff *diff = g_new0(struct vt_diff, 1);
 
     for (int side = 0; side < 2; side++)
         take_side(&it, found, side, &diff->totals[side]);
-    find_changes(&it);
+    diff->work = find_changes(&it);
     for (int side = 0; side < 2; side++)
         diff->n_slices[side] = find_variances(&it, side);
     diff->knows_noise = MIN(diff->n_slices[0], diff->n_slices[1]) >= VT_DIFF_MIN_SLICES;
@@ -270,6 +279,8 @@ struct vt_diff *vt_diff_new(const struct vt_side *a, const struct vt_side *b, en
 
 void vt_diff_free(struct vt_diff *diff)
 {
+    for (unsigned i = 0; i < diff->changes->len; i++)
+        g_free(g_array_index(diff->changes, struct vt_change, i).key);
     g_array_unref(diff->changes);
     g_free(diff);
 }

@@ -13,6 +13,7 @@ struct vt_figures {
 };
 
 struct vt_change {
+    char *key;
     const char *name;   /* NULL for a module's nameless code */
     const char *module; /* B's, if they differ; may be NULL */
     struct vt_figures sides[2];
@@ -30,6 +31,7 @@ struct vt_diff {
     bool knows_noise;     /* both sides have enough of those */
     struct vt_figures totals[2];
     double change; /* the sum of all */
+    double work;   /* how much B gets done for its cost, where A gets 1 */
 };
 
 typedef struct vt_diff vt_diff;
@@ -38,5 +40,9 @@ typedef struct vt_diff vt_diff;
 struct vt_diff *vt_diff_new(const struct vt_side *a, const struct vt_side *b,
                             enum vt_weight weight);
 void vt_diff_free(struct vt_diff *diff);
+
+/* Entries of either side with the same key are one function, which goes by `*name`. The caller
+ * frees the key. */
+char *vt_diff_key(const struct vt_entry *entry, const struct vt_side *other, const char **name);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_diff, vt_diff_free)

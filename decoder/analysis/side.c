@@ -59,9 +59,22 @@ static char *stem_of(const char *name)
     return g_strndup(name, length);
 }
 
-static struct vt_entry *entry_of(struct vt_side *side, const struct vt_function *function,
-                                 const char *build_id)
+GHashTable *vt_side_builds(const struct vt_capture *capture)
 {
+    GHashTable *builds = g_hash_table_new(g_int64_hash, g_int64_equal);
+
+    for (unsigned i = 0; i < capture->image->modules->len; i++) {
+        struct vt_module *module = capture->image->modules->pdata[i];
+
+        g_hash_table_insert(builds, &module->id, (void *)g_intern_string(module->build_id));
+    }
+    return builds;
+}
+
+struct vt_entry *vt_side_entry(struct vt_side *side, const struct vt_function *function,
+                               GHashTable *builds)
+{
+    const char *build_id = g_hash_table_lookup(builds, &function->module_id);
     g_autofree char *stem = function->name ? stem_of(function->name) : NULL;
     struct vt_entry model = {stem, function->module,
                              function->name && !*function->symbol ? build_id : NULL, NULL};
@@ -87,16 +100,11 @@ static int compare_functions(const void *left, const void *right)
 void vt_side_add(struct vt_side *side, const struct vt_capture *capture,
                  const struct vt_slices *slices, double scale)
 {
-    g_autoptr(GHashTable) builds = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autoptr(GHashTable) builds = vt_side_builds(capture);
     double tick_ns = capture->info.tsc_hz ? 1e9 / capture->info.tsc_hz : 0;
     unsigned count;
     g_autofree void **functions = g_hash_table_get_keys_as_array(slices->costs, &count);
 
-    for (unsigned i = 0; i < capture->image->modules->len; i++) {
-        struct vt_module *module = capture->image->modules->pdata[i];
-
-        g_hash_table_insert(builds, &module->id, (void *)g_intern_string(module->build_id));
-    }
     /* Sums of real numbers depend on their order. */
     qsort(functions, count, sizeof *functions, compare_functions);
     for (unsigned i = 0; i < count; i++) {
@@ -113,9 +121,7 @@ void vt_side_add(struct vt_side *side, const struct vt_capture *capture,
 
             if (!costs[j].instructions && !costs[j].calls)
                 continue;
-            entry =
-                entry
-                    ?: entry_of(side, function, g_hash_table_lookup(builds, &function->module_id));
+            entry = entry ?: vt_side_entry(side, function, builds);
             g_array_append_val(entry->samples, sample);
         }
     }

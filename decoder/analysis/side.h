@@ -37,6 +37,13 @@ typedef struct vt_side vt_side;
 struct vt_side *vt_side_new(void);
 void vt_side_free(struct vt_side *side);
 
+/* The interned build ids of a capture's modules, by their ids. The capture must outlive it. */
+GHashTable *vt_side_builds(const struct vt_capture *capture);
+
+/* Adds it if it is new. `builds` are those of the function's capture. */
+struct vt_entry *vt_side_entry(struct vt_side *side, const struct vt_function *function,
+                               GHashTable *builds);
+
 /* The slices' struct vt_calls must still be there. Each cost counts `scale` times. */
 void vt_side_add(struct vt_side *side, const struct vt_capture *capture,
                  const struct vt_slices *slices, double scale);

@@ -159,6 +159,19 @@ static inline uint64_t vt_capture_ns(const struct vt_capture_info *info, uint64_
     return info->tsc_hz ? (unsigned __int128)ticks * 1000000000 / info->tsc_hz : 0;
 }
 
+/* The same, to the nearest. */
+static inline uint64_t vt_capture_round_ns(const struct vt_capture_info *info, double ticks)
+{
+    double ns = info->tsc_hz ? ticks * 1e9 / info->tsc_hz + 0.5 : 0;
+
+    return CLAMP(ns, 0, 0x1p62);
+}
+
+static inline bool vt_capture_has_flow(const struct vt_capture_info *info)
+{
+    return !info->without_pt && g_strcmp0(info->scope, "host") != 0;
+}
+
 /* Nanoseconds from the start of the window, and not before it. */
 static inline uint64_t vt_capture_time_ns(const struct vt_capture_info *info, uint64_t tsc)
 {

@@ -102,7 +102,7 @@ void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_ca
 {
     GPtrArray *warnings = export->capture->warnings;
 
-    if (vt_export_has_pt(export) && !vt_export_instructions(export, calls))
+    if (vt_capture_has_flow(&export->capture->info) && !vt_export_instructions(export, calls))
         g_ptr_array_add(warnings, g_strdup("no instruction was traced in what was exported."));
     if (calls->gaps->len)
         g_ptr_array_add(warnings, describe_gaps(export, calls));

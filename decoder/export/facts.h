@@ -21,13 +21,6 @@ static inline bool vt_export_is_timed(const struct vt_export *export)
     return export->capture->info.tsc_hz && export->capture->info.end_tsc;
 }
 
-static inline bool vt_export_has_pt(const struct vt_export *export)
-{
-    const struct vt_capture_info *info = &export->capture->info;
-
-    return !info->without_pt && g_strcmp0(info->scope, "host") != 0;
-}
-
 /* The ends of the chosen part, from the start of the window. */
 uint64_t vt_export_since_ns(const struct vt_export *export);
 uint64_t vt_export_until_ns(const struct vt_export *export);

@@ -75,6 +75,26 @@ struct vt_node *vt_tree_next(const struct vt_node *top, const struct vt_node *no
     return node == top ? NULL : node->sibling;
 }
 
+struct vt_node *vt_tree_child(struct vt_tree *tree, struct vt_node *parent,
+                              const struct vt_function *function)
+{
+    return vt_node_find_child(parent, function, -1)
+               ?: vt_tree_add_child(tree, parent, function, VT_FRAME_CALL);
+}
+
+void vt_tree_map(const struct vt_tree *from, struct vt_node *into, vt_tree_map_fn *fn,
+                 void *context)
+{
+    g_autoptr(GPtrArray) path = g_ptr_array_new();
+    const struct vt_node *node = &from->root;
+
+    g_ptr_array_add(path, into);
+    for (unsigned depth = 0; (node = vt_tree_next(&from->root, node, false, &depth));) {
+        g_ptr_array_set_size(path, depth);
+        g_ptr_array_add(path, fn(context, path->pdata[depth - 1], node));
+    }
+}
+
 void vt_costs_add(struct vt_costs *sum, const struct vt_costs *more)
 {
     sum->calls += more->calls;

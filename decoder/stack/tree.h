@@ -76,6 +76,18 @@ struct vt_node *vt_tree_add_child(struct vt_tree *tree, struct vt_node *parent,
 struct vt_node *vt_node_find_child(struct vt_node *parent, const struct vt_function *function,
                                    int kind);
 
+/* Finds it, or adds it as a call. */
+struct vt_node *vt_tree_child(struct vt_tree *tree, struct vt_node *parent,
+                              const struct vt_function *function);
+
+/* Returns what stands for `from` in another tree, given what stands for its parent. */
+typedef struct vt_node *vt_tree_map_fn(void *context, struct vt_node *parent,
+                                       const struct vt_node *from);
+
+/* Maps every node of `from`, parents first. `into` stands for its root. */
+void vt_tree_map(const struct vt_tree *from, struct vt_node *into, vt_tree_map_fn *fn,
+                 void *context);
+
 /* Adds `from` and all beneath it as a child of `into`, or a root's children as its children. Frames
  * of one function become one node. */
 void vt_tree_merge(struct vt_tree *tree, struct vt_node *into, const struct vt_node *from);

@@ -12,7 +12,7 @@ static bool has_scope(const struct vt_why *why, const char *scope)
 
 static bool has_flow(const struct vt_why *why)
 {
-    return !has_scope(why, "host") && !why->info->without_pt;
+    return vt_capture_has_flow(why->info);
 }
 
 static void read_disks(struct vt_why *why)
@@ -69,8 +69,10 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
             (may_spin(why, i) && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
             return false;
     }
-    return !has_flow(why) ||
-           (why->calls = vt_calls_follow(capture, selection, decoding, NULL, error));
+    if (!has_flow(why) || why->calls)
+        return true;
+    why->calls = why->own_calls = vt_calls_follow(capture, selection, decoding, NULL, error);
+    return why->calls;
 }
 
 G_GNUC_PRINTF(2, 3) static void miss(struct vt_why *why, const char *format, ...)
@@ -144,15 +146,21 @@ static void list_unseen_of_host(struct vt_why *why)
     miss(why, "The network, and what the VM loses to others in caches and memory bandwidth.");
 }
 
+bool vt_why_can_answer(const struct vt_capture_info *info, const struct vt_selection *selection)
+{
+    return !g_strcmp0(info->source, "record") && info->tsc_hz &&
+           MAX(info->begin_tsc, selection->since_tsc) < MIN(info->end_tsc, selection->until_tsc);
+}
+
 struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection *selection,
-                          const struct vt_decoding *decoding, GError **error)
+                          const struct vt_decoding *decoding, const struct vt_calls *calls,
+                          GError **error)
 {
     struct vt_interval window = {MAX(capture->info.begin_tsc, selection->since_tsc),
                                  MIN(capture->info.end_tsc, selection->until_tsc)};
     unsigned count = selection->vcpus->len;
 
-    if (g_strcmp0(capture->info.source, "record") != 0 || !capture->info.tsc_hz ||
-        window.end_tsc <= window.begin_tsc) {
+    if (!vt_why_can_answer(&capture->info, selection)) {
         (void)vt_decoder_fail(error,
                               "%s has no events of the host for that time.\nAsk about the VM "
                               "itself: virt-trace why VM",
@@ -167,6 +175,7 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
                            .info = &capture->info,
                            .window_ticks = window.end_tsc - window.begin_tsc,
                            .n_vcpus = count,
+                           .calls = vt_capture_has_flow(&capture->info) ? calls : NULL,
                            .splits = g_new0(struct vt_split, count),
                            .tallies = g_new0(struct vt_exit_tally, count),
                            .spins = g_new0(struct vt_spin, count),
@@ -188,7 +197,7 @@ void vt_why_free(struct vt_why *why)
         vt_exit_tally_clear(&why->tallies[i]);
         g_clear_pointer(&why->spins[i].times, g_array_unref);
     }
-    g_clear_pointer(&why->calls, vt_calls_free);
+    g_clear_pointer(&why->own_calls, vt_calls_free);
     vt_surroundings_clear(&why->surroundings);
     g_array_unref(why->findings);
     g_array_unref(why->disks);

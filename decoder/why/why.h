@@ -23,15 +23,21 @@ struct vt_why {
     struct vt_exit_tally *tallies;
     struct vt_spin *spins;
     struct vt_surroundings surroundings;
-    GArray *disks;          /* struct vt_disk_use */
-    struct vt_calls *calls; /* NULL without a flow */
+    GArray *disks;                /* struct vt_disk_use */
+    const struct vt_calls *calls; /* NULL without a flow */
+    struct vt_calls *own_calls;
 };
 
 typedef struct vt_why vt_why;
 
-/* The capture and the selection must outlive the result. */
+/* Whether the capture has events of the host for that time. */
+bool vt_why_can_answer(const struct vt_capture_info *info, const struct vt_selection *selection);
+
+/* `calls` are the selection's, or NULL if nobody has followed them yet. They, the capture and the
+ * selection must outlive the result. */
 struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection *selection,
-                          const struct vt_decoding *decoding, GError **error);
+                          const struct vt_decoding *decoding, const struct vt_calls *calls,
+                          GError **error);
 void vt_why_free(struct vt_why *why);
 
 /* A reading of the VM as a whole. */

@@ -3,6 +3,8 @@
 #include "host/policy/audit.h"
 #include "host/service/client.h"
 
+#include <sys/stat.h>
+
 bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *format, ...)
 {
     va_list args;
@@ -61,6 +63,14 @@ bool vt_cli_is_file(const char *argument)
 void vt_cli_warn(const char *text)
 {
     fprintf(stderr, "virt-trace: warning: %s\n", text);
+}
+
+bool vt_cli_is_same_file(const char *a, const char *b)
+{
+    struct stat one, other;
+
+    return !stat(a, &one) && !stat(b, &other) && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
 }
 
 bool vt_cli_read_config(struct vt_cli *cli, GError **error)

@@ -69,6 +69,9 @@ bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *for
 /* Whether an argument names a file, as opposed to a VM. */
 bool vt_cli_is_file(const char *argument);
 
+/* Whether both paths lead to one file that exists. */
+bool vt_cli_is_same_file(const char *a, const char *b);
+
 /* Reads the configuration, and shows its warnings. */
 bool vt_cli_read_config(struct vt_cli *cli, GError **error);
 

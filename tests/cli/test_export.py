@@ -16,7 +16,7 @@ from hostile import SECRETS
 from product import VIRT_TRACE, assert_error, output_of, virt_trace
 from viewers import export
 
-FILES = ["pprof", "folded", "sqlite"]
+FILES = ["html", "pprof", "folded", "sqlite"]
 
 
 @pytest.fixture

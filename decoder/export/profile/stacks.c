@@ -25,7 +25,7 @@ struct walk {
 
 struct vt_calls *vt_stacks_follow(const struct vt_export *export, GError **error)
 {
-    if (!vt_export_has_pt(export)) {
+    if (!vt_capture_has_flow(&export->capture->info)) {
         (void)vt_decoder_fail(error,
                               "%s was recorded without PT, so it has no calls to make a profile "
                               "of.\nExport it in another format, or record with --scope all.",
@@ -73,7 +73,7 @@ static GHashTable *open_accounts(const struct vt_calls *calls)
 static uint64_t ns_of(const struct vt_export *export, uint64_t fine)
 {
     return vt_export_is_timed(export)
-               ? MIN(vt_fine_ticks(fine) * 1e9 / export->capture->info.tsc_hz + 0.5, 0x1p62)
+               ? vt_capture_round_ns(&export->capture->info, vt_fine_ticks(fine))
                : 0;
 }
 

@@ -1,5 +1,7 @@
 #include "host/cli/read/diff.h"
 
+#include "decoder/export/html/comparison.h"
+
 #include <math.h>
 
 static uint64_t whole(double estimate)
@@ -23,34 +25,34 @@ static struct vt_text per_call(const struct vt_diff_report *report,
     return report->weight == VT_WEIGHT_TIME ? vt_format_duration(cost) : vt_format_count(cost);
 }
 
-static void print_finding(const struct vt_diff_report *report)
+static char *describe_finding(const struct vt_diff_report *report)
 {
     const struct vt_diff *diff = report->diff;
     const struct vt_change *first = change_at(report, 0);
     const char *weight = vt_weight_names[report->weight];
 
-    if (!diff->knows_noise) {
-        printf("No change can be told from noise: that needs code in %d slices of each side.\n",
-               VT_DIFF_MIN_SLICES);
-        return;
-    }
-    if (!diff->n_marked) {
-        printf("No change in %s exceeds the noise.\n", weight);
-        return;
-    }
-    printf("%s in %s ", first->name ?: "Code with no name", first->module ?: "?");
+    if (!diff->knows_noise)
+        return g_strdup_printf(
+            "No change can be told from noise: that needs code in %d slices of each side.",
+            VT_DIFF_MIN_SLICES);
+    if (!diff->n_marked)
+        return g_strdup_printf("No change in %s exceeds the noise.", weight);
+
+    GString *text = g_string_new(NULL);
+
+    g_string_printf(text, "%s in %s ", first->name ?: "Code with no name", first->module ?: "?");
     if (first->sides[0].share <= 0 || first->sides[1].share <= 0)
-        printf("runs only in %c.", first->change > 0 ? 'B' : 'A');
+        g_string_append_printf(text, "runs only in %c.", first->change > 0 ? 'B' : 'A');
     else
-        printf("takes %.0f%% %s %s in B, for the same work.",
-               100 * fabs(first->change) / first->sides[0].share,
-               first->change > 0                  ? "more"
-               : report->weight == VT_WEIGHT_TIME ? "less"
-                                                  : "fewer",
-               weight);
+        g_string_append_printf(text, "takes %.0f%% %s %s in B, for the same work.",
+                               100 * fabs(first->change) / first->sides[0].share,
+                               first->change > 0                  ? "more"
+                               : report->weight == VT_WEIGHT_TIME ? "less"
+                                                                  : "fewer",
+                               weight);
     if (diff->n_marked > 1)
-        printf(" %u more changed.", diff->n_marked - 1);
-    putchar('\n');
+        g_string_append_printf(text, " %u more changed.", diff->n_marked - 1);
+    return g_string_free(text, false);
 }
 
 static void print_change(const struct vt_diff_report *report, const struct vt_change *it, int width)
@@ -102,7 +104,9 @@ static void print_source(const struct vt_diff_report *report, int index)
 
 void vt_diff_print_text(const struct vt_diff_report *report)
 {
-    print_finding(report);
+    g_autofree char *finding = describe_finding(report);
+
+    puts(finding);
     print_changes(report);
     print_source(report, 0);
     print_source(report, 1);
@@ -128,15 +132,16 @@ static json_object *add_figures(const struct vt_diff_report *report, json_object
     return item;
 }
 
-static void add_source(const struct vt_diff_report *report, json_object *result, int index)
+static void add_source(const struct vt_diff_report *report, json_object *result, int index,
+                       bool for_tenant)
 {
     const struct vt_diff_source *source = &report->sources[index];
     json_object *item = add_figures(report, result, index, &report->diff->totals[index]);
     g_autofree char *argument = g_utf8_make_valid(source->argument, -1);
 
-    vt_json_text(item, "source", argument);
+    vt_json_text(item, "source", for_tenant ? NULL : argument);
     vt_json_text(item, "vm", source->vm);
-    vt_json_text(item, "host", source->host);
+    vt_json_text(item, "host", for_tenant ? NULL : source->host);
     vt_json_text(item, "scope", source->scope);
     vt_json_number_if(item, "start_unix_ns", source->begin_unix_ns, source->begin_unix_ns);
     vt_json_number_if(item, "window_ns", source->window_ns, source->window_ns);
@@ -148,18 +153,24 @@ static void add_source(const struct vt_diff_report *report, json_object *result,
     vt_json_number(item, "decode_errors", source->decode_errors);
 }
 
-void vt_diff_print_json(const struct vt_diff_report *report)
+/* All but the functions. */
+static json_object *describe(const struct vt_diff_report *report, bool for_tenant)
 {
     json_object *result = json_object_new_object(), *warnings = vt_json_array(result, "warnings");
 
-    for (unsigned i = 0; i < report->warnings->len; i++)
+    for (unsigned i = for_tenant ? report->n_source_warnings : 0; i < report->warnings->len; i++)
         json_object_array_add(warnings, json_object_new_string(report->warnings->pdata[i]));
     vt_json_text(result, "weight", vt_weight_names[report->weight]);
     vt_json_number_if(result, "changed", report->diff->knows_noise, report->diff->n_marked);
     vt_json_real(result, "change", report->diff->change);
-    add_source(report, result, 0);
-    add_source(report, result, 1);
-    vt_json_print_open(result);
+    add_source(report, result, 0, for_tenant);
+    add_source(report, result, 1, for_tenant);
+    return result;
+}
+
+void vt_diff_print_json(const struct vt_diff_report *report)
+{
+    vt_json_print_open(describe(report, false));
     vt_json_open_list("functions");
     for (unsigned i = 0; i < report->diff->changes->len; i++) {
         const struct vt_change *it = change_at(report, i);
@@ -176,4 +187,19 @@ void vt_diff_print_json(const struct vt_diff_report *report)
         vt_json_print_item(item, i);
     }
     puts("]}");
+}
+
+bool vt_diff_write_html(const struct vt_diff_report *report, GError **error)
+{
+    const struct vt_diff_source *a = &report->sources[0], *b = &report->sources[1];
+    g_autoptr(json_object) about = describe(report, report->for_tenant);
+    g_autofree char *finding = describe_finding(report);
+
+    vt_json_text(about, "kind", "comparison");
+    vt_json_text(about, "finding", finding);
+    return vt_html_write_comparison(
+        &(struct vt_html_page){report->html_path, 0, about},
+        &(struct vt_html_comparison){
+            report->diff, report->weight, {a->side, b->side}, {a->paths, b->paths}},
+        error);
 }

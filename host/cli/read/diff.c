@@ -1,5 +1,8 @@
 #include "host/cli/read/diff.h"
 
+#include "decoder/export/html/page.h"
+#include "decoder/export/output.h"
+#include "host/cli/read/interrupt.h"
 #include "host/cli/read/period.h"
 #include "host/service/client.h"
 
@@ -17,12 +20,15 @@ static void take_warnings(struct vt_diff_report *report, int index, const GPtrAr
     for (unsigned i = 0; i < warnings->len; i++)
         g_ptr_array_add(report->warnings,
                         g_strdup_printf("%c: %s", 'A' + index, (char *)warnings->pdata[i]));
+    report->n_source_warnings = report->warnings->len;
 }
 
 static void add_slices(struct vt_diff_source *source, const struct vt_capture *capture,
-                       const struct vt_slices *slices, double scale)
+                       const struct vt_calls *calls, const struct vt_slices *slices, double scale)
 {
     vt_side_add(source->side, capture, slices, scale);
+    if (source->paths)
+        vt_paths_add(source->paths, capture, calls, scale);
     source->vm = source->vm ?: g_strdup(capture->info.vm_name);
     source->host = source->host ?: g_strdup(capture->info.host);
     source->scope = source->scope ?: g_strdup(capture->info.scope);
@@ -30,7 +36,7 @@ static void add_slices(struct vt_diff_source *source, const struct vt_capture *c
 
 static void take_round(void *source, const struct vt_round *round)
 {
-    add_slices(source, round->capture, round->slices, round->scale);
+    add_slices(source, round->capture, round->calls, round->slices, round->scale);
 }
 
 static bool read_period(struct vt_diff_report *report, int index, const struct vt_cli *cli,
@@ -70,7 +76,7 @@ static bool read_capture(struct vt_diff_report *report, int index, const struct 
 
     if (!calls)
         return false;
-    add_slices(source, capture, slices, 1);
+    add_slices(source, capture, calls, slices, 1);
     source->begin_unix_ns = info->begin_unix_ns ? info->begin_unix_ns + skipped_ns : 0;
     source->window_ns = end_ns - MIN(skipped_ns, end_ns);
     source->coverage = calls->coverage;
@@ -87,6 +93,7 @@ static bool read_source(struct vt_diff_report *report, int index, const struct v
 
     source->argument = cli->arguments[index];
     source->side = vt_side_new();
+    source->paths = report->html_path ? vt_paths_new() : NULL;
     if (!(vt_reading_names_vm(source->argument) && vt_daemon_is_running()
               ? read_period(report, index, cli, reading, error)
               : read_capture(report, index, cli, reading, error)))
@@ -135,8 +142,10 @@ static void report_clear(struct vt_diff_report *report)
 {
     g_clear_pointer(&report->diff, vt_diff_free);
     g_ptr_array_unref(report->warnings);
+    g_free(report->html_path);
     for (int i = 0; i < 2; i++) {
         g_clear_pointer(&report->sources[i].side, vt_side_free);
+        g_clear_pointer(&report->sources[i].paths, vt_paths_free);
         g_free(report->sources[i].vm);
         g_free(report->sources[i].host);
         g_free(report->sources[i].scope);
@@ -148,6 +157,22 @@ static void choose_time(char **time, const char *own, const char *common)
 {
     g_free(*time);
     *time = g_strdup(own ?: common);
+}
+
+static bool prepare_page(const struct vt_cli *cli, const struct vt_diff_report *report,
+                         GError **error)
+{
+    const char *path = report->html_path;
+
+    if (!path)
+        return !report->for_tenant || vt_cli_fail_usage(cli, error, "--for-tenant needs --html");
+    if (!*path || g_str_equal(path, VT_OUTPUT_STDOUT))
+        return vt_cli_fail_usage(cli, error, "--html needs the name of a file");
+    if (vt_cli_is_same_file(path, cli->arguments[0]) ||
+        vt_cli_is_same_file(path, cli->arguments[1]))
+        return vt_cli_fail_usage(cli, error, "--html names a capture, which would be lost");
+    vt_interrupt_removes_outputs();
+    return vt_html_check(error);
 }
 
 bool vt_command_diff(struct vt_cli *cli, GError **error)
@@ -167,6 +192,8 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
         VT_OPTION("a-until", 0, &a_until, "TIME", "--until, for A alone"),
         VT_OPTION("b-since", 0, &b_since, "TIME", "--since, for B alone"),
         VT_OPTION("b-until", 0, &b_until, "TIME", "--until, for B alone"),
+        VT_OPTION("html", 0, &report.html_path, "FILE", "Also write a differential flame graph"),
+        VT_FLAG("for-tenant", &report.for_tenant, "Name nothing of the hosts in that file"),
         {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N rows (10), or all marked ones; 0 for all",
          "N"},
         {0}};
@@ -176,6 +203,8 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
         return false;
     if (top < 0)
         return vt_cli_fail_usage(cli, error, "--top cannot be negative");
+    if (!prepare_page(cli, &report, error))
+        return false;
     report.top = top;
 
     g_autofree char *since = g_steal_pointer(&reading.since);
@@ -189,5 +218,5 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
     }
     compare(&report);
     (cli->json ? vt_diff_print_json : vt_diff_print_text)(&report);
-    return true;
+    return !report.html_path || vt_diff_write_html(&report, error);
 }

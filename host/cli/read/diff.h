@@ -1,14 +1,16 @@
 #pragma once
 
-/* What `diff` has found, and the two forms in which it prints that. */
+/* What `diff` has found, and the forms in which it shows that. */
 
 #include "decoder/analysis/diff.h"
+#include "decoder/analysis/paths.h"
 #include "host/cli/read/reading.h"
 
 /* A capture, or a VM's rounds. */
 struct vt_diff_source {
     const char *argument;
     struct vt_side *side;
+    struct vt_paths *paths; /* only for a page */
 
     char *vm, *host, *scope; /* each may be NULL */
     int64_t begin_unix_ns;   /* 0 if unknown */
@@ -24,9 +26,13 @@ struct vt_diff_report {
     unsigned weight, top;
     struct vt_diff *diff;
     GPtrArray *warnings;
+    unsigned n_source_warnings; /* the first ones, which the hosts wrote */
+    char *html_path;            /* may be NULL */
+    gboolean for_tenant;
 };
 
 extern const char *const vt_weight_names[];
 
 void vt_diff_print_text(const struct vt_diff_report *report);
 void vt_diff_print_json(const struct vt_diff_report *report);
+bool vt_diff_write_html(const struct vt_diff_report *report, GError **error);

@@ -9,10 +9,10 @@
 #include "decoder/sql/tables.h"
 #include "decoder/why/disclose.h"
 #include "host/cli/read/diff.h"
+#include "host/cli/read/export-html.h"
 #include "host/cli/read/interrupt.h"
 #include "host/cli/read/reading.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum trait {
@@ -28,6 +28,7 @@ static const struct format {
     vt_export_fn *write;
     unsigned traits;
 } formats[] = {
+    {"html", vt_export_html, TAKES_WEIGHT | TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
     {"perfetto", vt_export_perfetto, TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
     {"ctf", vt_export_ctf, IS_BINARY},
     {"pprof", vt_export_pprof, TAKES_WEIGHT | TO_STDOUT | IS_BINARY},
@@ -127,10 +128,8 @@ static bool parse_values(const struct options *options, struct vt_export *export
 static bool check_capture(const struct vt_cli *cli, const struct vt_export *export, GError **error)
 {
     const struct vt_capture *capture = export->capture;
-    struct stat from, to;
 
-    if (!stat(capture->path, &from) && !stat(export->path, &to) && from.st_dev == to.st_dev &&
-        from.st_ino == to.st_ino)
+    if (vt_cli_is_same_file(capture->path, export->path))
         return vt_cli_fail_usage(cli, error, "-o names the capture itself, which would be lost");
     return export->weight != VT_WEIGHT_TIME || vt_export_is_timed(export) ||
            vt_fail(error, VT_EXIT_USAGE,

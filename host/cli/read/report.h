@@ -45,9 +45,7 @@ bool vt_report_vm(const struct vt_cli *cli, const struct vt_reading *reading,
 
 static inline uint64_t vt_report_ns(const struct vt_report *report, double ticks)
 {
-    double ns = report->info->tsc_hz ? ticks * 1e9 / report->info->tsc_hz + 0.5 : 0;
-
-    return CLAMP(ns, 0, 0x1p62);
+    return vt_capture_round_ns(report->info, ticks);
 }
 
 /* Each process has a tree, or under --by thread each thread. */

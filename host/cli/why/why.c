@@ -35,7 +35,7 @@ static bool answer(const struct vt_cli *cli, struct vt_reading *reading, bool fo
 {
     const struct vt_capture_info *info = &reading->capture->info;
     g_autoptr(vt_why) why =
-        vt_why_ask(reading->capture, &reading->selection, &reading->decoding, error);
+        vt_why_ask(reading->capture, &reading->selection, &reading->decoding, NULL, error);
 
     vt_progress_clear(&reading->progress);
     if (!why)

@@ -1,0 +1,85 @@
+#include "host/cli/read/export-html.h"
+
+#include "decoder/export/facts.h"
+#include "decoder/export/html/capture.h"
+#include "decoder/export/html/page.h"
+#include "decoder/why/why.h"
+#include "host/cli/read/diff.h"
+#include "host/cli/why/print.h"
+
+/* A capture may come from anywhere, and the page must stay small. */
+#define MAX_CAUSES 50
+#define MAX_WARNINGS 100
+
+static bool add_findings(json_object *about, const struct vt_export *export,
+                         const struct vt_calls *calls, GError **error)
+{
+    if (!vt_why_can_answer(&export->capture->info, export->selection))
+        return true;
+
+    g_autoptr(vt_why) why =
+        vt_why_ask(export->capture, export->selection, export->decoding, calls, error);
+
+    if (why)
+        vt_why_add_json(about, why->findings, why->not_seen, export->for_tenant);
+    return why;
+}
+
+static void add_to(json_object *item, const char *key, uint64_t more)
+{
+    vt_json_number(item, key, vt_json_get_number(item, key) + more);
+}
+
+static void add_gaps(json_object *about, const struct vt_capture_info *info, const GArray *gaps)
+{
+    g_autoptr(GHashTable) items = g_hash_table_new(g_str_hash, g_str_equal);
+    json_object *list = vt_json_array(about, "gaps");
+
+    for (unsigned i = 0; i < gaps->len; i++) {
+        const struct vt_gap *gap = &g_array_index(gaps, struct vt_gap, i);
+        const char *cause =
+            g_hash_table_size(items) < MAX_CAUSES || g_hash_table_contains(items, gap->cause)
+                ? gap->cause
+                : "other";
+        json_object *item = g_hash_table_lookup(items, cause);
+
+        if (!item) {
+            item = vt_json_item(list);
+            vt_json_text(item, "cause", cause);
+            g_hash_table_insert(items, (void *)cause, item);
+        }
+        add_to(item, "count", 1);
+        add_to(item, "ns", vt_capture_ns(info, gap->end_tsc - gap->begin_tsc));
+    }
+}
+
+static void add_warnings(json_object *about, const GPtrArray *warnings)
+{
+    json_object *list = vt_json_array(about, "warnings");
+
+    for (unsigned i = 0; i < MIN(warnings->len, MAX_WARNINGS); i++)
+        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+    vt_json_number(about, "n_warnings", warnings->len);
+}
+
+bool vt_export_html(const struct vt_export *export, GError **error)
+{
+    g_autoptr(vt_calls) calls = vt_html_check(error) ? vt_html_follow(export, error) : NULL;
+
+    if (!calls)
+        return false;
+
+    g_autoptr(json_object) about = vt_export_facts(export, calls);
+
+    vt_json_text(about, "kind", "capture");
+    vt_json_text(about, "weight", vt_weight_names[export->weight]);
+    vt_json_bool(about, "for_tenant", export->for_tenant);
+    vt_json_bool(about, "is_cut", calls->threads.forest.is_cut);
+    add_gaps(about, &export->capture->info, calls->gaps);
+    add_warnings(about, export->capture->warnings);
+    if (!add_findings(about, export, calls, error) ||
+        !vt_html_write_capture(export, calls, about, error))
+        return false;
+    vt_export_warn_of_losses(export, calls);
+    return true;
+}
