@@ -111,7 +111,7 @@ def assert_folded_equals_report(capture: Path, *words: str) -> None:
 
 
 def assert_sqlite_equals_report(capture: Path, *words: str) -> None:
-    path, truth = export(capture, "sqlite", *words), report(capture, *words)
+    path, truth = export(capture, "sqlite", "--tables=all", *words), report(capture, *words)
     assert sqlite(path, "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
     rows = sqlite(path, "SELECT * FROM functions")
     assert rows == [{key: row[key] for key in rows[0]} for row in truth["functions"]]
