@@ -33,6 +33,7 @@ decoder_sources = files(
   'analysis/slices.c',
   'analysis/slowest.c',
   'analysis/steps.c',
+  'analysis/stops.c',
   'analysis/syscalls.c',
   'analysis/threads.c',
   'analysis/vcpu-time.c',

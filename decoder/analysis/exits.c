@@ -8,12 +8,6 @@
 #define NEAR_STOPS 4
 #define SLACK_PER_S 1000
 
-/* Where the flow left the guest. */
-struct stop {
-    uint64_t tsc, ip;
-    struct vt_space *space;
-};
-
 struct walk {
     const struct vt_capture *capture;
     const struct vt_selection *selection;
@@ -22,7 +16,6 @@ struct walk {
 
     GArray *stops, *turns;
     unsigned next_stop, next_turn;
-    struct vt_space *space;
 
     struct vt_exit exit;
     bool is_open, is_on_cpu;
@@ -31,7 +24,7 @@ struct walk {
     unsigned next_loss;
 
     /* A storm comes from one place. */
-    struct stop named;
+    struct vt_stop named;
     struct vt_site name;
 };
 
@@ -45,42 +38,14 @@ struct vt_site vt_site_at(const struct vt_image *image, struct vt_space *space, 
                             g_intern_string(space->name), space->pid};
 }
 
-/* A run's note says that it has neither a stop nor a change of space. */
-static void note_stops(void *context, const struct vt_stretch *stretch)
-{
-    struct walk *walk = context;
-    uint64_t done = 0;
-
-    for (size_t i = 0; i < stretch->n_runs; done += stretch->runs[i++]->n_instructions) {
-        struct vt_run *run = stretch->runs[i];
-        uint64_t at = done;
-        bool is_plain = true;
-
-        for (unsigned j = 0; !run->note && j < run->n_steps;
-             at += run->steps[j++]->n_instructions) {
-            const struct vt_block *step = run->steps[j];
-
-            is_plain &= step->kind != VT_STEP_SPACE && step->kind != VT_STEP_SUSPEND;
-            if (step->kind == VT_STEP_SPACE)
-                walk->space = step->space;
-            else if (step->kind == VT_STEP_SUSPEND && step->ip)
-                g_array_append_vals(
-                    walk->stops,
-                    (&(struct stop){vt_stretch_tsc(stretch, at), step->ip, walk->space}), 1);
-        }
-        if (is_plain && !run->note)
-            run->note = true;
-    }
-}
-
 static uint64_t distance(uint64_t a, uint64_t b)
 {
     return MAX(a, b) - MIN(a, b);
 }
 
-static const struct stop *find_stop(struct walk *walk)
+static const struct vt_stop *find_stop(struct walk *walk)
 {
-    const struct stop *stops = (const void *)walk->stops->data, *best = NULL;
+    const struct vt_stop *stops = (const void *)walk->stops->data, *best = NULL;
     uint64_t tsc = walk->exit.tsc, slack = walk->capture->info.tsc_hz / SLACK_PER_S;
 
     while (walk->next_stop < walk->stops->len && stops[walk->next_stop].tsc < tsc)
@@ -114,7 +79,7 @@ static void name_thread(struct walk *walk, uint64_t tsc)
 static void name_exit(struct walk *walk)
 {
     const struct vt_image *image = walk->capture->image;
-    const struct stop *stop = find_stop(walk);
+    const struct vt_stop *stop = find_stop(walk);
     struct vt_space *space = stop ? stop->space : image->shared;
     uint64_t ip = walk->exit.ip;
 
@@ -122,7 +87,7 @@ static void name_exit(struct walk *walk)
     if (!stop && !(ip >> 63))
         return;
     if (walk->named.ip != ip || walk->named.space != space) {
-        walk->named = (struct stop){0, ip, space};
+        walk->named = (struct vt_stop){0, ip, space};
         walk->name = vt_site_at(image, space, ip);
     }
     walk->exit.site = walk->name;
@@ -179,25 +144,25 @@ bool vt_exits_each(struct vt_capture *capture, const struct vt_selection *select
                    const struct vt_decoding *decoding, vt_exit_fn *fn, void *context,
                    GError **error)
 {
-    g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
+    g_autoptr(vt_stops) stops = vt_stops_new(capture);
 
+    return vt_exits_each_at(stops, capture, selection, decoding, fn, context, error);
+}
+
+bool vt_exits_each_at(struct vt_stops *stops_of_all, struct vt_capture *capture,
+                      const struct vt_selection *selection, const struct vt_decoding *decoding,
+                      vt_exit_fn *fn, void *context, GError **error)
+{
     for (unsigned i = 0; i < selection->vcpus->len; i++) {
         unsigned vcpu = g_array_index(selection->vcpus, unsigned, i);
-        g_autoptr(GArray) stops = g_array_new(false, false, sizeof(struct stop));
         g_autoptr(GArray) turns = vt_capture_read_turns(capture, vcpu, error);
+        g_autoptr(GArray) stops =
+            turns ? vt_stops_take(stops_of_all, capture, vcpu, decoding, error) : NULL;
         g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
-        struct walk walk = {capture,
-                            selection,
-                            fn,
-                            context,
-                            stops,
-                            turns,
-                            .space = capture->image->shared,
-                            .exit.vcpu = vcpu,
-                            .losses = losses};
+        struct walk walk = {capture,           selection,       fn, context, stops, turns,
+                            .exit.vcpu = vcpu, .losses = losses};
 
-        if (!turns || !vt_reader_each(capture, book, vcpu, decoding, note_stops, &walk, error) ||
-            !vt_capture_read_events(capture, vcpu, on_event, &walk, error))
+        if (!stops || !vt_capture_read_events(capture, vcpu, on_event, &walk, error))
             return false;
         advance(&walk, capture->info.end_tsc);
         close_exit(&walk);

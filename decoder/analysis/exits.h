@@ -3,7 +3,7 @@
 /* Each VM exit, with what it cost and the guest code that it came from. */
 
 #include "decoder/analysis/selection.h"
-#include "decoder/capture/reader.h"
+#include "decoder/analysis/stops.h"
 
 /* The texts are interned, and each may be NULL. Without PT, only the kernel's code has names. */
 struct vt_site {
@@ -27,6 +27,11 @@ typedef void vt_exit_fn(void *context, const struct vt_exit *exit);
 bool vt_exits_each(struct vt_capture *capture, const struct vt_selection *selection,
                    const struct vt_decoding *decoding, vt_exit_fn *fn, void *context,
                    GError **error);
+
+/* The same, with the stops that an earlier pass has found, so that the trace is decoded once. */
+bool vt_exits_each_at(struct vt_stops *stops_of_all, struct vt_capture *capture,
+                      const struct vt_selection *selection, const struct vt_decoding *decoding,
+                      vt_exit_fn *fn, void *context, GError **error);
 
 /* Names an address. The process is that of the space. */
 struct vt_site vt_site_at(const struct vt_image *image, struct vt_space *space, uint64_t ip);

@@ -35,6 +35,7 @@ struct task {
 };
 
 struct lane {
+    unsigned vcpu;
     GArray *residents;
     struct task *first;
 };
@@ -214,6 +215,7 @@ static bool add_lane(struct vt_reader *reader, struct lane *lane, unsigned vcpu,
     g_autoptr(GArray) chunks = g_array_new(false, false, sizeof(struct vt_stored_chunk));
     struct task *last = NULL;
 
+    lane->vcpu = vcpu;
     reader->fault = vt_chunks_list(reader->capture->db, vcpu, chunks);
     for (unsigned i = 0; i < chunks->len; i++) {
         struct task *task = g_new0(struct task, 1);
@@ -341,6 +343,8 @@ const struct vt_batch *vt_reader_next(struct vt_reader *reader, unsigned consume
 
     if (!consumer && task && !task->is_rest && reader->decoding.progress)
         reader->decoding.progress(reader->decoding.context, ++reader->n_shown, reader->tasks->len);
+    if (!consumer && task && reader->decoding.tap)
+        reader->decoding.tap(reader->decoding.tap_context, reader->lanes[lane].vcpu, task->batch);
     return task ? task->batch : NULL;
 }
 

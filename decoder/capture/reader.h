@@ -13,6 +13,9 @@ struct vt_decoding {
     /* May be NULL. It is called in the first consumer's thread. */
     void (*progress)(void *context, size_t done, size_t total);
     void *context;
+    /* Likewise. It sees each batch before that consumer does. */
+    void (*tap)(void *context, unsigned vcpu, const struct vt_batch *batch);
+    void *tap_context;
 };
 
 typedef struct vt_reader vt_reader;

@@ -32,6 +32,7 @@ struct filling {
     const struct vt_selection *selection;
     const struct vt_decoding *decoding;
     struct vt_calls **calls;
+    struct vt_stops *stops;
     struct vt_sheet sheets[VT_N_SQL_TABLES]; /* those that are not wanted have no statement */
 };
 
@@ -127,8 +128,10 @@ static bool write_flow(struct filling *it, GError **error)
     g_autoptr(vt_call_rows) rows =
         sheets[VT_SQL_CALLS].insert ? vt_call_rows_new(&sheets[VT_SQL_CALLS], it->selection) : NULL;
     struct vt_watcher watcher = rows ? vt_call_rows_watcher(rows) : (struct vt_watcher){0};
+    struct vt_decoding decoding =
+        sheets[VT_SQL_EXITS].insert ? vt_stops_tap(it->stops, it->decoding) : *it->decoding;
     g_autoptr(vt_calls) calls =
-        vt_calls_follow(it->capture, it->selection, it->decoding, rows ? &watcher : NULL, error);
+        vt_calls_follow(it->capture, it->selection, &decoding, rows ? &watcher : NULL, error);
 
     if (!calls)
         return false;
@@ -205,7 +208,8 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
                         struct vt_calls **calls, GError **error)
 {
-    struct filling it = {capture, selection, decoding, .calls = calls};
+    g_autoptr(vt_stops) stops = vt_stops_new(capture);
+    struct filling it = {capture, selection, decoding, calls, .stops = stops};
     int status = sqlite3_exec(db, "BEGIN", NULL, NULL, NULL);
 
     for (int i = 0; i < VT_N_SQL_TABLES; i++) {
@@ -214,11 +218,11 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
             open_sheet(&it.sheets[i], db, i);
     }
 
-    bool done =
-        (!(tables & FROM_THE_FLOW) || write_flow(&it, error)) &&
-        (!it.sheets[VT_SQL_EXITS].insert || vt_exits_each(capture, selection, decoding, write_exit,
-                                                          &it.sheets[VT_SQL_EXITS], error)) &&
-        (!it.sheets[VT_SQL_VCPU_STATES].insert || write_states(&it, error));
+    bool done = (!(tables & FROM_THE_FLOW) || write_flow(&it, error)) &&
+                (!it.sheets[VT_SQL_EXITS].insert ||
+                 vt_exits_each_at(stops, capture, selection, decoding, write_exit,
+                                  &it.sheets[VT_SQL_EXITS], error)) &&
+                (!it.sheets[VT_SQL_VCPU_STATES].insert || write_states(&it, error));
 
     for (int i = 0; i < VT_N_SQL_TABLES; i++) {
         status = status ?: it.sheets[i].status;
