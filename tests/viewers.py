@@ -202,11 +202,12 @@ def ctf_environment(folder: Path) -> dict[str, str]:
 
 
 def assert_calls_nest(events: Iterable[Row]) -> None:
-    """In the merged order, each thread returns from what it has last entered."""
+    """In the merged order, each thread returns from what it has last entered. The idle
+    loop, and what stands in for unknown threads, have a stack on each vCPU."""
     stacks: dict[Hashable, list[str]] = defaultdict(list)
     for it in events:
-        stand_in = it["tid"] < 0 and it["vcpu"]
-        stack = stacks[it["pid"], it["tid"], it["procname"], stand_in]
+        own_vcpu = it["vcpu"] if it["tid"] <= 0 else None
+        stack = stacks[it["pid"], it["tid"], it["procname"], own_vcpu]
         if it["event"] == "call_entry":
             assert it["depth"] == len(stack), it
             stack.append(it["name"])
@@ -228,7 +229,7 @@ def assert_ctf_equals_report(events: list[Row], capture: Path, *words: str) -> N
     rows = report(capture, *words)["functions"]
 
     def place(row: Row) -> tuple[str, str]:
-        return row["name"] or "", row.get("process") or row.get("procname") or ""
+        return row["name"] or "-", row.get("process") or row.get("procname") or "-"
 
     for figure in ("instructions", "calls"):
         assert sums(returns, place, figure) == sums(rows, place, figure)

@@ -247,6 +247,13 @@ def test_both_say_what_they_hold_and_lack(busy: Path, tmp_path: Path) -> None:
         assert float(facts["coverage"]) == pytest.approx(truth["coverage"], abs=1e-4) != 1
 
 
+def test_ctf_lends_no_event_the_text_of_another(busy: Path) -> None:
+    """babeltrace2 reuses its events, and an empty text would keep what was there."""
+    states = [it for it in ctf(busy) if it["event"] == "vcpu_state"]
+    assert {(it["reason"], it["holder"]) for it in states if it["state"] == "guest"} == {("-", "-")}
+    assert {it["holder"] for it in states if it["state"] == "waiting"} == {"the VM other", "-"}
+
+
 def test_ctf_names_no_thread_in_a_gap(recording: Path) -> None:
     with sqlite3.connect(recording) as db:
         db.execute(

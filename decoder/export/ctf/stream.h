@@ -37,8 +37,8 @@ static inline void vt_ctf_put(GString *bytes, uint64_t number, size_t size_bytes
     g_string_append_len(bytes, (const char *)&little, (gssize)size_bytes);
 }
 
-/* NULL is empty. */
+/* No text is empty: for one that is, Babeltrace 2.0.4 prints that of an earlier event. */
 static inline void vt_ctf_put_text(GString *bytes, const char *text)
 {
-    g_string_append_c(g_string_append(bytes, text ?: ""), '\0');
+    g_string_append_c(g_string_append(bytes, text && *text ? text : "-"), '\0');
 }
