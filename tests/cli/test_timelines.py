@@ -140,6 +140,17 @@ def test_folding_keeps_just_the_calls_that_it_says(busy: Path) -> None:
     assert sorted(long_calls(folded)) == sorted(long_calls(perfetto(busy), min_ns)) != []
 
 
+def test_a_burst_of_exits_gets_the_room_that_a_long_calm_leaves(tmp_path: Path) -> None:
+    guest = Puppet()
+    guest.rows["waits"] = []
+    for calm_ns in [500] * 2000 + [10**9, 500]:
+        guest.call("work", 1, calm_ns)
+        hostile.preempt(guest, None, 500)
+    capture = guest.save(tmp_path / "a.vtrace", scope="all", isa="vmx")
+    trace = perfetto(capture, "--max-size", "100K")
+    assert trace.exits() == 2002 and 50 < len(trace.on("exits")) < 2002
+
+
 def test_names_count_towards_the_size(tmp_path: Path) -> None:
     capture = hostile.recording(tmp_path / "a.vtrace", [f"{n}_" * 1000 for n in range(30)])
     path = export(capture, "perfetto", "--max-size", "60K")

@@ -32,9 +32,15 @@ struct slice {
     enum vt_use use; /* of a state; otherwise 0 */
 };
 
+/* What a level would make of a track. */
+struct tally {
+    uint64_t n_kept, n_folds;
+    bool is_folding;
+    uint64_t fold_tsc; /* when that began */
+};
+
 struct track {
-    uint64_t counts[VT_N_LEVELS]; /* of the slices that each level is the last to keep */
-    uint64_t first_tsc, last_tsc;
+    struct tally tallies[VT_N_LEVELS];
     uint64_t id, at_tsc;
 
     /* The slices that are being folded into one. */
@@ -136,14 +142,35 @@ static void end_folding(struct vt_vcpu_tracks *tracks, struct track *track, enum
     memset(track->folded_ns, 0, sizeof track->folded_ns);
 }
 
+/* Short slices share a fold until one is kept, or until it is as long as those that are. */
+static bool is_fold_full(const struct vt_vcpu_tracks *tracks, unsigned level, uint64_t fold_tsc,
+                         const struct slice *next)
+{
+    return next->begin_tsc - fold_tsc >= tracks->plan->levels.min_ticks[level];
+}
+
+static void count_slice(const struct vt_vcpu_tracks *tracks, struct track *track,
+                        const struct slice *slice, unsigned own_level)
+{
+    for (unsigned level = 0; level < VT_N_LEVELS; level++) {
+        struct tally *tally = &track->tallies[level];
+
+        if (level <= own_level) {
+            tally->n_kept++;
+        } else if (!tally->is_folding || is_fold_full(tracks, level, tally->fold_tsc, slice)) {
+            tally->n_folds++;
+            tally->fold_tsc = slice->begin_tsc;
+        }
+        tally->is_folding = level > own_level;
+    }
+}
+
 static void write_or_fold(struct vt_vcpu_tracks *tracks, struct track *track, enum kind kind,
                           const struct slice *slice, unsigned level)
 {
-    const struct vt_levels *levels = &tracks->plan->levels;
     struct vt_perfetto_event event = {.name = slice->name};
 
-    if (level >= tracks->level ||
-        vt_levels_find(levels, slice->begin_tsc - track->begin_tsc) >= tracks->level)
+    if (level >= tracks->level || is_fold_full(tracks, tracks->level, track->begin_tsc, slice))
         end_folding(tracks, track, kind);
     if (level >= tracks->level) {
         vt_perfetto_add_text(&event, kinds[kind].detail_key, slice->detail);
@@ -188,9 +215,7 @@ static void feed(struct vt_vcpu_tracks *tracks, unsigned number, enum kind kind,
         write_or_fold(tracks, track, kind, &slice, level);
         return;
     }
-    track->counts[level]++;
-    track->first_tsc = track->first_tsc ?: slice.begin_tsc;
-    track->last_tsc = slice.end_tsc;
+    count_slice(tracks, track, &slice, level);
     count_text(tracks->names, slice.name, level);
     count_text(tracks->details, slice.detail, level);
 }
@@ -260,15 +285,6 @@ uint64_t vt_vcpu_tracks_texts(const struct vt_vcpu_tracks *tracks)
            N_KINDS;
 }
 
-static uint64_t count_kept(const struct track *track, unsigned level)
-{
-    uint64_t count = 0;
-
-    for (; level < VT_N_LEVELS; level++)
-        count += track->counts[level];
-    return count;
-}
-
 static uint64_t slice_bytes(const struct vt_perfetto_plan *plan, struct vt_perfetto_event begin)
 {
     struct vt_perfetto_event end = {.track = plan->max_tracks, .ns = plan->max_ns};
@@ -279,14 +295,11 @@ static uint64_t slice_bytes(const struct vt_perfetto_plan *plan, struct vt_perfe
            vt_perfetto_event_bytes(&end, plan->max_texts);
 }
 
-/* Folded slices begin after one that is kept, or the level's time after the last such. */
 static uint64_t track_bytes(const struct vt_vcpu_tracks *tracks, const struct track *track,
                             enum kind kind, unsigned level)
 {
     const struct vt_perfetto_plan *plan = tracks->plan;
-    uint64_t n_kept = count_kept(track, level), n_short = count_kept(track, 0) - n_kept;
-    uint64_t n_steps = (track->last_tsc - track->first_tsc) / MAX(plan->levels.min_ticks[level], 1);
-    uint64_t n_folded = MIN(n_short, n_kept + 2 + MIN(n_steps, n_short));
+    uint64_t n_kept = track->tallies[level].n_kept, n_short = track->tallies[0].n_kept - n_kept;
     uint64_t ns[VT_N_USES], longest_ns = MIN(vt_level_ns(level), plan->max_ns) * 2 + 2;
     struct vt_perfetto_event kept = {.name = ""};
 
@@ -296,7 +309,8 @@ static uint64_t track_bytes(const struct vt_vcpu_tracks *tracks, const struct tr
         ns[i] = i == VT_USE_THROTTLED ? 0 : longest_ns;
     vt_perfetto_add_text(&kept, "", kinds[kind].detail_key);
     return VT_PERFETTO_TRACK_BYTES + n_kept * slice_bytes(plan, kept) +
-           n_folded * slice_bytes(plan, folded_event(tracks, kind, n_short, ns));
+           track->tallies[level].n_folds *
+               slice_bytes(plan, folded_event(tracks, kind, n_short, ns));
 }
 
 static uint64_t texts_bytes(GHashTable *texts, unsigned level)
@@ -340,7 +354,7 @@ void vt_vcpu_tracks_start(struct vt_vcpu_tracks *tracks, struct vt_perfetto *wri
             struct track *track = &vcpu->tracks[kind];
 
             track->at_tsc = 0;
-            if (count_kept(track, 0))
+            if (track->tallies[0].n_kept)
                 track->id = vt_perfetto_track(
                     writer, &(struct vt_perfetto_track){kinds[kind].name, id, .rank = kind}, ns);
         }
