@@ -365,7 +365,7 @@ static struct vt_calls *follow(struct pass *pass, const struct vt_frame_listener
 {
     const struct vt_export *export = pass->timeline->export;
     g_autoptr(GArray) tracks = pass->tracks = g_array_new(false, true, sizeof(struct track));
-    g_autoptr(GHashTable) usages = pass->usages = g_hash_table_new(NULL, NULL);
+    G_GNUC_UNUSED g_autoptr(GHashTable) usages = pass->usages = g_hash_table_new(NULL, NULL);
     g_autoptr(GTree) seats = pass->seats = g_tree_new_full(compare_vcpus, NULL, NULL, g_free);
     g_autoptr(vt_call_frames) frames = vt_call_frames_new(listener);
     struct vt_watcher watcher = vt_call_frames_watcher(frames);

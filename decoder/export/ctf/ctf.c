@@ -133,8 +133,9 @@ static void write_return(void *context, const struct vt_call_span *span)
 
 static bool write_calls(struct job *job, struct vt_timeline_calls *calls, GError **error)
 {
-    g_autoptr(GHashTable) trails = job->trails = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(vt_ctf_backlog) backlog = job->backlog = vt_ctf_backlog_new(&job->all);
+    G_GNUC_UNUSED g_autoptr(GHashTable) trails = job->trails =
+        g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    G_GNUC_UNUSED g_autoptr(vt_ctf_backlog) backlog = job->backlog = vt_ctf_backlog_new(&job->all);
 
     begin_part(job, "calls");
     return vt_timeline_calls_read(

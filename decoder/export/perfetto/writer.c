@@ -31,6 +31,7 @@ struct vt_perfetto {
     GByteArray *buffer;
     uint64_t size_bytes, n_tracks;
     struct lexicon lexicons[N_LEXICONS];
+    Vt__Perfetto__DebugAnnotation arguments[VT_PERFETTO_MAX_ARGUMENTS]; /* of the next packet */
     uint64_t model_iid; /* if it is not 0, every text has it */
 };
 
@@ -176,7 +177,7 @@ void vt_perfetto_event(struct vt_perfetto *writer, const struct vt_perfetto_even
     Vt__Perfetto__TracePacket packet = packet_at(event->ns);
     Vt__Perfetto__TrackEvent message = VT__PERFETTO__TRACK_EVENT__INIT;
     Vt__Perfetto__InternedData data = VT__PERFETTO__INTERNED_DATA__INIT;
-    Vt__Perfetto__DebugAnnotation arguments[VT_PERFETTO_MAX_ARGUMENTS];
+    Vt__Perfetto__DebugAnnotation *arguments = writer->arguments;
     Vt__Perfetto__DebugAnnotation *pointers[VT_PERFETTO_MAX_ARGUMENTS];
     uint64_t category = event->category ? intern(writer, CATEGORIES, event->category) : 0;
 
