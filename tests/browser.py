@@ -25,8 +25,8 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--no-proxy-server",
 ]
-FRAMES = """return [...document.querySelectorAll("#flame g")].map((g) => [
-    g.textContent, g.querySelector("rect").getBoundingClientRect().width, g.querySelector("rect")])"""
+FRAMES = """return [...document.querySelectorAll("#flame rect")].map((rect) =>
+    [rect.parentNode.textContent, rect.getBoundingClientRect().width, rect])"""
 ROWS = """const titles = [...document.querySelectorAll("th")].map((it) => it.textContent);
     return [...document.querySelectorAll("tbody tr")].map((row) =>
         Object.fromEntries([...row.cells].map((cell, i) => [titles[i], cell.title])))"""

@@ -65,6 +65,7 @@ struct vt_stack {
     uint64_t away_ticks;
     struct vt_interruption interruptions[VT_MAX_INTERRUPTIONS];
     unsigned n_interruptions;
+    int bucket;               /* of the histories, for the costs in the live tree; -1 for none */
     GHashTable *jump_buffers; /* nodes, by the address that setjmp() returned to */
     uint64_t suspended_ip;
     struct {
@@ -73,7 +74,6 @@ struct vt_stack {
     } put_off; /* the branch that led to `suspended_ip` */
     uint32_t n_drops;
     bool is_full;
-    int bucket; /* of the histories, for the costs in the live tree; -1 for none */
 
     /* The caller keeps these up to date. */
     bool counting;
