@@ -8,15 +8,13 @@ static bool may_count(const struct vt_lane *lane)
     return lane->costs && lane->thread && lane->thread->is_ours && lane->thread->process->selected;
 }
 
-static void set_time(struct vt_lane *lane, uint64_t tsc)
+static inline void set_time(struct vt_lane *lane, uint64_t tsc)
 {
     struct vt_stack *stack = &lane->thread->stack;
 
     stack->tsc = tsc;
     stack->counting =
         may_count(lane) && vt_selection_has_time(lane->follower->threads.selection, tsc);
-    if (G_UNLIKELY(lane->follower->chronicle) && stack->counting)
-        vt_chronicle_advance(lane->follower->chronicle, stack, tsc);
 }
 
 static void charge_absence(struct vt_lane *lane, enum vt_absence why, uint64_t begin_tsc,
@@ -213,8 +211,11 @@ static void take_samples(struct vt_lane *lane, uint64_t begin_tsc, uint64_t end_
     lane->next_sample = end;
 }
 
-/* Takes the rest of a run, step by step. Returns false if the lane must wait. */
-static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const struct vt_run *run)
+/* It is compiled twice, so that a report pays nothing for the chronicle. */
+__attribute__((always_inline)) static inline bool walk_with(struct vt_lane *lane,
+                                                            const struct vt_stretch *stretch,
+                                                            const struct vt_run *run,
+                                                            const struct vt_chronicle *chronicle)
 {
     for (; lane->step < run->n_steps; lane->step++) {
         struct vt_block *step = run->steps[lane->step];
@@ -234,17 +235,28 @@ static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const s
         }
         lane->began_turn = false;
         if (lane->thread && lane->thread->is_ours) {
+            if (chronicle && lane->thread->stack.counting)
+                vt_chronicle_advance(chronicle, &lane->thread->stack, tsc);
             vt_stack_step(&lane->thread->stack, step, stretch->pace);
             if (lane->thread->stack.counting)
                 charge_vcpu(lane, step->n_instructions, stretch->pace);
-            if (G_UNLIKELY(lane->follower->chronicle) && lane->thread->stack.counting &&
-                step->n_instructions && stretch->end_tsc)
+            if (chronicle && lane->thread->stack.counting && step->n_instructions &&
+                stretch->end_tsc)
                 take_samples(lane, tsc, vt_stretch_tsc(stretch, lane->done + step->n_instructions));
         }
         lane->done += step->n_instructions;
     }
     lane->step = 0;
     return true;
+}
+
+/* Takes the rest of a run, step by step. Returns false if the lane must wait. */
+static bool walk(struct vt_lane *lane, const struct vt_stretch *stretch, const struct vt_run *run)
+{
+    const struct vt_chronicle *chronicle = lane->follower->chronicle;
+
+    return chronicle ? walk_with(lane, stretch, run, chronicle)
+                     : walk_with(lane, stretch, run, NULL);
 }
 
 static void forget_shortcuts(struct vt_follower *follower)
@@ -330,15 +342,15 @@ static bool take_stretch(struct vt_lane *lane, const struct vt_stretch *stretch)
     enter_slice(lane, stretch->begin_tsc);
     for (; lane->run < stretch->n_runs; lane->run++) {
         bool plain = !straddles && !lane->step && !lane->began_turn && lane->thread;
+        bool is_chronicled = lane->follower->chronicle && plain && inside && may_count(lane);
+        struct vt_stretch part;
 
-        if (G_UNLIKELY(lane->follower->chronicle) && plain && inside && may_count(lane)) {
-            struct vt_stretch part = quiet_part(lane, stretch);
-
-            hurry(lane, &part, inside);
+        if (G_UNLIKELY(is_chronicled))
+            part = quiet_part(lane, stretch);
+        if (plain)
+            hurry(lane, is_chronicled ? &part : stretch, inside);
+        if (G_UNLIKELY(is_chronicled))
             plain = lane->run < part.n_runs;
-        } else if (plain) {
-            hurry(lane, stretch, inside);
-        }
         if (lane->run < stretch->n_runs && !(plain && lane->thread->is_ours ? learn : walk)(
                                                lane, stretch, stretch->runs[lane->run]))
             return false;
