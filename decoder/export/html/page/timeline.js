@@ -29,7 +29,7 @@ class Lane {
   constructor(vcpu, index, timeline) {
     const { depth } = vcpu.calls;
     const usual = Math.min(depth, index < OPEN_VCPUS ? FIRST_LEVELS : 1);
-    const button = make("button", "link", `Show all ${depth} levels`);
+    const button = make("button", "link", `Show ${depth} levels`);
     this.vcpu = vcpu;
     this.levels = usual;
     this.shares = make("span", "quiet");
@@ -38,7 +38,7 @@ class Lane {
     button.hidden = depth === usual;
     button.onclick = () => {
       this.levels = this.levels === depth ? usual : depth;
-      button.textContent = this.levels === depth ? "Show fewer" : `Show all ${depth} levels`;
+      button.textContent = this.levels === depth ? "Show fewer" : `Show ${depth} levels`;
       this.draw(timeline.view);
     };
     this.strips.onpointermove = (event) => showTip(event, this.statesAt(event, timeline.view));
