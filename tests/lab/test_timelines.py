@@ -39,7 +39,7 @@ def lttng_session(lab: Lab) -> Iterator[Path]:
 
 
 def print_clock_error(capture: Path, messages: list[Row]) -> None:
-    """For docs/timelines.md. Each tick bounds how far our clock is ahead of LTTng's."""
+    """Each tick bounds how far our clock is ahead of LTTng's."""
     with sqlite3.connect(capture) as db:
         meta = dict(db.execute("SELECT key, value FROM meta"))
     bounds = [
