@@ -206,12 +206,14 @@ def assert_calls_nest(events: Iterable[Row]) -> None:
     loop, and what stands in for unknown threads, have a stack on each vCPU."""
     stacks: dict[Hashable, list[str]] = defaultdict(list)
     for it in events:
+        if it["event"] not in ("call_entry", "call_exit"):
+            continue
         own_vcpu = it["vcpu"] if it["tid"] <= 0 else None
         stack = stacks[it["pid"], it["tid"], it["procname"], own_vcpu]
         if it["event"] == "call_entry":
             assert it["depth"] == len(stack), it
             stack.append(it["name"])
-        elif it["event"] == "call_exit":
+        else:
             assert (it["name"], it["depth"]) == (stack.pop(), len(stack)), it
     assert not any(stacks.values())
 
