@@ -230,6 +230,18 @@ def test_the_timeline_has_each_vcpu_and_its_gaps(browser: Browser, busy: Path) -
     assert "gap (lost) 100.0%" in browser.tip(browser.one(".strips"))
 
 
+def test_the_rest_of_the_waits_does_not_read_as_their_sum(browser: Browser, busy: Path) -> None:
+    browser.open(export(busy, "html"))
+    waits = re.findall(r"(waiting[^·]*) [\d.]+%", browser.text(".lane span"))
+    assert sorted(waits) == ["waiting (unattributed)", "waiting for the VM other"]
+
+
+def test_a_narrow_window_keeps_the_legend_whole(browser: Browser, recording: Path) -> None:
+    browser.open(export(recording, "html"), size=(480, 1200))
+    entries = [it.rect for it in browser.all("#timeline-legend span")]
+    assert len(entries) == 4 and len({(it["y"], it["height"]) for it in entries}) == 1
+
+
 def test_the_timeline_zooms_and_moves(browser: Browser, phases: Path) -> None:
     browser.open(export(phases, "html"))
     browser.drag(0.2, 0.4)

@@ -1,7 +1,7 @@
 // The page of a capture: the flame graph and the table follow the range that is selected.
 
 import { Calls, MAX_LEVELS } from "./calls.js";
-import { colourOf, kernelColour, programColour } from "./colours.js";
+import { colourOf, kernelColour, programSwatch } from "./colours.js";
 import { FOLDED, unpack } from "./data.js";
 import { byId, control, setLegend } from "./elements.js";
 import { Flame } from "./flame.js";
@@ -320,7 +320,7 @@ export class CapturePage {
 
   draw() {
     setLegend("flame-legend", [
-      ["programs and libraries", programColour()],
+      ["programs and libraries", programSwatch()],
       ["kernel", kernelColour()],
     ]);
     this.timeline?.draw();

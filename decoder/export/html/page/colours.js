@@ -24,8 +24,15 @@ export function shade(hue, saturation, strength) {
 export const plainColour = () => shade(215, 12, 0.15);
 export const matchColour = () => shade(305, 85, 0.85);
 export const kernelColour = (strength = 0.45) => shade(KERNEL_HUE, 85, strength);
-export const programColour = (strength = 0.45, module = 0) =>
+const programColour = (strength = 0.45, module = 0) =>
   shade(PROGRAM_HUES[module % PROGRAM_HUES.length], 55, strength);
+
+/** A stripe of each hue that a module can have. */
+export function programSwatch() {
+  const step = 100 / PROGRAM_HUES.length;
+  const stripes = PROGRAM_HUES.map((_, i) => `${programColour(0.45, i)} 0 ${(i + 1) * step}%`);
+  return `linear-gradient(to right, ${stripes})`;
+}
 
 /** @param {string} text */
 function hash(text) {

@@ -27,6 +27,7 @@ export class Strip {
   constructor(numbers, states, start) {
     const stays = numbers.length / 2;
     this.states = Array.from(numbers.subarray(0, stays), (number) => states[number]);
+    this.hasHolders = this.states.some(([kind, detail]) => kind === "waiting" && detail);
     this.edges = new Float64Array(stays + 1).fill(start);
     for (let i = 0; i < stays; i++) this.edges[i + 1] = this.edges[i] + numbers[stays + i];
   }

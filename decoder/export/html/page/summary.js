@@ -72,7 +72,7 @@ function showCoverage(about) {
     dotted(
       hasFlow && countOf(about.instructions, "instruction"),
       hasFlow && countOf(about.decode_errors, "decode error"),
-      !gaps.length && "no gaps",
+      !gaps.length && (hasFlow ? "no gaps" : "No gaps."),
     ),
     ...gaps.map((it) =>
       dotted(`${countOf(it.count, "gap")}: ${it.cause}`, it.ns && duration(it.ns)),

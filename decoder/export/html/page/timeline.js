@@ -71,8 +71,12 @@ class Lane {
   /** @param {Span} span */
   summarise(span) {
     const { uses, gaps } = this.vcpu;
+    // Beside waits for somebody, a bare "waiting" would read as their sum.
+    const rest = uses.hasHolders ? "waiting (unattributed)" : "waiting";
     const shares = [
-      ...sharesOf(uses, span, (state) => (state[0] === "waiting" ? stateLabel(state) : state[0])),
+      ...sharesOf(uses, span, (it) =>
+        it[0] !== "waiting" ? it[0] : it[1] ? stateLabel(it) : rest,
+      ),
       ...sharesOf(gaps, span, ([kind]) => (kind === "gap" ? "gaps" : kind)),
     ];
     this.shares.textContent = this.shares.title = shares.join(" · ");
