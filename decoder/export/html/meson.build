@@ -3,6 +3,7 @@ html = get_option('html')
 node_modules = html.disabled() ? '' : get_option('node_modules')
 
 if node_modules == '' and not html.disabled()
+  message('Getting the libraries for HTML reports with npm; -Dhtml=disabled skips this.')
   fetched = run_command(files('libraries'), meson.current_build_dir(), check: false)
   if fetched.returncode() == 0
     node_modules = meson.current_build_dir() / 'node_modules'
