@@ -159,7 +159,7 @@ def test_names_count_towards_the_size(tmp_path: Path) -> None:
 
 def test_a_size_that_is_too_small(busy: Path, tmp_path: Path) -> None:
     done = virt_trace("export", busy, "--format", "perfetto", "-o", tmp_path / "a", "--max-size=1K")
-    assert_error(done, 1, "too few")
+    assert_error(done, 2, "too few")
     assert not list(tmp_path.iterdir())
     least = done.stderr.split("--max-size of ")[1].split()[0]
     assert perfetto(busy, "--max-size", least).calls()

@@ -77,11 +77,13 @@ static bool choose_levels(struct job *job, GError **error)
     uint64_t least_vcpus = vt_vcpu_tracks_bytes(job->vcpus, last);
     uint64_t least_calls = vt_thread_tracks_bytes(&job->plan, job->calls, last);
 
-    if (fixed + least_vcpus + least_calls > job->max_bytes)
-        return vt_decoder_fail(error,
-                               "%" PRIu64 " bytes are too few, even with all folded.\n"
-                               "Give a --max-size of %" PRIu64 "K or more.",
-                               job->max_bytes, (fixed + least_vcpus + least_calls) / 1024 + 1);
+    if (fixed + least_vcpus + least_calls > job->max_bytes) {
+        g_set_error(error, VT_DECODER_ERROR, VT_DECODER_ERROR_USAGE,
+                    "%" PRIu64 " bytes are too few, even with all folded.\n"
+                    "Give a --max-size of %" PRIu64 "K or more.",
+                    job->max_bytes, (fixed + least_vcpus + least_calls) / 1024 + 1);
+        return false;
+    }
 
     uint64_t room = job->max_bytes - fixed;
     uint64_t all_calls = vt_thread_tracks_bytes(&job->plan, job->calls, 0);
