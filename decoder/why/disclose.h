@@ -5,6 +5,10 @@
 #include "decoder/capture/capture.h"
 #include "decoder/why/findings.h"
 
+#define VT_WHY_IMPORT_WARNING                                                                   \
+    "an import holds all that was traced, and --for-tenant cannot tell the host's code from a " \
+    "guest's"
+
 struct vt_culprit vt_why_disclose(const struct vt_culprit *culprit, bool for_tenant);
 
 /* Such as "the VM web-2". The caller frees it. */

@@ -1,9 +1,11 @@
 """The export html and `diff --html`, as Chromium shows them."""
 
 import json
+import os
 import random
 import re
 import sqlite3
+import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +16,7 @@ from browser import Browser, chromium
 from crowd import PARTS
 from hostile import MARKUP, NAMES, PID, PROCESS, SECRETS, SHOWN_LABEL, VM
 from pages import FOLDED, assert_page_equals_report, column, sums
-from product import assert_error, output_of, report, virt_trace
+from product import VIRT_TRACE, assert_error, output_of, report, virt_trace
 from puppet import Puppet
 from selenium.webdriver import ActionChains, Keys
 from test_diff_view import USUAL, serve
@@ -416,11 +418,44 @@ def test_a_comparison_for_a_tenant(recording: Path) -> None:
     assert not hostile.secrets_in(page) and recording.name not in page.read_text()
 
 
+def test_a_comparison_warns_of_what_it_cannot_keep_from_a_tenant(
+    recording: Path, capture: Path, tmp_path: Path
+) -> None:
+    def warnings(other: Path, *words: str) -> str:
+        done = virt_trace("diff", recording, other, "--html", tmp_path / "a.html", *words)
+        assert done.returncode == 0
+        return str(done.stderr)
+
+    namesake = hostile.recording(tmp_path / "b.vtrace")
+    with sqlite3.connect(namesake) as db:
+        db.execute("UPDATE meta SET value = ? WHERE key = 'vm_uuid'", [SECRETS["neighbour_uuid"]])
+    assert "two VMs" in warnings(namesake, "--for-tenant")
+    assert "cannot tell the host's code from a guest's" in warnings(capture, "--for-tenant")
+    assert not warnings(recording, "--for-tenant") + warnings(namesake) + warnings(capture)
+
+
+def test_a_comparison_is_written_though_nobody_reads_the_text(busy: Path, tmp_path: Path) -> None:
+    """As with `diff | head`."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as stdout:
+        words = ["diff", busy, busy, "--top", "0", "--html", tmp_path / "a.html"]
+        subprocess.run([VIRT_TRACE, *words], stdout=stdout)
+    assert [it.name for it in tmp_path.iterdir()] == ["a.html"]
+
+
+def test_diff_refuses_a_path_at_once_and_names_its_own_option(recording: Path) -> None:
+    done = virt_trace("diff", recording, recording, "--html", recording.parent)
+    assert_error(done, 1, "not a regular file", "with --html")
+    assert not done.stdout
+
+
 def test_wrong_usage_of_diff(recording: Path) -> None:
     before = recording.read_bytes()
     for words, status, phrase in (
         (["--for-tenant"], 2, "needs --html"),
         (["--html", "-"], 2, "name of a file"),
+        (["--html", "/dev/stdout"], 2, "name of a file"),
         (["--html", recording], 2, "would be lost"),
         (["--html", recording.parent / "new/a.html"], 1, "No such file"),
     ):

@@ -184,7 +184,7 @@ static void fill(void *context, json_object *data, uint64_t budget_bytes)
 }
 
 bool vt_html_write_capture(const struct vt_export *export, const struct vt_calls *calls,
-                           json_object *about, GError **error)
+                           json_object *about, struct vt_output *output, GError **error)
 {
     g_autoptr(vt_html_vcpus) vcpus = vt_html_vcpus_read(export, calls->gaps, error);
 
@@ -197,8 +197,8 @@ bool vt_html_write_capture(const struct vt_export *export, const struct vt_calls
     struct source source = {export, plan(export), vcpus, rows, tree, processes, 0};
 
     plant_tree(&source, calls);
-    if (!vt_html_write(&(struct vt_html_page){export->path, export->max_bytes, about}, fill,
-                       &source, error))
+    if (!vt_html_write(&(struct vt_html_page){output, export->max_bytes, about}, fill, &source,
+                       error))
         return false;
     if (source.n_folded)
         g_ptr_array_add(export->capture->warnings,

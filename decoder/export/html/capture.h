@@ -4,6 +4,7 @@
 
 #include "decoder/analysis/calls.h"
 #include "decoder/export/export.h"
+#include "decoder/export/output.h"
 
 #include <json.h>
 
@@ -11,4 +12,4 @@
 struct vt_calls *vt_html_follow(const struct vt_export *export, GError **error);
 
 bool vt_html_write_capture(const struct vt_export *export, const struct vt_calls *calls,
-                           json_object *about, GError **error);
+                           json_object *about, struct vt_output *output, GError **error);

@@ -1,7 +1,6 @@
 #include "decoder/export/html/page.h"
 
 #include "decoder/export/html/assets.h"
-#include "decoder/export/output.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -32,12 +31,8 @@ static GString *serialise(json_object *data)
     return safe;
 }
 
-static bool save(const char *path, const GString *data, GError **error)
+static bool save(struct vt_output *output, const GString *data, GError **error)
 {
-    g_autoptr(vt_output) output = vt_output_new_file(path, error);
-
-    if (!output)
-        return false;
     vt_output_text(output, vt_html_before);
     vt_output_write(output, data->str, data->len);
     vt_output_text(output, vt_html_after);
@@ -62,7 +57,7 @@ bool vt_html_write(const struct vt_html_page *page, vt_html_fill_fn *fill, void 
 
         json_object_put(data);
         if (viewer_bytes + text->len < max_bytes)
-            return save(page->path, text, error);
+            return save(page->output, text, error);
         if (!budget_bytes) {
             g_set_error(error, VT_DECODER_ERROR, VT_DECODER_ERROR_USAGE,
                         "the page does not fit in %" PRIu64 " bytes, even with all calls folded.\n"

@@ -2,7 +2,7 @@
 
 /* One HTML file: the viewer, and the data that it shows. docs/html.md describes it. */
 
-#include "decoder/error.h"
+#include "decoder/export/output.h"
 
 #include <json.h>
 #include <stdint.h>
@@ -10,7 +10,7 @@
 #define VT_HTML_MAX_BYTES 10000000
 
 struct vt_html_page {
-    const char *path;
+    struct vt_output *output;
     uint64_t max_bytes; /* 0 for VT_HTML_MAX_BYTES */
     json_object *about; /* what the page opens on; page/data.js has its members */
 };
@@ -22,6 +22,6 @@ typedef void vt_html_fill_fn(void *context, json_object *data, uint64_t budget_b
 /* Fails if this build cannot write pages. */
 bool vt_html_check(GError **error);
 
-/* Fills it with ever smaller budgets until it fits. */
+/* Fills it with ever smaller budgets until it fits, and commits the output. */
 bool vt_html_write(const struct vt_html_page *page, vt_html_fill_fn *fill, void *context,
                    GError **error);

@@ -198,7 +198,7 @@ bool vt_diff_write_html(const struct vt_diff_report *report, GError **error)
     vt_json_text(about, "kind", "comparison");
     vt_json_text(about, "finding", finding);
     return vt_html_write_comparison(
-        &(struct vt_html_page){report->html_path, 0, about},
+        &(struct vt_html_page){report->page, 0, about},
         &(struct vt_html_comparison){
             report->diff, report->weight, {a->side, b->side}, {a->paths, b->paths}},
         error);

@@ -1,7 +1,7 @@
 #include "host/cli/read/diff.h"
 
 #include "decoder/export/html/page.h"
-#include "decoder/export/output.h"
+#include "decoder/why/disclose.h"
 #include "host/cli/read/interrupt.h"
 #include "host/cli/read/period.h"
 #include "host/service/client.h"
@@ -30,6 +30,7 @@ static void add_slices(struct vt_diff_source *source, const struct vt_capture *c
     if (source->paths)
         vt_paths_add(source->paths, capture, calls, scale);
     source->vm = source->vm ?: g_strdup(capture->info.vm_name);
+    source->vm_uuid = source->vm_uuid ?: g_strdup(capture->info.vm_uuid);
     source->host = source->host ?: g_strdup(capture->info.host);
     source->scope = source->scope ?: g_strdup(capture->info.scope);
 }
@@ -142,11 +143,13 @@ static void report_clear(struct vt_diff_report *report)
 {
     g_clear_pointer(&report->diff, vt_diff_free);
     g_ptr_array_unref(report->warnings);
+    g_clear_pointer(&report->page, vt_output_free);
     g_free(report->html_path);
     for (int i = 0; i < 2; i++) {
         g_clear_pointer(&report->sources[i].side, vt_side_free);
         g_clear_pointer(&report->sources[i].paths, vt_paths_free);
         g_free(report->sources[i].vm);
+        g_free(report->sources[i].vm_uuid);
         g_free(report->sources[i].host);
         g_free(report->sources[i].scope);
     }
@@ -159,20 +162,52 @@ static void choose_time(char **time, const char *own, const char *common)
     *time = g_strdup(own ?: common);
 }
 
-static bool prepare_page(const struct vt_cli *cli, const struct vt_diff_report *report,
-                         GError **error)
+/* An output's errors end by advising -o, as other commands call it. */
+static bool fail_page(GError **error)
+{
+    GError *it = *error;
+
+    if (g_str_has_suffix(it->message, " -o.")) {
+        g_autofree char *old = it->message;
+
+        it->message = g_strdup_printf("%.*s--html.", (int)(strlen(old) - strlen("-o.")), old);
+    }
+    return false;
+}
+
+static bool prepare_page(const struct vt_cli *cli, struct vt_diff_report *report, GError **error)
 {
     const char *path = report->html_path;
 
     if (!path)
         return !report->for_tenant || vt_cli_fail_usage(cli, error, "--for-tenant needs --html");
-    if (!*path || g_str_equal(path, VT_OUTPUT_STDOUT))
+    if (!*path || g_str_equal(path, VT_OUTPUT_STDOUT) || g_str_equal(path, "/dev/stdout"))
         return vt_cli_fail_usage(cli, error, "--html needs the name of a file");
     if (vt_cli_is_same_file(path, cli->arguments[0]) ||
         vt_cli_is_same_file(path, cli->arguments[1]))
         return vt_cli_fail_usage(cli, error, "--html names a capture, which would be lost");
     vt_interrupt_removes_outputs();
-    return vt_html_check(error);
+    report->page = vt_html_check(error) ? vt_output_new_file(path, error) : NULL;
+    return report->page || fail_page(error);
+}
+
+static void warn_of_disclosure(const struct vt_diff_source *a, const struct vt_diff_source *b)
+{
+    if (!a->scope || !b->scope)
+        vt_cli_warn(VT_WHY_IMPORT_WARNING);
+    else if (g_strcmp0(a->vm_uuid ?: a->vm, b->vm_uuid ?: b->vm) != 0)
+        vt_cli_warn("A and B are two VMs, and the page has the name and the functions of each. "
+                    "Give it only to a tenant who owns both.");
+}
+
+static bool write_page(struct vt_diff_report *report, GError **error)
+{
+    bool done = vt_diff_write_html(report, error) || fail_page(error);
+
+    g_clear_pointer(&report->page, vt_output_free);
+    if (done && report->for_tenant)
+        warn_of_disclosure(&report->sources[0], &report->sources[1]);
+    return done;
 }
 
 bool vt_command_diff(struct vt_cli *cli, GError **error)
@@ -217,6 +252,10 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
             return false;
     }
     compare(&report);
+
+    /* This comes first, since printing to a closed pipe ends the process. */
+    bool done = !report.page || write_page(&report, error);
+
     (cli->json ? vt_diff_print_json : vt_diff_print_text)(&report);
-    return !report.html_path || vt_diff_write_html(&report, error);
+    return done;
 }

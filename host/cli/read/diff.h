@@ -4,6 +4,7 @@
 
 #include "decoder/analysis/diff.h"
 #include "decoder/analysis/paths.h"
+#include "decoder/export/output.h"
 #include "host/cli/read/reading.h"
 
 /* A capture, or a VM's rounds. */
@@ -12,11 +13,11 @@ struct vt_diff_source {
     struct vt_side *side;
     struct vt_paths *paths; /* only for a page */
 
-    char *vm, *host, *scope; /* each may be NULL */
-    int64_t begin_unix_ns;   /* 0 if unknown */
-    uint64_t window_ns;      /* likewise */
-    double coverage;         /* NAN if unknown */
-    unsigned n_rounds;       /* 0 for a capture */
+    char *vm, *vm_uuid, *host, *scope; /* each may be NULL */
+    int64_t begin_unix_ns;             /* 0 if unknown */
+    uint64_t window_ns;                /* likewise */
+    double coverage;                   /* NAN if unknown */
+    unsigned n_rounds;                 /* 0 for a capture */
     size_t n_gaps;
     uint64_t decode_errors;
 };
@@ -28,6 +29,7 @@ struct vt_diff_report {
     GPtrArray *warnings;
     unsigned n_source_warnings; /* the first ones, which the hosts wrote */
     char *html_path;            /* may be NULL */
+    struct vt_output *page;     /* at that path */
     gboolean for_tenant;
 };
 

@@ -64,7 +64,9 @@ static void add_warnings(json_object *about, const GPtrArray *warnings)
 
 bool vt_export_html(const struct vt_export *export, GError **error)
 {
-    g_autoptr(vt_calls) calls = vt_html_check(error) ? vt_html_follow(export, error) : NULL;
+    g_autoptr(vt_output) output =
+        vt_html_check(error) ? vt_output_new_file(export->path, error) : NULL;
+    g_autoptr(vt_calls) calls = output ? vt_html_follow(export, error) : NULL;
 
     if (!calls)
         return false;
@@ -78,7 +80,7 @@ bool vt_export_html(const struct vt_export *export, GError **error)
     add_gaps(about, &export->capture->info, calls->gaps);
     add_warnings(about, export->capture->warnings);
     if (!add_findings(about, export, calls, error) ||
-        !vt_html_write_capture(export, calls, about, error))
+        !vt_html_write_capture(export, calls, about, output, error))
         return false;
     vt_export_warn_of_losses(export, calls);
     return true;

@@ -149,9 +149,7 @@ static void withhold(struct vt_capture *capture, json_object *warnings)
 {
     add_warnings(warnings, capture->warnings);
     if (!capture->info.scope)
-        json_object_array_add(warnings, json_object_new_string(
-                                            "an import holds all that was traced, and --for-tenant "
-                                            "cannot tell the host's code from a guest's"));
+        json_object_array_add(warnings, json_object_new_string(VT_WHY_IMPORT_WARNING));
     vt_why_withhold(capture);
 }
 
