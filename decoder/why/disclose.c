@@ -47,7 +47,7 @@ void vt_why_withhold(struct vt_capture *capture)
     /* Readers tell by it that there is no flow. */
     if (info->without_pt) {
         g_free(info->without_pt);
-        info->without_pt = g_strdup("it was not available.");
+        info->without_pt = g_strdup("the recording did not use it.");
     }
     g_ptr_array_set_size(capture->warnings, 0);
 }
