@@ -3,6 +3,7 @@
 #include "decoder/capture/writer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ struct vt_output {
     FILE *file;
     uint64_t size_bytes;
     GPtrArray *members;    /* of a folder */
+    bool is_within;        /* the folder was there before, and holds the temporary one */
     struct vt_output *top; /* itself, or its folder: that keeps the failure */
     int errnum;
 };
@@ -57,6 +59,15 @@ static char *resolve(const char *path)
     return realpath(path, NULL) ?: g_canonicalize_filename(path, NULL);
 }
 
+static void take_descriptor(struct vt_output *output, int fd)
+{
+    output->file = fdopen(fd, "w");
+    if (!output->file) {
+        vt_output_fail(output, errno);
+        close(fd);
+    }
+}
+
 struct vt_output *vt_output_new_file(const char *path, GError **error)
 {
     bool is_stdout = g_str_equal(path, VT_OUTPUT_STDOUT);
@@ -85,11 +96,7 @@ struct vt_output *vt_output_new_file(const char *path, GError **error)
     if (fd < 0)
         return NULL;
     unfinished = g_slist_prepend(unfinished, output);
-    output->file = fdopen(fd, "w");
-    if (!output->file) {
-        vt_output_fail(output, errno);
-        close(fd);
-    }
+    take_descriptor(output, fd);
     return g_steal_pointer(&output);
 }
 
@@ -118,7 +125,10 @@ struct vt_output *vt_output_new_folder(const char *path, GError **error)
         return NULL;
     }
 
-    g_autofree char *parent = g_path_get_dirname(output->target);
+    output->is_within = g_file_test(output->target, G_FILE_TEST_IS_DIR);
+
+    g_autofree char *parent =
+        output->is_within ? g_strdup(output->target) : g_path_get_dirname(output->target);
     g_autofree char *temporary = g_build_filename(parent, ".virt-trace-XXXXXX", NULL);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
@@ -138,9 +148,13 @@ struct vt_output *vt_output_add(struct vt_output *folder, const char *name)
 
     member->top = folder;
     member->temporary = g_build_filename(folder->temporary, name, NULL);
-    member->file = fopen(member->temporary, "we");
-    if (!member->file)
+
+    int fd = open(member->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd < 0)
         vt_output_fail(member, errno);
+    else
+        take_descriptor(member, fd);
     g_ptr_array_add(folder->members, member);
     return member;
 }
@@ -197,6 +211,28 @@ bool vt_output_has_failed(const struct vt_output *output)
     return output->top->errnum;
 }
 
+/* Replacing a folder would strand a shell that is in it, and fails on a mount point. Returns as
+ * rename() does. After a failure, remove_temporary() also finds the files that were moved. */
+static int move_members_up(struct vt_output *folder)
+{
+    g_autoptr(GDir) names = g_dir_open(folder->target, 0, NULL);
+
+    if (names && g_dir_read_name(names) && g_dir_read_name(names)) {
+        errno = ENOTEMPTY;
+        return -1;
+    }
+    for (unsigned i = 0; i < folder->members->len; i++) {
+        struct vt_output *member = folder->members->pdata[i];
+        g_autofree char *path = g_build_filename(folder->target, member->name, NULL);
+
+        if (rename(member->temporary, path))
+            return -1;
+        g_free(member->temporary);
+        member->temporary = g_steal_pointer(&path);
+    }
+    return rmdir(folder->temporary);
+}
+
 bool vt_output_commit(struct vt_output *output, GError **error)
 {
     GPtrArray *members = output->members;
@@ -210,7 +246,9 @@ bool vt_output_commit(struct vt_output *output, GError **error)
 
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
-    if (!output->errnum && output->temporary && rename(output->temporary, output->target)) {
+    if (!output->errnum && output->temporary &&
+        (members && output->is_within ? move_members_up(output)
+                                      : rename(output->temporary, output->target))) {
         if (members && (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR))
             return fail_taken(output, error);
         vt_output_fail(output, errno);

@@ -1,7 +1,7 @@
 #pragma once
 
-/* A file, mode 0600, or a folder of files, mode 0700, that appears only once it is whole. The first
- * failure is kept for vt_output_commit(), and what is written after it is dropped. */
+/* A file, mode 0600, or a folder of such files, mode 0700, that appears only once it is whole. The
+ * first failure is kept for vt_output_commit(), and what is written after it is dropped. */
 
 #include "decoder/error.h"
 
@@ -14,7 +14,7 @@ typedef struct vt_output vt_output;
 /* It replaces a regular file, and follows a symbolic link. VT_OUTPUT_STDOUT is written at once. */
 struct vt_output *vt_output_new_file(const char *path, GError **error);
 
-/* It replaces only an empty folder. */
+/* A folder that exists must be empty. It is filled, and keeps its owner and mode. */
 struct vt_output *vt_output_new_folder(const char *path, GError **error);
 
 /* A file in a folder, which owns it. Never NULL. Several may be open at once. */

@@ -99,6 +99,34 @@ def test_the_capture_is_never_overwritten(capture: Path, out: Path) -> None:
     assert capture.read_bytes() == before
 
 
+@pytest.mark.parametrize("format", ["ctf", "pt"])
+def test_an_empty_folder_is_filled_and_not_replaced(
+    recording: Path, out: Path, format: str
+) -> None:
+    """A shell may be in it, or a disk mounted on it."""
+    out.mkdir(0o755)
+    before = out.stat()
+    assert virt_trace(*command(recording, format, ".")[1:], cwd=out).returncode == 0
+    assert (out.stat().st_ino, out.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert hostile.bytes_of(out) == hostile.bytes_of(export(recording, format))
+    assert {stat.S_IMODE(it.stat().st_mode) for it in out.iterdir()} == {0o600}
+
+
+def test_a_failure_leaves_an_empty_folder_empty(capture: Path, out: Path) -> None:
+    with sqlite3.connect(capture) as db:
+        db.execute("UPDATE chunks SET data = x'00'")
+    out.mkdir()
+    assert_error(virt_trace(*command(capture, "pt", out)[1:]), 1, "damaged")
+    assert list(out.parent.rglob("*")) == [out]
+
+
+@pytest.mark.parametrize("format", [*FILES, "perfetto", "ctf", "pt"])
+def test_a_wrong_path_is_told_before_any_decoding(capture: Path, out: Path, format: str) -> None:
+    with sqlite3.connect(capture) as db:
+        db.execute("UPDATE chunks SET data = x'00'")
+    assert_error(virt_trace(*command(capture, format, out / "new")[1:]), 1, "No such file")
+
+
 @pytest.mark.parametrize("format", FILES)
 def test_what_cannot_be_a_file(capture: Path, out: Path, format: str) -> None:
     os.mkfifo(out)
