@@ -1,25 +1,12 @@
 #include "hv/vm/libvirt.h"
 
-#include <dlfcn.h>
-
 struct vt_libvirt vt_libvirt;
 
-#define FIND(name) whole = whole && (vt_libvirt.name = dlsym(library, #name))
-
-/* Returns what is wrong, or NULL. */
-static void *load(G_GNUC_UNUSED void *context)
-{
-    void *library = dlopen("libvirt.so.0", RTLD_LAZY);
-    bool whole = library;
-
-    VT_LIBVIRT_FUNCTIONS(FIND);
-    return whole ? NULL : g_strdup(dlerror());
-}
+VT_LIBRARY_LOADER(load, vt_libvirt, "libvirt.so.0", VT_LIBVIRT_FUNCTIONS)
 
 bool vt_libvirt_load(GError **error)
 {
-    static GOnce once = G_ONCE_INIT;
-    const char *failure = g_once(&once, load, NULL);
+    const char *failure = load();
 
     return !failure ||
            vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,

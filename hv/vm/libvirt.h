@@ -4,6 +4,7 @@
  * brings, linking it would add more to each start than decoding a small capture takes. */
 
 #include "hv/error.h"
+#include "hv/library.h"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
@@ -43,10 +44,8 @@
     each(virTypedParamsGetString);            \
     each(virTypedParamsGetULLong)
 
-#define VT_LIBVIRT_MEMBER(name) __typeof__ (&(name))(name)
-
 extern struct vt_libvirt {
-    VT_LIBVIRT_FUNCTIONS(VT_LIBVIRT_MEMBER);
+    VT_LIBVIRT_FUNCTIONS(VT_LIBRARY_MEMBER);
 } vt_libvirt;
 
 /* Fills in `vt_libvirt`, once. */
