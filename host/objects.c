@@ -52,6 +52,21 @@ json_object *vt_json_item(json_object *array)
     return item;
 }
 
+void vt_json_append_text(json_object *array, const char *text)
+{
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+
+    json_object_array_add(array, json_object_new_string(valid));
+}
+
+void vt_json_copy(json_object *object, const char *key, json_object *from)
+{
+    json_object *value = NULL;
+
+    json_object_object_get_ex(from, key, &value);
+    json_object_object_add(object, key, json_object_get(value));
+}
+
 void vt_json_merge(json_object *object, json_object *from)
 {
     if (!json_object_is_type(from, json_type_object))
@@ -65,6 +80,28 @@ const char *vt_json_string(json_object *object)
 {
     return json_object_to_json_string_ext(object,
                                           JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+/* No fewer than there are: json-c also takes single quotes and comments, which hide strings. */
+static size_t count_values(const char *text)
+{
+    size_t count = 0;
+
+    for (bool quoted = false; *text; text++) {
+        if (!quoted && strchr("'/", *text))
+            return SIZE_MAX;
+        count += !quoted && strchr("{[,", *text);
+        quoted ^= *text == '"';
+        text += *text == '\\' && text[1];
+    }
+    return count;
+}
+
+json_object *vt_json_parse(const char *text, size_t max_values)
+{
+    bool is_modest = !max_values || count_values(text) <= max_values;
+
+    return *text == '{' && is_modest ? json_tokener_parse(text) : NULL;
 }
 
 json_object *vt_json_get(json_object *object, const char *key, json_type type)
@@ -88,6 +125,14 @@ int64_t vt_json_get_number(json_object *object, const char *key)
 double vt_json_get_real(json_object *object, const char *key)
 {
     return json_object_get_double(vt_json_get(object, key, json_type_double));
+}
+
+/* json-c takes NaN, which fails each comparison. */
+double vt_json_get_share(json_object *object, const char *key)
+{
+    double number = vt_json_get_real(object, key) + vt_json_get_number(object, key);
+
+    return number > 0 ? MIN(number, 1) : 0;
 }
 
 bool vt_json_get_flag(json_object *object, const char *key)

@@ -21,11 +21,20 @@ json_object *vt_json_array(json_object *object, const char *key);
 /* Appends a new object to an array. */
 json_object *vt_json_item(json_object *array);
 
+void vt_json_append_text(json_object *array, const char *text);
+
+/* Adds the member that `from` has under that key, or else null. */
+void vt_json_copy(json_object *object, const char *key, json_object *from);
+
 /* Adds the members of `from`, which may be NULL. */
 void vt_json_merge(json_object *object, json_object *from);
 
 /* On one line. It lasts until the object changes. */
 const char *vt_json_string(json_object *object);
+
+/* NULL unless it is an object, of at most so many values if that is not 0. Each value takes far
+ * more memory than its text. */
+json_object *vt_json_parse(const char *text, size_t max_values);
 
 /* These take anything as `object`, and give NULL, 0 or false unless the member has that type. */
 json_object *vt_json_get(json_object *object, const char *key, json_type type);
@@ -33,6 +42,9 @@ const char *vt_json_get_text(json_object *object, const char *key);
 int64_t vt_json_get_number(json_object *object, const char *key);
 double vt_json_get_real(json_object *object, const char *key);
 bool vt_json_get_flag(json_object *object, const char *key);
+
+/* Any kind of number, kept from 0 to 1. */
+double vt_json_get_share(json_object *object, const char *key);
 
 /* An element of the array under `key`; NULL after the last. */
 json_object *vt_json_get_item(json_object *object, const char *key, size_t index);

@@ -22,6 +22,15 @@ struct vt_calls {
 
 typedef struct vt_calls vt_calls;
 
+/* All of it, but what other sessions have asked for. */
+static inline struct vt_selection vt_capture_own_window(const struct vt_capture *capture)
+{
+    const struct vt_capture_info *info = &capture->info;
+
+    return (struct vt_selection){capture->vcpus, NULL, info->shared ? info->begin_tsc : 0,
+                                 info->shared ? info->end_tsc : UINT64_MAX};
+}
+
 /* The capture and the selection must outlive the result. A watcher, which may be NULL, finds each
  * stack's struct vt_thread as its owner. It hears of a thread's calls in order; of different
  * vCPUs', in the order of time if the capture knows its threads, and otherwise vCPU by vCPU. */

@@ -5,6 +5,18 @@
 
 #include <sys/stat.h>
 
+bool vt_cli_run(struct vt_cli *cli, const struct vt_command *command, GError **error)
+{
+    g_autofree char *name = g_strconcat("virt-trace ", command->name, NULL);
+    g_autoptr(GOptionContext) context = g_option_context_new(command->usage);
+
+    cli->command = command;
+    cli->context = context;
+    g_set_prgname(name);
+    g_option_context_set_summary(context, command->summary);
+    return command->run(cli, error);
+}
+
 bool vt_cli_fail_usage(const struct vt_cli *cli, GError **error, const char *format, ...)
 {
     va_list args;

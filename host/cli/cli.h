@@ -35,6 +35,7 @@ bool vt_command_diff(struct vt_cli *cli, GError **error);
 bool vt_command_doctor(struct vt_cli *cli, GError **error);
 bool vt_command_dump(struct vt_cli *cli, GError **error);
 bool vt_command_export(struct vt_cli *cli, GError **error);
+bool vt_command_fleet(struct vt_cli *cli, GError **error);
 bool vt_command_functions(struct vt_cli *cli, GError **error);
 bool vt_command_import(struct vt_cli *cli, GError **error);
 bool vt_command_list(struct vt_cli *cli, GError **error);
@@ -47,6 +48,9 @@ bool vt_command_top(struct vt_cli *cli, GError **error);
 bool vt_command_snapshot(struct vt_cli *cli, GError **error);
 bool vt_command_watch(struct vt_cli *cli, GError **error);
 bool vt_command_why(struct vt_cli *cli, GError **error);
+
+/* Makes it the command, with options of its own, and runs it. */
+bool vt_cli_run(struct vt_cli *cli, const struct vt_command *command, GError **error);
 
 /* Values are taken as bytes, whatever the locale. The caller frees them. */
 #define VT_OPTION(name, letter, target, value, help)                \

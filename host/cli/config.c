@@ -26,11 +26,14 @@ static void print_json(const struct vt_config *config)
 {
     static const char *const kinds[] = {"host", "pattern", "name", "project", "uuid"};
     json_object *result = json_object_new_object(), *host = json_object_new_object();
+    json_object *fleet = json_object_new_object();
 
     add_texts(result, "files", config->files);
     add_texts(result, "warnings", config->warnings);
     add_values(host, config->host);
     json_object_object_add(result, "host", host);
+    add_values(fleet, config->fleet);
+    json_object_object_add(result, "fleet", fleet);
 
     json_object *list = vt_json_array(result, "sections");
 

@@ -36,6 +36,8 @@ static const struct vt_command commands[] = {
     {"pause", "", "Have the daemon release the PT hardware", 0, 0, vt_command_pause},
     {"resume", "", "Allow tracing again", 0, 0, vt_command_pause},
     {"audit", "[--vm VM] [--since DATE]", "Show who has looked at what", 0, 0, vt_command_audit},
+    {"fleet", "list|record|status|report|get|serve", "Trace VMs across many hosts", 1, UINT_MAX,
+     vt_command_fleet},
     {"config", "check [FILE]", "Try a configuration", 1, 2, vt_command_config},
 };
 
@@ -73,17 +75,13 @@ static bool run(int argc, char **argv, int word, GError **error)
         return vt_fail(error, VT_EXIT_USAGE, "there is no command '%s'.\nSee 'virt-trace --help'.",
                        argv[word]);
 
-    g_autofree char *name = g_strconcat("virt-trace ", command->name, NULL);
-    g_autoptr(GOptionContext) context = g_option_context_new(command->usage);
-    struct vt_cli cli = {.command = command, .arguments = g_new0(char *, argc), .context = context};
+    struct vt_cli cli = {.arguments = g_new0(char *, argc)};
 
     for (int i = 0, count = 0; i < argc; i++)
         if (i != word)
             cli.arguments[count++] = g_strdup(argv[i]);
-    g_set_prgname(name);
-    g_option_context_set_summary(context, command->summary);
 
-    bool done = command->run(&cli, error);
+    bool done = vt_cli_run(&cli, command, error);
 
     g_strfreev(cli.arguments);
     g_free(cli.uri);

@@ -1,5 +1,6 @@
 #include "host/daemon/clients.h"
 
+#include "host/daemon/fleet/envoy.h"
 #include "host/daemon/requests.h"
 #include "host/daemon/strangers.h"
 #include "host/protocol.h"
@@ -11,6 +12,7 @@
 #define PATIENCE_S 30
 
 #define MAX_OF_USER 32
+#define MAX_OF_FLEET 256
 
 /* It may hold a kallsyms listing, and a long list of vCPUs. */
 #define MAX_REQUEST_BYTES (32u << 20)
@@ -81,7 +83,7 @@ static bool has_too_many(const struct vt_daemon *daemon, const struct vt_caller 
 
     for (unsigned i = 0; i < daemon->clients->len; i++)
         count += ((struct vt_connection *)daemon->clients->pdata[i])->caller->uid == caller->uid;
-    return caller->uid && count >= MAX_OF_USER;
+    return caller->uid && count >= (caller->is_fleet ? MAX_OF_FLEET : MAX_OF_USER);
 }
 
 static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition, void *daemon)
@@ -91,9 +93,10 @@ static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition
     if (fd < 0)
         return G_SOURCE_CONTINUE;
 
-    g_autoptr(vt_caller) caller = vt_caller_of_socket(fd);
+    g_autoptr(vt_caller) caller = vt_envoy_recognise(daemon, fd) ?: vt_caller_of_socket(fd);
 
-    if (caller->uid && caller->uid != geteuid() && !vt_caller_is_in(caller, VT_GROUP)) {
+    if (caller->uid && caller->uid != geteuid() && !caller->is_fleet &&
+        !vt_caller_is_in(caller, VT_GROUP)) {
         vt_stranger_refuse(daemon, caller, fd);
         return G_SOURCE_CONTINUE;
     }

@@ -25,7 +25,8 @@ struct vt_daemon {
     GPtrArray *clients, *sessions, *windows;
     GPtrArray *pausers; /* clients that wait for the hardware to be released */
     uint64_t n_sessions, n_notices;
-    unsigned review_timer;
+    unsigned review_timer, envoy_timer;
+    GPid envoy_pid; /* 0 if none runs */
 };
 
 /* A line for the journal. */

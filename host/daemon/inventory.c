@@ -12,6 +12,7 @@
 
 #define SCAN_S 3
 #define YOUNG_S 60
+#define SETTLING_S 15
 
 /* libvirt has no event for an agent's coming or going, so a listing waits this long for news. */
 #define LIST_WAIT_MS 40
@@ -126,6 +127,19 @@ struct vt_subject vt_inventory_guess(const struct vt_inventory *inventory, const
 bool vt_inventory_has_libvirt(const struct vt_inventory *inventory)
 {
     return inventory->has_heard && !inventory->trouble;
+}
+
+bool vt_inventory_is_settled(const struct vt_inventory *inventory)
+{
+    g_auto(GStrv) sockets = vt_config_qmp_sockets(inventory->daemon->config);
+    bool has_all = inventory->has_heard;
+
+    for (char **path = sockets; *path; path++) {
+        g_autofree char *key = g_strconcat("qmp:", *path, NULL);
+
+        has_all &= g_hash_table_contains(inventory->residents, key);
+    }
+    return has_all || time(NULL) - inventory->began_s > SETTLING_S;
 }
 
 char *vt_inventory_resolve(const struct vt_inventory *inventory, const char *spec,

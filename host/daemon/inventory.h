@@ -36,4 +36,7 @@ char *vt_inventory_resolve(const struct vt_inventory *inventory, const char *spe
 
 bool vt_inventory_has_libvirt(const struct vt_inventory *inventory);
 
+/* Whether there has been time, since the daemon started, to find the VMs that were there. */
+bool vt_inventory_is_settled(const struct vt_inventory *inventory);
+
 bool vt_inventory_list(struct vt_connection *client, json_object *request, GError **error);

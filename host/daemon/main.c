@@ -5,6 +5,8 @@
 #include "decoder/image/module.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/fleet/envoy.h"
+#include "host/daemon/fleet/tickets.h"
 #include "host/daemon/history.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
@@ -12,6 +14,8 @@
 #include "host/daemon/sessions.h"
 #include "host/daemon/top.h"
 #include "host/daemon/watch/watches.h"
+#include "host/fleet/member/main.h"
+#include "host/fleet/member/summarist.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"
 #include "host/spawn.h"
@@ -117,6 +121,7 @@ static gboolean on_expiry(void *pointer)
 
     if (daemon->config->host[VT_KEY_MAX_AGE].number)
         vt_store_expire(&daemon->store, time(NULL) - age_s);
+    vt_tickets_expire(daemon);
     return G_SOURCE_CONTINUE;
 }
 
@@ -134,6 +139,7 @@ static gboolean on_reload(void *pointer)
     vt_watches_reload(daemon->watches);
     vt_sessions_review(daemon);
     on_expiry(daemon);
+    vt_envoy_restart(daemon);
     vt_daemon_log("reloaded");
     return G_SOURCE_CONTINUE;
 }
@@ -150,6 +156,7 @@ static gboolean on_stop(void *pointer)
     struct vt_daemon *daemon = pointer;
 
     daemon->is_stopping = true;
+    vt_envoy_restart(daemon);
     g_timeout_add_seconds(STOP_S, quit, daemon->loop);
     vt_sessions_seal(daemon, NULL, VT_ENDED_BY_DAEMON);
     vt_sessions_review(daemon);
@@ -194,6 +201,7 @@ static bool serve(struct vt_daemon *daemon, GError **error)
     vt_clients_serve(daemon, listener);
     on_expiry(daemon);
     g_timeout_add_seconds(EXPIRY_S, on_expiry, daemon);
+    vt_envoy_restart(daemon);
     vt_daemon_log("ready");
     notify_systemd("READY=1");
     g_main_loop_run(daemon->loop);
@@ -243,11 +251,15 @@ int main(int argc, char **argv)
         return vt_worker_main();
     if (argc == 1 && g_str_equal(argv[0], VT_REFEREE_NAME))
         return vt_referee_main();
+    if (argc == 1 && g_str_equal(argv[0], VT_SUMMARIST_NAME))
+        return vt_summarist_main();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     if (argc == 1 && g_str_equal(argv[0], VT_RUNNER_NAME))
         return vt_runner_main();
     setlocale(LC_CTYPE, "C.UTF-8");
+    if (argc == 1 && g_str_equal(argv[0], VT_ENVOY_NAME))
+        return vt_envoy_main();
     umask(022);
     if (run(argc, argv, &error) || !error)
         return 0;

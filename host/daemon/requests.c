@@ -3,6 +3,7 @@
 #include "decoder/error.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/fleet/requests.h"
 #include "host/daemon/history.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/sessions.h"
@@ -17,6 +18,7 @@
 
 #define REQUESTS_PER_MINUTE 120
 #define ROUNDS_PER_MINUTE 1200
+#define FLEET_PER_MINUTE 6000
 
 /* Returns false, and has not answered, after an error. */
 typedef bool handler_fn(struct vt_connection *client, json_object *request, GError **error);
@@ -107,6 +109,8 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
     if (uri && !g_str_equal(uri, client->daemon->uri))
         return vt_fail(error, VT_EXIT_USAGE, "the daemon serves %s alone.\nLeave out -c.",
                        client->daemon->uri);
+    if (client->caller->is_fleet)
+        return vt_fleet_serve(client, request, error);
     for (size_t i = 0; i < G_N_ELEMENTS(handlers); i++)
         if (!g_strcmp0(op, handlers[i].op))
             return handlers[i].handler(client, request, error);
@@ -131,15 +135,17 @@ static bool is_too_often(const struct vt_connection *client, json_object *reques
         !g_strcmp0(vt_json_get_text(request, "op"), "get") &&
         vt_store_is_round(vt_store_find(&client->daemon->store, vt_json_get_text(request, "id")));
 
-    if (!uid ||
-        g_strv_contains((const char *[]){"list", "sessions", "watches", "captures", "budget", NULL},
-                        vt_json_get_text(request, "op") ?: ""))
+    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "watches", "captures",
+                                                 "budget", "roster", NULL},
+                                vt_json_get_text(request, "op") ?: ""))
         return false;
     rates = rates ?: g_hash_table_new(NULL, NULL);
     if (!g_hash_table_contains(rates, uid))
         g_hash_table_insert(rates, uid, g_new0(struct vt_rate, 2));
     return !vt_rate_allows((struct vt_rate *)g_hash_table_lookup(rates, uid) + reads_round,
-                           reads_round ? ROUNDS_PER_MINUTE : REQUESTS_PER_MINUTE);
+                           client->caller->is_fleet ? FLEET_PER_MINUTE
+                           : reads_round            ? ROUNDS_PER_MINUTE
+                                                    : REQUESTS_PER_MINUTE);
 }
 
 void vt_request_audit_refusal(const struct vt_daemon *daemon, const struct vt_caller *caller,

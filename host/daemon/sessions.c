@@ -2,6 +2,7 @@
 
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/fleet/requests.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/requests.h"
@@ -194,6 +195,7 @@ static void review_one(struct vt_daemon_session *session, const void *of_policy)
         return;
 
     struct vt_grant grant = vt_daemon_grant(session->daemon, &session->subject, session->caller);
+    int64_t deadline_s = vt_json_get_number(session->asked, "deadline_unix_s");
     g_autoptr(GError) error = NULL;
 
     if (!session->found) {
@@ -203,6 +205,8 @@ static void review_one(struct vt_daemon_session *session, const void *of_policy)
         stop_session(session, VT_ENDED_BY_CONSENT, error);
     } else if (vt_request_uses_pt(&session->request) && !vt_check_not_paused(&error)) {
         end_session(session, VT_ENDED_BY_PAUSE, error);
+    } else if (!session->share && deadline_s && time(NULL) > deadline_s) {
+        end_session(session, "its deadline has passed", NULL);
     } else if (!session->share && !vt_windows_place(session, &error)) {
         vt_session_fail(session, error);
     }
@@ -274,12 +278,14 @@ static void on_runner(void *pointer, json_object *message)
     vt_sessions_review(daemon);
 }
 
+/* The fleet's envoy comes back for what it has asked. */
 static void on_client(void *pointer, bool has_gone)
 {
     struct vt_daemon_session *session = pointer;
 
     session->client = has_gone ? NULL : session->client;
-    end_session(session, VT_ENDED_BY_USER, NULL);
+    if (!session->caller->is_fleet)
+        end_session(session, VT_ENDED_BY_USER, NULL);
 }
 
 static char *choose_name(struct vt_daemon *daemon, const struct vt_caller *caller,
@@ -291,7 +297,7 @@ static char *choose_name(struct vt_daemon *daemon, const struct vt_caller *calle
         own += ((struct vt_daemon_session *)daemon->sessions->pdata[i])->caller->uid == caller->uid;
     if (daemon->is_stopping)
         vt_fail(error, VT_EXIT_FAILED, "the daemon is stopping.\nTry again in a moment.");
-    else if (own >= (caller->uid ? MAX_OF_USER : MAX_OF_ROOT))
+    else if (own >= (caller->uid && !caller->is_fleet ? MAX_OF_USER : MAX_OF_ROOT))
         vt_fail(error, VT_EXIT_REFUSED,
                 "you have %u sessions already.\nWait for one, or see 'virt-trace sessions list'.",
                 own);
@@ -341,13 +347,8 @@ static struct vt_daemon_session *create(struct vt_daemon *daemon, struct vt_call
     return g_steal_pointer(&session);
 }
 
-bool vt_sessions_record(struct vt_connection *client, json_object *request, GError **error)
+static void attach(struct vt_daemon_session *session, struct vt_connection *client)
 {
-    struct vt_daemon_session *session = create(client->daemon, client->caller, request, error);
-
-    if (!session)
-        return false;
-
     json_object *event = vt_message_new("event", "accepted");
 
     session->client = client;
@@ -355,7 +356,33 @@ bool vt_sessions_record(struct vt_connection *client, json_object *request, GErr
     client->context = session;
     vt_json_text(event, "session", session->name);
     vt_connection_tell(client, event);
-    return true;
+}
+
+bool vt_sessions_record(struct vt_connection *client, json_object *request, GError **error)
+{
+    struct vt_daemon_session *session = create(client->daemon, client->caller, request, error);
+
+    if (session)
+        attach(session, client);
+    return session;
+}
+
+bool vt_sessions_rejoin(struct vt_connection *client, const char *vm)
+{
+    const GPtrArray *sessions = client->daemon->sessions;
+
+    for (unsigned i = 0; i < sessions->len; i++) {
+        struct vt_daemon_session *session = sessions->pdata[i];
+
+        if (g_strcmp0(session->caller->fleet_request, client->caller->fleet_request) ||
+            !g_str_equal(vm, vt_json_get_text(session->asked, "vm")))
+            continue;
+        if (session->client)
+            vt_fleet_have_retried(session->client);
+        attach(session, client);
+        return true;
+    }
+    return false;
 }
 
 void vt_sessions_greet(struct vt_daemon *daemon, const char *spec, const struct vt_vm *vm)

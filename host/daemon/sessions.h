@@ -45,6 +45,9 @@ bool vt_sessions_record(struct vt_connection *client, json_object *request, GErr
 bool vt_sessions_list(struct vt_connection *client, json_object *request, GError **error);
 bool vt_sessions_stop(struct vt_connection *client, json_object *request, GError **error);
 
+/* Gives the fleet's client the session that its request has for that VM, if there is one. */
+bool vt_sessions_rejoin(struct vt_connection *client, const char *vm);
+
 /* Does what the policy of a VM that has just started asks for. */
 void vt_sessions_greet(struct vt_daemon *daemon, const char *spec, const struct vt_vm *vm);
 

@@ -1,6 +1,7 @@
 #include "host/daemon/windows.h"
 
 #include "host/daemon/budget/budget.h"
+#include "host/daemon/fleet/tickets.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/top.h"
@@ -138,6 +139,10 @@ static bool reserve(struct vt_daemon_session *session, uint64_t wanted_bytes, GE
 
     session->reservation = vt_store_reserve(&session->daemon->store, &limits, &session->subject,
                                             session->caller, wanted_bytes, error);
+    if (session->reservation &&
+        !vt_ticket_spend(session->daemon, session->caller, &session->subject,
+                         session->reservation->id, error))
+        vt_store_release(&session->daemon->store, g_steal_pointer(&session->reservation));
     return session->reservation;
 }
 

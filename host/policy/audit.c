@@ -16,6 +16,8 @@ json_object *vt_audit_base(const struct vt_caller *caller, const struct vt_subje
     vt_json_text(base, "user", caller->user);
     vt_json_number(base, "uid", caller->uid);
     vt_json_text(base, "login", caller->login);
+    if (caller->fleet_request)
+        vt_json_text(base, "fleet_request", caller->fleet_request);
     vt_subject_to_json(subject ?: &(struct vt_subject){0}, base);
     if (request) {
         vt_json_text(base, "scope", request->has_scope ? vt_scope_names[request->scope] : NULL);

@@ -11,6 +11,10 @@
 
 #define NO_UID ((uid_t)-1)
 
+/* No account has it. */
+#define FLEET_UID ((uid_t)-2)
+#define MAX_LOGIN_BYTES 64
+
 static char *name_of(uid_t uid)
 {
     const struct passwd *entry = getpwuid(uid);
@@ -64,13 +68,48 @@ struct vt_caller *vt_caller_of_socket(int fd)
     return new_caller(&who, gids, gids_bytes / sizeof *gids);
 }
 
+static bool find_group(const char *group, gid_t *gid)
+{
+    const struct group *entry = getgrnam(group);
+    guint64 number = entry ? entry->gr_gid : 0;
+    bool exists = entry || g_ascii_string_to_unsigned(group, 10, 0, G_MAXUINT32 - 1, &number, NULL);
+
+    *gid = number;
+    return exists;
+}
+
+struct vt_caller *vt_caller_of_fleet(char **groups)
+{
+    g_autoptr(GArray) gids = g_array_new(false, false, sizeof(gid_t));
+    gid_t gid;
+
+    for (char **group = groups; *group; group++)
+        if (find_group(*group, &gid))
+            g_array_append_val(gids, gid);
+
+    struct vt_caller *caller = vt_caller_recall(FLEET_UID, "fleet", NULL, gids);
+
+    caller->is_fleet = true;
+    return caller;
+}
+
+void vt_caller_act_for(struct vt_caller *fleet, const char *request, const char *user)
+{
+    g_autofree char *login = g_strdup_printf("fleet:%.*s", MAX_LOGIN_BYTES, user ?: "");
+
+    fleet->fleet_request = g_strdup(request);
+    fleet->login = vt_printable(login);
+}
+
 struct vt_caller *vt_caller_recall(uid_t uid, const char *user, const char *login,
                                    const GArray *gids)
 {
     struct vt_caller *caller = g_rc_box_new0(struct vt_caller);
 
-    *caller = (struct vt_caller){uid, vt_printable(user), login ? vt_printable(login) : NULL,
-                                 g_array_copy((GArray *)gids)};
+    *caller = (struct vt_caller){.uid = uid,
+                                 .user = vt_printable(user),
+                                 .login = login ? vt_printable(login) : NULL,
+                                 .gids = g_array_copy((GArray *)gids)};
     return caller;
 }
 
@@ -91,6 +130,7 @@ static void caller_clear(void *pointer)
 
     g_free(caller->user);
     g_free(caller->login);
+    g_free(caller->fleet_request);
     g_array_unref(caller->gids);
 }
 
@@ -101,10 +141,9 @@ void vt_caller_unref(struct vt_caller *caller)
 
 bool vt_caller_is_in(const struct vt_caller *caller, const char *group)
 {
-    const struct group *entry = getgrnam(group);
-    guint64 gid = entry ? entry->gr_gid : 0;
+    gid_t gid;
 
-    if (!entry && !g_ascii_string_to_unsigned(group, 10, 0, G_MAXUINT32 - 1, &gid, NULL))
+    if (!find_group(group, &gid))
         return false;
     for (unsigned i = 0; i < caller->gids->len; i++)
         if (g_array_index(caller->gids, gid_t, i) == gid)

@@ -13,6 +13,8 @@ struct vt_caller {
     char *user;
     char *login; /* the person behind sudo or su; NULL if that is the user, or unknown */
     GArray *gids;
+    bool is_fleet;
+    char *fleet_request; /* may be NULL */
 };
 
 typedef struct vt_caller vt_caller;
@@ -25,6 +27,12 @@ struct vt_caller *vt_caller_of_daemon(void);
 
 /* The other end of a Unix socket, as the kernel saw it connect. */
 struct vt_caller *vt_caller_of_socket(int fd);
+
+/* Whoever asks through the fleet: a user other than root, in these groups. */
+struct vt_caller *vt_caller_of_fleet(char **groups);
+
+/* Has the fleet act on a request, for someone who says that they are `user`. That may be NULL. */
+void vt_caller_act_for(struct vt_caller *fleet, const char *request, const char *user);
 
 /* One that was met before. `login` may be NULL. */
 struct vt_caller *vt_caller_recall(uid_t uid, const char *user, const char *login,

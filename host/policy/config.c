@@ -14,6 +14,7 @@ struct parser {
     int line;
     struct vt_value *values; /* of the section; NULL before the first */
     GError *error;
+    enum vt_place_of_key place;
 };
 
 static void clear_values(struct vt_value *values)
@@ -34,6 +35,7 @@ static void section_free(void *pointer)
 void vt_config_free(struct vt_config *config)
 {
     clear_values(config->host);
+    clear_values(config->fleet);
     g_ptr_array_unref(config->sections);
     g_ptr_array_unref(config->files);
     g_ptr_array_unref(config->warnings);
@@ -67,20 +69,24 @@ static enum vt_section_kind kind_of(const char *word, const char *match)
 static void open_section(struct parser *parser, const char *line)
 {
     g_autoptr(GRegex) form =
-        g_regex_new("^\\[\\s*(?:host|(vm|project)\\s+(\\S.*?))\\s*\\]\\s*(?:[#;].*)?$",
+        g_regex_new("^\\[\\s*(?:host|(fleet)|(vm|project)\\s+(\\S.*?))\\s*\\]\\s*(?:[#;].*)?$",
                     G_REGEX_CASELESS, 0, NULL);
     g_autoptr(GMatchInfo) parts = NULL;
 
     if (!g_regex_match(form, line, 0, &parts)) {
         vt_fail(&parser->error, VT_EXIT_FAILED,
-                "%s is not a section.\nWrite [host], [vm NAME] or [project ID].", line);
+                "%s is not a section.\nWrite [host], [vm NAME], [project ID] or [fleet].", line);
         return;
     }
-    parser->values = parser->config->host;
-    if (g_match_info_get_match_count(parts) < 3)
+
+    int n_parts = g_match_info_get_match_count(parts);
+
+    parser->place = n_parts == 1 ? VT_IN_HOST : n_parts == 2 ? VT_IN_FLEET : VT_IN_VM;
+    parser->values = parser->place == VT_IN_HOST ? parser->config->host : parser->config->fleet;
+    if (parser->place != VT_IN_VM)
         return;
 
-    g_autofree char *word = g_match_info_fetch(parts, 1), *match = g_match_info_fetch(parts, 2);
+    g_autofree char *word = g_match_info_fetch(parts, 2), *match = g_match_info_fetch(parts, 3);
     struct vt_section *section = g_new0(struct vt_section, 1);
 
     section->match = g_strdup(bare(match));
@@ -113,25 +119,23 @@ static void warn_of_key(const struct parser *parser, const char *name)
 
     g_ptr_array_add(
         parser->config->warnings,
-        g_strdup_printf("%s, line %d: there is no key '%s' in this section; the nearest is '%s'%s",
-                        parser->path, parser->line, name, nearest,
-                        vt_key_find(nearest, parser->values == parser->config->host) == VT_N_KEYS
-                            ? ", which belongs in another"
-                            : ""));
+        g_strdup_printf(
+            "%s, line %d: there is no key '%s' in this section; the nearest is '%s'%s",
+            parser->path, parser->line, name, nearest,
+            vt_key_find(nearest, parser->place) == VT_N_KEYS ? ", which belongs in another" : ""));
 }
 
 static bool is_consent(enum vt_key key)
 {
-    return key == VT_KEY_DEFAULT_ALLOW || key == VT_KEY_REQUIRE_REASON ||
-           (key >= VT_KEY_ALLOW && key <= VT_KEY_GROUPS);
+    return key == VT_KEY_DEFAULT_ALLOW || key == VT_KEY_REQUIRE_REASON || key == VT_KEY_ALLOW ||
+           key == VT_KEY_EXPIRES || key == VT_KEY_GROUPS;
 }
 
 static int take_pair(void *context, G_GNUC_UNUSED const char *section, const char *name,
                      const char *text)
 {
     struct parser *parser = context;
-    bool of_host = parser->values == parser->config->host;
-    enum vt_key key = vt_key_find(name, of_host);
+    enum vt_key key = vt_key_find(name, parser->place);
     g_autofree char *copy = g_strdup(text);
 
     if (!parser->values)
@@ -139,10 +143,11 @@ static int take_pair(void *context, G_GNUC_UNUSED const char *section, const cha
                        "%s comes before any section.\nPut [host] or [vm NAME] above it.", name);
     if (key != VT_N_KEYS)
         return text && vt_key_parse(key, bare(copy), &parser->values[key], &parser->error);
-    if (is_consent(vt_key_find(name, !of_host)))
+    if (is_consent(vt_key_find(name, VT_ANYWHERE)))
         return vt_fail(&parser->error, VT_EXIT_FAILED,
                        "%s has no meaning in this section.\nMove it to %s.", name,
-                       of_host ? "[vm NAME] or [project ID]" : "[host]");
+                       vt_key_find(name, VT_IN_HOST) == VT_N_KEYS ? "[vm NAME] or [project ID]"
+                                                                  : "[host]");
     warn_of_key(parser, name);
     return true;
 }
@@ -157,8 +162,9 @@ static bool read_file(struct vt_config *config, const char *path, GError **error
     if (!g_file_get_contents(path, &text, &size, NULL))
         return vt_decoder_fail_file(error, "read", path, errno ?: EIO);
 
-    struct parser parser = {config, path, text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0),
-                            0,      NULL, NULL};
+    struct parser parser = {.config = config,
+                            .path = path,
+                            .rest = text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0)};
 
     if (!g_utf8_validate(text, size, &bad)) {
         for (parser.line = 1; bad-- > text;)
@@ -210,9 +216,30 @@ struct vt_config *vt_config_read(const char *path, GError **error)
     for (int key = 0; key < VT_N_KEYS; key++)
         if (vt_key_default(key))
             vt_key_parse(key, vt_key_default(key), &config->host[key], NULL);
-    return (path ? read_file(config, path, error) : read_folder(config, error))
-               ? g_steal_pointer(&config)
-               : NULL;
+    if (!(path ? read_file(config, path, error) : read_folder(config, error)))
+        return NULL;
+
+    bool has_fleet = false;
+
+    for (int key = 0; key < VT_N_KEYS; key++)
+        has_fleet |= config->fleet[key].text != NULL;
+    if (has_fleet && !config->fleet[VT_KEY_SERVERS].text)
+        g_ptr_array_add(config->warnings,
+                        g_strdup("[fleet] has no 'servers', so this host joins no fleet"));
+    return g_steal_pointer(&config);
+}
+
+/* A dot would part a subject. */
+json_object *vt_config_fleet(const struct vt_config *config)
+{
+    json_object *settings = json_object_new_object();
+    g_autofree char *name = g_strndup(g_get_host_name(), strcspn(g_get_host_name(), "."));
+
+    vt_json_text(settings, vt_key_name(VT_KEY_NAME), name);
+    for (int key = 0; key < VT_N_KEYS; key++)
+        if (config->fleet[key].text)
+            vt_json_text(settings, vt_key_name(key), config->fleet[key].text);
+    return settings;
 }
 
 char **vt_config_qmp_sockets(const struct vt_config *config)

@@ -3,6 +3,7 @@
 /* The host's configuration. docs/service.md describes each key. */
 
 #include "host/error.h"
+#include "host/objects.h"
 #include "hv/vm/vm.h"
 
 #define VT_CONFIG_FOLDER "/etc/virt-trace"
@@ -40,10 +41,22 @@ enum vt_key {
     /* Of [vm] and [project]. */
     VT_KEY_ALLOW,
     VT_KEY_EXPIRES,
-    VT_KEY_GROUPS,
     VT_KEY_ON_START,
     VT_KEY_WEIGHT,
     VT_KEY_PROFILE,
+    /* Of those, and of [fleet]. */
+    VT_KEY_GROUPS,
+    VT_KEY_LABELS,
+    /* Of [fleet]. */
+    VT_KEY_SERVERS,
+    VT_KEY_NAME,
+    VT_KEY_REPLICAS,
+    VT_KEY_USER,
+    VT_KEY_PASSWORD_FILE,
+    VT_KEY_CREDENTIALS,
+    VT_KEY_TLS_CA,
+    VT_KEY_TLS_CERT,
+    VT_KEY_TLS_KEY,
     VT_N_KEYS,
 };
 
@@ -69,7 +82,8 @@ struct vt_section {
 
 struct vt_config {
     struct vt_value host[VT_N_KEYS]; /* with the defaults */
-    GPtrArray *sections;             /* the others, in order */
+    struct vt_value fleet[VT_N_KEYS];
+    GPtrArray *sections; /* the others, in order */
     GPtrArray *files, *warnings;
 };
 
@@ -83,6 +97,12 @@ void vt_config_free(struct vt_config *config);
 const char *vt_key_name(enum vt_key key);
 bool vt_key_is_allow(enum vt_key key);
 bool vt_key_is_number(enum vt_key key);
+
+/* Gives the value its text, as if a file had that. */
+bool vt_key_parse(enum vt_key key, const char *text, struct vt_value *value, GError **error);
+
+/* The texts of [fleet], by their keys' names. There is always a "name". */
+json_object *vt_config_fleet(const struct vt_config *config);
 
 /* The paths that match qmp-sockets now. */
 char **vt_config_qmp_sockets(const struct vt_config *config);

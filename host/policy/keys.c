@@ -1,5 +1,6 @@
 #include "host/policy/keys.h"
 
+#include "host/fleet/labels.h"
 #include "host/values.h"
 
 #include <math.h>
@@ -100,11 +101,17 @@ static bool parse_switch_cost(const char *key, const char *text, int64_t *number
     return parse_between(key, text, 0, 1e6, number, error);
 }
 
+static bool parse_count(const char *key, const char *text, int most, int64_t *number,
+                        GError **error)
+{
+    return g_ascii_string_to_signed(text, 10, 1, most, number, NULL) ||
+           vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nGive a whole number from 1 to %d.",
+                   key, text, most);
+}
+
 static bool parse_weight(const char *key, const char *text, int64_t *number, GError **error)
 {
-    return g_ascii_string_to_signed(text, 10, 1, 1000, number, NULL) ||
-           vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\nGive a whole number from 1 to 1000.",
-                   key, text);
+    return parse_count(key, text, 1000, number, error);
 }
 
 static bool parse_action(const char *key, const char *text, int64_t *number, GError **error)
@@ -147,6 +154,42 @@ static bool parse_words(const char *key, const char *text, G_GNUC_UNUSED int64_t
                              "%s is empty.\nGive at least one, or remove the line.", key);
 }
 
+static bool parse_labels(const char *key, const char *text, G_GNUC_UNUSED int64_t *number,
+                         GError **error)
+{
+    g_autoptr(json_object) labels = json_object_new_object();
+
+    return vt_labels_parse(labels, key, text, error);
+}
+
+/* A password in an address would show in logs and in `config check`. */
+static bool parse_servers(const char *key, const char *text, int64_t *number, GError **error)
+{
+    g_auto(GStrv) urls = vt_config_words(text);
+
+    for (char **url = urls; *url; url++)
+        if (!g_regex_match_simple(
+                "^((nats|tls)://)?([\\w.-]+|\\[[[:xdigit:]:.]+\\])(:\\d{1,5})?\\z", *url,
+                G_REGEX_RAW, 0))
+            return vt_fail(error, VT_EXIT_USAGE,
+                           "%s has something other than a server's address.\nWrite tls://HOST:PORT "
+                           "or nats://HOST:PORT. A password belongs in password-file.",
+                           key);
+    return parse_words(key, text, number, error);
+}
+
+static bool parse_name(const char *key, const char *text, G_GNUC_UNUSED int64_t *number,
+                       GError **error)
+{
+    return vt_fleet_is_name(text) ||
+           vt_fail(error, VT_EXIT_USAGE, "%s cannot be '%s'.\n" VT_FLEET_NAME_RULE, key, text);
+}
+
+static bool parse_replicas(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_count(key, text, 5, number, error);
+}
+
 static const struct {
     const char *name;
     parse_fn *parse;
@@ -171,10 +214,20 @@ static const struct {
     [VT_KEY_OVERHEAD] = {"overhead", parse_share, "1%"},
     [VT_KEY_ALLOW] = {"allow", parse_allow, NULL},
     [VT_KEY_EXPIRES] = {"expires", parse_expiry, NULL},
-    [VT_KEY_GROUPS] = {"groups", parse_words, NULL},
     [VT_KEY_ON_START] = {"on-start", parse_action, NULL},
     [VT_KEY_WEIGHT] = {"weight", parse_weight, NULL},
     [VT_KEY_PROFILE] = {"profile", parse_flag, NULL},
+    [VT_KEY_GROUPS] = {"groups", parse_words, NULL},
+    [VT_KEY_LABELS] = {"labels", parse_labels, NULL},
+    [VT_KEY_SERVERS] = {"servers", parse_servers, NULL},
+    [VT_KEY_NAME] = {"name", parse_name, NULL},
+    [VT_KEY_REPLICAS] = {"replicas", parse_replicas, NULL},
+    [VT_KEY_USER] = {"user", parse_words, NULL},
+    [VT_KEY_PASSWORD_FILE] = {"password-file", parse_path, NULL},
+    [VT_KEY_CREDENTIALS] = {"credentials", parse_path, NULL},
+    [VT_KEY_TLS_CA] = {"tls-ca", parse_path, NULL},
+    [VT_KEY_TLS_CERT] = {"tls-cert", parse_path, NULL},
+    [VT_KEY_TLS_KEY] = {"tls-key", parse_path, NULL},
 };
 
 const char *vt_key_name(enum vt_key key)
@@ -192,7 +245,8 @@ bool vt_key_is_number(enum vt_key key)
     parse_fn *parse = keys[key].parse;
 
     return parse != parse_allow && parse != parse_path && parse != parse_words &&
-           parse != parse_listener;
+           parse != parse_listener && parse != parse_labels && parse != parse_servers &&
+           parse != parse_name;
 }
 
 const char *vt_key_default(enum vt_key key)
@@ -200,11 +254,19 @@ const char *vt_key_default(enum vt_key key)
     return keys[key].otherwise;
 }
 
-enum vt_key vt_key_find(const char *name, bool of_host)
+enum vt_key vt_key_find(const char *name, enum vt_place_of_key place)
 {
+    static const struct {
+        int first, end;
+    } ranges[] = {
+        [VT_IN_HOST] = {0, VT_KEY_ALLOW},
+        [VT_IN_VM] = {VT_KEY_STORE, VT_KEY_SERVERS},
+        [VT_IN_FLEET] = {VT_KEY_GROUPS, VT_N_KEYS},
+        [VT_ANYWHERE] = {0, VT_N_KEYS},
+    };
     g_autofree char *plain = g_strdelimit(g_ascii_strdown(name, -1), "_ ", '-');
 
-    for (int key = of_host ? 0 : VT_KEY_STORE; key < (of_host ? VT_KEY_ALLOW : VT_N_KEYS); key++)
+    for (int key = ranges[place].first; key < ranges[place].end; key++)
         if (g_str_equal(plain, keys[key].name))
             return key;
     return VT_N_KEYS;

@@ -4,14 +4,19 @@
 
 #include "host/policy/config.h"
 
+enum vt_place_of_key {
+    VT_IN_HOST,
+    VT_IN_VM, /* or in a project's */
+    VT_IN_FLEET,
+    VT_ANYWHERE,
+};
+
 /* Case, and a hyphen or an underscore, make no difference. VT_N_KEYS if the section has none such.
  */
-enum vt_key vt_key_find(const char *name, bool of_host);
+enum vt_key vt_key_find(const char *name, enum vt_place_of_key place);
 
 /* The key whose name is closest. */
 enum vt_key vt_key_nearest(const char *name);
 
 /* May be NULL. */
 const char *vt_key_default(enum vt_key key);
-
-bool vt_key_parse(enum vt_key key, const char *text, struct vt_value *value, GError **error);

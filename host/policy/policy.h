@@ -22,6 +22,12 @@ void vt_subject_to_json(const struct vt_subject *subject, json_object *object);
 /* Whether they are one VM: by UUID, or if neither has one by name. */
 bool vt_subject_is(const struct vt_subject *a, const struct vt_subject *b);
 
+/* What the fleet knows it by. */
+static inline const char *vt_subject_key(const struct vt_subject *subject)
+{
+    return subject->uuid ?: subject->name;
+}
+
 /* The value that the VM's sections give a key; NULL if none does. */
 const struct vt_value *vt_policy_value(const struct vt_config *config,
                                        const struct vt_subject *subject, enum vt_key key);

@@ -91,21 +91,6 @@ static bool fill(struct vt_line_socket *socket)
     return true;
 }
 
-/* No fewer than there are: json-c also takes single quotes and comments, which hide strings. */
-static size_t count_values(const char *text)
-{
-    size_t count = 0;
-
-    for (bool quoted = false; *text; text++) {
-        if (!quoted && strchr("'/", *text))
-            return SIZE_MAX;
-        count += !quoted && strchr("{[,", *text);
-        quoted ^= *text == '"';
-        text += *text == '\\' && text[1];
-    }
-    return count;
-}
-
 json_object *vt_line_receive(struct vt_line_socket *socket)
 {
     GString *input = socket->input;
@@ -119,8 +104,7 @@ json_object *vt_line_receive(struct vt_line_socket *socket)
     }
     *end = '\0';
 
-    bool is_modest = !socket->max_values || count_values(input->str) <= socket->max_values;
-    json_object *message = *input->str == '{' && is_modest ? json_tokener_parse(input->str) : NULL;
+    json_object *message = vt_json_parse(input->str, socket->max_values);
 
     g_string_erase(input, 0, message ? end + 1 - input->str : -1);
     socket->scanned = 0;

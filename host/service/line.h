@@ -7,9 +7,8 @@
 
 struct vt_line_socket {
     int fd;
-    size_t max_bytes; /* of a line */
-    size_t
-        max_values; /* in a line, each of which takes far more memory than text; 0 for any number */
+    size_t max_bytes;  /* of a line */
+    size_t max_values; /* in a line, as for vt_json_parse() */
     GString *input, *output;
     size_t scanned;           /* of the input, which has no newline there */
     int sent_fd, received_fd; /* -1 if none. The second is the caller's to take */

@@ -15,14 +15,6 @@
 #define BASELINE_WINDOWS 3
 #define MIN_INSTRUCTIONS 100000
 
-static struct vt_selection select_window(const struct vt_capture *capture)
-{
-    const struct vt_capture_info *info = &capture->info;
-
-    return (struct vt_selection){capture->vcpus, NULL, info->shared ? info->begin_tsc : 0,
-                                 info->shared ? info->end_tsc : UINT64_MAX};
-}
-
 static struct vt_calls *follow(struct vt_capture *capture, const struct vt_selection *selection,
                                const struct vt_watcher *watcher, struct vt_verdict *verdict,
                                GError **error)
@@ -40,7 +32,7 @@ bool vt_judge_wall(const struct vt_trigger *trigger, struct vt_capture *capture,
                    struct vt_verdict *verdict, GError **error)
 {
     const struct vt_capture_info *info = &capture->info;
-    struct vt_selection selection = select_window(capture);
+    struct vt_selection selection = vt_capture_own_window(capture);
     __attribute__((cleanup(vt_slowest_finish))) struct vt_slowest slowest = {0};
     struct vt_watcher watcher = vt_slowest_init(&slowest, trigger->functions[0], LONGEST_CALLS);
     g_autoptr(vt_calls) calls = follow(capture, &selection, &watcher, verdict, error);
@@ -70,7 +62,7 @@ char *vt_explain_wall(const struct vt_trigger *trigger, const struct vt_verdict 
 bool vt_judge_chain(const struct vt_trigger *trigger, struct vt_capture *capture,
                     struct vt_verdict *verdict, GError **error)
 {
-    struct vt_selection selection = select_window(capture);
+    struct vt_selection selection = vt_capture_own_window(capture);
     g_autoptr(vt_calls) calls = follow(capture, &selection, NULL, verdict, error);
 
     if (!calls)
@@ -102,7 +94,7 @@ bool vt_judge_drift(const struct vt_trigger *trigger, struct vt_capture *capture
                     struct vt_verdict *verdict, GError **error)
 {
     struct vt_recollection *past = &verdict->recollection;
-    struct vt_selection selection = select_window(capture);
+    struct vt_selection selection = vt_capture_own_window(capture);
     g_autoptr(vt_calls) calls = follow(capture, &selection, NULL, verdict, error);
     g_autoptr(GPtrArray) rows = calls ? vt_profile_rows(calls, VT_BY_FUNCTION) : NULL;
     struct vt_sketch sketch = {0};

@@ -29,7 +29,7 @@ static bool limit(int resource, rlim_t value)
 
 /* A root without CAP_SETUID, or in a namespace that lacks the user, keeps its id and nothing else.
  */
-static bool drop_privileges(void)
+bool vt_drop_privileges(void)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -73,5 +73,5 @@ static bool filter_system_calls(void)
 bool vt_confine(void)
 {
     return limit(RLIMIT_AS, MEMORY_BYTES) && limit(RLIMIT_CORE, 0) && limit(RLIMIT_FSIZE, 0) &&
-           drop_privileges() && filter_system_calls();
+           vt_drop_privileges() && filter_system_calls();
 }

@@ -13,6 +13,8 @@
 #define NOVA \
     "/domain/metadata/*[local-name()='instance' and contains(namespace-uri(), '/libvirt/nova/')]"
 #define PROJECT NOVA "/*[local-name()='owner']/*[local-name()='project']"
+#define LABEL "(/domain/metadata/*[namespace-uri()='urn:virt-trace:labels']/*[@name != ''])[%d]"
+#define MAX_LABELS 64
 
 /* The string value of an XPath expression; NULL if that is empty. */
 G_GNUC_PRINTF(2, 3) static char *text_at(xmlXPathContextPtr xpath, const char *format, ...)
@@ -67,6 +69,19 @@ static void read_memory(struct vt_vm_origin *origin, xmlXPathContextPtr xpath)
     g_array_append_val(origin->backend_bytes, origin->base_memory_bytes);
 }
 
+static char **read_labels(xmlXPathContextPtr xpath)
+{
+    GPtrArray *pairs = g_ptr_array_new();
+    char *name;
+
+    for (int i = 1; i <= MAX_LABELS && (name = text_at(xpath, LABEL "/@name", i)); i++) {
+        g_ptr_array_add(pairs, name);
+        g_ptr_array_add(pairs, text_at(xpath, "normalize-space(" LABEL ")", i) ?: g_strdup(""));
+    }
+    g_ptr_array_add(pairs, NULL);
+    return (char **)g_ptr_array_free(pairs, false);
+}
+
 bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
 {
     xmlDocPtr document = xmlReadMemory(xml, strlen(xml), NULL, NULL,
@@ -82,6 +97,7 @@ bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
     vm->nova_name = text_at(xpath, NOVA "/*[local-name()='name']");
     vm->project = text_at(xpath, PROJECT "/@uuid");
     vm->project_name = text_at(xpath, PROJECT);
+    vm->labels = read_labels(xpath);
     vm->kvm = holds(xpath, "/domain[@type='kvm']");
     vm->confidential = holds(xpath, "/domain/launchSecurity");
     vm->configured_vcpus = to_number(text_at(xpath, "/domain/vcpu/@current"));

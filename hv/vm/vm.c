@@ -39,6 +39,7 @@ void vt_vm_free(struct vt_vm *vm)
     g_free(vm->nova_name);
     g_free(vm->project);
     g_free(vm->project_name);
+    g_strfreev(vm->labels);
     g_free(vm->vcpus);
     g_free(vm->agent_socket);
     g_free(vm);

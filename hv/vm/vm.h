@@ -36,6 +36,7 @@ struct vt_vm {
     char *uuid;                   /* NULL if it has none */
     char *nova_name;              /* NULL outside OpenStack */
     char *project, *project_name; /* likewise */
+    char **labels;                /* names and values in turn; may be NULL */
     int id;                       /* libvirt's; -1 if stopped or outside libvirt */
     enum vt_vm_state state;
     bool kvm;

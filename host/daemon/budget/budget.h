@@ -52,6 +52,9 @@ bool vt_budget_is_overdrawn(struct vt_budget *budget, const struct vt_subject *s
 void vt_budget_charge_watch(struct vt_budget *budget, const struct vt_subject *subject, double rate,
                             int64_t traced_ns, int64_t cpu_ns);
 
+/* The share of a VM's `overhead` that a request could have now. */
+double vt_budget_spare(const struct vt_budget *budget, const struct vt_subject *subject);
+
 /* Counts a watch's window, once that has closed. */
 void vt_budget_count_window(struct vt_budget *budget, const struct vt_subject *subject);
 

@@ -31,6 +31,15 @@ static void add_vcpus(json_object *list, const struct vt_account *account)
     }
 }
 
+double vt_budget_spare(const struct vt_budget *budget, const struct vt_subject *subject)
+{
+    const struct vt_account *account = vt_accounts_find(budget, subject);
+    const struct vt_books *books = account ? &account->tenant.books : &(struct vt_books){0};
+    double used = (double)(vt_books_balance(books).spent_ns + books->promised_ns) / VT_MINUTE_NS;
+
+    return MAX(1 - used / vt_policy_overhead(budget->daemon->config, subject), 0);
+}
+
 static void add_vm(const struct vt_connection *client, const struct vt_vm *vm, json_object *item)
 {
     static const struct vt_account unused;

@@ -3,6 +3,7 @@
 #include "host/budget/meter.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/fleet/tickets.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/windows.h"
@@ -91,7 +92,10 @@ void vt_recorder_answer_snapshots(struct vt_recorder *recorder, json_object *ent
 
         if (!snapshot->is_taken && !all)
             continue;
-        if (!entry)
+        if (entry)
+            vt_ticket_spend(recorder->watches->daemon, snapshot->caller, &recorder->subject,
+                            vt_json_get_text(entry, "id"), NULL);
+        else
             audit_failure(recorder, snapshot, error);
         if (snapshot->client &&
             !(entry && vt_captures_hand_over(snapshot->client, entry, &refusal)))

@@ -1,0 +1,129 @@
+#include "host/cli/fleet/fleet.h"
+
+#include "decoder/image/module.h"
+
+static const struct vt_command actions[] = {
+    {"fleet list", "[SELECTOR]", "List the fleet's VMs, or its hosts", 0, 1, vt_fleet_list},
+    {"fleet record", "SELECTOR --for DURATION | --file REQUEST",
+     "Trace the VMs that match, or a sample of them", 0, 1, vt_fleet_record},
+    {"fleet status", "[ID]", "List the requests, or the state of each VM of one", 0, 1,
+     vt_fleet_status},
+    {"fleet report", "ID", "Merge a request's profiles, and show the replica that differs", 1, 1,
+     vt_fleet_report},
+    {"fleet get", "ID [VM]", "Fetch a whole capture from its host", 1, 2, vt_fleet_get},
+    {"fleet serve", "--token-file FILE", "Start requests from Alertmanager's webhook", 0, 0,
+     vt_fleet_serve_alerts},
+};
+
+static const struct vt_command *find_action(const char *word)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(actions); i++)
+        if (g_str_equal(word, strchr(actions[i].name, ' ') + 1))
+            return &actions[i];
+    return NULL;
+}
+
+/* An action is a command of its own, whose word may follow options. */
+bool vt_command_fleet(struct vt_cli *cli, GError **error)
+{
+    g_autoptr(GString) list = g_string_new("Actions, each of which has --help:\n");
+
+    for (char **word = cli->arguments + 1; *word; word++) {
+        const struct vt_command *action = find_action(*word);
+
+        if (!action)
+            continue;
+        g_free(*word);
+        memmove(word, word + 1, (g_strv_length(word + 1) + 1) * sizeof *word);
+        return vt_cli_run(cli, action, error);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(actions); i++)
+        g_string_append_printf(list, "  %-13s %s\n", actions[i].name, actions[i].summary);
+    g_option_context_set_description(cli->context, list->str);
+    return vt_cli_parse(cli, NULL, error) &&
+           vt_cli_fail_usage(cli, error, "there is no such action");
+}
+
+bool vt_fleet_parse(struct vt_cli *cli, const GOptionEntry *entries, GError **error)
+{
+    static const struct {
+        enum vt_key key;
+        const char *value, *help;
+    } options[] = {
+        {VT_KEY_SERVERS, "URLS", "NATS, instead of those in [fleet]"},
+        {VT_KEY_CREDENTIALS, "FILE", "A NATS user's .creds file"},
+        {VT_KEY_USER, "NAME", "A NATS user, with a password"},
+        {VT_KEY_PASSWORD_FILE, "FILE", "That password"},
+        {VT_KEY_TLS_CA, "FILE", "Who has signed the servers' certificates"},
+        {VT_KEY_TLS_CERT, "FILE", "A client certificate"},
+        {VT_KEY_TLS_KEY, "FILE", "Its key"},
+    };
+    char *texts[G_N_ELEMENTS(options)] = {0};
+    GOptionEntry own[G_N_ELEMENTS(options) + 1] = {0};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        own[i] = (GOptionEntry)VT_OPTION(vt_key_name(options[i].key), 0, &texts[i],
+                                         options[i].value, options[i].help);
+    if (entries)
+        g_option_context_add_main_entries(cli->context, entries, NULL);
+
+    bool is_good = vt_cli_parse(cli, own, error) && vt_cli_read_config(cli, error);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++) {
+        g_autofree char *text = texts[i];
+        g_autofree char *path = text && g_str_equal(options[i].value, "FILE")
+                                    ? g_canonicalize_filename(text, NULL)
+                                    : NULL;
+
+        is_good = is_good && (!text || vt_key_parse(options[i].key, path ?: text,
+                                                    &cli->config->fleet[options[i].key], error));
+    }
+    return is_good;
+}
+
+struct vt_bus *vt_fleet_connect(const struct vt_cli *cli, GError **error)
+{
+    if (!cli->config->fleet[VT_KEY_SERVERS].text) {
+        vt_fail(
+            error, VT_EXIT_USAGE,
+            "no fleet is configured.\nGive --servers, or write 'servers' in a section [fleet].");
+        return NULL;
+    }
+
+    g_autoptr(json_object) settings = vt_config_fleet(cli->config);
+    g_autoptr(vt_bus) bus = vt_bus_new(settings, NULL, error);
+
+    return bus && vt_bus_connect(bus, error) && vt_bus_prepare(bus, error) ? g_steal_pointer(&bus)
+                                                                           : NULL;
+}
+
+struct vt_campaign *vt_fleet_load(const struct vt_cli *cli, struct vt_bus *bus, bool with_summaries,
+                                  GError **error)
+{
+    g_autoptr(vt_campaign) campaign =
+        vt_campaign_load(bus, cli->arguments[0], with_summaries, error);
+
+    if (!campaign || !vt_campaign_update(campaign, 0, error))
+        return NULL;
+    for (unsigned i = 0; i < campaign->warnings->len; i++)
+        vt_cli_warn(campaign->warnings->pdata[i]);
+    if (!campaign->is_sent)
+        vt_cli_warn("its orders have not all been sent; if its command was cut off, repeat that "
+                    "with this --id");
+    return g_steal_pointer(&campaign);
+}
+
+char *vt_fleet_user(void)
+{
+    g_autoptr(vt_caller) caller = vt_caller_of_self();
+
+    return g_strdup_printf("%.100s@%.100s", vt_caller_name(caller), g_get_host_name());
+}
+
+void vt_fleet_print_cell(const char *text, int width)
+{
+    g_autofree char *line = g_strdup(text ?: "-"),
+                    *safe = vt_printable(g_strdelimit(line, "\n", ' '));
+
+    printf(width ? "%-*s  " : "%*s\n", width, safe);
+}

@@ -1,0 +1,222 @@
+#include "host/cli/fleet/fleet.h"
+
+#include "decoder/image/module.h"
+#include "host/fleet/client/outliers.h"
+
+#define USUAL_ROWS 25
+#define MAX_LINES 10
+
+static uint64_t whole(double count)
+{
+    return MIN(count, 0x1p62);
+}
+
+static const struct vt_target *owner_of(const struct vt_campaign *campaign,
+                                        const struct vt_outlier *outlier)
+{
+    unsigned i = 0;
+
+    while (((struct vt_target *)campaign->targets->pdata[i])->sample != outlier->sample)
+        i++;
+    return campaign->targets->pdata[i];
+}
+
+static const struct vt_blended *function_of(const struct vt_campaign *campaign,
+                                            const struct vt_outlier *outlier, unsigned index)
+{
+    return outlier->aspect == VT_ASPECT_CODE
+               ? campaign->blend->functions->pdata[outlier->reasons[index].index]
+               : NULL;
+}
+
+static void add_outlier(json_object *item, const struct vt_campaign *campaign,
+                        const struct vt_outlier *outlier)
+{
+    const struct vt_target *target = owner_of(campaign, outlier);
+
+    vt_json_text(item, "name", target->name);
+    vt_json_text(item, "host", target->host);
+    vt_json_text(item, "aspect", outlier->aspect == VT_ASPECT_CODE ? "code" : "time");
+    vt_json_real(item, "distance", outlier->distance);
+    vt_json_real(item, "usual_distance", outlier->usual_distance);
+
+    json_object *list = vt_json_array(item, "differences");
+
+    for (unsigned i = 0; i < outlier->n_reasons; i++) {
+        const struct vt_blended *function = function_of(campaign, outlier, i);
+        json_object *reason = vt_json_item(list);
+
+        vt_json_text(reason, "name",
+                     function ? function->name : vt_use_names[outlier->reasons[i].index]);
+        vt_json_text(reason, "module", function ? function->module : NULL);
+        vt_json_real(reason, "share", outlier->reasons[i].share);
+        vt_json_real(reason, "usual_share", outlier->reasons[i].usual_share);
+    }
+}
+
+static void add_sample(json_object *item, const struct vt_sample *sample)
+{
+    json_object *facts = sample ? sample->facts : NULL,
+                *time = sample && sample->has_time ? json_object_new_object() : NULL;
+    json_object *findings = vt_json_array(item, "findings"), *finding;
+
+    vt_json_number_if(item, "instructions", sample, sample ? whole(sample->instructions) : 0);
+    vt_json_number_if(item, "decode_errors", sample, vt_json_get_number(facts, "decode_errors"));
+    vt_json_text(item, "coverage", NULL);
+    if (vt_json_get(facts, "coverage", json_type_double))
+        vt_json_real(item, "coverage", vt_json_get_share(facts, "coverage"));
+    for (int i = 0; time && i < VT_N_TIMES; i++)
+        vt_json_real(time, vt_use_names[i], sample->time[i]);
+    json_object_object_add(item, "time", time);
+    for (size_t i = 0;
+         i < VT_FLEET_MAX_FINDINGS && (finding = vt_json_get_item(facts, "findings", i)); i++) {
+        json_object *copy = vt_json_item(findings);
+
+        vt_json_text(copy, "kind", vt_json_get_text(finding, "kind"));
+        vt_json_real(copy, "share", vt_json_get_share(finding, "share"));
+    }
+}
+
+static void print_json(const struct vt_campaign *campaign, const GPtrArray *ranked,
+                       const GArray *outliers)
+{
+    const struct vt_blend *blend = campaign->blend;
+    json_object *result = vt_fleet_describe(campaign), *list = vt_json_array(result, "outliers");
+
+    for (unsigned i = 0; i < campaign->targets->len; i++)
+        add_sample(vt_json_get_item(result, "vms", i),
+                   ((struct vt_target *)campaign->targets->pdata[i])->sample);
+    for (unsigned i = 0; i < outliers->len; i++)
+        add_outlier(vt_json_item(list), campaign, &g_array_index(outliers, struct vt_outlier, i));
+    vt_json_number(result, "replicas", blend->samples->len);
+    vt_json_number(result, "instructions", whole(blend->instructions));
+    vt_json_print_open(result);
+    vt_json_open_list("functions");
+    for (unsigned i = 0; i < ranked->len; i++) {
+        const struct vt_blended *function = ranked->pdata[i];
+        json_object *item = json_object_new_object();
+
+        vt_json_text(item, "name", function->name);
+        vt_json_text(item, "module", function->module);
+        vt_json_number(item, "instructions", whole(function->instructions));
+        vt_json_number(item, "calls", whole(function->calls));
+        vt_json_number(item, "self_ns", whole(function->self_ns));
+        vt_json_real(item, "share", function->instructions / MAX(blend->instructions, 1));
+        vt_json_number(item, "replicas", function->n_samples);
+        vt_json_print_item(item, i);
+    }
+    puts("]}");
+}
+
+static void print_outlier(const struct vt_campaign *campaign, const struct vt_outlier *outlier)
+{
+    const struct vt_target *target = owner_of(campaign, outlier);
+    g_autofree char *name = vt_printable(target->name);
+
+    printf("%s on %s differs in %s, by %.0f%% where %.0f%% is usual:\n", name, target->host,
+           outlier->aspect == VT_ASPECT_CODE ? "what it ran" : "how its vCPUs spent their time",
+           100 * outlier->distance, 100 * outlier->usual_distance);
+    for (unsigned i = 0; i < outlier->n_reasons; i++) {
+        const struct vt_reason *reason = &outlier->reasons[i];
+        const struct vt_blended *function = function_of(campaign, outlier, i);
+
+        printf("  %5.1f%%, against %5.1f%%  ", 100 * reason->share, 100 * reason->usual_share);
+        if (function)
+            vt_fleet_print_cell(function->module, 16);
+        vt_fleet_print_cell(function ? function->name ?: "(unknown)" : vt_use_names[reason->index],
+                            0);
+    }
+}
+
+static void print_outliers(const struct vt_campaign *campaign, const GArray *outliers)
+{
+    for (unsigned i = 0; i < MIN(outliers->len, MAX_LINES); i++)
+        print_outlier(campaign, &g_array_index(outliers, struct vt_outlier, i));
+    if (outliers->len > MAX_LINES)
+        printf("%u more differ; see --json.\n", outliers->len - MAX_LINES);
+    if (outliers->len)
+        printf("Fetch a capture with: virt-trace fleet get %s VM\n", campaign->id);
+    else if (campaign->blend->samples->len < VT_OUTLIERS_MIN_SAMPLES)
+        printf("It takes %d replicas to tell whether one differs.\n", VT_OUTLIERS_MIN_SAMPLES);
+    else
+        puts("No replica differs from the rest.");
+}
+
+/* What `why` has found in each, and those of which nothing is known. */
+static void print_remarks(const struct vt_campaign *campaign)
+{
+    int64_t now_ns = vt_unix_ns();
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < campaign->targets->len; i++) {
+        const struct vt_target *target = campaign->targets->pdata[i];
+        enum vt_target_state state = vt_target_state(campaign, target, now_ns);
+        json_object *finding =
+            target->sample ? vt_json_get_item(target->sample->facts, "findings", 0) : NULL;
+        bool is_missing =
+            !target->sample && state != VT_TARGET_SKIPPED && state != VT_TARGET_PLANNED;
+
+        if ((!finding && !is_missing) || count++ >= MAX_LINES)
+            continue;
+
+        g_autofree char *remark =
+            finding ? g_strdup_printf("%s on %s lost %.0f%% of the window: %s", target->name,
+                                      target->host, 100 * vt_json_get_share(finding, "share"),
+                                      vt_json_get_text(finding, "kind") ?: "?")
+                    : g_strdup_printf("%s on %s is not in this report (%s). %s", target->name,
+                                      target->host, vt_target_state_names[state],
+                                      vt_fleet_trouble(target) ?: "");
+
+        vt_fleet_print_cell(g_strchomp(remark), 0);
+    }
+    if (count > MAX_LINES)
+        printf("There are %u more such remarks; see --json.\n", count - MAX_LINES);
+}
+
+static void print_functions(const struct vt_blend *blend, const GPtrArray *ranked, unsigned n_rows)
+{
+    if (!blend->instructions) {
+        puts(blend->samples->len ? "\nNo instructions were traced; scope host has none."
+                                 : "\nNo replica has reported.");
+        return;
+    }
+    printf("\n%6s  %15s  %12s  %8s  %-20s  %s\n", "SHARE", "INSTRUCTIONS", "CALLS", "REPLICAS",
+           "MODULE", "FUNCTION");
+    for (unsigned i = 0; i < MIN(ranked->len, n_rows); i++) {
+        const struct vt_blended *function = ranked->pdata[i];
+
+        printf("%5.1f%%  %15s  %12s  %8u  ", 100 * function->instructions / blend->instructions,
+               vt_format_count(whole(function->instructions)).text,
+               vt_format_count(whole(function->calls)).text, function->n_samples);
+        vt_fleet_print_cell(function->module, 20);
+        vt_fleet_print_cell(function->name ?: "(unknown)", 0);
+    }
+}
+
+bool vt_fleet_report(struct vt_cli *cli, GError **error)
+{
+    int n_rows = USUAL_ROWS;
+    const GOptionEntry entries[] = {
+        {"top", 0, 0, G_OPTION_ARG_INT, &n_rows,
+         "How many functions to print; 0 for all (" G_STRINGIFY(USUAL_ROWS) ")", "N"},
+        {0}};
+    g_autoptr(vt_bus) bus =
+        vt_fleet_parse(cli, entries, error) ? vt_fleet_connect(cli, error) : NULL;
+    g_autoptr(vt_campaign) campaign = bus ? vt_fleet_load(cli, bus, true, error) : NULL;
+
+    if (!campaign)
+        return false;
+
+    g_autoptr(GPtrArray) ranked = vt_blend_rank(campaign->blend);
+    g_autoptr(GArray) outliers = vt_outliers_find(campaign->blend);
+
+    if (cli->json) {
+        print_json(campaign, ranked, outliers);
+        return true;
+    }
+    vt_fleet_print_heading(campaign);
+    print_outliers(campaign, outliers);
+    print_remarks(campaign);
+    print_functions(campaign->blend, ranked, n_rows > 0 ? (unsigned)n_rows : ranked->len);
+    return true;
+}

@@ -1,0 +1,12 @@
+#pragma once
+
+/* Keeps the envoy running: the process that speaks to the fleet. It has no state and no
+ * privileges, and is a client of the daemon like any user. */
+
+#include "host/daemon/daemon.h"
+
+/* Ends the one that runs; and with a [fleet] section starts another, unless the daemon stops. */
+void vt_envoy_restart(struct vt_daemon *daemon);
+
+/* Who is at the other end of a connection; NULL unless that is the envoy. */
+struct vt_caller *vt_envoy_recognise(const struct vt_daemon *daemon, int fd);

@@ -1,0 +1,85 @@
+#include "host/daemon/fleet/roster.h"
+
+#include "host/daemon/budget/budget.h"
+#include "host/daemon/inventory.h"
+#include "host/daemon/windows.h"
+#include "host/fleet/labels.h"
+#include "host/session/lock.h"
+
+#include <math.h>
+
+/* Of the store, in which each VM's last capture is looked for. */
+#define RECENT_ENTRIES 1000
+
+/* Later ones win. Those that say what the VM is come first too, so that they always have room. */
+static json_object *label(const struct vt_config *config, const char *host, const struct vt_vm *vm)
+{
+    struct vt_subject subject = vt_subject_of_vm(vm);
+    const struct vt_value *own = vt_policy_value(config, &subject, VT_KEY_LABELS);
+    json_object *labels = json_object_new_object();
+
+    vt_labels_add(labels, "host", host);
+    vt_labels_add(labels, "vm", vm->name);
+    vt_labels_add(labels, "uuid", vm->uuid);
+    vt_labels_add(labels, "project", vm->project);
+    vt_labels_add(labels, "project_name", vm->project_name);
+    vt_labels_add(labels, "nova_name", vm->nova_name);
+
+    g_autoptr(json_object) identity = json_object_new_object();
+
+    vt_json_merge(identity, labels);
+    vt_labels_parse(labels, "", config->fleet[VT_KEY_LABELS].text, NULL);
+    for (char **pair = vm->labels; pair && *pair; pair += 2)
+        vt_labels_add(labels, pair[0], pair[1]);
+    vt_labels_parse(labels, "", own ? own->text : NULL, NULL);
+    vt_json_merge(labels, identity);
+    return labels;
+}
+
+/* Entries by the keys of their VMs. */
+static GHashTable *find_last_captures(const GPtrArray *entries)
+{
+    GHashTable *last = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (unsigned i = entries->len - MIN(entries->len, RECENT_ENTRIES); i < entries->len; i++) {
+        struct vt_subject subject = vt_subject_of_json(entries->pdata[i]);
+
+        if (vt_subject_key(&subject) && !vt_store_is_round(entries->pdata[i]))
+            g_hash_table_insert(last, (char *)vt_subject_key(&subject), entries->pdata[i]);
+    }
+    return last;
+}
+
+/* What is spare is rounded, so that the roster seldom changes. */
+json_object *vt_roster_build(const struct vt_daemon *daemon, const struct vt_caller *fleet)
+{
+    const struct vt_config *config = daemon->config;
+    g_autoptr(json_object) settings = vt_config_fleet(config);
+    g_autoptr(GPtrArray) vms = vt_inventory_all(daemon->inventory);
+    g_autoptr(GHashTable) last = find_last_captures(daemon->store.entries);
+    json_object *roster = json_object_new_object(), *list = vt_json_array(roster, "vms");
+    int64_t spare_bytes = config->host[VT_KEY_MEMORY].number - vt_windows_memory_bytes(daemon);
+
+    vt_json_number(roster, "spare_bytes", MAX(spare_bytes, 0) >> 20 << 20);
+    vt_json_bool(roster, "paused", !vt_check_not_paused(NULL));
+    for (unsigned i = 0; i < vms->len; i++) {
+        const struct vt_vm *vm = vms->pdata[i];
+        struct vt_subject subject = vt_subject_of_vm(vm);
+        json_object *item = vm->state == VT_VM_RUNNING ? vt_json_item(list) : NULL;
+
+        if (!item)
+            continue;
+        vt_json_text(item, "name", vm->name);
+        vt_json_text(item, "uuid", vm->uuid);
+        vt_json_text(item, "allow",
+                     vt_allow_names[vt_policy_grant(config, &subject, fleet, time(NULL)).allow]);
+        vt_json_number(item, "spare_percent",
+                       10 * lround(10 * vt_budget_spare(daemon->budget, &subject)));
+        vt_json_number(item, "traced_unix_s",
+                       vt_json_get_number(g_hash_table_lookup(last, vt_subject_key(&subject)),
+                                          "stored_unix_s"));
+        json_object_object_add(item, "labels",
+                               label(config, vt_json_get_text(settings, "name"), vm));
+    }
+    return roster;
+}

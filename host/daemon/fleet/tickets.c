@@ -1,0 +1,63 @@
+#include "host/daemon/fleet/tickets.h"
+
+#include "decoder/error.h"
+#include "host/fleet/protocol.h"
+#include "hv/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char *folder_of(const struct vt_daemon *daemon)
+{
+    g_autofree char *state = g_path_get_dirname(daemon->store.folder);
+
+    return g_build_filename(state, "tickets", NULL);
+}
+
+static char *path_of(const char *folder, const char *request, const char *vm)
+{
+    g_autofree char *sum = g_compute_checksum_for_string(G_CHECKSUM_SHA256, vm, -1);
+
+    return g_strdup_printf("%s/%s.%.32s", folder, request, sum);
+}
+
+bool vt_ticket_spend(const struct vt_daemon *daemon, const struct vt_caller *caller,
+                     const struct vt_subject *subject, const char *id, GError **error)
+{
+    if (!caller->fleet_request)
+        return true;
+
+    g_autofree char *folder = folder_of(daemon);
+    g_autofree char *path = path_of(folder, caller->fleet_request, vt_subject_key(subject));
+
+    errno = 0;
+    return (!g_mkdir_with_parents(folder, 0700) &&
+            g_file_set_contents_full(path, id, -1,
+                                     G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+                                     0600, NULL)) ||
+           vt_decoder_fail_file(error, "write", path, errno ?: EIO);
+}
+
+bool vt_ticket_read(const struct vt_daemon *daemon, const char *request, const char *vm, char **id,
+                    GError **error)
+{
+    g_autofree char *folder = folder_of(daemon), *path = path_of(folder, request, vm);
+
+    errno = 0;
+    return g_file_get_contents(path, id, NULL, NULL) || errno == ENOENT ||
+           vt_decoder_fail_file(error, "read", path, errno ?: EIO);
+}
+
+void vt_tickets_expire(const struct vt_daemon *daemon)
+{
+    g_autofree char *folder = folder_of(daemon);
+    g_auto(GStrv) paths = vt_glob("%s/*", folder);
+    struct stat status;
+
+    for (char **path = paths; *path; path++)
+        if (!stat(*path, &status) &&
+            time(NULL) - status.st_mtime > VT_FLEET_MEMORY_S + VT_FLEET_MAX_DEADLINE_S)
+            unlink(*path);
+}

@@ -1,0 +1,246 @@
+#include "host/fleet/client/campaign.h"
+
+/* After the deadline: for an answer to arrive, and for a capture to be stored and decoded. */
+#define ANSWER_NS VT_NS_PER_S
+#define RESULT_NS (30 * VT_NS_PER_S)
+
+#define MAX_WARNINGS 100
+
+const char *const vt_target_state_names[VT_N_TARGET_STATES + 1] = {
+    "planned",        "waiting",        VT_STATE_ACCEPTED, VT_STATE_RECORDING, "no-answer",
+    VT_STATE_SKIPPED, VT_STATE_REFUSED, VT_STATE_FAILED,   VT_STATE_DONE,      NULL};
+
+static void target_free(void *pointer)
+{
+    struct vt_target *target = pointer;
+
+    g_free(target->host);
+    g_free(target->key);
+    g_free(target->name);
+    json_object_put(target->status);
+    g_free(target);
+}
+
+void vt_campaign_free(struct vt_campaign *campaign)
+{
+    g_clear_pointer(&campaign->document, vt_document_free);
+    g_clear_pointer(&campaign->blend, vt_blend_free);
+    vt_tail_free(campaign->notes);
+    vt_tail_free(campaign->results);
+    g_hash_table_unref(campaign->by_host);
+    g_ptr_array_unref(campaign->targets);
+    g_ptr_array_unref(campaign->warnings);
+    json_object_put(campaign->head);
+    g_free(campaign->id);
+    g_free(campaign);
+}
+
+static void add_target(struct vt_campaign *campaign, json_object *item)
+{
+    const char *host = vt_json_get_text(item, "host"), *key = vt_json_get_text(item, "vm");
+    uint64_t round = vt_json_get_number(item, "round");
+
+    if (!vt_fleet_is_name(host) || !key || round >= campaign->n_rounds)
+        return;
+
+    struct vt_target *target = g_new(struct vt_target, 1);
+    GPtrArray *neighbours = g_hash_table_lookup(campaign->by_host, host);
+
+    *target = (struct vt_target){.host = g_strdup(host),
+                                 .key = g_strdup(key),
+                                 .name = g_strdup(vt_json_get_text(item, "name") ?: key),
+                                 .round = round,
+                                 .said = VT_TARGET_WAITING};
+    if (!neighbours)
+        g_hash_table_insert(campaign->by_host, target->host, neighbours = g_ptr_array_new());
+    g_ptr_array_add(neighbours, target);
+    g_ptr_array_add(campaign->targets, target);
+}
+
+static int compare_targets(const void *left, const void *right)
+{
+    const struct vt_target *a = *(struct vt_target *const *)left;
+    const struct vt_target *b = *(struct vt_target *const *)right;
+
+    return (int)a->round - (int)b->round ?: strcmp(a->host, b->host) ?: strcmp(a->name, b->name);
+}
+
+/* Whatever is missing has been forgotten, as all is in time. */
+static json_object *recall(const struct vt_campaign *campaign, const char *rest, GError **error)
+{
+    g_autofree char *subject = g_strdup_printf("vt.request.%s.%s", campaign->id, rest);
+    json_object *message = vt_bus_recall(campaign->bus, VT_STREAM_REQUESTS, subject, NULL, error);
+
+    if (!message && !*error)
+        vt_fail(error, VT_EXIT_FAILED,
+                "the fleet has no request %s.\nSee 'virt-trace fleet status'.", campaign->id);
+    return message;
+}
+
+static bool read_plan(struct vt_campaign *campaign, GError **error)
+{
+    const char *plan = vt_json_get_text(campaign->head, "plan");
+    json_object *item;
+
+    for (int i = 0; vt_fleet_is_name(plan) && i < vt_json_get_number(campaign->head, "parts");
+         i++) {
+        g_autofree char *rest = g_strdup_printf("%s.%d", plan, i);
+        g_autoptr(json_object) part = recall(campaign, rest, error);
+
+        if (!part)
+            return false;
+        for (size_t j = 0; (item = vt_json_get_item(part, "targets", j)); j++)
+            add_target(campaign, item);
+    }
+    g_ptr_array_sort(campaign->targets, compare_targets);
+    return true;
+}
+
+static int64_t time_of(json_object *head, const char *key)
+{
+    return CLAMP(vt_json_get_number(head, key), 0, INT64_MAX / 2);
+}
+
+struct vt_campaign *vt_campaign_load(struct vt_bus *bus, const char *id, bool with_summaries,
+                                     GError **error)
+{
+    if (!vt_fleet_is_name(id)) {
+        vt_fail(error, VT_EXIT_USAGE,
+                "that is no id of a request.\nSee 'virt-trace fleet status'.");
+        return NULL;
+    }
+
+    g_autoptr(vt_campaign) campaign = g_new(struct vt_campaign, 1);
+
+    *campaign =
+        (struct vt_campaign){.bus = bus,
+                             .id = g_strdup(id),
+                             .targets = g_ptr_array_new_with_free_func(target_free),
+                             .blend = with_summaries ? vt_blend_new() : NULL,
+                             .warnings = g_ptr_array_new_with_free_func(g_free),
+                             .by_host = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+                                                              (GDestroyNotify)g_ptr_array_unref),
+                             .notes = vt_tail_new(bus, VT_STREAM_REQUESTS, "vt.request.%s.*", id),
+                             .results = vt_tail_new(bus, VT_STREAM_RESULTS, "vt.result.%s.%s.*", id,
+                                                    with_summaries ? "*" : "status")};
+    if (!(campaign->head = recall(campaign, "head", error)) ||
+        !(campaign->document = vt_document_read(
+              vt_json_get(campaign->head, "document", json_type_object), true, error)))
+        return NULL;
+    campaign->made_unix_ns = time_of(campaign->head, "made_unix_ns");
+    campaign->deadline_unix_ns = time_of(campaign->head, "deadline_unix_ns");
+    campaign->n_rounds =
+        CLAMP(vt_json_get_number(campaign->head, "rounds"), 1, VT_FLEET_MAX_ROUNDS);
+    campaign->n_needed_rounds = campaign->n_rounds;
+    return read_plan(campaign, error) ? g_steal_pointer(&campaign) : NULL;
+}
+
+static void take_note(void *pointer, const struct vt_letter *letter)
+{
+    struct vt_campaign *campaign = pointer;
+    g_autoptr(json_object) note = vt_letter_open(letter, VT_FLEET_MAX_BYTES, NULL);
+
+    campaign->is_sent |= g_str_has_suffix(letter->subject, ".sent");
+    if (!note || !g_str_has_suffix(letter->subject, ".end"))
+        return;
+    campaign->has_ended = true;
+    campaign->has_settled = vt_json_get_flag(note, "settled");
+    campaign->n_needed_rounds = CLAMP(vt_json_get_number(note, "rounds"), 1, campaign->n_rounds);
+}
+
+static bool is_about(json_object *status, const struct vt_target *target)
+{
+    json_object *key;
+
+    for (size_t i = 0; (key = vt_json_get_item(status, "vms", i)); i++)
+        if (!g_strcmp0(json_object_get_string(key), target->key))
+            return true;
+    return !json_object_object_get(status, "vms");
+}
+
+static void take_status(struct vt_target *target, json_object *status, int64_t stored_unix_ns)
+{
+    const char *name = vt_json_get_text(status, "state");
+    enum vt_target_state state = VT_TARGET_ACCEPTED;
+
+    while (state < VT_N_TARGET_STATES && g_strcmp0(name, vt_target_state_names[state]))
+        state++;
+    target->reached_unix_ns = target->reached_unix_ns ?: stored_unix_ns;
+    if (state == VT_N_TARGET_STATES || state <= target->said ||
+        (state == VT_TARGET_FAILED && target->said == VT_TARGET_REFUSED))
+        return;
+    target->said = state;
+    json_object_put(target->status);
+    target->status = json_object_get(status);
+}
+
+/* A host can speak only of its own VMs. */
+static void take_result(void *pointer, const struct vt_letter *letter)
+{
+    struct vt_campaign *campaign = pointer;
+    g_autofree char *kind = vt_letter_token(letter, 3), *host = vt_letter_token(letter, 4);
+    const GPtrArray *targets = host ? g_hash_table_lookup(campaign->by_host, host) : NULL;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) message =
+        targets ? vt_letter_open(letter, VT_FLEET_MAX_ORDER_BYTES, &error) : NULL;
+
+    if (error && campaign->warnings->len < MAX_WARNINGS)
+        g_ptr_array_add(campaign->warnings,
+                        g_strdup_printf("a message of %s is refused: %s", host, error->message));
+    for (unsigned i = 0; message && i < targets->len; i++) {
+        struct vt_target *target = targets->pdata[i];
+
+        if (!g_strcmp0(kind, "status") && is_about(message, target))
+            take_status(target, message, letter->stored_unix_ns);
+        else if (!g_strcmp0(kind, "summary") && !target->sample &&
+                 !g_strcmp0(vt_json_get_text(message, "vm"), target->key))
+            target->sample = vt_blend_add(campaign->blend, message, target->round);
+    }
+}
+
+bool vt_campaign_update(struct vt_campaign *campaign, int wait_ms, GError **error)
+{
+    return vt_tail_read(campaign->notes, 0, take_note, campaign, error) &&
+           vt_tail_read(campaign->results, wait_ms, take_result, campaign, error);
+}
+
+/* The rounds share the time until the deadline, and leave as much again as one takes. */
+int64_t vt_campaign_start_ns(const struct vt_campaign *campaign, unsigned round)
+{
+    int64_t first_ns = time_of(campaign->head, "start_unix_ns");
+
+    return first_ns + (campaign->deadline_unix_ns - first_ns) / (campaign->n_rounds + 1) * round;
+}
+
+enum vt_target_state vt_target_state(const struct vt_campaign *campaign,
+                                     const struct vt_target *target, int64_t now_unix_ns)
+{
+    int64_t patience_ns =
+        target->said == VT_TARGET_WAITING ? ANSWER_NS : campaign->document->window_ns + RESULT_NS;
+
+    if (target->said > VT_TARGET_RECORDING)
+        return target->said;
+    if (target->said < VT_TARGET_RECORDING && target->round >= campaign->n_needed_rounds)
+        return VT_TARGET_SKIPPED;
+    if (now_unix_ns > campaign->deadline_unix_ns + patience_ns)
+        return VT_TARGET_NO_ANSWER;
+    if (target->said < VT_TARGET_RECORDING && target->round &&
+        now_unix_ns < vt_campaign_start_ns(campaign, target->round))
+        return VT_TARGET_PLANNED;
+    return target->said;
+}
+
+bool vt_campaign_count(const struct vt_campaign *campaign, unsigned counts[VT_N_TARGET_STATES])
+{
+    int64_t now_ns = vt_unix_ns();
+    bool has_ended = true;
+
+    memset(counts, 0, VT_N_TARGET_STATES * sizeof *counts);
+    for (unsigned i = 0; i < campaign->targets->len; i++) {
+        enum vt_target_state state = vt_target_state(campaign, campaign->targets->pdata[i], now_ns);
+
+        counts[state]++;
+        has_ended &= state >= VT_TARGET_NO_ANSWER;
+    }
+    return has_ended;
+}
