@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 MESON_TEST = meson test --print-errorlogs
 
-.PHONY: all setup lab demo lint unit service fuzz check check-full forget-results bench install clean
+.PHONY: all setup lab demo lint unit service fleet fuzz check check-full forget-results bench install clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -40,6 +40,9 @@ unit: setup build/sanitized/build.ninja
 service: setup build/sanitized/build.ninja
 	$(MESON_TEST) -C build/sanitized --suite service
 
+fleet: setup build/sanitized/build.ninja
+	$(MESON_TEST) -C build/sanitized --suite fleet
+
 FUZZ_SECONDS ?= 20
 fuzz: setup build/fuzz/build.ninja
 	ninja -C build/fuzz tests/fuzz/fuzz-flow
@@ -47,7 +50,7 @@ fuzz: setup build/fuzz/build.ninja
 
 check: LAB_SUITES = --suite lab
 check-full: LAB_SUITES = --suite lab --suite full
-check check-full: lab lint forget-results unit service fuzz
+check check-full: lab lint forget-results unit service fleet fuzz
 	$(MESON_TEST) -C build $(LAB_SUITES) --verbose
 	@tests/tally build/sanitized build
 

@@ -1,5 +1,6 @@
 subdir('unit')
 subdir('fuzz')
+subdir('fleet')
 
 if not sanitized
   subdir('lab')
@@ -8,7 +9,7 @@ endif
 
 # Debian's own Python, which has pytest. Only one lab fits a small machine at a time.
 python = find_program('/usr/bin/python3', required: false)
-pytest_suites = {'cli': ['cli'], 'service': ['service']}
+pytest_suites = {'cli': ['cli'], 'service': ['service'], 'fleet': ['fleet']}
 if not sanitized
   pytest_suites += {'lab': ['lab', '-m', 'not full'], 'full': ['lab', '-m', 'full']}
 endif
@@ -20,7 +21,7 @@ foreach suite, selection : python.found() ? pytest_suites : {}
     python,
     args: ['-B', '-m', 'pytest', '--junit-xml', report, selection],
     env: {'VT_BUILD': meson.project_build_root(), 'UBSAN_OPTIONS': 'halt_on_error=1'},
-    depends: [virt_trace, agent, daemon, hook] + (suite in ['cli', 'service'] ? [] : lab_tools),
+    depends: [virt_trace, agent, daemon, hook, simulator] + (suite in ['lab', 'full'] ? lab_tools : []),
     workdir: meson.current_source_dir(),
     suite: suite,
     is_parallel: false,

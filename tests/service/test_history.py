@@ -6,7 +6,8 @@ import time
 
 import pytest
 from product import assert_error, output_of, virt_trace
-from standins import CPU, HALT, SPIN, wait_for
+from lab.servers import wait_for
+from standins import CPU, HALT, SPIN
 
 
 def ask(vm, *words):

@@ -8,7 +8,8 @@ import time
 
 import pytest
 from product import VIRT_TRACE, assert_error, output_of, virt_trace
-from standins import HALT, SPIN, wait_for
+from lab.servers import wait_for
+from standins import HALT, SPIN
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J%s%n\n世界"
 ESCAPED = r"\x1b]0;owned\x07\x1b[2J%s%n\x0a世界"

@@ -34,6 +34,7 @@ foreach path : [
   'host/cache',
   'host/confine',
   'host/contention',
+  'host/fleet',
   'host/gauge',
   'host/guest',
   'host/history',

@@ -18,7 +18,7 @@ from .emulator import CPU_MODELS, connect, emulator_path
 from .guest import SOCKETS, Guest
 from .host import Lab, boot
 from .kernel import GUEST_PACKAGE, HOST_PACKAGE, get_kernel
-from .packages import lttng_tools, promtool
+from .packages import alertmanager, lttng_tools, nats_server, promtool
 
 # As env and timeout use it: not COMMAND's own status.
 LAB_FAILED = 125
@@ -138,6 +138,8 @@ def _prepare() -> None:
     get_kernel(HOST_PACKAGE)
     get_kernel(GUEST_PACKAGE)
     promtool()
+    nats_server()
+    alertmanager()
     lttng_tools()
 
 

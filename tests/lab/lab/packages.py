@@ -23,19 +23,34 @@ def unpacking(package: str, root: Path) -> Iterator[Path]:
             shutil.move(work / "root", root)
 
 
-def promtool() -> Path:
-    """Installing its package would start a server."""
-    root = CACHE / "tools/prometheus"
+def unpacked(package: str) -> Path:
+    """The root of a package that would start a server if it were installed."""
+    root = CACHE / "tools" / package
     if not root.exists():
-        with unpacking("prometheus", root):
+        with unpacking(package, root):
             pass
-    return root / "usr/bin/promtool"
+    return root
+
+
+def promtool() -> Path:
+    return unpacked("prometheus") / "usr/bin/promtool"
 
 
 def lttng_tools() -> Path:
-    """Its /usr. Installing the package would start a session daemon."""
-    root = CACHE / "tools/lttng-tools"
+    return unpacked("lttng-tools") / "usr"
+
+
+def nats_server() -> Path:
+    return unpacked("nats-server") / "usr/sbin/nats-server"
+
+
+def alertmanager() -> Path:
+    """Its root, from which it must be run. Debian's build reads its templates from a fixed path,
+    which is replaced by a relative one of the same length."""
+    root = CACHE / "tools/alertmanager"
     if not root.exists():
-        with unpacking("lttng-tools", root):
-            pass
-    return root / "usr"
+        with unpacking("prometheus-alertmanager", root) as files:
+            program = files / "usr/bin/prometheus-alertmanager"
+            paths = b"/usr/share/prometheus/alertmanager", b"usr/share/prometheus//alertmanager"
+            program.write_bytes(program.read_bytes().replace(*paths))
+    return root

@@ -4,23 +4,14 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 from lab.common import BUILD
-from product import output_of
+from lab.servers import wait_for
+from product import virt_trace
 
 SPIN, HALT = b"\xeb\xfe", b"\xf4\xeb\xfd"
 CPU = min(os.sched_getaffinity(0))
-
-
-def wait_for(what, probe):
-    """Returns the first thing that `probe` gives."""
-    deadline = time.monotonic() + 120
-    while not (found := probe()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
-    return found
 
 
 class Host:
@@ -31,6 +22,8 @@ class Host:
         self.children = []
         self.names = []
         self.daemon = None
+        self.uri = "test:///default"
+        self.environment = {**os.environ, "VIRT_TRACE_RUNTIME_DIR": str(folder / "run")}
 
     def spawn(self, *words, **options):
         self.children.append(subprocess.Popen(list(map(str, words)), **options))
@@ -59,9 +52,11 @@ class Host:
 
     def start(self, text=""):
         self.configure(text)
-        words = ["--config", self.folder / "conf", "-c", "test:///default"]
+        words = ["--config", self.folder / "conf", "-c", self.uri]
         with open(self.folder / "log", "w") as log:
-            self.daemon = self.spawn(BUILD / "host/virt-traced", *words, stderr=log)
+            self.daemon = self.spawn(
+                BUILD / "host/virt-traced", *words, stderr=log, env=self.environment
+            )
         wait_for("the daemon", lambda: ": ready" in self.log())
         wait_for("the VMs", lambda: set(self.names) <= set(self.list()))
 
@@ -75,8 +70,17 @@ class Host:
         self.daemon.terminate()
         assert self.daemon.wait() == 0, self.log()
 
+    def ask(self, *words):
+        done = virt_trace(*words, "--json", env=self.environment)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
     def list(self):
-        return {vm["name"]: vm for vm in json.loads(output_of("list", "--json"))["vms"]}
+        return {vm["name"]: vm for vm in self.ask("list")["vms"]}
+
+    def envoy(self):
+        """Its pid."""
+        return int(subprocess.check_output(["pgrep", "-P", str(self.daemon.pid), "vt-envoy"]))
 
     def audit(self, operation):
         records = map(json.loads, (self.folder / "audit").read_text().splitlines())

@@ -1,0 +1,1 @@
+simulator = executable('simulator', 'simulator.c', dependencies: host_dep)

@@ -1,0 +1,137 @@
+"""Whatever dies in the middle of a request, that is not lost, and no VM is traced twice."""
+
+import json
+import os
+import signal
+import time
+
+from cluster import events, states_of
+from lab.servers import wait_for
+from product import assert_error
+
+
+def traced(*hosts):
+    return sorted(it["vm"] for host in hosts for it in events(host, "capture"))
+
+
+def kill(host):
+    host.daemon.kill()
+    host.daemon.wait()
+
+
+def test_the_server_is_killed(fleet):
+    one, away = fleet.add_host("one", ["a"]), fleet.add_host("away", ["b"])
+    away.stop()
+    command = fleet.begin("record", "*", "--for", "3s", "--id", "it", "--json")
+    fleet.await_states("it", a="recording")
+    fleet.nats.kill()
+
+    wait_for("the capture", lambda: traced(one))
+    assert one.ask(
+        "record", "a", "--for", "10ms", "--scope", "host", "-o", fleet.folder / "own.vtrace"
+    )
+    assert_error(fleet.run("status", "it"), 1, "cannot connect")
+    fleet.start_host(away, until="cannot connect")
+    fleet.nats.start()
+    assert states_of(json.loads(command.stdout.read())) == {"a": "done", "b": "done"}
+    fleet.await_calm()
+    assert traced(one, away) == ["a", "b"]
+    assert fleet.ask("report", "it")["replicas"] == 2
+
+
+def test_the_command_is_killed(fleet):
+    host = fleet.add_host("one", ["a", "b"])
+    command = fleet.begin("record", "*", "--for", "10ms")
+    request = command.stdout.readline().strip()
+    command.kill()
+    fleet.await_states(request, a="done", b="done")
+    assert traced(host) == ["a", "b"]
+
+
+def test_a_command_that_was_cut_off_while_sending_is_repeated(fleet):
+    host = fleet.add_host("one", ["a"])
+    host.stop()
+    words = ["*", "--for", "10ms", "--id", "it"]
+    fleet.submit(*words)
+    purge = "$JS.API.STREAM.PURGE."
+    fleet.client().request(purge + "VT_ORDERS", {})
+    fleet.client().request(purge + "VT_REQUESTS", {"filter": "vt.request.it.sent"})
+    assert "have not all been sent" in fleet.run("status", "it").stderr
+    fleet.start_host(host)
+    assert states_of(fleet.ask("record", *words)) == {"a": "done"}
+
+
+def test_a_daemon_is_killed_before_its_window(fleet):
+    host = fleet.add_host("one", ["a"])
+    os.kill(host.envoy(), signal.SIGSTOP)
+    request = fleet.submit("*", "--for", "10ms")
+    kill(host)
+    assert fleet.states(request) == {"a": "waiting"}
+    fleet.start_host(host)
+    fleet.await_states(request, a="done")
+    assert traced(host) == ["a"]
+
+
+def test_a_daemon_is_killed_during_its_window(fleet):
+    host = fleet.add_host("one", ["a"])
+    request = fleet.submit("*", "--for", "100s")
+    fleet.await_states(request, a="recording")
+    kill(host)
+    fleet.start_host(host)
+    fleet.await_states(request, a="failed")
+    assert "interrupted" in fleet.ask("status", request)["vms"][0]["why"]
+    fleet.await_calm()
+    assert len(events(host, "request")) == 1 and not host.ask("sessions")["sessions"]
+
+
+def test_a_daemon_is_killed_before_it_has_reported(fleet):
+    host = fleet.add_host("one", ["a"])
+    request = fleet.submit("*", "--for", "2s", "--deadline", "5s")
+    fleet.await_states(request, a="recording")
+    deadline_ns = fleet.ask("status", request)["deadline_unix_ns"]
+    fleet.nats.kill()
+    wait_for("the capture", lambda: host.ask("captures")["captures"])
+    kill(host)
+    wait_for("the deadline", lambda: time.time_ns() > deadline_ns + 1e9)
+    fleet.nats.start()
+    fleet.start_host(host)
+    fleet.await_states(request, a="done")
+    assert len(events(host, "request")) == 1
+
+
+def test_a_window_outlasts_the_envoy_and_a_restart_stores_it(fleet):
+    host = fleet.add_host("one", ["a"])
+    request = fleet.submit("*", "--for", "100s")
+    fleet.await_states(request, a="recording")
+    os.kill(host.envoy(), signal.SIGKILL)
+    wait_for("another envoy", lambda: host.log().count("has joined") == 2)
+    assert [it["state"] for it in host.ask("sessions")["sessions"]] == ["recording"]
+    host.stop()
+    fleet.start_host(host)
+    fleet.await_states(request, a="done")
+    assert fleet.ask("status", request)["vms"][0]["capture"]["ended_early"] == "daemon-stopped"
+    assert len(events(host, "request")) == 1
+
+
+def test_a_host_that_never_answers_is_shown_and_the_rest_are_reported(fleet):
+    fleet.add_host("one", ["a"])
+    gone = fleet.add_host("gone", ["b"])
+    kill(gone)
+    status = fleet.ask("record", "*", "--for", "10ms", "--deadline", "6s")
+    assert states_of(status) == {"a": "done", "b": "no-answer"}
+    assert fleet.ask("report", status["id"])["replicas"] == 1
+    assert "b on gone is not in this report (no-answer)" in fleet.output("report", status["id"])
+
+    fleet.start_host(gone)
+    fleet.await_states(status["id"], b="refused")
+    assert "expired" in fleet.ask("status", status["id"])["vms"][0]["why"]
+    assert not traced(gone)
+
+
+def test_hosts_come_back_to_a_server_that_has_lost_everything(fleet):
+    fleet.add_host("one", ["a"])
+    fleet.nats.kill()
+    (fleet.folder / "nats/jetstream").rename(fleet.folder / "lost")
+    fleet.nats.start()
+    wait_for("the roster", lambda: fleet.ask("list", "vm=a")["vms"])
+    assert states_of(fleet.ask("record", "vm=a", "--for", "10ms")) == {"a": "done"}

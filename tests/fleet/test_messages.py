@@ -1,0 +1,136 @@
+"""Peers of other versions, and messages that are wrong."""
+
+import json
+import random
+import time
+
+from cluster import events, states_of
+from product import assert_error
+from wire import VERSION, order
+
+NEWER = {"major": 1, "minor": 7, "novelty": {"deep": [1, 2]}}
+
+
+def test_bad_orders_are_refused_with_a_reason(fleet):
+    host = fleet.add_host("one", ["web"])
+    fleet.add_host("two", ["theirs"])
+    client, envoy, past = fleet.client(), host.envoy(), time.time_ns() - 5 * 10**9
+    cases = [
+        (order("one", "web", padding="x" * 400000), "the limit is"),
+        (order("one", "web", major=2), "version 2 of"),
+        (order("one", "web", start_unix_ns=past, deadline_unix_ns=past), "expired"),
+        (order("one", "web", deadline_unix_ns=2**62), "deadline_unix_ns"),
+        (order("one", "web", window_ns=-1), "window_ns"),
+        (order("one", "web", action="reboot"), "action"),
+        (order("one", "web", vms=["web", "web"]), "vms"),
+        (order("one", "web", scope=3), "scope"),
+        (order("one", "web", scope="everything"), "scope"),
+        (order("two", "web"), "another host"),
+        (order("one", "theirs"), "not on this host"),
+        (order("one", f"qmp:{fleet.folder}/two/0.qmp"), "not on this host"),
+    ]
+    for number, (body, phrase) in enumerate(cases):
+        status = client.order("one", f"bad{number}", body)
+        assert status["state"] == "refused" and phrase in status["error"]["message"], status
+    for junk in (b"", b'{"major": 1, "ac', b'{"major": 1, "x": "\xff"}', b'{"x": ' + b"[" * 50000):
+        assert "seq" in client.request("vt.order.one", junk)
+    fleet.await_calm()
+    assert host.log().count("is refused: the message is not a JSON object") == 4
+    assert not events(host, "request")
+    assert states_of(fleet.ask("record", "vm=web", "--for", "10ms")) == {"web": "done"}
+    assert host.envoy() == envoy
+
+
+def test_an_order_of_a_newer_minor_is_carried_out_once(fleet):
+    host = fleet.add_host("one", ["web"])
+    body = order("one", "web", **NEWER, over_budget=True)
+    first, again = (fleet.client().order("one", "new", body) for _ in range(2))
+    assert (first["state"], first["minor"]) == ("done", 0)
+    assert again["capture"] == first["capture"]
+    assert [it["over_budget"] for it in events(host, "request")] == [False]
+
+
+def test_only_a_request_s_own_captures_are_lent(fleet):
+    host = fleet.add_host("one", ["web"])
+    own = host.ask(
+        "record", "web", "--for", "10ms", "--scope", "host", "-o", fleet.folder / "own.vtrace"
+    )
+    ask = {**VERSION, "request": "none", "vm": "web", "offset": 0}
+    for body, phrase in [
+        ({**ask, "id": own["id"]}, "has not traced"),
+        ({**ask, "request": "../captures/" + own["id"]}, "names no request"),
+        ({**ask, "offset": -1}, "names no request"),
+        ({**ask, "major": 2}, "version 2"),
+        ({**ask, "user": "x" * 5000}, "the limit is"),
+    ]:
+        assert phrase in fleet.client().request("vt.fetch.one", body)["error"]["message"]
+
+
+def play_host(fleet, name, version):
+    vm = {"name": f"{name}-vm", "labels": {"app": "web"}, "novelty": 1}
+    fleet.ask("list")
+    assert "seq" in fleet.client().request(f"vt.host.{name}", {**version, "vms": [vm]})
+
+
+def test_hosts_of_other_versions(fleet):
+    play_host(fleet, "newer", NEWER)
+    play_host(fleet, "alien", {"major": 2, "minor": 0})
+    done = fleet.run("list", "--json")
+    assert "the roster of alien is refused: the message is of version 2" in done.stderr
+    assert [host["state"] for host in json.loads(done.stdout)["hosts"]] == ["unreadable", "up"]
+
+    client = fleet.client()
+    client.subscribe("vt.order.>")
+    request = fleet.submit("*", "--for", "10ms")
+    assert json.loads(client.receive("vt.order.newer"))["minor"] == 0
+
+    def say(kind, body, host="newer"):
+        client.request(f"vt.result.{request}.{kind}.{host}", body)
+
+    say("status", {**NEWER, "state": "warming-up", "vms": ["newer-vm"]})
+    say("status", {**VERSION, "state": "failed", "vms": ["newer-vm"]}, host="alien")
+    say("status", {"major": 2, "state": "failed", "vms": ["newer-vm"]})
+    assert fleet.states(request) == {"newer-vm": "waiting"}
+    assert "a message of newer is refused" in fleet.run("status", request).stderr
+
+    rows = [["\x1b[2Jhot", "app", 75, 0, 1, "more"], ["cold", "app", 25, 0, 1]]
+    say("summary", {**NEWER, "vm": "newer-vm", "instructions": 100, "functions": rows})
+    say("status", {**NEWER, "state": "done", "vms": ["newer-vm"], "capture": {"sha256": "../x"}})
+    assert [it["share"] for it in fleet.ask("report", request)["functions"]] == [0.75, 0.25]
+    assert "\\x1b[2Jhot" in fleet.output("report", request)
+    assert_error(fleet.run("get", request), 1, "has no capture")
+
+
+def mangle(chance, value):
+    """The same shape, with some of its parts replaced."""
+    if chance.random() < 0.15:
+        return chance.choice([None, -1, 2**64, 1e308, float("nan"), "\x1b", [], {}, [[]], True])
+    if isinstance(value, dict):
+        return {key: mangle(chance, it) for key, it in value.items()}
+    return [mangle(chance, it) for it in value] if isinstance(value, list) else value
+
+
+def test_what_hosts_say_may_be_anything(fleet):
+    chance, client, names = random.Random(1), fleet.client(), [f"h{i}" for i in range(60)]
+    vm = {"name": "vm", "uuid": None, "allow": "all", "spare_percent": 1, "labels": {"a": "b"}}
+    roster = {"version": "1", "spare_bytes": 1, "paused": False, "vms": [vm, vm]}
+    summary = {"instructions": 9, "coverage": 0.5, "time": {"guest": 0.5, "halted": 0.5}}
+    summary |= {"findings": [{"kind": "io", "share": 0.5}], "functions": [["f", "m", 5, 5, 5]] * 3}
+    status = {"state": "done", "vms": ["vm"], "capture": {"id": "1"}, "error": {"message": "m"}}
+
+    def send(subject, body, **fixed):
+        client.request(
+            subject, {**{key: mangle(chance, it) for key, it in body.items()}, **VERSION, **fixed}
+        )
+
+    fleet.ask("list")
+    for name in names:
+        send(f"vt.host.{name}", roster)
+    request = fleet.submit("*", "--for", "10ms", "--purpose", "profile", "--max", "100%")
+    for name in names:
+        send(f"vt.result.{request}.summary.{name}", summary, vm="vm")
+        send(f"vt.result.{request}.status.{name}", status)
+    assert fleet.ask("report", request)["replicas"] > 20
+    for words in (["list"], ["list", "--hosts"], ["status", request], ["report", request]):
+        assert "\x1b" not in fleet.output(*words)
+        json.loads(fleet.output(*words, "--json"), parse_constant=lambda it: 1 / 0)
