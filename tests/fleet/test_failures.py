@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 from cluster import events, states_of
 from lab.servers import wait_for
 from product import assert_error
+from standins import SPIN
 
 
 def traced(*hosts):
@@ -110,6 +112,21 @@ def test_a_window_outlasts_the_envoy_and_a_restart_stores_it(fleet):
     fleet.start_host(host)
     fleet.await_states(request, a="done")
     assert fleet.ask("status", request)["vms"][0]["capture"]["ended_early"] == "daemon-stopped"
+    assert len(events(host, "request")) == 1
+
+
+def test_a_snapshot_outlasts_a_reload(fleet):
+    host = fleet.add_host("one", {"a": SPIN})
+    host.ask("watch", "add", "a", "--scope", "host")
+    runner = int(subprocess.check_output(["pgrep", "-nP", str(host.daemon.pid), "vt-runner"]))
+    os.kill(runner, signal.SIGSTOP)
+    request = fleet.submit("*", "--snapshot")
+    wait_for("the request", lambda: events(host, "request"))
+    host.reload(host.text)
+    wait_for("another envoy", lambda: host.log().count("has joined") == 2)
+    os.kill(runner, signal.SIGCONT)
+    fleet.await_calm()
+    assert fleet.states(request) == {"a": "done"}
     assert len(events(host, "request")) == 1
 
 

@@ -76,7 +76,7 @@ bool vt_fleet_serve(struct vt_connection *client, json_object *request, GError *
         return vt_fail(error, VT_EXIT_REFUSED,
                        "the fleet cannot ask that.\nName a request and a VM.");
     vt_caller_act_for(client->caller, id, vt_json_get_text(request, "user"));
-    if (traces && vt_sessions_rejoin(client, vm))
+    if (traces && (vt_sessions_rejoin(client, vm) || vt_watches_rejoin(client, vm)))
         return true;
     if (!vt_ticket_read(client->daemon, id, vm, &capture, error))
         return false;

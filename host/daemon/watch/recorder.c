@@ -3,6 +3,7 @@
 #include "host/budget/meter.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
+#include "host/daemon/fleet/requests.h"
 #include "host/daemon/fleet/tickets.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
@@ -61,6 +62,13 @@ static void forget_client(void *pointer, bool has_gone)
     snapshot->client = has_gone ? NULL : snapshot->client;
 }
 
+static void attach(struct vt_snapshot *snapshot, struct vt_connection *client)
+{
+    snapshot->client = client;
+    client->on_more = forget_client;
+    client->context = snapshot;
+}
+
 void vt_recorder_snapshot(struct vt_recorder *recorder, struct vt_connection *client,
                           const char *reason)
 {
@@ -68,9 +76,30 @@ void vt_recorder_snapshot(struct vt_recorder *recorder, struct vt_connection *cl
 
     *snapshot =
         (struct vt_snapshot){client, vt_caller_ref(client->caller), g_strdup(reason), false};
-    client->on_more = forget_client;
-    client->context = snapshot;
+    attach(snapshot, client);
     g_ptr_array_add(recorder->snapshots, snapshot);
+}
+
+bool vt_watches_rejoin(struct vt_connection *client, const char *vm)
+{
+    const GPtrArray *recorders = client->daemon->watches->recorders;
+
+    for (unsigned i = 0; i < recorders->len; i++) {
+        const struct vt_recorder *recorder = recorders->pdata[i];
+
+        for (unsigned j = 0; j < recorder->snapshots->len; j++) {
+            struct vt_snapshot *snapshot = recorder->snapshots->pdata[j];
+
+            if (g_strcmp0(snapshot->caller->fleet_request, client->caller->fleet_request) != 0 ||
+                g_strcmp0(vm, vt_subject_key(&recorder->subject)) != 0)
+                continue;
+            if (snapshot->client)
+                vt_fleet_have_retried(snapshot->client);
+            attach(snapshot, client);
+            return true;
+        }
+    }
+    return false;
 }
 
 static void audit_failure(const struct vt_recorder *recorder, const struct vt_snapshot *snapshot,

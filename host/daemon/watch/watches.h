@@ -36,3 +36,6 @@ bool vt_watches_add(struct vt_connection *client, json_object *request, GError *
 bool vt_watches_list(struct vt_connection *client, json_object *request, GError **error);
 bool vt_watches_remove(struct vt_connection *client, json_object *request, GError **error);
 bool vt_watches_snapshot(struct vt_connection *client, json_object *request, GError **error);
+
+/* Gives the fleet's client the snapshot that its request awaits of that VM, if there is one. */
+bool vt_watches_rejoin(struct vt_connection *client, const char *vm);
