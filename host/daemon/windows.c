@@ -158,6 +158,7 @@ static void remove_session(struct vt_daemon_session *session)
 {
     g_ptr_array_remove(g_steal_pointer(&session->share)->sessions, session);
     vt_store_release(&session->daemon->store, g_steal_pointer(&session->reservation));
+    vt_ticket_refund(session->daemon, session->caller, &session->subject);
 }
 
 uint64_t vt_windows_memory_bytes(const struct vt_daemon *daemon)

@@ -130,6 +130,19 @@ def test_a_snapshot_outlasts_a_reload(fleet):
     assert len(events(host, "request")) == 1
 
 
+def test_a_session_that_found_no_room_in_a_window_outlasts_a_restart(fleet):
+    # The store has room for two copies of a long window, and for half of a third.
+    host = fleet.add_host("one", ["a"], section="store = 160M\n" + fleet.section("one"))
+    for _ in range(2):
+        fleet.await_states(fleet.submit("*", "--for", "100s"), a="recording")
+    request = fleet.submit("*", "--for", "10ms")
+    wait_for("the queue", lambda: "queued" in str(host.ask("sessions")["sessions"]))
+    host.stop()
+    fleet.start_host(host)
+    fleet.await_calm()
+    assert fleet.states(request) == {"a": "done"}
+
+
 def test_a_host_that_never_answers_is_shown_and_the_rest_are_reported(fleet):
     fleet.add_host("one", ["a"])
     gone = fleet.add_host("gone", ["b"])

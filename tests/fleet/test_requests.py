@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -116,6 +118,22 @@ def test_a_document_is_a_request_and_its_id_makes_it_one(fleet):
     assert_error(fleet.run("record", "--file", path, "--for", "20ms"), 1, "another request")
     assert_error(fleet.run("record", "vm=none", "--for", "1s"), 1, "no running VM matches")
     assert_error(fleet.run("status", "daily"), 1, "no request daily")
+
+
+def test_an_id_that_the_fleet_has_forgotten_traces_anew(fleet):
+    host = fleet.add_host("one", ["web"])
+    words = ["record", "*", "--for", "10ms", "--id", "weekly"]
+    first = fleet.ask(*words)["vms"][0]["capture"]
+    fleet.await_calm()
+    for stream in ("VT_REQUESTS", "VT_RESULTS"):
+        fleet.client().request(f"$JS.API.STREAM.PURGE.{stream}", {})
+    (ticket,) = (host.folder / "store/tickets").iterdir()
+    os.utime(ticket, (time.time() - 7 * 86400,) * 2)
+    second = fleet.ask(*words)["vms"][0]["capture"]
+    assert second["id"] != first["id"]
+
+    os.utime(ticket, (time.time() - 6 * 86400,) * 2)
+    assert fleet.ask("get", "weekly", "-o", fleet.folder / "got")["sha256"] == second["sha256"]
 
 
 def test_a_snapshot_saves_a_watched_ring(fleet):

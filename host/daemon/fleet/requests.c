@@ -78,6 +78,9 @@ bool vt_fleet_serve(struct vt_connection *client, json_object *request, GError *
     vt_caller_act_for(client->caller, id, vt_json_get_text(request, "user"));
     if (traces && (vt_sessions_rejoin(client, vm) || vt_watches_rejoin(client, vm)))
         return true;
+    if (traces)
+        vt_ticket_drop_namesake(client->daemon, id, vm,
+                                vt_json_get_number(request, "deadline_unix_s"));
     if (!vt_ticket_read(client->daemon, id, vm, &capture, error))
         return false;
     if (capture)

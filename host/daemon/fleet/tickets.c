@@ -40,6 +40,29 @@ bool vt_ticket_spend(const struct vt_daemon *daemon, const struct vt_caller *cal
            vt_decoder_fail_file(error, "write", path, errno ?: EIO);
 }
 
+void vt_ticket_refund(const struct vt_daemon *daemon, const struct vt_caller *caller,
+                      const struct vt_subject *subject)
+{
+    if (!caller->fleet_request)
+        return;
+
+    g_autofree char *folder = folder_of(daemon);
+    g_autofree char *path = path_of(folder, caller->fleet_request, vt_subject_key(subject));
+
+    unlink(path);
+}
+
+/* A request's deadline is within a day of its tickets. The second day is for the clocks. */
+void vt_ticket_drop_namesake(const struct vt_daemon *daemon, const char *request, const char *vm,
+                             int64_t deadline_unix_s)
+{
+    g_autofree char *folder = folder_of(daemon), *path = path_of(folder, request, vm);
+    struct stat status;
+
+    if (!stat(path, &status) && status.st_mtime + VT_FLEET_MAX_DEADLINE_S * 2L < deadline_unix_s)
+        unlink(path);
+}
+
 bool vt_ticket_read(const struct vt_daemon *daemon, const char *request, const char *vm, char **id,
                     GError **error)
 {

@@ -9,6 +9,15 @@
 bool vt_ticket_spend(const struct vt_daemon *daemon, const struct vt_caller *caller,
                      const struct vt_subject *subject, const char *id, GError **error);
 
+/* For a session that goes back to the queue without a capture. */
+void vt_ticket_refund(const struct vt_daemon *daemon, const struct vt_caller *caller,
+                      const struct vt_subject *subject);
+
+/* An id is free again once the fleet has forgotten its request, which the tickets outlast. This
+ * removes one that is too old to be of the request with that deadline. */
+void vt_ticket_drop_namesake(const struct vt_daemon *daemon, const char *request, const char *vm,
+                             int64_t deadline_unix_s);
+
 /* Sets `*id`, which the caller frees; to NULL if the ticket is not spent. */
 bool vt_ticket_read(const struct vt_daemon *daemon, const char *request, const char *vm, char **id,
                     GError **error);
