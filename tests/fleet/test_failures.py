@@ -10,6 +10,7 @@ from cluster import events, states_of
 from lab.servers import wait_for
 from product import assert_error
 from standins import SPIN
+from wire import order
 
 
 def traced(*hosts):
@@ -141,6 +142,17 @@ def test_a_session_that_found_no_room_in_a_window_outlasts_a_restart(fleet):
     fleet.start_host(host)
     fleet.await_calm()
     assert fleet.states(request) == {"a": "done"}
+
+
+def test_later_rounds_hold_up_no_request(fleet):
+    fleet.add_host("one", ["a"])
+    client, later_ns = fleet.client(), time.time_ns() + 3600 * 10**9
+    body = order("one", "a", round=1, start_unix_ns=later_ns, deadline_unix_ns=later_ns)
+    for number in range(300):
+        client.request("vt.order.one", {**body, "request": f"profile{number}"})
+    assert states_of(fleet.ask("record", "*", "--for", "10ms", "--deadline", "30s")) == {
+        "a": "done"
+    }
 
 
 def test_a_host_that_never_answers_is_shown_and_the_rest_are_reported(fleet):

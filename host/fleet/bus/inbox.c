@@ -2,7 +2,9 @@
 
 #include "host/fleet/bus/private.h"
 
-#define MAX_UNFINISHED 256
+/* A profile's later rounds count until they have run, which may be a day from now. */
+#define MAX_UNFINISHED 8192
+
 #define REDELIVERY_S 300
 #define MAX_BACKLOG_BYTES (64 << 20)
 
