@@ -136,6 +136,13 @@ def test_an_id_that_the_fleet_has_forgotten_traces_anew(fleet):
     assert fleet.ask("get", "weekly", "-o", fleet.folder / "got")["sha256"] == second["sha256"]
 
 
+def test_a_host_that_is_away_lends_nothing(fleet):
+    host = fleet.add_host("one", ["web"])
+    request = fleet.output("record", "*", "--for", "10ms").strip()
+    host.stop()
+    assert_error(fleet.run("get", request, "-o", fleet.folder / "got"), 1, "not connected")
+
+
 def test_a_snapshot_saves_a_watched_ring(fleet):
     host = fleet.add_host("one", {"watched": SPIN, "other": HALT})
     host.ask("watch", "add", "watched", "--scope", "host")

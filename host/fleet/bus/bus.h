@@ -56,8 +56,7 @@ bool vt_bus_last(struct vt_bus *bus, enum vt_stream stream, const char *subject,
 json_object *vt_bus_recall(struct vt_bus *bus, enum vt_stream stream, const char *subject,
                            int64_t *stored_unix_ns, GError **error);
 
-/* Sends a request, which it takes over, and calls `fn` with the reply. Fails with UNSUPPORTED if
- * nobody listens. */
+/* Sends a request, which it takes over, and calls `fn` with the reply. */
 bool vt_bus_ask(struct vt_bus *bus, const char *subject, json_object *request, vt_letter_fn *fn,
                 void *context, GError **error);
 

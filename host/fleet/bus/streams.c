@@ -206,7 +206,7 @@ bool vt_bus_ask(struct vt_bus *bus, const char *subject, json_object *request, v
     if (!status)
         deliver(reply, fn, context);
     if (status == NATS_NO_RESPONDERS)
-        return vt_fail(error, VT_EXIT_UNSUPPORTED,
+        return vt_fail(error, VT_EXIT_FAILED,
                        "its host is not connected to the fleet.\nTry again when that is back.");
     return vt_bus_check(bus, status, "get the host's answer", error);
 }
