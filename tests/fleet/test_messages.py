@@ -101,6 +101,16 @@ def test_hosts_of_other_versions(fleet):
     assert_error(fleet.run("get", request), 1, "has no capture")
 
 
+def test_a_stored_request_that_cannot_be_read(fleet):
+    fleet.ask("list")
+    for key in ("purpose", "scope", "window", "deadline"):
+        document = {"selector": "*", "window": "1s", key: "\x1b[2J"}
+        fleet.client().request(f"vt.request.{key}.head", {**NEWER, "document": document})
+        done = fleet.run("status", key)
+        assert "\x1b" not in done.stderr
+        assert_error(done, 1, f"request {key} cannot be read")
+
+
 def mangle(chance, value):
     """The same shape, with some of its parts replaced."""
     if chance.random() < 0.15:

@@ -1,5 +1,7 @@
 #include "host/fleet/client/campaign.h"
 
+#include "decoder/image/module.h"
+
 /* After the deadline: for an answer to arrive, and for a capture to be stored and decoded. */
 #define ANSWER_NS VT_NS_PER_S
 #define RESULT_NS (30 * VT_NS_PER_S)
@@ -101,6 +103,24 @@ static int64_t time_of(json_object *head, const char *key)
     return CLAMP(vt_json_get_number(head, key), 0, INT64_MAX / 2);
 }
 
+/* What is wrong with it is a peer's text, and no fault of this command's usage. */
+static bool read_document(struct vt_campaign *campaign, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    campaign->document =
+        vt_document_read(vt_json_get(campaign->head, "document", json_type_object), true, &failure);
+    if (campaign->document)
+        return true;
+
+    g_autofree char *cause = g_strndup(failure->message, strcspn(failure->message, "\n"));
+    g_autofree char *safe = vt_printable(cause);
+
+    return vt_fail(error, VT_EXIT_FAILED,
+                   "request %s cannot be read: %s\nUse the version that has made it.", campaign->id,
+                   safe);
+}
+
 struct vt_campaign *vt_campaign_load(struct vt_bus *bus, const char *id, bool with_summaries,
                                      GError **error)
 {
@@ -123,9 +143,7 @@ struct vt_campaign *vt_campaign_load(struct vt_bus *bus, const char *id, bool wi
                              .notes = vt_tail_new(bus, VT_STREAM_REQUESTS, "vt.request.%s.*", id),
                              .results = vt_tail_new(bus, VT_STREAM_RESULTS, "vt.result.%s.%s.*", id,
                                                     with_summaries ? "*" : "status")};
-    if (!(campaign->head = recall(campaign, "head", error)) ||
-        !(campaign->document = vt_document_read(
-              vt_json_get(campaign->head, "document", json_type_object), true, error)))
+    if (!(campaign->head = recall(campaign, "head", error)) || !read_document(campaign, error))
         return NULL;
     campaign->made_unix_ns = time_of(campaign->head, "made_unix_ns");
     campaign->deadline_unix_ns = time_of(campaign->head, "deadline_unix_ns");
