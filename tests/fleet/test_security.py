@@ -143,6 +143,23 @@ def test_three_servers_keep_hosts_apart_and_outlast_the_loss_of_one(bare):
     assert [it["fleet_request"] for it in events(good, "capture")] == ["it", "after"]
 
 
+@pytest.mark.parametrize(
+    "words, status, phrase",
+    [
+        ("--tls-ca missing", 1, "missing: No such file"),
+        ("--tls-cert missing", 1, "missing: No such file"),
+        ("--tls-cert junk --tls-key missing", 1, "missing: No such file"),
+        ("--tls-ca junk", 1, "in PEM"),
+        ("--tls-cert junk", 1, "in PEM"),
+        ("--tls-key junk", 2, "tls-key needs tls-cert"),
+    ],
+)
+def test_wrong_files_for_tls(fleet, monkeypatch, words, status, phrase):
+    (fleet.folder / "junk").write_text("junk")
+    monkeypatch.chdir(fleet.folder)
+    assert_error(fleet.run("list", *words.split()), status, phrase)
+
+
 def test_a_password(bare):
     (bare.folder / "password").write_text("sesame\r\n")
     (bare.folder / "wrong").write_text("barley\n")

@@ -96,20 +96,37 @@ static bool set_login(struct vt_bus *bus, json_object *settings, GError **error)
                         "use the credentials", error);
 }
 
+/* libnats gives no reason when it cannot open a file. */
+static bool can_read(const char *path, GError **error)
+{
+    return !path || !eaccess(path, R_OK) || vt_decoder_fail_file(error, "read", path, errno);
+}
+
 static bool set_tls(struct vt_bus *bus, json_object *settings, GError **error)
 {
     const char *ca = setting(settings, VT_KEY_TLS_CA), *key = setting(settings, VT_KEY_TLS_KEY);
     const char *certificate = setting(settings, VT_KEY_TLS_CERT);
-    natsStatus status = NATS_OK;
 
-    if (ca || certificate || strstr(bus->servers, "tls://"))
-        status = vt_nats.natsOptions_SetSecure(bus->options, true);
-    if (ca && !status)
-        status = vt_nats.natsOptions_LoadCATrustedCertificates(bus->options, ca);
+    if (key && !certificate)
+        return vt_fail(error, VT_EXIT_USAGE, "tls-key needs tls-cert.\nGive both, or neither.");
+    if (!ca && !certificate && !strstr(bus->servers, "tls://"))
+        return true;
+    if (!can_read(ca, error) || !can_read(certificate, error) || !can_read(key, error) ||
+        !vt_bus_check(bus, vt_nats.natsOptions_SetSecure(bus->options, true), "set up TLS", error))
+        return false;
+
+    natsStatus status =
+        ca ? vt_nats.natsOptions_LoadCATrustedCertificates(bus->options, ca) : NATS_OK;
+
     if (certificate && !status)
         status = vt_nats.natsOptions_LoadCertificatesChain(bus->options, certificate,
                                                            key ?: certificate);
-    return vt_bus_check(bus, status, "set up TLS", error);
+
+    g_autofree char *reason = status ? explain(status) : NULL;
+
+    return !status ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "cannot set up TLS: %s.\nGive certificates and their key in PEM.", reason);
 }
 
 static void on_reconnection(G_GNUC_UNUSED natsConnection *connection, void *bus)
