@@ -144,6 +144,16 @@ def test_a_session_that_found_no_room_in_a_window_outlasts_a_restart(fleet):
     assert fleet.states(request) == {"a": "done"}
 
 
+def test_a_queued_session_ends_at_its_deadline(fleet):
+    host = fleet.add_host("one", ["a"])
+    fleet.await_states(fleet.submit("*", "--for", "100s"), a="recording")
+    body = order("one", "a", window_ns=300 * 10**9, deadline_unix_ns=time.time_ns() + 3 * 10**9)
+    why = fleet.client().order("one", "late", body)["error"]["message"]
+    # On a slow machine it may not get as far as the queue.
+    assert "deadline has passed" in why or "expired" in why
+    assert [it["state"] for it in host.ask("sessions")["sessions"]] == ["recording"]
+
+
 def test_later_rounds_hold_up_no_request(fleet):
     fleet.add_host("one", ["a"])
     client, later_ns = fleet.client(), time.time_ns() + 3600 * 10**9

@@ -66,6 +66,15 @@ def test_only_a_request_s_own_captures_are_lent(fleet):
         assert phrase in fleet.client().request("vt.fetch.one", body)["error"]["message"]
 
 
+def test_a_fetch_is_answered_only_to_an_inbox(fleet):
+    fleet.add_host("one", [])
+    client = fleet.client()
+    client.subscribe("elsewhere")
+    client.publish("vt.fetch.one", VERSION, reply="elsewhere")
+    assert "error" in client.request("vt.fetch.one", VERSION)
+    assert not client.messages
+
+
 def play_host(fleet, name, version):
     vm = {"name": f"{name}-vm", "labels": {"app": "web"}, "novelty": 1}
     fleet.ask("list")
