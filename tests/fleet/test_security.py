@@ -1,4 +1,4 @@
-"""TLS, credentials, and the three servers of docs/fleet.md, whose configuration is read from there."""
+"""TLS, credentials, and the three servers of docs/fleet.md, as they are configured there."""
 
 import base64
 import binascii
