@@ -22,11 +22,21 @@ def kill(host):
     host.daemon.wait()
 
 
+def await_window(fleet, request, vm):
+    """On a slow machine, a short one can have come and gone."""
+
+    def has_opened():
+        done = fleet.run("status", request, "--json")
+        return done.stdout and states_of(json.loads(done.stdout))[vm] in ("recording", "done")
+
+    wait_for("the window", has_opened)
+
+
 def test_the_server_is_killed(fleet):
     one, away = fleet.add_host("one", ["a"]), fleet.add_host("away", ["b"])
     away.stop()
     command = fleet.begin("record", "*", "--for", "3s", "--id", "it", "--json")
-    fleet.await_states("it", a="recording")
+    await_window(fleet, "it", "a")
     fleet.nats.kill()
 
     wait_for("the capture", lambda: traced(one))
@@ -90,7 +100,7 @@ def test_a_daemon_is_killed_during_its_window(fleet):
 def test_a_daemon_is_killed_before_it_has_reported(fleet):
     host = fleet.add_host("one", ["a"])
     request = fleet.submit("*", "--for", "2s", "--deadline", "5s")
-    fleet.await_states(request, a="recording")
+    await_window(fleet, request, "a")
     deadline_ns = fleet.ask("status", request)["deadline_unix_ns"]
     fleet.nats.kill()
     wait_for("the capture", lambda: host.ask("captures")["captures"])

@@ -25,11 +25,12 @@ void vt_rounds_post(const struct vt_campaign *campaign, unsigned round, int64_t 
 
     for (unsigned i = 0; i < targets->len; i++) {
         const struct vt_target *target = targets->pdata[i];
-        const struct vt_target *next = i + 1 < targets->len ? targets->pdata[i + 1] : NULL;
+        const struct vt_target *next = targets->pdata[MIN(i + 1, targets->len - 1)];
 
         if (target->round == round && target->said < VT_TARGET_RECORDING)
             g_ptr_array_add(keys, target->key);
-        if (!keys->len || (next && next->round == round && g_str_equal(next->host, target->host)))
+        if (!keys->len ||
+            (next != target && next->round == round && g_str_equal(next->host, target->host)))
             continue;
         g_ptr_array_add(keys, NULL);
         order.host = target->host;

@@ -45,7 +45,7 @@ static void *collect(void *pointer)
     for (bool has_loans = true; has_loans;) {
         g_usleep(G_USEC_PER_SEC);
 
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lender->lock);
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lender->lock);
 
         g_hash_table_foreach_remove(lender->loans, has_ended, NULL);
         has_loans = g_hash_table_size(lender->loans);
@@ -85,7 +85,7 @@ static const struct loan *lend(struct lender *lender, json_object *ask, GError *
 static void answer(void *pointer, const struct vt_letter *letter, GString *reply)
 {
     struct lender *lender = pointer;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lender->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lender->lock);
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) ask = vt_letter_open(letter, VT_FLEET_MAX_FETCH_BYTES, &error);
     g_autoptr(json_object) head = vt_fleet_message();

@@ -57,7 +57,7 @@ static json_object *take(json_object *answer)
 json_object *vt_summarist_ask(int capture_fd, GError **error)
 {
     static GMutex lock;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     struct vt_line_socket link;
     int pair[2] = {-1, -1};
     GPid pid;
