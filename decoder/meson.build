@@ -77,6 +77,7 @@ decoder_sources = files(
   'export/timeline-clock.c',
   'export/timeline-levels.c',
   'export/timeline-vcpus.c',
+  'file.c',
   'flow/arena.c',
   'flow/block.c',
   'flow/errata.c',

@@ -134,6 +134,10 @@ static bool each_row(struct load *load, enum vt_table table, const char *rest, r
     if (status == SQLITE_DONE)
         return true;
 
+    if (load->capture->vcpus->len > VT_MAX_VCPUS)
+        return vt_capture_fail_damaged(
+            load->capture, "it has more than " G_STRINGIFY(VT_MAX_VCPUS) " vCPUs", error);
+
     g_autofree char *why =
         g_strdup_printf("its table '%s' cannot be read (%s)", format->name,
                         status == SQLITE_ROW ? "a row is invalid" : sqlite3_errstr(status));
@@ -186,7 +190,7 @@ static bool load_stream(struct load *load, sqlite3_stmt *row)
     bool rising = !vcpus->len || vcpu > g_array_index(vcpus, unsigned, vcpus->len - 1);
 
     g_array_append_val(vcpus, vcpu);
-    return rising;
+    return rising && vcpus->len <= VT_MAX_VCPUS;
 }
 
 static bool load_gap(struct load *load, sqlite3_stmt *row)

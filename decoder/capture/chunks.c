@@ -61,8 +61,10 @@ const char *vt_chunk_load(sqlite3 *db, struct vt_stored_chunk *stored, size_t sp
     size_t packed_bytes = sqlite3_column_bytes(select, 0);
     unsigned long long size = ZSTD_getFrameContentSize(packed, packed_bytes);
 
-    if (size > VT_CHUNK_MAX_BYTES)
+    if (size == ZSTD_CONTENTSIZE_ERROR)
         return "a chunk of trace has no valid header";
+    if (size > VT_CHUNK_MAX_BYTES)
+        return "a chunk of trace does not keep to the limit of 64 MiB";
     stored->chunk.bytes = *bytes = g_malloc(size + spare_bytes);
     if (ZSTD_decompressDCtx(zstd, *bytes, size, packed, packed_bytes) != size)
         return "a chunk of trace fails its checksum";

@@ -9,6 +9,8 @@
 #define VT_CAPTURE_APPLICATION_ID 0x76747263 /* "vtrc" */
 #define VT_CAPTURE_VERSION 1
 
+#define VT_MAX_VCPUS 4096
+
 /* Rows pass as GVariant tuples, with a member for each column. */
 enum vt_table {
     /* Those that describe code, which the worker may write. */

@@ -4,12 +4,15 @@
 #include "decoder/capture/harvest.h"
 #include "decoder/convert/local-files.h"
 #include "decoder/convert/recording.h"
+#include "decoder/file.h"
 #include "decoder/pt/clock.h"
 #include "decoder/pt/sieve.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
+
+#define MAX_PIPE_BYTES (512u << 20)
 
 struct importer {
     struct vt_recording recording;
@@ -26,23 +29,19 @@ struct importer {
 static GBytes *load(const char *path, GError **error)
 {
     int fd = g_str_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    g_autoptr(GMappedFile) mapped = fd < 0 ? NULL : g_mapped_file_new_from_fd(fd, false, NULL);
-    g_autoptr(GString) copy = g_string_new(NULL);
-    char buffer[1 << 16];
-    ssize_t got = fd < 0 ? -1 : 0;
 
-    if (mapped && !g_mapped_file_get_length(mapped))
-        g_clear_pointer(&mapped, g_mapped_file_unref);
-    while (fd >= 0 && !mapped && (got = read(fd, buffer, sizeof buffer)) > 0)
-        g_string_append_len(copy, buffer, got);
-    if (got < 0)
+    if (fd < 0) {
         vt_decoder_fail_file(error, "read", path, errno);
-    if (fd >= 0)
-        close(fd);
-    if (got < 0)
         return NULL;
-    return mapped ? g_mapped_file_get_bytes(mapped)
-                  : g_string_free_to_bytes(g_steal_pointer(&copy));
+    }
+
+    g_autoptr(GMappedFile) mapped = g_mapped_file_new_from_fd(fd, false, NULL);
+    bool is_mapped = mapped && g_mapped_file_get_length(mapped);
+    size_t size = 0;
+    char *copy = is_mapped ? NULL : vt_file_read_fd(fd, path, MAX_PIPE_BYTES, &size, error);
+
+    close(fd);
+    return is_mapped ? g_mapped_file_get_bytes(mapped) : copy ? g_bytes_new_take(copy, size) : NULL;
 }
 
 static void stream_clear(void *pointer)
@@ -192,6 +191,8 @@ static struct vt_owner number_vmcs(void *context, const struct vt_span *span)
 
     while (i < im->vmcses->len && g_array_index(im->vmcses, uint64_t, i) != vmcs)
         i++;
+    if (i == VT_MAX_VCPUS)
+        return (struct vt_owner){.kind = VT_OWNER_UNKNOWN};
     if (i == im->vmcses->len)
         g_array_append_val(im->vmcses, vmcs);
     return (struct vt_owner){VT_OWNER_TARGET, i,

@@ -93,7 +93,10 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
 
 static void load_symbols(void *context, struct vt_module *module)
 {
-    vt_elf_add_symbols(elf_of(context, module), module);
+    struct vt_local_files *files = context;
+
+    if (!vt_elf_add_symbols(elf_of(files, module), module))
+        vt_writer_warn(files->writer, "%s " VT_ELF_EXCESS, module->path);
 }
 
 struct vt_local_files *vt_local_files_new(struct vt_image *image, struct vt_writer *writer)

@@ -18,9 +18,14 @@
 #define FEATURE_CPUID 9
 #define BUILD_ID_HAS_SIZE (1 << 15)
 
+#define MAX_EVENTS 4096
+#define MAX_IDS (1u << 22)
+#define MAX_RECORDS (1u << 23)
+
 struct reader {
     struct vt_perf_file *file;
     GHashTable *attr_of_id;
+    size_t n_ids;
 };
 
 struct vt_bytes vt_bytes_slice(struct vt_bytes bytes, uint64_t offset, uint64_t size)
@@ -50,10 +55,21 @@ char *vt_bytes_hex(struct vt_bytes bytes)
     return vt_build_id_text(bytes.data, bytes.size);
 }
 
+/* What it has too many of, or NULL. */
+static const char *excess_of(const struct reader *reader)
+{
+    return reader->file->attrs->len > MAX_EVENTS || reader->n_ids > MAX_IDS ? "events"
+           : reader->file->records->len > MAX_RECORDS                       ? "records"
+                                                                            : NULL;
+}
+
 static void add_attr(struct reader *reader, struct vt_bytes bytes, struct vt_bytes ids)
 {
     struct perf_event_attr attr = {0};
 
+    reader->n_ids += ids.size / 8;
+    if (excess_of(reader))
+        return;
     memcpy(&attr, bytes.data, MIN(bytes.size, sizeof attr));
     for (size_t at = 0; at < ids.size; at += 8)
         g_hash_table_insert(reader->attr_of_id, (void *)vt_bytes_number(ids, at, 8),
@@ -138,7 +154,7 @@ static void add_record(struct reader *reader, struct vt_perf_record *record)
 /* Returns false at a compressed record. */
 static bool read_records(struct reader *reader, struct vt_bytes data)
 {
-    for (size_t at = 0; at < data.size;) {
+    for (size_t at = 0; at < data.size && !excess_of(reader);) {
         size_t size = vt_bytes_number(data, at + 6, 2);
         struct vt_perf_record record = {
             .type = vt_bytes_number(data, at, 4),
@@ -195,11 +211,18 @@ static struct vt_bytes read_file_header(struct reader *reader, struct vt_bytes b
     return data;
 }
 
+bool vt_perf_fail_excess(const char *path, const char *what, GError **error)
+{
+    return vt_decoder_fail(
+        error, "%s has more %s than the limit.\nRecord for a shorter time, or less of the machine.",
+        path, what);
+}
+
 bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_bytes bytes,
                        GError **error)
 {
     g_autoptr(GHashTable) attr_of_id = g_hash_table_new(NULL, NULL);
-    struct reader reader = {file, attr_of_id};
+    struct reader reader = {file, attr_of_id, 0};
 
     *file = (struct vt_perf_file){
         .records = g_array_new(false, false, sizeof(struct vt_perf_record)),
@@ -218,7 +241,7 @@ bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_by
         return vt_decoder_fail(
             error, "%s is compressed.\nUnpack it first: perf inject -i %s -o plain.data", path,
             path);
-    return true;
+    return !excess_of(&reader) || vt_perf_fail_excess(path, excess_of(&reader), error);
 }
 
 void vt_perf_file_clear(struct vt_perf_file *file)

@@ -39,6 +39,9 @@ bool vt_perf_file_read(struct vt_perf_file *file, const char *path, struct vt_by
                        GError **error);
 void vt_perf_file_clear(struct vt_perf_file *file);
 
+/* For a file that is past one of docs/limits.md. Returns false. */
+bool vt_perf_fail_excess(const char *path, const char *what, GError **error);
+
 /* These give what there is of a range, and zeros beyond it. */
 struct vt_bytes vt_bytes_slice(struct vt_bytes bytes, uint64_t offset, uint64_t size);
 uint64_t vt_bytes_number(struct vt_bytes bytes, uint64_t offset, size_t size);

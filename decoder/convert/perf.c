@@ -26,6 +26,10 @@ enum info_word {
     N_INFO_WORDS,
 };
 
+/* Each fork copies its parent's. */
+#define MAX_INHERITED_MAPS (1u << 23)
+#define MAX_PROCESSES (1u << 18)
+
 struct importer {
     struct vt_recording *recording;
     struct vt_perf_file file;
@@ -35,6 +39,7 @@ struct importer {
     GHashTable *modules;  /* by path */
     GHashTable *losses;   /* by vCPU and offset */
     GHashTable *reached;  /* by vCPU: the offset after its last AUXTRACE */
+    size_t n_spaces, n_inherited_maps;
 };
 
 static uint32_t u32_at(const struct vt_perf_record *record, size_t offset)
@@ -151,7 +156,9 @@ static struct vt_space *new_space(struct importer *im, int32_t pid, const struct
 
     space->has_code = true;
     space->pid = pid;
+    im->n_spaces++;
     if (parent) {
+        im->n_inherited_maps += parent->maps->len;
         space->name = g_strdup(parent->name);
         g_array_append_vals(space->maps, parent->maps->data, parent->maps->len);
     }
@@ -289,9 +296,11 @@ static bool import(struct importer *im, GError **error)
             g_hash_table_add(im->losses, loss_key(stream_key(im, record->cpu, record->tid),
                                                   u64_at(record, 0) + u64_at(record, 8)));
     }
-    for (unsigned i = 0; is_pt && i < count; i++)
+    for (unsigned i = 0; is_pt && i < count && im->recording->streams->len <= VT_MAX_VCPUS; i++)
         if (records[i].type == VT_PERF_RECORD_AUXTRACE)
             add_trace(im, &records[i]);
+    if (im->recording->streams->len > VT_MAX_VCPUS)
+        return vt_perf_fail_excess(im->recording->path, "CPUs or threads", error);
     if (!im->recording->streams->len)
         return vt_decoder_fail(
             error, "%s %s.\nRecord one with: perf record -e intel_pt//", im->recording->path,
@@ -301,8 +310,11 @@ static bool import(struct importer *im, GError **error)
                        im->recording->path);
 
     g_array_sort(im->file.records, compare_times);
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; i < count; i++) {
         on_sideband(im, &records[i]);
+        if (im->n_spaces > MAX_PROCESSES || im->n_inherited_maps > MAX_INHERITED_MAPS)
+            return vt_perf_fail_excess(im->recording->path, "processes", error);
+    }
     return true;
 }
 
@@ -314,7 +326,7 @@ bool vt_recording_read_perf(struct vt_recording *recording, const uint8_t *bytes
     g_autoptr(GHashTable) modules = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) losses = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) reached = g_hash_table_new(NULL, NULL);
-    struct importer im = {recording, {0}, {0}, vcpu_of, spaces, modules, losses, reached};
+    struct importer im = {recording, {0}, {0}, vcpu_of, spaces, modules, losses, reached, 0, 0};
     bool done =
         vt_perf_file_read(&im.file, recording->path, (struct vt_bytes){bytes, size_bytes}, error) &&
         import(&im, error);

@@ -162,8 +162,9 @@ static void add_names(struct vt_debug_files *files, struct vt_module *module)
     for (unsigned i = 0; i < known->len; i++)
         if (symbols[i].name[0])
             g_array_append_val(module->symbols, symbols[i]);
-    if (files->folders || !known->len || module->symbols->len < known->len)
-        vt_elf_add_symbols(file_of(files, module)->elf, module);
+    if ((files->folders || !known->len || module->symbols->len < known->len) &&
+        !vt_elf_add_symbols(file_of(files, module)->elf, module))
+        files->trouble = "a debug file " VT_ELF_EXCESS;
     for (unsigned i = 0; i < known->len; i++)
         if (!symbols[i].name[0])
             g_array_append_val(module->symbols, symbols[i]);

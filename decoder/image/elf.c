@@ -5,6 +5,10 @@
 #include <gelf.h>
 #include <unistd.h>
 
+/* Sections and names may overlap, so a file's size bounds neither. */
+#define MAX_SYMBOLS (1u << 23)
+#define MAX_NAMES_BYTES (512u << 20)
+
 Elf *vt_elf_take(int fd)
 {
     if (fd < 0)
@@ -35,10 +39,11 @@ char *vt_elf_build_id(Elf *elf)
     return size > 0 ? vt_build_id_text(bytes, size) : NULL;
 }
 
-void vt_elf_add_symbols(Elf *elf, struct vt_module *module)
+bool vt_elf_add_symbols(Elf *elf, struct vt_module *module)
 {
     GElf_Shdr header;
     GElf_Sym symbol;
+    size_t n_symbols = 0, names_bytes = 0;
 
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
         if (!gelf_getshdr(section, &header) ||
@@ -47,9 +52,13 @@ void vt_elf_add_symbols(Elf *elf, struct vt_module *module)
         for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
             const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
 
+            names_bytes += name ? strlen(name) : 0;
+            if (++n_symbols > MAX_SYMBOLS || names_bytes > MAX_NAMES_BYTES)
+                return false;
             if (name && symbol.st_size && symbol.st_shndx &&
                 GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
                 vt_module_add_symbol(module, symbol.st_value, symbol.st_size, name);
         }
     }
+    return true;
 }

@@ -15,8 +15,10 @@ Elf *vt_elf_take(int fd);
 /* In hex; NULL if it has none. */
 char *vt_elf_build_id(Elf *elf);
 
-/* Adds the functions of its symbol tables. */
-void vt_elf_add_symbols(Elf *elf, struct vt_module *module);
+#define VT_ELF_EXCESS "has more symbols than the limit, so some functions have no name"
+
+/* Adds the functions of its symbol tables. Returns false if it has stopped at a limit. */
+bool vt_elf_add_symbols(Elf *elf, struct vt_module *module);
 
 static inline void vt_elf_close(void *elf)
 {

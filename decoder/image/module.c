@@ -1,12 +1,11 @@
 #include "decoder/image/module.h"
 
-#include "decoder/error.h"
-
-#include <errno.h>
+#include "decoder/file.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_KALLSYMS_BYTES (64u << 20)
 #define MAX_TEXT_BYTES 4096
 #define MAX_KERNEL_FUNCTION_BYTES (128 << 10)
 
@@ -104,12 +103,10 @@ void vt_module_add_kallsyms(struct vt_module *module, const char *text)
 
 char *vt_kallsyms_load(const char *path, GError **error)
 {
-    g_autofree char *bytes = NULL;
-    errno = 0;
-    if (!g_file_get_contents(path, &bytes, NULL, NULL)) {
-        vt_decoder_fail_file(error, "read", path, errno ?: EIO);
+    g_autofree char *bytes = vt_file_read(path, MAX_KALLSYMS_BYTES, NULL, error);
+
+    if (!bytes)
         return NULL;
-    }
 
     g_autofree char *text =
         g_utf8_make_valid(bytes + (g_str_has_prefix(bytes, "\xef\xbb\xbf") ? 3 : 0), -1);

@@ -1,11 +1,15 @@
 #include "host/policy/keys.h"
 
-#include "decoder/error.h"
+#include "decoder/file.h"
 #include "hv/files.h"
 
 #include <errno.h>
 #include <ini.h>
 #include <unistd.h>
+
+#define MAX_FILE_BYTES (4u << 20)
+#define MAX_SECTIONS 50000
+#define MAX_WARNINGS 100
 
 struct parser {
     struct vt_config *config;
@@ -85,6 +89,11 @@ static void open_section(struct parser *parser, const char *line)
     parser->values = parser->place == VT_IN_HOST ? parser->config->host : parser->config->fleet;
     if (parser->place != VT_IN_VM)
         return;
+    if (parser->config->sections->len == MAX_SECTIONS) {
+        vt_fail(&parser->error, VT_EXIT_FAILED,
+                "there are more than %d sections.\nUse patterns or projects.", MAX_SECTIONS);
+        return;
+    }
 
     g_autofree char *word = g_match_info_fetch(parts, 2), *match = g_match_info_fetch(parts, 3);
     struct vt_section *section = g_new0(struct vt_section, 1);
@@ -148,19 +157,19 @@ static int take_pair(void *context, G_GNUC_UNUSED const char *section, const cha
                        "%s has no meaning in this section.\nMove it to %s.", name,
                        vt_key_find(name, VT_IN_HOST) == VT_N_KEYS ? "[vm NAME] or [project ID]"
                                                                   : "[host]");
-    warn_of_key(parser, name);
+    if (parser->config->warnings->len < MAX_WARNINGS)
+        warn_of_key(parser, name);
     return true;
 }
 
 static bool read_file(struct vt_config *config, const char *path, GError **error)
 {
-    g_autofree char *text = NULL;
-    const char *bad = NULL;
     size_t size = 0;
+    g_autofree char *text = vt_file_read(path, MAX_FILE_BYTES, &size, error);
+    const char *bad = NULL;
 
-    errno = 0;
-    if (!g_file_get_contents(path, &text, &size, NULL))
-        return vt_decoder_fail_file(error, "read", path, errno ?: EIO);
+    if (!text)
+        return false;
 
     struct parser parser = {.config = config,
                             .path = path,

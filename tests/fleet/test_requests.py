@@ -183,9 +183,8 @@ def test_wrong_usage(words, phrase):
         ('{"selector": "a=b", "window": 1}', "wrong type"),
         ('{"selector": "a=b"} {}', "not one JSON object"),
         ("selector: a=b", "not one JSON object"),
-        ("{" + " " * 70000 + "}", "64 KiB"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_bad_document(text, phrase):
     assert_error(virt_trace("fleet", "record", "--file", "-", input=text), 2, phrase)

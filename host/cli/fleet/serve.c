@@ -1,12 +1,10 @@
 #include "host/cli/fleet/fleet.h"
 
-#include "decoder/error.h"
+#include "decoder/file.h"
 #include "decoder/image/module.h"
 #include "host/cli/record.h"
 #include "host/fleet/serve/webhook.h"
-#include "hv/files.h"
 
-#include <errno.h>
 #include <poll.h>
 
 #define USUAL_PORT "9478"
@@ -68,15 +66,11 @@ static bool read_base(json_object *base, const struct options *options, GError *
 
 static char *read_token(const struct vt_cli *cli, const char *path, GError **error)
 {
-    errno = 0;
-
-    g_autofree char *token = path ? vt_read_text("%s", path) : NULL;
+    g_autofree char *token = path ? vt_file_read(path, VT_MAX_SECRET_BYTES, NULL, error) : NULL;
 
     if (!path)
         vt_cli_fail_usage(cli, error, "--token-file is missing");
-    else if (!token)
-        vt_decoder_fail_file(error, "read", path, errno ?: EIO);
-    else if (strlen(token) < MIN_TOKEN_BYTES)
+    else if (token && strlen(g_strstrip(token)) < MIN_TOKEN_BYTES)
         vt_fail(
             error, VT_EXIT_USAGE,
             "the token has fewer than %d characters.\nMake one: head -c 24 /dev/urandom | base64",

@@ -5,6 +5,9 @@
 
 #include "host/fleet/message.h"
 
+/* Of a file with a password, credentials or a token. */
+#define VT_MAX_SECRET_BYTES (64u << 10)
+
 enum vt_stream {
     VT_STREAM_HOSTS,
     VT_STREAM_LABELS,

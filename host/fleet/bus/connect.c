@@ -2,7 +2,7 @@
 
 #include "host/fleet/bus/private.h"
 
-#include "decoder/error.h"
+#include "decoder/file.h"
 #include "decoder/image/module.h"
 #include "host/policy/config.h"
 
@@ -56,16 +56,6 @@ static const char *setting(json_object *settings, enum vt_key key)
     return vt_json_get_text(settings, vt_key_name(key));
 }
 
-static char *read_secret(const char *path, GError **error)
-{
-    char *text = NULL;
-
-    errno = 0;
-    if (!g_file_get_contents(path, &text, NULL, NULL))
-        vt_decoder_fail_file(error, "read", path, errno ?: EIO);
-    return text;
-}
-
 /* libnats reads the credentials at each connection, when a host's envoy no longer could. So it is
  * given a copy in memory. */
 static bool set_login(struct vt_bus *bus, json_object *settings, GError **error)
@@ -78,8 +68,10 @@ static bool set_login(struct vt_bus *bus, json_object *settings, GError **error)
     if (!user != !password_file)
         return vt_fail(error, VT_EXIT_USAGE,
                        "user and password-file belong together.\nGive both, or neither.");
-    if ((password_file && !(password = read_secret(password_file, error))) ||
-        (credentials_file && !(credentials = read_secret(credentials_file, error))))
+    if ((password_file &&
+         !(password = vt_file_read(password_file, VT_MAX_SECRET_BYTES, NULL, error))) ||
+        (credentials_file &&
+         !(credentials = vt_file_read(credentials_file, VT_MAX_SECRET_BYTES, NULL, error))))
         return false;
     if (password)
         vt_nats.natsOptions_SetUserInfo(bus->options, user, g_strchomp(password));

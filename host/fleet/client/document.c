@@ -1,12 +1,11 @@
 #include "host/fleet/client/document.h"
 
-#include "decoder/error.h"
+#include "decoder/file.h"
 #include "decoder/image/module.h"
 #include "host/session/plan.h"
 #include "host/values.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <unistd.h>
 
 #define MAX_FILE_BYTES (64 << 10)
 #define USUAL_DEADLINE "2m"
@@ -125,32 +124,28 @@ void vt_document_free(struct vt_document *document)
 
 json_object *vt_document_load(const char *path, GError **error)
 {
-    FILE *file = g_str_equal(path, "-") ? stdin : fopen(path, "re");
-    g_autofree char *text = g_malloc0(MAX_FILE_BYTES + 2);
-    size_t size = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-    int errnum = !file || ferror(file) ? errno : 0;
+    size_t size = 0;
+    g_autofree char *text =
+        g_str_equal(path, "-")
+            ? vt_file_read_fd(STDIN_FILENO, "the request", MAX_FILE_BYTES, &size, error)
+            : vt_file_read(path, MAX_FILE_BYTES, &size, error);
 
-    if (file && file != stdin)
-        fclose(file);
-    if (errnum) {
-        vt_decoder_fail_file(error, "read", path, errnum);
+    if (!text)
         return NULL;
-    }
 
     const char *start = text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0);
     struct json_tokener *tokener = json_tokener_new();
-    g_autoptr(json_object) source = size <= MAX_FILE_BYTES && g_utf8_validate(text, size, NULL)
-                                        ? json_tokener_parse_ex(tokener, start, -1)
-                                        : NULL;
+    g_autoptr(json_object) source =
+        g_utf8_validate(text, size, NULL) ? json_tokener_parse_ex(tokener, start, -1) : NULL;
     bool is_whole = source && !start[json_tokener_get_parse_end(tokener)];
 
     json_tokener_free(tokener);
     if (is_whole && json_object_is_type(source, json_type_object))
         return g_steal_pointer(&source);
     vt_fail(error, VT_EXIT_USAGE,
-            "%s is not one JSON object in UTF-8, of at most %d KiB.\nWrite it like this: "
+            "%s is not one JSON object in UTF-8.\nWrite it like this: "
             "{\"selector\": \"app=web\", \"window\": \"500ms\"}",
-            path, MAX_FILE_BYTES >> 10);
+            path);
     return NULL;
 }
 

@@ -1,0 +1,12 @@
+#pragma once
+
+/* Reads a user's file into memory. It may be a pipe or a device, and so endless. */
+
+#include "decoder/error.h"
+
+/* Returns its bytes and a NUL, which the caller frees; or NULL. `size_bytes` may be NULL. */
+char *vt_file_read(const char *path, size_t max_bytes, size_t *size_bytes, GError **error);
+
+/* The same for a descriptor, which stays open. `name` is for errors. */
+char *vt_file_read_fd(int fd, const char *name, size_t max_bytes, size_t *size_bytes,
+                      GError **error);
