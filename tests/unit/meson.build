@@ -10,6 +10,7 @@ support_dep = declare_dependency(
     'support/tenants.c',
     dependencies: decoder_dep,
   ),
+  compile_args: '-DVT_COMPAT_FOLDER="@0@"'.format(meson.project_source_root() / 'tests/compat'),
   dependencies: host_dep,
 )
 

@@ -37,6 +37,45 @@ START_TEST(pages_of_symbols_with_hostile_names)
 }
 END_TEST
 
+/* Its lines are requests and replies in turn. */
+static struct vt_agent *replay(const char *path)
+{
+    g_autofree char *text = NULL;
+
+    ck_assert(g_file_get_contents(path, &text, NULL, NULL));
+
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
+    g_auto(GStrv) replies = g_new0(char *, g_strv_length(lines) + 1);
+
+    for (unsigned i = 1; i < g_strv_length(lines); i += 2)
+        replies[i / 2] = g_strconcat("{\"id\":ID", strchr(lines[i], ','), "\n", NULL);
+    return talk_to(60000, (const char *const *)replies);
+}
+
+START_TEST(an_agent_of_version_1)
+{
+    g_autoptr(vt_agent) agent = replay(VT_COMPAT_FOLDER "/1/agent.jsonl");
+    g_autoptr(GPtrArray) processes = vt_agent_processes(agent, NULL, NULL);
+    g_autoptr(GString) table = g_string_new(NULL);
+
+    ck_assert_uint_eq(processes->len, 1);
+
+    const struct vt_agent_process *process = processes->pdata[0];
+    const struct vt_agent_map *map = (void *)process->maps->data;
+    struct vt_module *module = vt_module_new(0, "m", NULL);
+
+    ck_assert_str_eq(process->name, "exact");
+    ck_assert(process->anchors->len == 8 && process->maps->len == 2);
+    ck_assert_str_eq(map->path, "/usr/local/bin/exact");
+    ck_assert_uint_eq(map->start - map->bias, 0x1000);
+    ck_assert(vt_agent_symbols(agent, map->module, table));
+    vt_agent_parse_symbols(table->str, module);
+    ck_assert_str_eq(vt_module_find_symbol(module, 0x11d0)->name, "exact_leaf");
+    ck_assert_ptr_null(vt_agent_trouble(agent));
+    vt_module_free(module);
+}
+END_TEST
+
 START_TEST(fields_of_the_wrong_type)
 {
     g_autoptr(vt_agent) agent = TALK(
@@ -78,6 +117,6 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("agent", pages_of_symbols_with_hostile_names, fields_of_the_wrong_type,
-                    silent_endless_or_foreign_agents);
+    return VT_SUITE("agent", pages_of_symbols_with_hostile_names, an_agent_of_version_1,
+                    fields_of_the_wrong_type, silent_endless_or_foreign_agents);
 }
