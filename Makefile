@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 MESON_TEST = meson test --print-errorlogs
 
-.PHONY: all setup lab demo lint unit service fleet fuzz check check-full forget-results bench install clean
+.PHONY: all setup lab demo lint unit service fleet fuzz check check-full forget-results bench install deb clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -18,7 +18,7 @@ build/sanitized/build.ninja: build/build.ninja
 
 build/fuzz/build.ninja: build/build.ninja
 	CC=clang meson setup build/fuzz -Db_sanitize=address,undefined -Db_lundef=false -Dfuzzer=true \
-		-Dtests=enabled -Dhtml=disabled -Dc_args=-fsanitize=fuzzer-no-link
+		-Dtests=enabled -Dhtml=disabled -Dman=disabled -Dc_args=-fsanitize=fuzzer-no-link
 
 setup:
 	@tests/lab/setup
@@ -43,9 +43,8 @@ service: setup build/sanitized/build.ninja
 fleet: setup build/sanitized/build.ninja
 	$(MESON_TEST) -C build/sanitized --suite fleet
 
-FUZZ_SECONDS ?= 20
 fuzz: setup build/fuzz/build.ninja
-	ninja -C build/fuzz tests/fuzz/fuzz-flow
+	ninja -C build/fuzz fuzz-targets
 	tests/fuzz/fuzz build/fuzz $(FUZZ_SECONDS)
 
 check: LAB_SUITES = --suite lab
@@ -63,6 +62,9 @@ bench: lab
 install: all
 	meson configure build --prefix=$(PREFIX)
 	meson install -C build
+
+deb:
+	@debian/build build
 
 clean:
 	rm -rf build

@@ -6,6 +6,7 @@
 
 #include "decoder/flow/feeder.h"
 #include "decoder/stack/stack.h"
+#include "tests/fuzz/target.h"
 
 #define ROUNDS 4
 
@@ -23,8 +24,6 @@ struct round {
     uint64_t hash;
     struct vt_stack *stack; /* may be NULL */
 };
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void add_code(struct vt_image *image, const char *path, uint64_t base, const uint8_t *code,
                      size_t size)

@@ -1,0 +1,17 @@
+/* An input is a configuration. */
+
+#include "host/policy/policy.h"
+#include "tests/fuzz/target.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(vt_config) config = vt_config_read(fuzz_file(data, size), &error);
+
+    g_assert(!config != !error);
+    for (int key = 0; config && key < VT_N_KEYS; key++)
+        vt_policy_value(config, &(struct vt_subject){"web-1", NULL, "0123abcd", "shop"}, key);
+    if (config)
+        json_object_put(vt_config_fleet(config));
+    return 0;
+}

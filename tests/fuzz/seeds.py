@@ -1,0 +1,151 @@
+"""Where each target starts from."""
+
+import json
+import struct
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+COMPAT = Path(__file__).resolve().parents[1] / "compat/1"
+USER, KERNEL = 0x400FC0, 0xFFFFFFFF81000FC0
+PSB, PSBEND, MODE_64, OVF = b"\x02\x82" * 8, b"\x02\x23", b"\x99\x01", b"\x02\xf3"
+TSC, TMA = b"\x19\x10\x10\0\0\0\0\0", b"\x02\x73\x01\0\0\0\0"
+PIP, LONG_TNT = b"\x02\x43\0\x01\0\0\0\0", b"\x02\xa3\xff\x55\0\0\0\0"
+PGD, TIP, PGE, FUP = 0x01, 0x0D, 0x11, 0x1D
+
+
+def full(opcode: int, ip: int) -> bytes:
+    return struct.pack("<BQ", 0xC0 | opcode, ip)
+
+
+def short(opcode: int, ip: int) -> bytes:
+    return struct.pack("<BH", 0x20 | opcode, ip & 0xFFFF)
+
+
+def programs() -> list[tuple[str, bytes]]:
+    """Code in hex, and a stream."""
+    sync = PSB + TSC + TMA + PIP + MODE_64 + full(FUP, USER) + PSBEND
+    call = "e803000000 75f9 90 c3"
+    trap = short(FUP, USER) + full(TIP, KERNEL + 16) + full(TIP, USER)
+    pause = short(FUP, USER) + bytes([PGD]) + b"\0\0" + short(PGE, USER)
+    return [
+        (call, (sync + (short(TIP, USER + 5) + b"\x06\x59\x01") * 20) * 2),
+        (call, sync + b"\xfe" * 100 + OVF + full(FUP, USER) + LONG_TNT),
+        ("ebfe", (sync + b"\x06") * 4),
+        ("ffd0" * 8 + "48cf", sync + (trap + short(TIP, USER + 8) + short(TIP, USER) + pause) * 6),
+        (
+            "0f05" + "c3" * 14 + "0f22d8 480f07",
+            sync + (full(TIP, KERNEL + 16) + PIP + full(TIP, USER)) * 8,
+        ),
+        (
+            "ffe0 ffd0 c3 48cf 90" * 10,
+            sync + b"".join(short(TIP, USER + i * 22 % 80) for i in range(60)),
+        ),
+    ]
+
+
+def flow() -> list[bytes]:
+    pairs = [(bytes.fromhex(text), stream) for text, stream in programs()]
+    return [bytes([i, len(code)]) + code + stream for i, (code, stream) in enumerate(pairs)]
+
+
+def with_a_guest(stream: bytes) -> bytes:
+    """A VM entry before the rest of it, and an exit after."""
+    vmcs, enter = b"\x02\xc8\x04\0\0\0\0", b"\x02\x43\x01\x02\0\0\0\0" + full(TIP, USER)
+    head, rest = stream.split(PSBEND, 1)
+    return head + vmcs + PSBEND + (enter + rest + full(FUP, USER) + PIP + full(TIP, KERNEL)) * 2
+
+
+def sieve() -> list[bytes]:
+    return [bytes([i * 37]) + with_a_guest(it[1]) for i, it in enumerate(programs())]
+
+
+def record(kind: int, body: bytes) -> bytes:
+    return struct.pack("<IHH", kind, 2, 8 + len(body)) + body
+
+
+def perf() -> list[bytes]:
+    """In pipe form and in file form: a process that forks, maps and switches; and its trace."""
+    attr = struct.pack("<IIQQQQQ", 8, 64, 0, 0, 0x10086, 0, 1 << 18).ljust(64, b"\0")
+    who = struct.pack("<IIQQQ", 7, 7, 1, 0, 1)
+    trace = with_a_guest(programs()[0][1])
+    data = record(70, struct.pack("<II17Q", 1, 0, 8, 0, 1, 0, 1, 0, 0, 0, 0, 1, *[0] * 7))
+    data += record(3, struct.pack("<II8s", 7, 7, b"name") + who)
+    data += record(1, struct.pack("<IIQQQ8s", 7, 7, USER, 4096, 0, b"[vdso]") + who)
+    data += record(7, struct.pack("<IIIIQ", 8, 7, 8, 7, 2) + who) + record(15, who[:8] + who)
+    data += record(71, struct.pack("<QQQIiII", len(trace), 0, 1000, 0, -1, 0, 0)) + trace
+    head = struct.pack("<12Q", 104, 80, 104, 80, 184, len(data), *[0] * 6)
+    piped = struct.pack("<Q", 16) + record(64, attr + who[-8:]) + data
+    return [b"PERFILE2" + piped, b"PERFILE2" + head + attr + bytes(16) + data + b"\1"]
+
+
+def elf() -> list[bytes]:
+    source = "int other(void); int one(void) { return other() + 1; }"
+    options = "-xc - -shared -fPIC -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro"
+    with tempfile.NamedTemporaryFile() as out:
+        subprocess.run(["cc", *options.split(), "-o", out.name], input=source.encode(), check=True)
+        return [Path(out.name).read_bytes()]
+
+
+def guest() -> list[bytes]:
+    tokens = b"".join(bytes([letter or 65, 0]) for letter in range(256))
+    index = struct.pack("<256H", *range(0, 512, 2))
+    return [struct.pack("<4Q", 0x1007, 0x2087, 0x3007, 7), bytes(512) + tokens + index]
+
+
+def as_json(*values: object) -> list[bytes]:
+    return [json.dumps(value).encode() for value in values]
+
+
+def agent() -> list[bytes]:
+    replies = (COMPAT / "agent.jsonl").read_bytes().splitlines()[1::2]
+    change = {"type": "map", "ns": 1, "pid": 2, "start": "0x1", "end": "0x2", "old": "kA=="}
+    more = as_json(
+        {"id": 0, "table": "1 0 5 1 7 7 8 8 name\n", "next": 1, "data": "kJA="},
+        {"id": 0, "now_ns": 1, "tsc": "0x1", "tsc_span": 1, "changes": [change]},
+    )
+    return [reply.split(b",", 1)[1] for reply in replies + more]
+
+
+def qmp() -> list[bytes]:
+    cpus = [{"cpu-index": 0, "thread-id": 1}]
+    facts = {"name": "a", "UUID": "b", "enabled": True, "running": True, "base-memory": 1}
+    channels = [{"label": "vt", "filename": "unix:/a,server=on", "name": "a", "type": "child<a>"}]
+    replies = [[{"return": it}] * 20 for it in (facts, cpus, channels)]
+    return [b"\n".join(as_json({"QMP": {}}, *it, {})) for it in [*replies, sum(zip(*replies), ())]]
+
+
+def fleet() -> list[bytes]:
+    version = {"major": 1, "minor": 0}
+    order = {"request": "a", "action": "trace", "host": "host", "vms": ["a"], "window_ns": 1}
+    summary = {"scope": "all", "time": {"guest": 0.5}, "functions": [["f", "m", 5, 5, 5]]}
+    alert = {"status": "firing", "startsAt": "1", "labels": {"alertname": "a", "vm": "b"}}
+    return as_json(
+        version | order | {"deadline_unix_ns": 1},
+        version | {"selector": "a=b", "window": "1s", "purpose": "profile", "max": "5%"},
+        version | summary | {"others": [summary, summary, summary | {"functions": [["g", 0, 9]]}]},
+        {"version": "4", "alerts": [alert]},
+    )
+
+
+def words() -> list[bytes]:
+    texts = ["wall(f) > 10ms", "chain(a, b)", "exits > 5/s", "a=b,c!=d*,!e", "1.5 MiB", "0,2-3"]
+    texts += ["2026-03-01T18:00:00+01:00", "-10m", "[::1]:80", "ffffffff81000000 T f\t[m]\n"]
+    return [*map(str.encode, texts), *as_json({"window_ns": 1, "vcpus": [0, 1], "scope": "all"})]
+
+
+# The seeds, the longest input, and how many inputs a short run tries.
+TARGETS: dict[str, tuple[Callable[[], list[bytes]], int, int]] = {
+    "flow": (flow, 1024, 5000),
+    "sieve": (sieve, 2048, 20000),
+    "capture": (lambda: [(COMPAT / "castor.vtrace").read_bytes()], 65536, 500),
+    "perf": (perf, 4096, 1000),
+    "elf": (elf, 8192, 20000),
+    "guest": (guest, 8192, 5000),
+    "agent": (agent, 4096, 2000),
+    "qmp": (qmp, 8192, 2000),
+    "config": (lambda: [(COMPAT / "virt-trace.conf").read_bytes()], 2048, 5000),
+    "fleet": (fleet, 2048, 20000),
+    "words": (words, 256, 20000),
+}
