@@ -31,10 +31,18 @@ glib = dependency('glib-2.0', version: '>=2.72', include_type: 'system')
 json_c = dependency('json-c', include_type: 'system')
 libelf = dependency('libelf', include_type: 'system')
 
+custom_target(
+  output: 'layers',
+  command: [find_program('.ci/layers'), meson.current_source_dir()],
+  build_always_stale: true,
+  build_by_default: true,
+)
+
 subdir('hv')
 subdir('guest-agent')
 subdir('decoder')
 subdir('host')
+subdir('docs/man')
 
 check = dependency('check', required: get_option('tests'), include_type: 'system')
 if check.found()

@@ -207,3 +207,13 @@ configure_file(
   configuration: {'bindir': get_option('prefix') / get_option('bindir')},
   install_dir: 'lib/systemd/system',
 )
+
+install_data('virt-trace.sysusers', rename: 'virt-trace.conf', install_dir: 'lib/sysusers.d')
+install_data(
+  'cli/completion.bash',
+  rename: 'virt-trace',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)
+
+sample_config = files('policy/virt-trace.conf')
+meson.add_install_script('policy/install-config', sample_config)

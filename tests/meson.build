@@ -21,7 +21,7 @@ foreach suite, selection : python.found() ? pytest_suites : {}
     python,
     args: ['-B', '-m', 'pytest', '--junit-xml', report, selection],
     env: {'VT_BUILD': meson.project_build_root(), 'UBSAN_OPTIONS': 'halt_on_error=1'},
-    depends: [virt_trace, agent, daemon, hook, simulator] + (suite in ['lab', 'full'] ? lab_tools : []),
+    depends: [virt_trace, agent, daemon, hook, simulator] + man_pages + (suite in ['lab', 'full'] ? lab_tools : []),
     workdir: meson.current_source_dir(),
     suite: suite,
     is_parallel: false,

@@ -1,0 +1,30 @@
+virt-trace.conf(5)
+
+# NAME
+
+virt-trace.conf - consent, limits and the fleet, for virt-trace
+
+# DESCRIPTION
+
+_/etc/virt-trace/virt-trace.conf_ is read first, and then each file that ends in
+.conf in _/etc/virt-trace/conf.d_, by name. None need exist. A line is a section,
+_KEY_ = _VALUE_, or a comment that starts with # or ;.
+
+*[vm ...]* takes a libvirt name, a pattern of names or a UUID, and *[project ...]*
+the id or the name of an OpenStack project. Each key is settled alone: a UUID beats
+a project, that beats a name, and that beats a pattern; among equals the later wins.
+
+An unknown key is a warning, and a section or a value that cannot be read is an
+error. *virt-trace config check* tries the files, and *systemctl reload
+virt-traced* puts them in force.
+
+# KEYS
+
+This is the file as it is installed. The values in [host] are the defaults, unless
+a comment says otherwise.
+
+@SAMPLE@
+
+# SEE ALSO
+
+*virt-trace*(1), *virt-traced*(8)
