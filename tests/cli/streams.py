@@ -47,8 +47,8 @@ LOOP = b"".join(sync(1000 + 100 * done) + rounds(100) for done in range(0, ROUND
 LOOP += tsc(1000 + 100 * ROUNDS) + fup(BASE) + PGD
 
 
-def record(kind, body):
-    return struct.pack("<IHH", kind, 0, 8 + len(body)) + body
+def record(kind, body, misc=0):
+    return struct.pack("<IHH", kind, misc, 8 + len(body)) + body
 
 
 def perf_pipe(*pieces, snapshot=False):

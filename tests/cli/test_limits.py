@@ -2,9 +2,12 @@
 
 import os
 import resource
+import socket
 import sqlite3
 import struct
 import subprocess
+import threading
+from contextlib import suppress
 
 import pytest
 from product import VIRT_TRACE, assert_error, virt_trace
@@ -12,6 +15,7 @@ from streams import LOOP, perf_pipe, record
 from test_debug_files import debug_file, stripped  # noqa: F401
 
 CAP_MB, CAP_S = 1500, 30
+USER_MODE = 2
 IS_SANITIZED = b"libasan" in subprocess.check_output(["ldd", VIRT_TRACE])
 
 
@@ -45,6 +49,17 @@ def test_an_endless_file(tmp_path, words, limit):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_endless_qmp_reply(tmp_path):
+    def babble():
+        with listener.accept()[0] as client, suppress(OSError):
+            while True:
+                client.sendall(b"[" * 65536)
+
+    with socket.create_server(str(tmp_path / "qmp"), family=socket.AF_UNIX) as listener:
+        threading.Thread(target=babble, daemon=True).start()
+        assert_error(capped("functions", f"qmp:{tmp_path}/qmp"), 1, "endless line")
+
+
 def test_a_configuration(tmp_path):
     path = tmp_path / "conf"
     path.write_text("[vm a]\n" * 50_001)
@@ -76,10 +91,10 @@ def test_a_capture_of_too_many_vcpus(capture):
     assert_error(capped("report", capture), 1, "4096 vCPUs")
 
 
-def forks():
-    maps = (record(1, struct.pack("<IIQQQ8s", 1, 1, i << 12, 4096, 0, b"/a")) for i in range(4000))
-    children = (record(7, struct.pack("<IIIIQ", i, 1, i, 1, 0)) for i in range(2, 100_000))
-    return b"".join([*maps, *children])
+def replacements():
+    """Each mapping of other code at one address starts a space that inherits all before it."""
+    bodies = (struct.pack("<IIQQQ8s", 1, 1, 4096, 4096, i << 12, b"/a") for i in range(100_000))
+    return b"".join(record(1, body, USER_MODE) for body in bodies)
 
 
 def streams():
@@ -93,7 +108,7 @@ def streams():
         (lambda: record(64, struct.pack("<II", 0, 8)) * 5000, "events"),
         (lambda: record(68, b"") * 9_000_000, "records"),
         (streams, "CPUs or threads"),
-        (forks, "processes"),
+        (replacements, "processes"),
     ],
     ids=range(4),
 )
