@@ -197,6 +197,7 @@ static void look_at_domain(virConnectPtr connection, struct errand *errand)
         vt_libvirt.virDomainFree(domain);
 }
 
+/* Since 6.1, libvirt's events are in GLib's main context, and this then only waits for that. */
 static void *run_events(G_GNUC_UNUSED void *context)
 {
     while (!vt_libvirt.virEventRunDefaultImpl())
@@ -242,6 +243,8 @@ struct vt_watch *vt_watch_start(const char *uri, vt_news_fn *fn, void *context)
 {
     struct vt_watch *watch = g_new0(struct vt_watch, 1);
 
+    /* For good, or else run_events() would call the caller's sources before and after its loop. */
+    g_main_context_acquire(NULL);
     watch->hv = vt_hv_new(uri, "", NULL);
     watch->fn = fn;
     watch->context = context;

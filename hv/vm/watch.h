@@ -29,7 +29,8 @@ typedef void vt_news_fn(void *context, const struct vt_news *news);
 
 struct vt_watch;
 
-/* It lasts as long as the process. `uri` must be local. */
+/* It lasts as long as the process. `uri` must be local. The calling thread must be the one that
+ * runs the main context. */
 struct vt_watch *vt_watch_start(const char *uri, vt_news_fn *fn, void *context);
 
 /* Asks for news of all domains. */
