@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 MESON_TEST = meson test --print-errorlogs
 
-.PHONY: all setup lab demo lint unit service fleet fuzz check check-full forget-results bench install deb clean
+.PHONY: all setup lab demo lint unit service fleet threads fuzz check check-full forget-results bench install deb clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -15,6 +15,9 @@ build/build.ninja:
 build/sanitized/build.ninja: build/build.ninja
 	meson setup build/sanitized -Db_sanitize=address,undefined -Db_lundef=false -Dwerror=true \
 		-Dtests=enabled -Dhtml=enabled
+
+build/threads/build.ninja: build/build.ninja
+	meson setup build/threads -Db_sanitize=thread -Db_lundef=false -Dtests=enabled -Dhtml=disabled
 
 build/fuzz/build.ninja: build/build.ninja
 	CC=clang meson setup build/fuzz -Db_sanitize=address,undefined -Db_lundef=false -Dfuzzer=true \
@@ -43,12 +46,16 @@ service: setup build/sanitized/build.ninja
 fleet: setup build/sanitized/build.ninja
 	$(MESON_TEST) -C build/sanitized --suite fleet
 
+threads: setup build/threads/build.ninja
+	G_SLICE=always-malloc $(MESON_TEST) -C build/threads --suite service --suite fleet
+
 fuzz: setup build/fuzz/build.ninja
 	ninja -C build/fuzz fuzz-targets
 	tests/fuzz/fuzz build/fuzz $(FUZZ_SECONDS)
 
 check: LAB_SUITES = --suite lab
 check-full: LAB_SUITES = --suite lab --suite full
+check-full: threads
 check check-full: lab lint forget-results unit service fleet fuzz
 	$(MESON_TEST) -C build $(LAB_SUITES) --verbose
 	@tests/tally build/sanitized build

@@ -38,6 +38,10 @@ custom_target(
   build_by_default: true,
 )
 
+if get_option('b_sanitize') == 'thread' or get_option('tests').enabled()
+  subdir('tests/threads')
+endif
+
 subdir('hv')
 subdir('guest-agent')
 subdir('decoder')

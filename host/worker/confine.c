@@ -12,8 +12,8 @@
 
 #define NOBODY 65534
 
-/* AddressSanitizer reserves terabytes of address space. */
-#ifdef __SANITIZE_ADDRESS__
+/* The sanitizers reserve terabytes of address space. */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
 #define MEMORY_BYTES RLIM_INFINITY
 #else
 #define MEMORY_BYTES (UINT64_C(2) << 30)
