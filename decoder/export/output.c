@@ -191,11 +191,6 @@ void vt_output_printf(struct vt_output *file, const char *format, ...)
     vt_output_text(file, text);
 }
 
-uint64_t vt_output_bytes(const struct vt_output *file)
-{
-    return file->size_bytes;
-}
-
 const char *vt_output_temporary_path(const struct vt_output *output)
 {
     return output->temporary;

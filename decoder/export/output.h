@@ -27,9 +27,6 @@ void vt_output_write(struct vt_output *file, const void *bytes, size_t size_byte
 void vt_output_text(struct vt_output *file, const char *text);
 void vt_output_printf(struct vt_output *file, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* What was written to the file so far. */
-uint64_t vt_output_bytes(const struct vt_output *file);
-
 /* Where it lies until it is whole, for a library that wants a path. NULL for stdout. */
 const char *vt_output_temporary_path(const struct vt_output *output);
 

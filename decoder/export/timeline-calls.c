@@ -481,15 +481,6 @@ struct vt_call_census vt_timeline_calls_census(const struct vt_timeline_calls *t
     return sum;
 }
 
-unsigned vt_timeline_calls_level(const struct vt_timeline_calls *timeline, uint64_t max_spans)
-{
-    unsigned level = 0;
-
-    while (level < VT_N_LEVELS - 1 && vt_timeline_calls_census(timeline, level).spans > max_spans)
-        level++;
-    return level;
-}
-
 bool vt_timeline_calls_read(struct vt_timeline_calls *timeline, unsigned level,
                             const struct vt_span_listener *listener, GError **error)
 {

@@ -76,9 +76,6 @@ struct vt_interval vt_timeline_calls_extent(const struct vt_timeline_calls *time
 struct vt_call_census vt_timeline_calls_census(const struct vt_timeline_calls *timeline,
                                                unsigned level);
 
-/* The first level that gives no more than so many spans. */
-unsigned vt_timeline_calls_level(const struct vt_timeline_calls *timeline, uint64_t max_spans);
-
 bool vt_timeline_calls_read(struct vt_timeline_calls *timeline, unsigned level,
                             const struct vt_span_listener *listener, GError **error);
 
