@@ -1,10 +1,10 @@
 /* virt-trace-agent: answers the host's questions on a virtio-serial port. */
 
 #include "guest-agent/config.h"
+#include "guest-agent/log/rings.h"
+#include "guest-agent/log/sideband.h"
 #include "guest-agent/protocol.h"
 #include "guest-agent/requests.h"
-#include "guest-agent/rings.h"
-#include "guest-agent/sideband.h"
 #include "guest-agent/util.h"
 
 #include <err.h>

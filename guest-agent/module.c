@@ -1,7 +1,7 @@
 #include "guest-agent/module.h"
 
 #include "guest-agent/elf-symbols.h"
-#include "guest-agent/tasks.h"
+#include "guest-agent/log/tasks.h"
 #include "guest-agent/util.h"
 
 #include <fcntl.h>

@@ -1,13 +1,13 @@
 #include "guest-agent/requests.h"
 
-#include "guest-agent/changes.h"
 #include "guest-agent/config.h"
 #include "guest-agent/kernel.h"
+#include "guest-agent/log/changes.h"
+#include "guest-agent/log/sideband.h"
+#include "guest-agent/log/tasks.h"
 #include "guest-agent/maps.h"
 #include "guest-agent/perf-map.h"
 #include "guest-agent/process.h"
-#include "guest-agent/sideband.h"
-#include "guest-agent/tasks.h"
 #include "guest-agent/util.h"
 
 #include <errno.h>

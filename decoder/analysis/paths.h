@@ -3,7 +3,7 @@
 /* The tree of calls of one side of a comparison: by symbol, in all processes together. Like the
  * side, it outlives the captures. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "decoder/analysis/side.h"
 
 /* The rate of the tree's ticks. A fine one is about a nanosecond, so that years fit. */

@@ -2,7 +2,7 @@
 
 /* Sums the threads' trees into rows. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 
 enum vt_grouping {
     VT_BY_FUNCTION, /* in each process */

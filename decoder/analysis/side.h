@@ -3,7 +3,7 @@
 /* One side of a comparison: what each symbol did in each slice of any number of captures. It holds
  * no address, and outlives the captures. */
 
-#include "decoder/analysis/slices.h"
+#include "decoder/analysis/calls/slices.h"
 
 enum vt_weight {
     VT_WEIGHT_INSTRUCTIONS,

@@ -1,6 +1,6 @@
 #include "decoder/analysis/slowest.h"
 
-#include "decoder/analysis/vcpu-time.h"
+#include "decoder/analysis/exits/vcpu-time.h"
 
 const char *const vt_cause_names[VT_N_CAUSES] = {
     "running",    "interrupted",    "guest-preempted", "guest-blocked", "switched-out",

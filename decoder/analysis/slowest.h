@@ -2,7 +2,7 @@
 
 /* The longest calls of one function, and where their time went. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 
 enum vt_cause {
     VT_CAUSE_RUNNING,

@@ -1,6 +1,6 @@
 #include "decoder/analysis/steps.h"
 
-#include "decoder/analysis/rota.h"
+#include "decoder/analysis/calls/rota.h"
 
 struct walk {
     const struct vt_capture *capture;

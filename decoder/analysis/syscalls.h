@@ -4,7 +4,7 @@
  * the handler that the kernel's dispatcher chooses, and lasts for as long as the dispatcher's
  * frame. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 
 /* One system call in one process. */
 struct vt_syscall_row {

@@ -2,7 +2,7 @@
 
 /* What an export says about itself. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "decoder/export/export.h"
 
 #include <json.h>

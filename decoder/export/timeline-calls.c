@@ -1,6 +1,6 @@
 #include "decoder/export/timeline-calls.h"
 
-#include "decoder/analysis/call-frames.h"
+#include "decoder/analysis/calls/call-frames.h"
 #include "decoder/export/timeline-vcpus.h"
 
 /* What the survey has learnt of a thread, a function, and a frame that adopted another. */

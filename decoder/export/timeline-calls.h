@@ -9,7 +9,7 @@
  * Threads and functions are those of the survey, and last as long as it does. Times can lie a
  * little outside the window, since tracing starts before it. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "decoder/export/export.h"
 #include "decoder/export/timeline-levels.h"
 #include "decoder/why/split.h"

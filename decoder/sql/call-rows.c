@@ -1,6 +1,6 @@
 #include "decoder/sql/call-rows.h"
 
-#include "decoder/analysis/call-frames.h"
+#include "decoder/analysis/calls/call-frames.h"
 
 struct vt_call_rows {
     struct vt_sheet *sheet;

@@ -3,7 +3,7 @@
 /* Private to decoder/sql/: writes the rows of one table, value by value. Values are bound, so no
  * name of a guest's is ever SQL. The first failure is kept, and ends all writing. */
 
-#include "decoder/analysis/threads.h"
+#include "decoder/analysis/calls/threads.h"
 
 #include <sqlite3.h>
 

@@ -1,9 +1,9 @@
 #include "decoder/sql/tables.h"
 
-#include "decoder/analysis/exit-reasons.h"
-#include "decoder/analysis/exits.h"
+#include "decoder/analysis/exits/exit-reasons.h"
+#include "decoder/analysis/exits/exits.h"
+#include "decoder/analysis/exits/vcpu-time.h"
 #include "decoder/analysis/profile.h"
-#include "decoder/analysis/vcpu-time.h"
 #include "decoder/sql/call-rows.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 /* What a capture decodes to, as SQL tables in any database. docs/query.md describes each column. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 
 enum vt_sql_table {
     VT_SQL_FUNCTIONS,

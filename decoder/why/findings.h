@@ -2,7 +2,7 @@
 
 /* The causes that `why` names, and how large one must be. docs/investigating.md has the rules. */
 
-#include "decoder/analysis/exits.h"
+#include "decoder/analysis/exits/exits.h"
 
 /* Of the window, on the vCPU that suffered most. */
 #define VT_FINDING_MIN_SHARE 0.10

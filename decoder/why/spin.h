@@ -3,7 +3,7 @@
 /* Finds, in a vCPU's flow, the loops that only wait: those with a PAUSE, and those that read memory
  * and change nothing. */
 
-#include "decoder/analysis/exits.h"
+#include "decoder/analysis/exits/exits.h"
 
 /* A function, or where that has no name one loop. */
 struct vt_spin {

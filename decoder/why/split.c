@@ -1,7 +1,7 @@
 #include "decoder/why/split.h"
 
-#include "decoder/analysis/exit-reasons.h"
-#include "decoder/analysis/vcpu-time.h"
+#include "decoder/analysis/exits/exit-reasons.h"
+#include "decoder/analysis/exits/vcpu-time.h"
 
 const char *const vt_use_names[VT_N_USES] = {"guest",   "hypervisor", "waiting", "throttled",
                                              "blocked", "halted",     "unknown"};

@@ -2,8 +2,8 @@
 
 /* Sums up one vCPU's exits. */
 
-#include "decoder/analysis/exit-reasons.h"
-#include "decoder/analysis/exits.h"
+#include "decoder/analysis/exits/exit-reasons.h"
+#include "decoder/analysis/exits/exits.h"
 
 /* A function, or where that has no name an address. */
 struct vt_tallied_site {

@@ -2,7 +2,7 @@
 
 /* Why a VM was slow in a capture: the findings, their evidence, and what the capture cannot say. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "decoder/why/spin.h"
 #include "decoder/why/split.h"
 #include "decoder/why/tally.h"

@@ -1,7 +1,7 @@
 /* `watch` and `snapshot`, which only the daemon can serve. */
 
 #include "decoder/image/module.h"
-#include "host/cli/record.h"
+#include "host/cli/record/record.h"
 #include "host/service/client.h"
 #include "host/trigger/trigger.h"
 

@@ -1,6 +1,6 @@
 #include "host/gauge/gauge.h"
 
-#include "decoder/analysis/exit-reasons.h"
+#include "decoder/analysis/exits/exit-reasons.h"
 #include "hv/perf/exit-counter.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "decoder/export/ctf/ctf.h"
 
-#include "decoder/analysis/exit-reasons.h"
+#include "decoder/analysis/exits/exit-reasons.h"
 #include "decoder/export/ctf/backlog.h"
 #include "decoder/export/ctf/metadata.h"
 #include "decoder/export/facts.h"

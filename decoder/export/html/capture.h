@@ -2,7 +2,7 @@
 
 /* The page of a capture: its timeline, its tree of calls and its functions. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "decoder/export/export.h"
 #include "decoder/export/output.h"
 

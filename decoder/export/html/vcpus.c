@@ -1,6 +1,6 @@
 #include "decoder/export/html/vcpus.h"
 
-#include "decoder/analysis/exit-reasons.h"
+#include "decoder/analysis/exits/exit-reasons.h"
 #include "decoder/export/html/names.h"
 #include "decoder/export/html/strip.h"
 #include "decoder/export/timeline-vcpus.h"

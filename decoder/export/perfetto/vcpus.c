@@ -1,7 +1,7 @@
 #include "decoder/export/perfetto/vcpus.h"
 
-#include "decoder/analysis/exit-reasons.h"
-#include "decoder/analysis/exits.h"
+#include "decoder/analysis/exits/exit-reasons.h"
+#include "decoder/analysis/exits/exits.h"
 #include "decoder/export/timeline-vcpus.h"
 #include "decoder/why/disclose.h"
 

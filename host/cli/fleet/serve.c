@@ -2,7 +2,7 @@
 
 #include "decoder/file.h"
 #include "decoder/image/module.h"
-#include "host/cli/record.h"
+#include "host/cli/record/record.h"
 #include "host/fleet/serve/webhook.h"
 
 #include <poll.h>

@@ -2,7 +2,7 @@
 
 /* The daemon's rounds of background profiling of one VM, between two times. */
 
-#include "decoder/analysis/calls.h"
+#include "decoder/analysis/calls/calls.h"
 #include "host/cli/read/reading.h"
 
 struct vt_period {

@@ -1,5 +1,5 @@
 #include "host/cli/read/reading.h"
-#include "host/cli/record.h"
+#include "host/cli/record/record.h"
 #include "host/cli/why/evidence.h"
 #include "host/cli/why/history.h"
 #include "host/cli/why/print.h"

@@ -1,0 +1,59 @@
+#pragma once
+
+/* Follows every thread's calls through a capture. All reports are views of the result. */
+
+#include "decoder/analysis/calls/chronicle.h"
+#include "decoder/analysis/calls/slices.h"
+#include "decoder/analysis/gaps.h"
+#include "decoder/capture/reader.h"
+
+struct vt_vcpu_costs {
+    uint64_t instructions, self_fine;
+};
+
+struct vt_calls {
+    struct vt_threads threads; /* their trees are finished */
+    struct vt_functions *functions;
+    struct vt_vcpu_costs *vcpus; /* in the order of the selection's */
+    uint64_t decode_errors;
+    GArray *gaps;    /* struct vt_gap, by time */
+    double coverage; /* NAN if there are gaps and no times */
+};
+
+typedef struct vt_calls vt_calls;
+
+/* All of it, but what other sessions have asked for. */
+static inline struct vt_selection vt_capture_own_window(const struct vt_capture *capture)
+{
+    const struct vt_capture_info *info = &capture->info;
+
+    return (struct vt_selection){capture->vcpus, NULL, info->shared ? info->begin_tsc : 0,
+                                 info->shared ? info->end_tsc : UINT64_MAX};
+}
+
+/* The capture and the selection must outlive the result. A watcher, which may be NULL, finds each
+ * stack's struct vt_thread as its owner. It hears of a thread's calls in order; of different
+ * vCPUs', in the order of time if the capture knows its threads, and otherwise vCPU by vCPU. */
+struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
+                                 const struct vt_decoding *decoding,
+                                 const struct vt_watcher *watcher, GError **error);
+
+/* The same, and fills `slices`, which may be NULL. */
+struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
+                                        const struct vt_selection *selection,
+                                        const struct vt_decoding *decoding,
+                                        const struct vt_watcher *watcher, struct vt_slices *slices,
+                                        GError **error);
+
+/* The same, and gives the nodes of the trees their histories. */
+struct vt_calls *vt_calls_follow_chronicled(struct vt_capture *capture,
+                                            const struct vt_selection *selection,
+                                            const struct vt_decoding *decoding,
+                                            const struct vt_chronicle *chronicle, GError **error);
+void vt_calls_free(struct vt_calls *calls);
+
+/* Keeps only the frames of a function and what ran beneath them. Returns whether there were any.
+ * It leaves the figures of the vCPUs as they are. */
+bool vt_calls_keep_under(struct vt_calls *calls, const char *function);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_calls, vt_calls_free)

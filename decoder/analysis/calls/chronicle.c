@@ -1,0 +1,80 @@
+#include "decoder/analysis/calls/chronicle.h"
+
+/* No window is so long, and nothing below overflows with it. */
+#define MAX_WINDOW_NS (UINT64_C(1) << 60)
+
+/* The shortest of 1, 2, 5, 10, 20... with which the buckets suffice. */
+static uint64_t round_length_ns(uint64_t first_ns, uint64_t last_ns)
+{
+    for (uint64_t power = 1;; power *= 10)
+        for (unsigned digit = 1; digit <= 5; digit = digit * 5 / 2)
+            if (last_ns / (digit * power) - first_ns / (digit * power) < VT_MAX_BUCKETS)
+                return digit * power;
+}
+
+struct vt_chronicle vt_chronicle_plan(const struct vt_capture_info *info,
+                                      const struct vt_selection *selection, uint32_t max_samples)
+{
+    uint64_t begin_tsc = MAX(info->begin_tsc, selection->since_tsc);
+    uint64_t end_tsc = MIN(info->end_tsc, selection->until_tsc);
+    uint64_t begin_ns = vt_capture_time_ns(info, begin_tsc);
+    uint64_t end_ns = MIN(vt_capture_time_ns(info, end_tsc), MAX_WINDOW_NS);
+    struct vt_chronicle it = {begin_tsc, begin_tsc, .n_buckets = 1, .sample_ticks = 1};
+
+    if (begin_tsc < end_tsc && begin_ns + 1 < end_ns) {
+        it.end_tsc = end_tsc;
+        /* A time that has been to ticks and back may have lost a nanosecond. */
+        it.bucket_ns = round_length_ns(begin_ns + 1, end_ns - 1);
+        it.first_bucket = (begin_ns + 1) / it.bucket_ns;
+        it.n_buckets = (end_ns - 1) / it.bucket_ns - it.first_bucket + 1;
+        it.sample_ticks = (end_tsc - begin_tsc - 1) / MAX(max_samples, 1) + 1;
+        it.n_samples = (end_tsc - begin_tsc - 1) / it.sample_ticks + 1;
+    }
+    for (unsigned i = 0; i + 1 < it.n_buckets; i++)
+        it.ends_tsc[i] = info->begin_tsc + (unsigned __int128)(it.first_bucket + i + 1) *
+                                               it.bucket_ns * info->tsc_hz / 1000000000;
+    it.ends_tsc[it.n_buckets - 1] = UINT64_MAX;
+    return it;
+}
+
+static unsigned bucket_at(const struct vt_chronicle *chronicle, uint64_t tsc)
+{
+    unsigned low = 0;
+
+    for (unsigned high = chronicle->n_buckets - 1; low < high;) {
+        unsigned middle = (low + high) / 2;
+
+        if (tsc < chronicle->ends_tsc[middle])
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+void vt_chronicle_advance(const struct vt_chronicle *chronicle, struct vt_stack *stack,
+                          uint64_t tsc)
+{
+    if (stack->bucket < 0 ||
+        (tsc >= chronicle->ends_tsc[stack->bucket] && stack->bucket + 1u < chronicle->n_buckets))
+        vt_frames_begin_bucket(stack, bucket_at(chronicle, tsc));
+}
+
+uint32_t vt_chronicle_samples_before(const struct vt_chronicle *chronicle, uint64_t tsc)
+{
+    if (tsc <= chronicle->begin_tsc)
+        return 0;
+    return MIN((tsc - chronicle->begin_tsc - 1) / chronicle->sample_ticks + 1,
+               chronicle->n_samples);
+}
+
+uint64_t vt_chronicle_next_tsc(const struct vt_chronicle *chronicle, uint64_t tsc,
+                               uint32_t first_sample)
+{
+    uint32_t sample = MAX(vt_chronicle_samples_before(chronicle, tsc), first_sample);
+    uint64_t end_tsc = chronicle->ends_tsc[bucket_at(chronicle, tsc)];
+
+    return sample < chronicle->n_samples
+               ? MIN(end_tsc, chronicle->begin_tsc + sample * chronicle->sample_ticks)
+               : end_tsc;
+}

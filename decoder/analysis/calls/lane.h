@@ -1,0 +1,54 @@
+#pragma once
+
+/* Private to calls.c: follows one vCPU's flow, and gives each step to its thread's stack. A lane
+ * can stop anywhere, since a thread may have an earlier turn to finish on another. */
+
+#include "decoder/analysis/calls/calls.h"
+#include "decoder/analysis/calls/rota.h"
+
+/* Keeps the stacks of some of the threads, with a lane for each vCPU. Every follower goes through
+ * all of the flow, and passes over the turns of threads that are not its own. */
+struct vt_follower {
+    struct vt_threads threads;
+    struct vt_vcpu_costs *vcpus; /* of its own threads */
+    GArray *gaps;
+    uint64_t decode_errors;
+    struct vt_slices *slices;             /* may be NULL */
+    const struct vt_chronicle *chronicle; /* likewise */
+
+    struct vt_reader *reader;
+    GArray *lanes;
+    struct vt_journal journal;
+    size_t shortcuts_bytes;
+};
+
+struct vt_lane {
+    struct vt_follower *follower;
+    unsigned index, vcpu;
+    struct vt_vcpu_costs *costs; /* NULL if the vCPU is not selected */
+    struct vt_rota rota;
+    const size_t *ranks; /* for each turn, how many of its thread's come before it */
+
+    uint64_t tsc;
+    bool ended;
+    const struct vt_turn *awaited; /* the turn at which it has stopped */
+
+    const struct vt_batch *batch;
+    size_t stretch, run, step;
+    uint64_t done;     /* of the stretch's instructions */
+    bool began_turn;   /* at this step */
+    size_t quiet_runs; /* of the stretch, before one that the chronicle must see; 0 if unknown */
+    uint32_t next_sample;
+
+    struct vt_space *space;
+    struct vt_thread *thread; /* NULL in a gap */
+    GHashTable *stand_ins;    /* those that have frames */
+    struct vt_gap open_gap;
+};
+
+/* Whether its awaited turn, if any, can begin. */
+bool vt_lane_is_ready(const struct vt_lane *lane);
+
+/* Goes on to the end, to a turn that must wait, or to the first stretch after `horizon_tsc`. A
+ * turn that was awaited begins, ready or not. */
+void vt_lane_run(struct vt_lane *lane, uint64_t horizon_tsc);

@@ -1,0 +1,126 @@
+#include "decoder/analysis/calls/threads.h"
+
+#include <inttypes.h>
+
+static void thread_free(void *pointer)
+{
+    struct vt_thread *thread = pointer;
+
+    vt_tree_free(thread->tree ?: vt_stack_finish(&thread->stack));
+    g_aligned_free(thread);
+}
+
+static struct vt_process *find_process(struct vt_threads *threads, struct vt_process model,
+                                       const struct vt_space *space)
+{
+    g_autofree char *identity =
+        model.pid < 0 && space ? g_strdup_printf("space %" PRId64, space->id)
+                               : g_strdup_printf("%" PRId64 " %s", model.pid, model.name ?: "");
+    struct vt_process *process = g_hash_table_lookup(threads->processes, identity);
+
+    if (!process) {
+        model.selected = vt_selection_has_process(threads->selection, model.pid, model.name);
+        process = g_memdup2(&model, sizeof model);
+        g_hash_table_insert(threads->processes, g_steal_pointer(&identity), process);
+    }
+    return process;
+}
+
+/* With page-table isolation, a process has two spaces. */
+static struct vt_process *process_of(struct vt_threads *threads, struct vt_space *space)
+{
+    struct vt_process *process = g_hash_table_lookup(threads->by_space, space);
+
+    if (!process) {
+        process = find_process(
+            threads,
+            (struct vt_process){space->pid, space->name, space->root, space->cgroup, false}, space);
+        g_hash_table_insert(threads->by_space, space, process);
+    }
+    return process;
+}
+
+void vt_threads_init(struct vt_threads *threads, const struct vt_capture *capture,
+                     struct vt_functions *functions, const struct vt_selection *selection,
+                     const struct vt_watcher *watcher)
+{
+    const GPtrArray *spaces = capture->image->spaces;
+
+    *threads = (struct vt_threads){
+        .all = g_ptr_array_new_with_free_func(thread_free),
+        .forest = {.functions = functions,
+                   .watcher = watcher ? *watcher : (struct vt_watcher){0},
+                   .is_watched = watcher,
+                   .hints = g_new0(struct vt_hints, 1)},
+        .capture = capture,
+        .selection = selection,
+        .processes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .by_space = g_hash_table_new(NULL, NULL),
+        .stand_ins =
+            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+        .known = g_new0(struct vt_thread *, capture->threads->len)};
+    for (unsigned i = 0; i < spaces->len; i++)
+        process_of(threads, spaces->pdata[i]);
+}
+
+void vt_threads_finish(struct vt_threads *threads)
+{
+    g_ptr_array_unref(threads->all);
+
+    g_hash_table_unref(threads->processes);
+    g_hash_table_unref(threads->by_space);
+    g_hash_table_unref(threads->stand_ins);
+    g_free(threads->known);
+    g_free(threads->forest.hints);
+}
+
+static struct vt_thread *add_thread(struct vt_threads *threads, struct vt_process *process,
+                                    int64_t tid, const char *name, unsigned follower)
+{
+    struct vt_thread *thread = g_aligned_alloc(1, sizeof *thread, _Alignof(struct vt_thread));
+
+    *thread = (struct vt_thread){
+        .process = process, .tid = tid, .name = name, .is_ours = follower == threads->follower};
+    vt_stack_init(&thread->stack, &threads->forest);
+    thread->stack.owner = thread;
+    thread->stack.is_per_vcpu = tid < 0;
+    g_ptr_array_add(threads->all, thread);
+    return thread;
+}
+
+struct vt_thread *vt_threads_known(struct vt_threads *threads, unsigned index)
+{
+    const struct vt_guest_thread *row =
+        &g_array_index(threads->capture->threads, struct vt_guest_thread, index);
+
+    if (!threads->known[index])
+        threads->known[index] = add_thread(
+            threads,
+            find_process(threads, (struct vt_process){row->pid, row->process, 0, NULL, false},
+                         NULL),
+            row->tid, row->name, threads->followers[index]);
+    return threads->known[index];
+}
+
+struct vt_thread *vt_threads_stand_in(struct vt_threads *threads, struct vt_space *space,
+                                      unsigned vcpu)
+{
+    struct vt_process *process = process_of(threads, space);
+    uintptr_t words[] = {(uintptr_t)process, vcpu};
+    g_autoptr(GBytes) key = g_bytes_new(words, sizeof words);
+    struct vt_thread *thread = g_hash_table_lookup(threads->stand_ins, key);
+
+    if (!thread) {
+        thread = add_thread(threads, process, -1, NULL,
+                            g_hash_table_size(threads->stand_ins) % threads->n_followers);
+        g_hash_table_insert(threads->stand_ins, g_steal_pointer(&key), thread);
+    }
+    return thread;
+}
+
+int vt_process_compare(const struct vt_process *a, const struct vt_process *b)
+{
+    if (a->pid != b->pid)
+        return a->pid < b->pid ? -1 : 1;
+    return g_strcmp0(a->name, b->name) ?: a->root < b->root ? -1 : a->root > b->root;
+}

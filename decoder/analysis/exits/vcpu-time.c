@@ -1,0 +1,102 @@
+#include "decoder/analysis/exits/vcpu-time.h"
+
+struct reader {
+    struct vt_vcpu_time *time;
+    uint64_t at_tsc, begin_tsc, end_tsc;
+    enum vt_vcpu_state state;
+    GArray *losses;
+    unsigned next_loss;
+    vt_vcpu_state_fn *fn;
+    void *context;
+};
+
+static void charge(struct reader *reader, enum vt_vcpu_state state, uint64_t until_tsc)
+{
+    until_tsc = CLAMP(until_tsc, reader->at_tsc, reader->end_tsc);
+    reader->time->ticks[state] += until_tsc - reader->at_tsc;
+    if (reader->fn && until_tsc > reader->at_tsc)
+        reader->fn(reader->context, state, reader->at_tsc, until_tsc);
+    reader->at_tsc = until_tsc;
+}
+
+/* A loss begins at the last event before it. */
+static void advance(struct reader *reader, uint64_t tsc)
+{
+    while (reader->next_loss < reader->losses->len &&
+           g_array_index(reader->losses, uint64_t, reader->next_loss) < tsc) {
+        reader->next_loss++;
+        reader->state = VT_VCPU_UNKNOWN;
+    }
+    charge(reader, reader->state, tsc);
+}
+
+enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
+                                       enum vt_vcpu_state before)
+{
+    if (g_str_equal(event->kind, VT_EVENT_EXIT) || g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
+        return VT_VCPU_HOST;
+    if (g_str_equal(event->kind, VT_EVENT_ENTRY))
+        return VT_VCPU_GUEST;
+    if (g_str_equal(event->kind, VT_EVENT_PREEMPTED))
+        return VT_VCPU_PREEMPTED;
+    return g_str_equal(event->kind, VT_EVENT_SWITCH_OUT) ? VT_VCPU_ASLEEP : before;
+}
+
+static void on_event(void *context, const struct vt_capture_event *event)
+{
+    struct reader *reader = context;
+    bool inside = event->tsc >= reader->begin_tsc && event->tsc < reader->end_tsc;
+    bool exit = g_str_equal(event->kind, VT_EVENT_EXIT);
+    bool in = g_str_equal(event->kind, VT_EVENT_SWITCH_IN);
+
+    advance(reader, event->tsc);
+    reader->time->exits += inside && exit;
+    reader->time->switches += inside && in;
+    reader->state = vt_vcpu_state_after(event, reader->state);
+}
+
+GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu)
+{
+    GArray *losses = g_array_new(false, false, sizeof(uint64_t));
+
+    for (unsigned i = 0; i < capture->gaps->len; i++) {
+        const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
+
+        if (gap->vcpu == vcpu && (g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) ||
+                                  g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS)))
+            g_array_append_val(losses, gap->begin_tsc);
+    }
+    return losses;
+}
+
+static bool read_states(struct vt_capture *capture, unsigned vcpu,
+                        const struct vt_selection *selection, struct vt_vcpu_time *time,
+                        vt_vcpu_state_fn *fn, void *context, GError **error)
+{
+    g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
+    uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);
+    uint64_t end = MAX(begin, MIN(capture->info.end_tsc, selection->until_tsc));
+    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
+
+    *time = (struct vt_vcpu_time){0};
+    if (!vt_capture_read_events(capture, vcpu, on_event, &reader, error))
+        return false;
+    advance(&reader, end);
+    return true;
+}
+
+bool vt_vcpu_states_read(struct vt_capture *capture, unsigned vcpu, vt_vcpu_state_fn *fn,
+                         void *context, GError **error)
+{
+    struct vt_vcpu_time time;
+
+    return read_states(capture, vcpu, &(struct vt_selection){.until_tsc = UINT64_MAX}, &time, fn,
+                       context, error);
+}
+
+bool vt_vcpu_time_read(struct vt_capture *capture, unsigned vcpu,
+                       const struct vt_selection *selection, struct vt_vcpu_time *time,
+                       GError **error)
+{
+    return read_states(capture, vcpu, selection, time, NULL, NULL, error);
+}

@@ -1,0 +1,241 @@
+#include "host/cli/report/report.h"
+
+#include "host/service/client.h"
+
+#define DEFAULT_ROWS 40
+#define DEFAULT_CALLS 10
+
+static bool fail_no_function(const struct vt_reading *reading, const char *function, GError **error)
+{
+    return vt_fail(error, VT_EXIT_FAILED,
+                   "no function %s ran in %s%s.\nIts report with --top 0 lists those that did.",
+                   function, reading->capture->path,
+                   reading->process || reading->vcpu_list || reading->since || reading->until
+                       ? ", in the part that you chose"
+                       : "");
+}
+
+static struct vt_costs sum_of(const GPtrArray *rows)
+{
+    struct vt_costs sum = {0};
+
+    for (unsigned i = 0; i < rows->len; i++)
+        vt_costs_add(&sum, &((const struct vt_row *)rows->pdata[i])->own);
+    return sum;
+}
+
+/* A tree does not say on which vCPU its calls ran, so each is followed by itself. */
+static bool count_vcpus_under(struct vt_report *report, struct vt_reading *reading, GError **error)
+{
+    for (unsigned i = 0; i < report->vcpus->len; i++) {
+        g_autoptr(GArray) one = g_array_new(false, false, sizeof(unsigned));
+        struct vt_selection selection = reading->selection;
+
+        selection.vcpus = g_array_append_vals(one, &g_array_index(report->vcpus, unsigned, i), 1);
+
+        g_autoptr(vt_calls) calls =
+            vt_calls_follow(reading->capture, &selection, &reading->decoding, NULL, error);
+
+        if (!calls)
+            return false;
+        vt_calls_keep_under(calls, report->under);
+
+        g_autoptr(GPtrArray) rows = vt_profile_rows(calls, VT_BY_PROCESS);
+        struct vt_costs sum = sum_of(rows);
+
+        report->calls->vcpus[i] = (struct vt_vcpu_costs){sum.instructions, sum.self_fine};
+    }
+    return true;
+}
+
+/* Returns an error, or NULL. */
+static void *read_times(void *context)
+{
+    struct vt_report *report = context;
+    GError *error = NULL;
+
+    for (unsigned i = 0; report->times && !error && i < report->vcpus->len; i++)
+        vt_vcpu_time_read(report->capture, g_array_index(report->vcpus, unsigned, i),
+                          report->selection, &report->times[i], &error);
+    return error;
+}
+
+/* The host's events have nothing to do with the flow, so they can be read meanwhile. */
+static bool follow(struct vt_report *report, const struct vt_decoding *decoding,
+                   const struct vt_watcher *watcher, GError **error)
+{
+    report->times = report->info->scope ? g_new(struct vt_vcpu_time, report->vcpus->len) : NULL;
+
+    GThread *helper =
+        decoding->jobs > 1 ? g_thread_try_new("vt-events", read_times, report, NULL) : NULL;
+
+    report->calls = vt_calls_follow(report->capture, report->selection, decoding, watcher, error);
+
+    g_autoptr(GError) failure = helper ? g_thread_join(helper) : read_times(report);
+
+    if (!report->calls || !failure)
+        return report->calls;
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return false;
+}
+
+static bool analyse(struct vt_report *report, struct vt_reading *reading,
+                    const struct vt_watcher *watcher, GError **error)
+{
+    struct vt_capture *capture = reading->capture;
+
+    if (!follow(report, &reading->decoding, watcher, error))
+        return false;
+    if (report->calls->threads.forest.is_cut)
+        g_ptr_array_add(capture->warnings,
+                        g_strdup("the tree of calls grew too large, so some frames lack their "
+                                 "callers. Record a shorter window."));
+    if (report->under && !vt_calls_keep_under(report->calls, report->under))
+        return fail_no_function(reading, report->under, error);
+    if (report->slowest && !report->slowest->n_calls)
+        return fail_no_function(reading, report->slowest->function, error);
+    report->functions = vt_profile_rows(report->calls, VT_BY_FUNCTION);
+    report->sum = sum_of(report->functions);
+    report->has_vcpu_costs = !report->under || report->by == VT_BY_VCPU;
+    return (!report->under || report->by != VT_BY_VCPU ||
+            count_vcpus_under(report, reading, error)) &&
+           (!report->slowest || vt_slowest_explain(report->slowest, capture, error));
+}
+
+static bool count_lines(struct vt_report *report, struct vt_reading *reading, GError **error)
+{
+    report->lines = vt_lines_count(report->capture, report->selection, &reading->decoding,
+                                   reading->debug_files, error);
+    if (!report->lines)
+        return false;
+    for (unsigned i = 0; i < report->lines->len; i++)
+        if (((struct vt_line_row *)report->lines->pdata[i])->line.file)
+            return true;
+    g_ptr_array_add(report->capture->warnings,
+                    g_strdup("no debug file has lines for the code that ran. Give --debug-dir, or "
+                             "set DEBUGINFOD_URLS."));
+    return true;
+}
+
+static bool has_kernel_names(const struct vt_capture *capture)
+{
+    for (unsigned i = 0; i < capture->image->modules->len; i++) {
+        const struct vt_module *module = capture->image->modules->pdata[i];
+
+        if (g_str_equal(module->path, VT_KERNEL_MODULE) && module->symbols->len)
+            return true;
+    }
+    return false;
+}
+
+static bool check_syscalls(const struct vt_capture *capture, GError **error)
+{
+    return (has_kernel_names(capture) && !capture->info.only_function &&
+            !capture->info.without_pt) ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "%s lacks the flow or the names of the guest's kernel, which --syscalls needs.\n"
+                   "Record with --scope all or kernel, and without --only-function; or import with "
+                   "--kallsyms.",
+                   capture->path);
+}
+
+static void settle_syscalls(struct vt_report *report)
+{
+    vt_syscalls_settle(report->syscalls);
+    if (report->syscalls->is_muddled)
+        g_ptr_array_add(report->capture->warnings,
+                        g_strdup("where threads are not known, a system call that is switched out "
+                                 "counts as unfinished. The agent tells threads apart."));
+}
+
+static bool count_exits(struct vt_report *report, const struct vt_reading *reading, GError **error)
+{
+    if (!report->info->scope)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "%s is an import, and so has no VM exits.\n"
+                       "Record the VM with 'virt-trace record'; any --scope will do.",
+                       report->capture->path);
+    report->exits =
+        vt_exit_rows_read(report->capture, report->selection, &reading->decoding, error);
+    return report->exits;
+}
+
+static void report_clear(struct vt_report *report)
+{
+    g_clear_pointer(&report->functions, g_ptr_array_unref);
+    g_clear_pointer(&report->calls, vt_calls_free);
+    g_clear_pointer(&report->lines, g_ptr_array_unref);
+    g_clear_pointer(&report->exits, vt_exit_rows_free);
+    g_free(report->times);
+}
+
+bool vt_command_report(struct vt_cli *cli, GError **error)
+{
+    static const char *const groupings[] = {"function", "module", "process",
+                                            "thread",   "vcpu",   NULL};
+    VT_AUTO_READING reading = {0};
+    __attribute__((cleanup(vt_slowest_finish))) struct vt_slowest slowest = {0};
+    __attribute__((cleanup(vt_syscalls_finish))) struct vt_syscalls syscalls = {0};
+    __attribute__((cleanup(report_clear))) struct vt_report report = {0};
+    g_autofree char *by = NULL;
+    g_autofree char *under = NULL;
+    g_autofree char *slow = NULL;
+    gboolean tree = false, lines = false, wants_syscalls = false, exits = false;
+    int top = G_MININT;
+    const GOptionEntry entries[] = {
+        VT_OPTION("by", 0, &by, "WHAT", "Rows by function, module, process, thread or vcpu"),
+        VT_FLAG("tree", &tree,
+                "The tree of calls of each process, or with --by thread each thread"),
+        VT_OPTION("under", 0, &under, "FUNCTION", "Only this function and what ran beneath it"),
+        VT_OPTION("slowest", 0, &slow, "FUNCTION", "Its longest calls, and where their time went"),
+        VT_FLAG("syscalls", &wants_syscalls, "System calls by process, with their latencies"),
+        VT_FLAG("exits", &exits, "VM exits by reason and by guest function, with their cost"),
+        VT_FLAG("lines", &lines, "Instructions by source line, from debug files"),
+        {"top", 0, 0, G_OPTION_ARG_INT, &top, "Show N rows (40) or calls (10); 0 for all", "N"},
+        {0}};
+
+    if (!vt_reading_parse(&reading, cli, entries, error) ||
+        !vt_parse_choice("--by", by, groupings, &report.by, error))
+        return false;
+    if (top < 0 && top != G_MININT)
+        return vt_cli_fail_usage(cli, error, "--top cannot be negative");
+    if (slow && under)
+        return vt_cli_fail_usage(cli, error, "--slowest and --under exclude each other");
+    if ((lines || exits) && under)
+        return vt_cli_fail_usage(cli, error, "%s and --under exclude each other",
+                                 lines ? "--lines" : "--exits");
+    if (wants_syscalls && (slow || under))
+        return vt_cli_fail_usage(cli, error, "--syscalls excludes --slowest and --under");
+    report.top = top < 0 ? DEFAULT_ROWS : top;
+    report.under = under;
+    if (vt_reading_names_vm(cli->arguments[0]) && vt_daemon_is_running())
+        return tree || slow || lines || wants_syscalls || exits || report.by > VT_BY_PROCESS
+                   ? vt_cli_fail_usage(
+                         cli, error,
+                         "that view needs one capture, such as a round in 'captures list --rounds'")
+                   : vt_report_vm(cli, &reading, &report, error);
+    if (!vt_reading_open(&reading, cli, error) ||
+        (wants_syscalls && !check_syscalls(reading.capture, error)))
+        return false;
+
+    struct vt_watcher watcher =
+        wants_syscalls ? vt_syscalls_init(&syscalls, &reading.selection)
+                       : vt_slowest_init(&slowest, slow, top < 0 ? DEFAULT_CALLS : top);
+
+    report.capture = reading.capture;
+    report.info = &reading.capture->info;
+    report.selection = &reading.selection;
+    report.vcpus = reading.selection.vcpus;
+    report.timed = report.info->tsc_hz && report.info->end_tsc;
+    report.tree = tree;
+    report.slowest = slow ? &slowest : NULL;
+    report.syscalls = wants_syscalls ? &syscalls : NULL;
+    if ((exits && !count_exits(&report, &reading, error)) ||
+        !analyse(&report, &reading, slow || wants_syscalls ? &watcher : NULL, error) ||
+        (lines && !count_lines(&report, &reading, error)))
+        return false;
+    if (wants_syscalls)
+        settle_syscalls(&report);
+    (cli->json ? vt_report_print_json : vt_report_print_text)(&report);
+    return true;
+}
