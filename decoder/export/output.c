@@ -13,7 +13,6 @@ struct vt_output {
     char *target;    /* NULL for stdout, and in a folder */
     char *temporary; /* NULL once it is committed */
     FILE *file;
-    uint64_t size_bytes;
     GPtrArray *members;    /* of a folder */
     bool is_within;        /* the folder was there before, and holds the temporary one */
     struct vt_output *top; /* itself, or its folder: that keeps the failure */
@@ -169,7 +168,6 @@ void vt_output_close(struct vt_output *file)
 
 void vt_output_write(struct vt_output *file, const void *bytes, size_t size_bytes)
 {
-    file->size_bytes += size_bytes;
     if (size_bytes && !vt_output_has_failed(file) &&
         fwrite_unlocked(bytes, 1, size_bytes, file->file) != size_bytes)
         vt_output_fail(file, errno);

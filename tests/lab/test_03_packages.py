@@ -1,4 +1,4 @@
-"""Installed from its packages or from a clone, with the checkout gone. Each has a host of its own."""
+"""Installed from packages or from a clone, with the checkout gone. Each has a host of its own."""
 
 import json
 import os
