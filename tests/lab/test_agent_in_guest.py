@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import pytest
 from product import report
 from rig import PLAIN, record, record_while, running, trace_alone
 
@@ -25,6 +26,7 @@ def restart(lab, options=""):
     start(lab, options)
 
 
+@pytest.mark.full
 def test_at_rest_it_is_small_and_never_wakes(lab):
     record(lab, PLAIN, "--for 100ms")
     text = lab.in_guest("plain", f"sleep 2; {STATUS}; sleep 3; {STATUS}")

@@ -56,6 +56,7 @@ def assert_hog_is_felt(lab, daemon):
     await_budget(daemon, "plain", "a return", lambda it: it["share"] >= 0.05 / 4)
 
 
+@pytest.mark.full
 def test_three_busy_vms_share_a_small_memory(lab, daemon):
     programs = {"web": "castor", "plain": "pollux", "mute": "stranger"}
     with ExitStack() as stack:
@@ -78,6 +79,7 @@ def test_three_busy_vms_share_a_small_memory(lab, daemon):
         assert_hog_is_felt(lab, daemon)
 
 
+@pytest.mark.full
 def test_a_twentieth_of_the_time_gives_the_whole_profile(lab, daemon):
     with running(lab, "plain", "phased"):
         whole = report(record(lab, PLAIN, f"--for {2 * PHASED_PERIOD_S}s"))

@@ -48,6 +48,7 @@ def test_each_threads_tree_is_its_log(stacks, options):
     assert probed_stacks(capture, *options.split()) == log
 
 
+@pytest.mark.full
 def test_the_same_with_injected_interrupts_and_fine_timing(lab):
     with quirks(lab, "direct-injection", "deferred-tip", "long-tnt"):
         capture, log = trace_stacks(lab, "--buffer 128M --timing fine")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from lab.common import INSIDE
 from lab.guest import SOCKETS
 from lab.host import Lab
@@ -57,6 +58,7 @@ def print_clock_error(capture: Path, messages: list[Row]) -> None:
         print(f"At {times[0] / 1e9:.1f} s, ahead by {max(lows)} to {min(highs)} ns")
 
 
+@pytest.mark.full
 def test_ctf_merges_with_lttng_in_the_right_order(lab: Lab) -> None:
     """The beacon has the vCPU's own CPU, which the guest would otherwise keep busy."""
     line = f"({PROGRAMS}/helper timed 1 & echo $! >>/tmp/staying) | cat"
