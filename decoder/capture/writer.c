@@ -287,7 +287,7 @@ void vt_writer_warn(struct vt_writer *writer, const char *format, ...)
     g_autofree char *text = g_strdup_vprintf(format, args);
     va_end(args);
 
-    g_autofree char *safe = vt_printable(g_strdelimit(text, "\n", ' '));
+    g_autofree char *safe = vt_printable_line(text);
 
     vt_writer_add_row(writer, VT_TABLE_WARNINGS, g_variant_new(VT_ROW_WARNINGS, safe));
 }

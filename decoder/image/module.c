@@ -27,6 +27,13 @@ char *vt_printable(const char *text)
     return g_string_free(safe, false);
 }
 
+char *vt_printable_line(const char *text)
+{
+    g_autofree char *copy = g_strdup(text);
+
+    return vt_printable(g_strdelimit(copy, "\n", ' '));
+}
+
 char *vt_build_id_text(const uint8_t *bytes, size_t size)
 {
     GString *text = g_string_new(NULL);

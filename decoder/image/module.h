@@ -54,3 +54,6 @@ char *vt_build_id_text(const uint8_t *bytes, size_t size);
 /* A copy of a guest's text that is safe in a terminal, JSON or SQL: valid UTF-8, at most 4 KiB,
  * with control and format characters written as \xNN. */
 char *vt_printable(const char *text);
+
+/* The same for a message, whose lines are joined. */
+char *vt_printable_line(const char *text);

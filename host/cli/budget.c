@@ -33,9 +33,8 @@ static void print_vm(json_object *vm)
 {
     const char *why = vt_json_get_text(vm, "why"), *trouble = vt_json_get_text(vm, "trouble");
     g_autofree char *name = vt_printable(vt_json_get_text(vm, "name") ?: "");
-    g_autofree char *line =
-        g_strdup(trouble && !g_strcmp0(why, "failure") ? trouble : explain(why));
-    g_autofree char *reason = vt_printable(g_strdelimit(line, "\n", ' '));
+    g_autofree char *reason =
+        vt_printable_line(trouble && !g_strcmp0(why, "failure") ? trouble : explain(why));
 
     printf("%-20s  %-9s  %6" G_GINT64_FORMAT "  %5.2f%%  %7.2f%%  %6.2f%%  %6.1fM  %7s  %8s%s%s\n",
            name, vt_json_get_text(vm, "state"), vt_json_get_number(vm, "weight"),

@@ -29,9 +29,7 @@ static void options_clear(struct options *options)
 /* As text that is safe in a terminal. */
 static char *text_of(json_object *item, const char *key)
 {
-    g_autofree char *text = g_strdup(vt_json_get_text(item, key) ?: "-");
-
-    return vt_printable(g_strdelimit(text, "\n", ' '));
+    return vt_printable_line(vt_json_get_text(item, key) ?: "-");
 }
 
 static struct vt_text duration_of(json_object *item, const char *key)

@@ -200,7 +200,7 @@ bool vt_history_serve(struct vt_connection *client, json_object *request, GError
 
     struct job *job = g_new(struct job, 1);
 
-    *job = (struct job){.vm = g_strndup(subject.uuid ?: subject.name, VT_MAX_SPEC_BYTES),
+    *job = (struct job){.vm = g_strndup(vt_subject_key(&subject), VT_MAX_SPEC_BYTES),
                         .since_s = vt_json_get_number(request, "since_s"),
                         .until_s = vt_json_get_number(request, "until_s"),
                         .client = client,

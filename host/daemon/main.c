@@ -41,7 +41,7 @@ void vt_daemon_log(const char *format, ...)
     g_autofree char *text = g_strdup_vprintf(format, args);
     va_end(args);
 
-    g_autofree char *safe = vt_printable(g_strdelimit(text, "\n", ' '));
+    g_autofree char *safe = vt_printable_line(text);
 
     fprintf(stderr, "virt-traced: %s\n", safe);
 }

@@ -38,7 +38,7 @@ struct vt_top {
 
 static const char *key_of(const struct vt_subject *subject)
 {
-    return subject->uuid ?: subject->name ?: "";
+    return vt_subject_key(subject) ?: "";
 }
 
 static bool is_shown(const struct viewer *viewer, const struct vt_vm *vm)

@@ -22,7 +22,7 @@ void vt_subject_to_json(const struct vt_subject *subject, json_object *object);
 /* Whether they are one VM: by UUID, or if neither has one by name. */
 bool vt_subject_is(const struct vt_subject *a, const struct vt_subject *b);
 
-/* What the fleet knows it by. */
+/* What the daemon and the fleet know it by. */
 static inline const char *vt_subject_key(const struct vt_subject *subject)
 {
     return subject->uuid ?: subject->name;

@@ -80,6 +80,13 @@ bool vt_store_open(struct vt_store *store, const char *folder, GError **error)
     return true;
 }
 
+char *vt_store_beside(const struct vt_store *store, const char *name)
+{
+    g_autofree char *parent = g_path_get_dirname(store->folder);
+
+    return g_build_filename(parent, name, NULL);
+}
+
 void vt_store_close(struct vt_store *store)
 {
     g_ptr_array_unref(store->entries);

@@ -41,6 +41,9 @@ static inline bool vt_store_is_round(json_object *entry)
 bool vt_store_open(struct vt_store *store, const char *folder, GError **error);
 void vt_store_close(struct vt_store *store);
 
+/* The path of other lasting state, which is kept next to the store's folder. */
+char *vt_store_beside(const struct vt_store *store, const char *name);
+
 /* Sets aside up to `wanted_bytes`, and removes the oldest captures that are in the way: rounds
  * first. */
 struct vt_reservation *vt_store_reserve(struct vt_store *store,

@@ -122,8 +122,7 @@ char *vt_fleet_user(void)
 
 void vt_fleet_print_cell(const char *text, int width)
 {
-    g_autofree char *line = g_strdup(text ?: "-"),
-                    *safe = vt_printable(g_strdelimit(line, "\n", ' '));
+    g_autofree char *safe = vt_printable_line(text ?: "-");
 
     printf(width ? "%-*s  " : "%*s\n", width, safe);
 }

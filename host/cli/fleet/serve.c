@@ -28,8 +28,7 @@ static void options_clear(struct options *options)
 
 static void log_line(json_object *outcome, const char *refusal)
 {
-    g_autofree char *text = g_strdup(outcome ? vt_json_string(outcome) : refusal);
-    g_autofree char *safe = vt_printable(g_strdelimit(text, "\n", ' '));
+    g_autofree char *safe = vt_printable_line(outcome ? vt_json_string(outcome) : refusal);
 
     fprintf(stderr, "%s: %s\n", outcome ? "alert" : "refused", safe);
 }

@@ -26,7 +26,7 @@ void vt_account_free(void *pointer)
 struct vt_account *vt_accounts_find(const struct vt_budget *budget,
                                     const struct vt_subject *subject)
 {
-    return g_hash_table_lookup(budget->accounts, subject->uuid ?: subject->name);
+    return g_hash_table_lookup(budget->accounts, vt_subject_key(subject));
 }
 
 struct vt_account *vt_accounts_get(struct vt_budget *budget, const struct vt_subject *subject)
@@ -35,7 +35,7 @@ struct vt_account *vt_accounts_get(struct vt_budget *budget, const struct vt_sub
 
     if (!account) {
         account = g_new0(struct vt_account, 1);
-        account->key = g_strdup(subject->uuid ?: subject->name);
+        account->key = g_strdup(vt_subject_key(subject));
         account->tenant.facts.overhead = vt_policy_overhead(budget->daemon->config, subject);
         g_hash_table_insert(budget->accounts, account->key, account);
     }

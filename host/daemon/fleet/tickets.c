@@ -11,13 +11,12 @@
 
 static char *folder_of(const struct vt_daemon *daemon)
 {
-    g_autofree char *state = g_path_get_dirname(daemon->store.folder);
-
-    return g_build_filename(state, "tickets", NULL);
+    return vt_store_beside(&daemon->store, "tickets");
 }
 
-static char *path_of(const char *folder, const char *request, const char *vm)
+static char *path_of(const struct vt_daemon *daemon, const char *request, const char *vm)
 {
+    g_autofree char *folder = folder_of(daemon);
     g_autofree char *sum = g_compute_checksum_for_string(G_CHECKSUM_SHA256, vm, -1);
 
     return g_strdup_printf("%s/%s.%.32s", folder, request, sum);
@@ -30,7 +29,7 @@ bool vt_ticket_spend(const struct vt_daemon *daemon, const struct vt_caller *cal
         return true;
 
     g_autofree char *folder = folder_of(daemon);
-    g_autofree char *path = path_of(folder, caller->fleet_request, vt_subject_key(subject));
+    g_autofree char *path = path_of(daemon, caller->fleet_request, vt_subject_key(subject));
 
     errno = 0;
     return (!g_mkdir_with_parents(folder, 0700) &&
@@ -46,8 +45,7 @@ void vt_ticket_refund(const struct vt_daemon *daemon, const struct vt_caller *ca
     if (!caller->fleet_request)
         return;
 
-    g_autofree char *folder = folder_of(daemon);
-    g_autofree char *path = path_of(folder, caller->fleet_request, vt_subject_key(subject));
+    g_autofree char *path = path_of(daemon, caller->fleet_request, vt_subject_key(subject));
 
     unlink(path);
 }
@@ -56,7 +54,7 @@ void vt_ticket_refund(const struct vt_daemon *daemon, const struct vt_caller *ca
 void vt_ticket_drop_namesake(const struct vt_daemon *daemon, const char *request, const char *vm,
                              int64_t deadline_unix_s)
 {
-    g_autofree char *folder = folder_of(daemon), *path = path_of(folder, request, vm);
+    g_autofree char *path = path_of(daemon, request, vm);
     struct stat status;
 
     if (!stat(path, &status) && status.st_mtime + VT_FLEET_MAX_DEADLINE_S * 2L < deadline_unix_s)
@@ -66,7 +64,7 @@ void vt_ticket_drop_namesake(const struct vt_daemon *daemon, const char *request
 bool vt_ticket_read(const struct vt_daemon *daemon, const char *request, const char *vm, char **id,
                     GError **error)
 {
-    g_autofree char *folder = folder_of(daemon), *path = path_of(folder, request, vm);
+    g_autofree char *path = path_of(daemon, request, vm);
 
     errno = 0;
     return g_file_get_contents(path, id, NULL, NULL) || errno == ENOENT ||

@@ -9,9 +9,7 @@
 
 static char *file_path(const struct vt_watches *watches)
 {
-    g_autofree char *folder = g_path_get_dirname(watches->daemon->store.folder);
-
-    return g_build_filename(folder, "watches.json", NULL);
+    return vt_store_beside(&watches->daemon->store, "watches.json");
 }
 
 static bool read_records(json_object *file, GPtrArray *all)

@@ -17,7 +17,7 @@
 
 static void log_line(G_GNUC_UNUSED void *context, const char *text)
 {
-    g_autofree char *line = g_strdup(text), *safe = vt_printable(g_strdelimit(line, "\n", ' '));
+    g_autofree char *safe = vt_printable_line(text);
 
     fprintf(stderr, "virt-traced: fleet: %s\n", safe);
 }
