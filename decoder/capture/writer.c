@@ -302,6 +302,21 @@ bool vt_writer_has_failed(struct vt_writer *writer)
     return writer->errnum;
 }
 
+void vt_writer_mark_broken_moves(struct vt_writer *writer, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+
+    execute(writer,
+            "WITH pairs AS (SELECT rowid AS id, vcpu, joint, turn != lag(turn) OVER stream AS moved, "
+            "lag(end_tsc) OVER stream AS left_tsc, begin_tsc AS came_tsc FROM chunks "
+            "WINDOW stream AS (PARTITION BY vcpu ORDER BY turn, rowid)) "
+            "UPDATE chunks SET joint = %d WHERE rowid IN (SELECT id FROM pairs "
+            "WHERE moved AND joint = %d AND (left_tsc < %" G_GINT64_FORMAT
+            " OR came_tsc > %" G_GINT64_FORMAT " OR EXISTS (SELECT * FROM gaps "
+            "WHERE gaps.vcpu = pairs.vcpu AND begin_tsc <= came_tsc AND end_tsc >= left_tsc)))",
+            VT_CHUNK_AFTER_GAP, VT_CHUNK_FRESH, (int64_t)begin_tsc, (int64_t)end_tsc);
+}
+
 void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn *fn, void *context)
 {
     if (!writer->errnum && vt_chunks_read(writer->db, vcpu, fn, context))

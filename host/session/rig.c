@@ -460,6 +460,8 @@ static void close_tracks(struct vt_rig *rig)
         if (track->isa && !rig->info->isa)
             rig->info->isa = g_strdup(track->isa == VT_KVM_ISA_VMX ? "vmx" : "svm");
     }
+    if (rig->mode == VT_MODE_CORE)
+        vt_writer_mark_broken_moves(rig->writer, rig->info->begin_tsc, rig->info->end_tsc);
     if (rig->supervisor && rig->info->end_tsc)
         vt_supervisor_close_window(rig->supervisor,
                                    &(struct vt_window){rig->info->begin_tsc, rig->info->end_tsc,

@@ -193,10 +193,11 @@ class TestSharedCpu:
         assert ("overwrite" not in options) or gaps[0]["start_ns"] == 0
 
 
-def test_core_mode_follows_vcpus_between_cpus(lab):
+@pytest.mark.parametrize("buffer", ["", "--buffer 16K"], ids=["whole", "lossy"])
+def test_core_mode_follows_vcpus_between_cpus(lab, buffer):
     tids = "$(ps -Lo tid=,comm= -p $(</run/libvirt/qemu/web.pid) | awk '/KVM/ {print $1}')"
     # The vCPUs may use both CPUs when the window opens, and are moved only after that.
-    options = f"--for 2s --mode core --scope user 2>&1 | {PROGRAMS}/shuffle {tids}"
+    options = f"--for 2s --mode core --scope user {buffer} 2>&1 | {PROGRAMS}/shuffle {tids}"
     with running(lab, "web", "castor", "pollux"):
         capture, (verdict,) = record_with_log(lab, "web", options, "set -o pipefail;")
     assert_flow_is_true(verdict)

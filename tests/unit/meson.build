@@ -30,6 +30,7 @@ foreach path : [
   'decoder/sieve',
   'decoder/stack',
   'decoder/tenure',
+  'decoder/writer',
   'host/agent',
   'host/backoff',
   'host/cache',

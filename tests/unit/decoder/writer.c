@@ -1,0 +1,47 @@
+/* What the writer settles once all chunks are in. */
+
+#include "decoder/capture/writer.h"
+#include "tests/unit/unit.h"
+
+#include <unistd.h>
+
+#define WINDOW_BEGIN 100
+#define WINDOW_END 900
+
+static void note_joint(void *joints, const struct vt_chunk *chunk)
+{
+    g_string_append_printf(joints, "%d", chunk->joint);
+}
+
+START_TEST(a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing)
+{
+    static const uint8_t pad[1];
+    /* In the order in which two sieves would hand them over. */
+    static const struct vt_chunk chunks[] = {
+        {0, 0, VT_CHUNK_FRESH, 10, 50, pad, 1},
+        {0, 2, VT_CHUNK_FRESH, 210, 300, pad, 1},
+        {0, 2, VT_CHUNK_CONTINUES, 300, 400, pad, 1},
+        {0, 6, VT_CHUNK_FRESH, 710, 890, pad, 1},
+        {0, 1, VT_CHUNK_FRESH, 90, 200, pad, 1},
+        {0, 3, VT_CHUNK_FRESH, 410, 450, pad, 1},
+        {0, 5, VT_CHUNK_FRESH, 600, 700, pad, 1},
+        {0, 7, VT_CHUNK_FRESH, 950, 960, pad, 1},
+    };
+    g_autofree char *path = g_strdup_printf("%s/writer-%d.vtrace", g_get_tmp_dir(), getpid());
+    g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);
+    g_autoptr(GString) joints = g_string_new(NULL);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(chunks); i++)
+        vt_writer_add_chunk(writer, &chunks[i]);
+    vt_writer_add_gap(writer, 0, VT_GAP_MOVED, 460, 590);
+    vt_writer_add_gap(writer, 1, VT_GAP_MOVED, 190, 220);
+    vt_writer_mark_broken_moves(writer, WINDOW_BEGIN, WINDOW_END);
+    vt_writer_read_chunks(writer, 0, note_joint, joints);
+    ck_assert_str_eq(joints->str, "02010202");
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("writer", a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing);
+}
