@@ -4,6 +4,11 @@
 
 #include <gelf.h>
 #include <string.h>
+#include <sys/param.h>
+
+/* Any user can run a file whose headers point at the same bytes again and again. */
+#define MAX_SEGMENTS 64
+#define MAX_AUGMENTATION_BYTES 16
 
 enum rank {
     RANK_SIZED,
@@ -104,7 +109,7 @@ static const uint8_t *bytes_at(Elf *elf, uint64_t address, uint64_t size)
     const uint8_t *file = (const uint8_t *)elf_rawfile(elf, &file_bytes);
     GElf_Phdr segment;
 
-    for (int i = 0; file && gelf_getphdr(elf, i, &segment); i++) {
+    for (int i = 0; file && i < MAX_SEGMENTS && gelf_getphdr(elf, i, &segment); i++) {
         uint64_t offset = address - segment.p_vaddr + segment.p_offset;
 
         if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
@@ -127,7 +132,9 @@ static void add_bounds(const uint8_t *fde, uint64_t fde_address, struct symtab *
  */
 static bool has_usual_encoding(const uint8_t *cie, size_t size)
 {
-    const uint8_t *letters = cie + 9, *end = size > 9 ? memchr(letters, 0, size - 9) : NULL;
+    const uint8_t *letters = cie + 9;
+    const uint8_t *end =
+        size > 9 ? memchr(letters, 0, MIN(size - 9, MAX_AUGMENTATION_BYTES)) : NULL;
 
     return end && letters[0] == 'z' && memchr(letters, 'R', end - letters) &&
            cie + size - end > 4 && cie + size - end > 4 + end[4] && end[4 + end[4]] == 0x1b;
@@ -139,7 +146,7 @@ static void add_unwind_section(const Elf_Data *data, uint64_t base, struct symta
     const uint8_t *bytes = data->d_buf;
 
     for (size_t at = 0; bytes && at + 16 <= data->d_size;
-         at += 4 + (uint32_t)read_s32(bytes + at)) {
+         at += 4 + (size_t)(uint32_t)read_s32(bytes + at)) {
         size_t back = (uint32_t)read_s32(bytes + at + 4);
 
         if (read_s32(bytes + at) >= 12 && back > 4 && back <= at + 4 &&
@@ -170,6 +177,25 @@ static void add_unwind_entries(Elf *elf, uint64_t base, struct symtab *table)
     }
 }
 
+/* Whether reading each section once takes time in proportion to the file. libelf searches a table
+ * of strings that does not end in a NUL for each name. */
+static bool has_sane_sections(Elf *elf)
+{
+    size_t left_bytes = 0;
+    GElf_Shdr header;
+
+    elf_rawfile(elf, &left_bytes);
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS || !header.sh_size)
+            continue;
+        if (__builtin_sub_overflow(left_bytes, header.sh_size, &left_bytes) ||
+            (header.sh_type == SHT_STRTAB &&
+             !elf_strptr(elf, elf_ndxscn(section), header.sh_size - 1)))
+            return false;
+    }
+    return true;
+}
+
 void elf_read_symbols(Elf *elf, struct symtab *table)
 {
     struct symtab slots = {0};
@@ -178,6 +204,8 @@ void elf_read_symbols(Elf *elf, struct symtab *table)
     GElf_Phdr segment;
     Elf_Data *data;
 
+    if (!has_sane_sections(elf))
+        return;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         if (!gelf_getshdr(section, &header) || !(data = elf_getdata(section, NULL)))
             continue;
@@ -190,10 +218,10 @@ void elf_read_symbols(Elf *elf, struct symtab *table)
 
     bool is_indexed = false;
 
-    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-        if (segment.p_type == PT_GNU_EH_FRAME)
+    for (int i = 0; !is_indexed && gelf_getphdr(elf, i, &segment); i++) {
+        is_indexed = segment.p_type == PT_GNU_EH_FRAME;
+        if (is_indexed)
             add_unwind_entries(elf, segment.p_vaddr, table);
-        is_indexed |= segment.p_type == PT_GNU_EH_FRAME;
     }
     elf_getshdrstrndx(elf, &names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {

@@ -74,10 +74,23 @@ static void close_image(struct image *image)
 
 #define AUTO_IMAGE __attribute__((cleanup(close_image)))
 
+/* Its owner may swap it for a link to a device, so it is pinned before it is judged and opened. */
+static int open_if_same(const char *path, const struct identity *identity)
+{
+    int pin = open(path, O_PATH | O_CLOEXEC), fd = -1;
+    struct identity now;
+    char pinned[32];
+
+    snprintf(pinned, sizeof pinned, "/proc/self/fd/%d", pin);
+    if (identify(pinned, &now) && !memcmp(&now, identity, sizeof now))
+        fd = open(pinned, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    close_indirect(&pin);
+    return fd;
+}
+
 static struct image open_image(const struct module *module)
 {
     struct image image = {.fd = -1};
-    struct identity now;
     char path[PATH_MAX];
 
     elf_version(EV_CURRENT);
@@ -88,8 +101,7 @@ static struct image open_image(const struct module *module)
     }
     for (int number = 0; number < 3 && image.fd < 0; number++) {
         route(&module->seen, number, path);
-        if (identify(path, &now) && !memcmp(&now, &module->identity, sizeof now))
-            image.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        image.fd = open_if_same(path, &module->identity);
     }
     if (image.fd >= 0)
         image.elf = elf_begin(image.fd, ELF_C_READ_MMAP, NULL);

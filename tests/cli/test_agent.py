@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -187,3 +188,16 @@ def test_bounds_in_a_stripped_static_program_agree_with_readelf(agent):
     frames = re.findall(r"pc=(\w+)\.\.(\w+)", binutils("readelf", "-wf", "/bin/busybox"))
     truth = {(int(start, 16), int(end, 16) - int(start, 16)) for start, end in frames}
     assert len(truth) > 1000 and truth <= {row[:2] for row in rows}
+
+
+def test_an_unwind_entry_whose_length_wraps_around(agent, tmp_path):
+    sections = binutils("readelf", "-SW", "/bin/busybox")
+    offset = int(re.search(r" \.eh_frame +\w+ +\w+ (\w+)", sections)[1], 16)
+    with open(program := shutil.copy("/bin/busybox", tmp_path), "r+b") as file:
+        file.seek(offset)
+        file.write((2**32 - 4).to_bytes(4, "little"))
+    resource.prlimit(agent.process.pid, resource.RLIMIT_CPU, (10, 10))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([program, "sh", "-c", "echo; read -r _"], **pipes) as process:
+        process.stdout.readline()
+        assert len(agent.symbols(agent.maps(process.pid)["busybox"]["module"])) < 100
