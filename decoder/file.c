@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FIRST_BYTES 4096u
@@ -51,4 +53,44 @@ char *vt_file_read(const char *path, size_t max_bytes, size_t *size_bytes, GErro
 
     close(fd);
     return bytes;
+}
+
+char *vt_file_sha256(const char *path, GError **error)
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    uint8_t buffer[1 << 16];
+    ssize_t got = -1;
+
+    while (fd >= 0 && (got = read(fd, buffer, sizeof buffer)) > 0)
+        g_checksum_update(sum, buffer, got);
+    if (got < 0)
+        vt_decoder_fail_file(error, "read", path, errno);
+    if (fd >= 0)
+        close(fd);
+    return got < 0 ? NULL : g_strdup(g_checksum_get_string(sum));
+}
+
+int vt_file_begin(const char *path, char **temporary_path, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *temporary = g_strdup_printf("%s/.virt-trace-XXXXXX", folder);
+    struct stat status;
+
+    /* The rename would replace /dev/null itself. */
+    if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
+        (void)vt_decoder_fail(error,
+                              "cannot write %s: it is not a regular file.\n"
+                              "Name a file with -o.",
+                              path);
+        return -1;
+    }
+
+    int fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        vt_decoder_fail_file(error, "write", path, errno);
+    else
+        *temporary_path = g_canonicalize_filename(temporary, NULL);
+    return fd;
 }

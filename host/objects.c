@@ -24,6 +24,11 @@ void vt_json_real(json_object *object, const char *key, double value)
     json_object_object_add(object, key, json_object_new_double(value));
 }
 
+void vt_json_real_if(json_object *object, const char *key, bool known, double value)
+{
+    json_object_object_add(object, key, known ? json_object_new_double(value) : NULL);
+}
+
 void vt_json_bool(json_object *object, const char *key, bool value)
 {
     json_object_object_add(object, key, json_object_new_boolean(value));
@@ -57,6 +62,12 @@ void vt_json_append_text(json_object *array, const char *text)
     g_autofree char *valid = g_utf8_make_valid(text, -1);
 
     json_object_array_add(array, json_object_new_string(valid));
+}
+
+void vt_json_append_texts(json_object *array, const GPtrArray *texts)
+{
+    for (unsigned i = 0; i < texts->len; i++)
+        vt_json_append_text(array, texts->pdata[i]);
 }
 
 void vt_json_copy(json_object *object, const char *key, json_object *from)
@@ -168,9 +179,5 @@ void vt_json_describe_capture(json_object *object, const struct vt_capture_info 
     vt_json_number_if(object, "ram_bytes", info->ram_bytes, info->ram_bytes);
     vt_json_bool(object, "shared", info->shared);
     vt_json_number_if(object, "windows", info->windows, info->windows);
-
-    json_object *list = vt_json_array(object, "warnings");
-
-    for (unsigned i = 0; i < warnings->len; i++)
-        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+    vt_json_append_texts(vt_json_array(object, "warnings"), warnings);
 }

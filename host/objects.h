@@ -14,6 +14,7 @@ void vt_json_text(json_object *object, const char *key, const char *text);
 void vt_json_number(json_object *object, const char *key, uint64_t value);
 void vt_json_number_if(json_object *object, const char *key, bool known, int64_t value);
 void vt_json_real(json_object *object, const char *key, double value);
+void vt_json_real_if(json_object *object, const char *key, bool known, double value);
 void vt_json_bool(json_object *object, const char *key, bool value);
 void vt_json_hex(json_object *object, const char *key, uint64_t value);
 json_object *vt_json_array(json_object *object, const char *key);
@@ -22,6 +23,7 @@ json_object *vt_json_array(json_object *object, const char *key);
 json_object *vt_json_item(json_object *array);
 
 void vt_json_append_text(json_object *array, const char *text);
+void vt_json_append_texts(json_object *array, const GPtrArray *texts);
 
 /* Adds the member that `from` has under that key, or else null. */
 void vt_json_copy(json_object *object, const char *key, json_object *from);

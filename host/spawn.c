@@ -1,6 +1,9 @@
 #include "host/spawn.h"
 
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void detach(G_GNUC_UNUSED void *context)
@@ -28,6 +31,34 @@ bool vt_spawn_self(const char *name, const int *fds, size_t n_fds, bool trusted,
            vt_fail(error, VT_EXIT_FAILED,
                    "%s cannot be started: %s.\nCheck the limits on processes and memory.", name,
                    failure->message);
+}
+
+int vt_spawn_reader(const char *name, int link_type, int capture_fd, GPid *pid, GError **error)
+{
+    int pair[2] = {-1, -1};
+
+    socketpair(AF_UNIX, link_type | SOCK_CLOEXEC, 0, pair);
+    if (!vt_spawn_self(name, (int[]){pair[1], capture_fd}, 2, false, pid, error))
+        close(g_steal_fd(&pair[0]));
+    close(pair[1]);
+    return pair[0];
+}
+
+void vt_child_kill(GPid pid)
+{
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+}
+
+static void reap(GPid pid, G_GNUC_UNUSED int status, G_GNUC_UNUSED void *context)
+{
+    g_spawn_close_pid(pid);
+}
+
+void vt_child_dismiss(GPid pid)
+{
+    kill(pid, SIGKILL);
+    g_child_watch_add(pid, reap, NULL);
 }
 
 void vt_allow_many_files(void)

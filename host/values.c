@@ -1,6 +1,7 @@
 #include "host/values.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <netdb.h>
 #include <string.h>
 
@@ -200,4 +201,9 @@ bool vt_parse_moment(const char *option, const char *text, int64_t *seconds, GEr
         return false;
     *seconds = time(NULL) + ns / 1000000000;
     return true;
+}
+
+uint64_t vt_whole(double estimate)
+{
+    return llround(CLAMP(estimate, 0, 0x1p62));
 }

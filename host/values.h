@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+#define VT_SECOND_NS INT64_C(1000000000)
+
 /* "500ms", "1.5 s", "-10m". */
 bool vt_parse_duration(const char *option, const char *text, int64_t *ns, GError **error);
 
@@ -41,3 +43,6 @@ struct vt_text {
 /* "1.25ms", and "1,234,567". */
 struct vt_text vt_format_duration(uint64_t ns);
 struct vt_text vt_format_count(uint64_t count);
+
+/* An estimate as a count. */
+uint64_t vt_whole(double estimate);

@@ -40,6 +40,15 @@ GStrv vt_glob(const char *format, ...)
     return paths;
 }
 
+GStrv vt_glob_in(const char *folder, const char *pattern)
+{
+    g_autoptr(GString) quoted = g_string_new(NULL);
+
+    for (; *folder; folder++)
+        g_string_append_printf(quoted, "%s%c", strchr("*?[\\", *folder) ? "\\" : "", *folder);
+    return vt_glob("%s/%s", quoted->str, pattern);
+}
+
 char *vt_text_field(const char *text, const char *key)
 {
     for (const char *line = text; line; line = strchr(line, '\n')) {
@@ -62,4 +71,11 @@ bool vt_has_capability(const char *root, int capability)
     g_autofree char *bits = vt_text_field(status, "CapEff");
 
     return bits && (g_ascii_strtoull(bits, NULL, 16) >> capability & 1);
+}
+
+int vt_last_number(const char *path)
+{
+    const char *name = strrchr(path, '/');
+
+    return g_ascii_strtoll(name + strcspn(name, G_CSET_DIGITS), NULL, 10);
 }

@@ -12,13 +12,6 @@ static double number_after(const char *text, const char *key)
     return found ? g_ascii_strtod(found + strlen(key), NULL) : 0;
 }
 
-static int number_in_name(const char *path)
-{
-    const char *name = strrchr(path, '/');
-
-    return g_ascii_strtoll(name + strcspn(name, G_CSET_DIGITS), NULL, 10);
-}
-
 /* On a host with both versions, the controller is in version 1 if that lists it. Returns the task's
  * group, or NULL; and the caller frees `mount`. */
 static char *find_cgroup(const char *root, const char *task, const char *controller, char **mount)
@@ -99,7 +92,7 @@ static int node_of_cpu(const char *root, const char *cpu)
 {
     g_auto(GStrv) links = vt_glob("%s/sys/devices/system/cpu/cpu%s/node[0-9]*", root, cpu);
 
-    return *links ? number_in_name(*links) : VT_ANY_NODE;
+    return *links ? vt_last_number(*links) : VT_ANY_NODE;
 }
 
 bool vt_load_read_thread(const char *root, pid_t pid, pid_t tid, struct vt_thread_load *load)
@@ -141,14 +134,4 @@ void vt_load_read_host(const char *root, struct vt_host_load *load)
     *load = (struct vt_host_load){read_stall(root, "cpu"), read_stall(root, "memory"),
                                   1024 * number_after(memory, "MemAvailable:"),
                                   1024 * number_after(memory, "MemTotal:")};
-}
-
-bool vt_node_read_cpus(const char *root, int node, cpu_set_t *cpus)
-{
-    g_auto(GStrv) links = vt_glob("%s/sys/devices/system/node/node%d/cpu[0-9]*", root, node);
-
-    CPU_ZERO(cpus);
-    for (char **link = links; *link; link++)
-        CPU_SET(number_in_name(*link), cpus);
-    return *links;
 }

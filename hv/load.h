@@ -52,6 +52,3 @@ struct vt_host_load {
 };
 
 void vt_load_read_host(const char *root, struct vt_host_load *load);
-
-/* False if the node has none. */
-bool vt_node_read_cpus(const char *root, int node, cpu_set_t *cpus);

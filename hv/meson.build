@@ -8,6 +8,7 @@ hv_deps = [
 ]
 
 hv_sources = files(
+  'cpus.c',
   'error.c',
   'files.c',
   'load.c',

@@ -129,7 +129,7 @@ bool vt_task_any_stuck(const char *root, pid_t pid, const GArray *except_tids)
     g_auto(GStrv) tasks = vt_glob("%s/proc/%d/task/*", root, pid);
 
     for (char **task = tasks; *task; task++) {
-        pid_t tid = strtol(strrchr(*task, '/') + 1, NULL, 10);
+        pid_t tid = vt_last_number(*task);
         g_auto(GStrv) stat = vt_pid_is_among(except_tids, tid) ? NULL : vt_task_read_stat(*task);
 
         if (stat && *stat[VT_STAT_STATE] == 'D')
@@ -144,34 +144,4 @@ uint64_t vt_task_swapped_bytes(const char *root, pid_t pid)
     g_autofree char *kib = status ? vt_text_field(status, "VmSwap") : NULL;
 
     return kib ? g_ascii_strtoull(kib, NULL, 10) << 10 : 0;
-}
-
-/* "0,2-3". Takes over the text, which may be NULL. */
-static cpu_set_t to_cpus(char *text)
-{
-    g_autofree char *owned = text;
-    cpu_set_t cpus;
-
-    CPU_ZERO(&cpus);
-    for (char *at = owned; at && g_ascii_isdigit(*at); at += *at == ',') {
-        long first = strtol(at, &at, 10), last = *at == '-' ? strtol(at + 1, &at, 10) : first;
-
-        for (long cpu = first; cpu <= MIN(last, CPU_SETSIZE - 1); cpu++)
-            CPU_SET(cpu, &cpus);
-    }
-    return cpus;
-}
-
-cpu_set_t vt_cpus_online(const char *root)
-{
-    return to_cpus(vt_read_text("%s/sys/devices/system/cpu/online", root));
-}
-
-cpu_set_t vt_cpu_siblings(const char *root, int cpu)
-{
-    cpu_set_t cpus = to_cpus(
-        vt_read_text("%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root, cpu));
-
-    CPU_CLR(cpu, &cpus);
-    return cpus;
 }

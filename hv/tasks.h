@@ -58,8 +58,3 @@ bool vt_task_any_stuck(const char *root, pid_t pid, const GArray *except_tids);
 
 /* The bytes of a process's memory that are in swap. */
 uint64_t vt_task_swapped_bytes(const char *root, pid_t pid);
-
-cpu_set_t vt_cpus_online(const char *root);
-
-/* The other hardware threads of a CPU's core. */
-cpu_set_t vt_cpu_siblings(const char *root, int cpu);

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -74,6 +75,12 @@ class Host:
         done = virt_trace(*words, "--json", env=self.environment)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
+
+    def connect(self):
+        client = socket.socket(socket.AF_UNIX)
+        client.connect(str(self.folder / "run/socket"))
+        client.settimeout(60)
+        return client
 
     def list(self):
         return {vm["name"]: vm for vm in self.ask("list")["vms"]}

@@ -49,8 +49,8 @@ double vt_gaps_settle(GArray *gaps, const struct vt_capture_info *info,
                       const struct vt_selection *selection)
 {
     g_autoptr(GArray) kept = g_array_new(false, false, sizeof(struct vt_gap));
-    uint64_t begin = MAX(info->begin_tsc, selection->since_tsc);
-    uint64_t end = MAX(begin, MIN(info->end_tsc, selection->until_tsc));
+    struct vt_interval window = vt_selection_window(selection, info);
+    uint64_t begin = window.begin_tsc, end = window.end_tsc;
     double covered = 0;
 
     g_array_sort(gaps, compare_times);

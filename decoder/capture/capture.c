@@ -1,6 +1,7 @@
 #include "decoder/capture/capture.h"
 
 #include "decoder/capture/chunks.h"
+#include "decoder/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -104,6 +105,24 @@ static int open_bytes(struct vt_capture *capture, const void *bytes, size_t size
                ?: sqlite3_exec(capture->db, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
 }
 
+static int stop_at_hidden(G_GNUC_UNUSED void *context, int n_columns, char **values,
+                          G_GNUC_UNUSED char **names)
+{
+    return g_strcmp0(values[n_columns - 1], "0") != 0;
+}
+
+/* Their expressions are part of the schema, about which the authorizer is not asked. */
+static bool has_computed_columns(sqlite3 *db)
+{
+    for (int table = 0; table < VT_N_TABLES; table++) {
+        g_autofree char *sql = g_strdup_printf("PRAGMA table_xinfo(%s)", vt_tables[table].name);
+
+        if (sqlite3_exec(db, sql, stop_at_hidden, NULL, NULL) == SQLITE_ABORT)
+            return true;
+    }
+    return false;
+}
+
 /* `status` is that of opening it. */
 static bool guard_database(struct vt_capture *capture, int status, GError **error)
 {
@@ -116,6 +135,8 @@ static bool guard_database(struct vt_capture *capture, int status, GError **erro
     sqlite3_drop_modules(capture->db, NULL);
     sqlite3_limit(capture->db, SQLITE_LIMIT_LENGTH, 2 * VT_CHUNK_MAX_BYTES);
     sqlite3_exec(capture->db, "PRAGMA cell_size_check = ON", NULL, NULL, NULL);
+    if (has_computed_columns(capture->db))
+        return vt_capture_fail_damaged(capture, "a table has a computed column", error);
     sqlite3_set_authorizer(capture->db, authorize, NULL);
     return true;
 }

@@ -1,7 +1,8 @@
 #include "decoder/capture/writer.h"
 
 #include "decoder/capture/chunks.h"
-#include "decoder/image/module.h"
+#include "decoder/file.h"
+#include "decoder/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,30 +72,6 @@ static void create_table(struct vt_writer *writer, enum vt_table table)
         g_string_append(insert, ", ?");
     g_string_append(insert, ")");
     check(writer, sqlite3_prepare_v2(writer->db, insert->str, -1, &writer->inserts[table], NULL));
-}
-
-int vt_file_begin(const char *path, char **temporary_path, GError **error)
-{
-    g_autofree char *folder = g_path_get_dirname(path);
-    g_autofree char *temporary = g_strdup_printf("%s/.virt-trace-XXXXXX", folder);
-    struct stat status;
-
-    /* The rename would replace /dev/null itself. */
-    if (!stat(path, &status) && !S_ISREG(status.st_mode)) {
-        (void)vt_decoder_fail(error,
-                              "cannot write %s: it is not a regular file.\n"
-                              "Name a file with -o.",
-                              path);
-        return -1;
-    }
-
-    int fd = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0600);
-
-    if (fd < 0)
-        vt_decoder_fail_file(error, "write", path, errno);
-    else
-        *temporary_path = g_canonicalize_filename(temporary, NULL);
-    return fd;
 }
 
 struct vt_writer *vt_writer_create(const char *path, GError **error)
@@ -306,15 +283,16 @@ void vt_writer_mark_broken_moves(struct vt_writer *writer, uint64_t begin_tsc, u
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
 
-    execute(writer,
-            "WITH pairs AS (SELECT rowid AS id, vcpu, joint, turn != lag(turn) OVER stream AS moved, "
-            "lag(end_tsc) OVER stream AS left_tsc, begin_tsc AS came_tsc FROM chunks "
-            "WINDOW stream AS (PARTITION BY vcpu ORDER BY turn, rowid)) "
-            "UPDATE chunks SET joint = %d WHERE rowid IN (SELECT id FROM pairs "
-            "WHERE moved AND joint = %d AND (left_tsc < %" G_GINT64_FORMAT
-            " OR came_tsc > %" G_GINT64_FORMAT " OR EXISTS (SELECT * FROM gaps "
-            "WHERE gaps.vcpu = pairs.vcpu AND begin_tsc <= came_tsc AND end_tsc >= left_tsc)))",
-            VT_CHUNK_AFTER_GAP, VT_CHUNK_FRESH, (int64_t)begin_tsc, (int64_t)end_tsc);
+    execute(
+        writer,
+        "WITH pairs AS (SELECT rowid AS id, vcpu, joint, turn != lag(turn) OVER stream AS moved, "
+        "lag(end_tsc) OVER stream AS left_tsc, begin_tsc AS came_tsc FROM chunks "
+        "WINDOW stream AS (PARTITION BY vcpu ORDER BY turn, rowid)) "
+        "UPDATE chunks SET joint = %d WHERE rowid IN (SELECT id FROM pairs "
+        "WHERE moved AND joint = %d AND (left_tsc < %" G_GINT64_FORMAT
+        " OR came_tsc > %" G_GINT64_FORMAT " OR EXISTS (SELECT * FROM gaps "
+        "WHERE gaps.vcpu = pairs.vcpu AND begin_tsc <= came_tsc AND end_tsc >= left_tsc)))",
+        VT_CHUNK_AFTER_GAP, VT_CHUNK_FRESH, (int64_t)begin_tsc, (int64_t)end_tsc);
 }
 
 void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn *fn, void *context)

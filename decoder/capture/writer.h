@@ -56,7 +56,4 @@ bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *in
 bool vt_capture_copy(const char *from, const char *to, const struct vt_capture_info *info,
                      GError **error);
 
-/* Makes the file that is to be renamed to `path`, and returns its descriptor or -1. */
-int vt_file_begin(const char *path, char **temporary_path, GError **error);
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_writer, vt_writer_free)

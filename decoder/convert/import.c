@@ -5,6 +5,7 @@
 #include "decoder/convert/local-files.h"
 #include "decoder/convert/recording.h"
 #include "decoder/file.h"
+#include "decoder/image/kallsyms-text.h"
 #include "decoder/pt/clock.h"
 #include "decoder/pt/sieve.h"
 

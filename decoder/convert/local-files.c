@@ -81,8 +81,9 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
     Elf *elf = map && !given ? elf_of(files, map->module) : NULL;
     struct vt_bytes file = {0};
 
-    if (given)
-        vt_space_add_code(space, gva, given->bytes, VT_PAGE_BYTES);
+    for (size_t at = 0, size; given && at < VT_PAGE_BYTES; at += MAX(size, 1))
+        if ((size = vt_page_known_bytes(given, at)))
+            vt_space_add_code(space, gva + at, given->bytes + at, size);
     if (!elf)
         return;
     file.data = (const uint8_t *)elf_rawfile(elf, &file.size);

@@ -2,6 +2,7 @@
 
 #include "decoder/convert/perf-file.h"
 #include "decoder/convert/recording.h"
+#include "decoder/text.h"
 
 #include <linux/perf_event.h>
 #include <sys/mman.h>
@@ -36,7 +37,7 @@ struct importer {
     uint64_t info[N_INFO_WORDS];
     GHashTable *vcpu_of;  /* by CPU, or by thread */
     GHashTable *space_of; /* by pid */
-    GHashTable *modules;  /* by path */
+    GHashTable *modules;  /* by build id and path */
     GHashTable *losses;   /* by vCPU and offset */
     GHashTable *reached;  /* by vCPU: the offset after its last AUXTRACE */
     size_t n_spaces, n_inherited_maps;
@@ -205,18 +206,20 @@ static void on_comm(struct importer *im, const struct vt_perf_record *record)
 static struct vt_module *module_of(struct importer *im, const struct vt_perf_record *record,
                                    char *path)
 {
-    struct vt_module *module = g_hash_table_lookup(im->modules, path);
-    g_autofree char *build_id = g_strdup(g_hash_table_lookup(im->file.build_ids, path));
+    bool has_own_id =
+        record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID;
+    g_autofree char *build_id =
+        has_own_id
+            ? vt_bytes_hex(vt_bytes_slice(record->body, 36, MIN(u32_at(record, 32) & 0xff, 20)))
+            : g_strdup(g_hash_table_lookup(im->file.build_ids, path));
+    g_autofree char *key = g_strdup_printf("%s %s", build_id ?: "", path);
+    struct vt_module *module = g_hash_table_lookup(im->modules, key);
 
     if (module)
         return module;
-    if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID &&
-        !build_id)
-        build_id =
-            vt_bytes_hex(vt_bytes_slice(record->body, 36, MIN(u32_at(record, 32) & 0xff, 20)));
     module = vt_image_add_module(im->recording->image, path, build_id);
     module->source = g_strdup(path);
-    g_hash_table_insert(im->modules, module->source, module);
+    g_hash_table_insert(im->modules, g_steal_pointer(&key), module);
     return module;
 }
 
@@ -323,7 +326,7 @@ bool vt_recording_read_perf(struct vt_recording *recording, const uint8_t *bytes
 {
     g_autoptr(GHashTable) vcpu_of = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) spaces = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) modules = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) losses = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) reached = g_hash_table_new(NULL, NULL);
     struct importer im = {recording, {0}, {0}, vcpu_of, spaces, modules, losses, reached, 0, 0};

@@ -1,9 +1,11 @@
 #include "decoder/export/facts.h"
 
+#include "decoder/text.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-uint64_t vt_export_instructions(const struct vt_export *export, const struct vt_calls *calls)
+static uint64_t count_instructions(const struct vt_export *export, const struct vt_calls *calls)
 {
     uint64_t sum = 0;
 
@@ -70,7 +72,7 @@ json_object *vt_export_facts(const struct vt_export *export, const struct vt_cal
     add_selection(facts, export);
     if (!calls)
         return facts;
-    add_number(facts, "instructions", true, vt_export_instructions(export, calls));
+    add_number(facts, "instructions", true, count_instructions(export, calls));
     add_number(facts, "decode_errors", true, calls->decode_errors);
     if (!isnan(calls->coverage)) {
         char text[G_ASCII_DTOSTR_BUF_SIZE];
@@ -102,7 +104,7 @@ void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_ca
 {
     GPtrArray *warnings = export->capture->warnings;
 
-    if (vt_capture_has_flow(&export->capture->info) && !vt_export_instructions(export, calls))
+    if (vt_capture_has_flow(&export->capture->info) && !count_instructions(export, calls))
         g_ptr_array_add(warnings, g_strdup("no instruction was traced in what was exported."));
     if (calls->gaps->len)
         g_ptr_array_add(warnings, describe_gaps(export, calls));

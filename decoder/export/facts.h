@@ -14,8 +14,6 @@ json_object *vt_export_facts(const struct vt_export *export, const struct vt_cal
 /* Adds to the capture's warnings what the figures of `calls` lack. */
 void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_calls *calls);
 
-uint64_t vt_export_instructions(const struct vt_export *export, const struct vt_calls *calls);
-
 static inline bool vt_export_is_timed(const struct vt_export *export)
 {
     return export->capture->info.tsc_hz && export->capture->info.end_tsc;

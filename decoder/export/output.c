@@ -1,6 +1,7 @@
 #include "decoder/export/output.h"
 
 #include "decoder/capture/writer.h"
+#include "decoder/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

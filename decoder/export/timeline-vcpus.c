@@ -2,11 +2,7 @@
 
 struct vt_interval vt_timeline_window(const struct vt_export *export)
 {
-    const struct vt_capture_info *info = &export->capture->info;
-    uint64_t begin_tsc = MAX(info->begin_tsc, export->selection->since_tsc);
-    uint64_t end_tsc = MIN(info->end_tsc, export->selection->until_tsc);
-
-    return (struct vt_interval){begin_tsc, MAX(begin_tsc, end_tsc)};
+    return vt_selection_window(export->selection, &export->capture->info);
 }
 
 bool vt_timeline_vcpus_read(const struct vt_export *export, vt_vcpu_span_fn *fn, void *context,

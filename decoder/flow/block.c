@@ -25,7 +25,7 @@ struct vt_blocks {
     GMutex lock; /* for adding, and for all below */
     struct vt_index originals;
     struct vt_arena arena;
-    uint64_t n_decoded, n_events;
+    uint64_t n_events;
     ZydisDecoder decoders[4]; /* by enum vt_exec_mode */
 };
 
@@ -119,11 +119,6 @@ void vt_blocks_free(struct vt_blocks *blocks)
     vt_arena_clear(&blocks->arena);
     g_mutex_clear(&blocks->lock);
     g_free(blocks);
-}
-
-uint64_t vt_blocks_work(const struct vt_blocks *blocks)
-{
-    return blocks->n_decoded;
 }
 
 /* Touches the next page only for an instruction that runs into it. */
@@ -223,7 +218,6 @@ static void decode_block(struct vt_blocks *blocks, struct vt_block *model)
     }
     model->n_instructions = count;
     model->lengths = count ? memcpy(vt_arena_take(&blocks->arena, count, 1), lengths, count) : NULL;
-    blocks->n_decoded += count;
 }
 
 static struct vt_block *build(struct vt_blocks *blocks, struct vt_block *model)

@@ -83,9 +83,6 @@ typedef struct vt_blocks vt_blocks;
 struct vt_blocks *vt_blocks_new(struct vt_image *image, const struct vt_landmarks *landmarks);
 void vt_blocks_free(struct vt_blocks *blocks);
 
-/* How many instructions have been decoded. */
-uint64_t vt_blocks_work(const struct vt_blocks *blocks);
-
 struct vt_block *vt_blocks_event(struct vt_blocks *blocks, enum vt_step_kind kind,
                                  struct vt_space *space, uint64_t ip);
 

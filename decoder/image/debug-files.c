@@ -1,6 +1,7 @@
 #include "decoder/image/debug-files.h"
 
 #include "decoder/image/elf.h"
+#include "decoder/text.h"
 
 #include <dlfcn.h>
 #include <elfutils/libdw.h>

@@ -1,38 +1,11 @@
 #include "decoder/image/module.h"
 
-#include "decoder/file.h"
+#include "decoder/text.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_KALLSYMS_BYTES (64u << 20)
-#define MAX_TEXT_BYTES 4096
 #define MAX_KERNEL_FUNCTION_BYTES (128 << 10)
-
-char *vt_printable(const char *text)
-{
-    GString *safe = g_string_new(NULL);
-
-    while (*text && safe->len + 4 <= MAX_TEXT_BYTES) {
-        gunichar c = g_utf8_get_char_validated(text, -1);
-
-        if (c < (gunichar)-2 && g_unichar_type(c) != G_UNICODE_CONTROL &&
-            g_unichar_type(c) != G_UNICODE_FORMAT) {
-            g_string_append_unichar(safe, c);
-            text = g_utf8_next_char(text);
-        } else {
-            g_string_append_printf(safe, "\\x%02x", (uint8_t)*text++);
-        }
-    }
-    return g_string_free(safe, false);
-}
-
-char *vt_printable_line(const char *text)
-{
-    g_autofree char *copy = g_strdup(text);
-
-    return vt_printable(g_strdelimit(copy, "\n", ' '));
-}
 
 char *vt_build_id_text(const uint8_t *bytes, size_t size)
 {
@@ -69,7 +42,7 @@ void vt_module_free(struct vt_module *module)
 
 static bool is_plain(const char *text)
 {
-    for (size_t i = 0; i < MAX_TEXT_BYTES; i++)
+    for (size_t i = 0; i < VT_MAX_TEXT_BYTES; i++)
         if (!g_ascii_isprint(text[i]))
             return !text[i];
     return false;
@@ -91,44 +64,6 @@ void vt_module_add_kernel_symbol(struct vt_module *module, uint64_t address, cha
 {
     if (address && type && strchr("tTwW", type))
         vt_module_add_symbol(module, address, MAX_KERNEL_FUNCTION_BYTES, name);
-}
-
-void vt_module_add_kallsyms(struct vt_module *module, const char *text)
-{
-    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-
-    for (char **line = lines; *line; line++) {
-        char *rest;
-        uint64_t address = g_ascii_strtoull(*line, &rest, 16);
-
-        if (strlen(rest) < 4)
-            continue;
-        rest[3 + strcspn(rest + 3, "\t\r ")] = '\0';
-        vt_module_add_kernel_symbol(module, address, rest[1], rest + 3);
-    }
-}
-
-char *vt_kallsyms_load(const char *path, GError **error)
-{
-    g_autofree char *bytes = vt_file_read(path, MAX_KALLSYMS_BYTES, NULL, error);
-
-    if (!bytes)
-        return NULL;
-
-    g_autofree char *text =
-        g_utf8_make_valid(bytes + (g_str_has_prefix(bytes, "\xef\xbb\xbf") ? 3 : 0), -1);
-    struct vt_module *trial = vt_module_new(0, path, NULL);
-
-    vt_module_add_kallsyms(trial, text);
-
-    bool usable = trial->symbols->len ||
-                  vt_decoder_fail(error,
-                                  "%s gives the address of no function.\n"
-                                  "Copy /proc/kallsyms as root; others see only zeros.",
-                                  path);
-
-    vt_module_free(trial);
-    return usable ? g_steal_pointer(&text) : NULL;
 }
 
 static int compare_symbols(const void *left, const void *right)

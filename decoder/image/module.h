@@ -37,12 +37,6 @@ void vt_module_add_symbol(struct vt_module *module, uint64_t address, uint64_t s
 void vt_module_add_kernel_symbol(struct vt_module *module, uint64_t address, char type,
                                  const char *name);
 
-/* Adds the functions of a listing in the form of /proc/kallsyms. */
-void vt_module_add_kallsyms(struct vt_module *module, const char *text);
-
-/* Reads such a listing. Fails if it has no function's address. */
-char *vt_kallsyms_load(const char *path, GError **error);
-
 /* Sorts the symbols, and trims those that overlap. Looking one up does this. */
 void vt_module_sort(struct vt_module *module);
 
@@ -50,10 +44,3 @@ const struct vt_symbol *vt_module_find_symbol(struct vt_module *module, uint64_t
 
 /* In hex. */
 char *vt_build_id_text(const uint8_t *bytes, size_t size);
-
-/* A copy of a guest's text that is safe in a terminal, JSON or SQL: valid UTF-8, at most 4 KiB,
- * with control and format characters written as \xNN. */
-char *vt_printable(const char *text);
-
-/* The same for a message, whose lines are joined. */
-char *vt_printable_line(const char *text);

@@ -9,7 +9,6 @@
 #include <string.h>
 
 #define VT_PSB_BYTES 16
-#define VT_TSC_MASK ((UINT64_C(1) << 56) - 1)
 #define VT_NO_VMCS UINT64_MAX
 
 /* The low five bits of the first byte of the packets that carry an IP. */

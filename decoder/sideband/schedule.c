@@ -1,6 +1,6 @@
 #include "decoder/sideband/schedule.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 
 #define MAX_RECORDS (1u << 22)
 #define MAX_CPUS 4096

@@ -1,5 +1,7 @@
 #include "decoder/sql/query.h"
 
+#include "decoder/text.h"
+
 #define MAX_VALUE_BYTES (64 << 20)
 
 struct vt_query {

@@ -2,6 +2,7 @@
 
 #include "decoder/flow/arena.h"
 #include "decoder/flow/lock.h"
+#include "decoder/text.h"
 
 #include <inttypes.h>
 #include <libiberty/demangle.h>

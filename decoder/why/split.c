@@ -77,9 +77,7 @@ static void charge(struct walk *walk, uint64_t until_tsc)
 /* The vCPU's own events say whether it is off its CPU, and the waits then say for whom. */
 static void advance(struct walk *walk, uint64_t tsc)
 {
-    for (; walk->next_loss < walk->losses->len &&
-           g_array_index(walk->losses, uint64_t, walk->next_loss) < tsc;
-         walk->next_loss++)
+    if (vt_vcpu_losses_pass(walk->losses, &walk->next_loss, tsc))
         walk->state = VT_VCPU_UNKNOWN;
     tsc = MIN(tsc, walk->end_tsc);
     for (; walk->state >= VT_VCPU_PREEMPTED && walk->next_wait < walk->waits->len;

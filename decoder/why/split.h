@@ -17,10 +17,6 @@ enum vt_use {
 
 extern const char *const vt_use_names[VT_N_USES];
 
-struct vt_interval {
-    uint64_t begin_tsc, end_tsc;
-};
-
 /* A stay in one use. Throttling is known only as a sum, so here it is a wait like any other. */
 struct vt_vcpu_span {
     unsigned vcpu;

@@ -1,5 +1,7 @@
 #include "decoder/why/surroundings.h"
 
+#include "decoder/text.h"
+
 #include <sqlite3.h>
 
 /* Readings are searched one by one. A VM of 1,000 vCPUs has fewer. */

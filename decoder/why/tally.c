@@ -80,7 +80,8 @@ bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
                         GError **error)
 {
-    struct walk walk = {tally, &capture->info, MAX(capture->info.begin_tsc, selection->since_tsc)};
+    struct walk walk = {tally, &capture->info,
+                        vt_selection_window(selection, &capture->info).begin_tsc};
 
     *tally = (struct vt_exit_tally){
         .reasons = g_array_new(false, false, sizeof(struct vt_tallied_reason)),

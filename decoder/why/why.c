@@ -148,16 +148,16 @@ static void list_unseen_of_host(struct vt_why *why)
 
 bool vt_why_can_answer(const struct vt_capture_info *info, const struct vt_selection *selection)
 {
-    return !g_strcmp0(info->source, "record") && info->tsc_hz &&
-           MAX(info->begin_tsc, selection->since_tsc) < MIN(info->end_tsc, selection->until_tsc);
+    struct vt_interval window = vt_selection_window(selection, info);
+
+    return !g_strcmp0(info->source, "record") && info->tsc_hz && window.begin_tsc < window.end_tsc;
 }
 
 struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection *selection,
                           const struct vt_decoding *decoding, const struct vt_calls *calls,
                           GError **error)
 {
-    struct vt_interval window = {MAX(capture->info.begin_tsc, selection->since_tsc),
-                                 MIN(capture->info.end_tsc, selection->until_tsc)};
+    struct vt_interval window = vt_selection_window(selection, &capture->info);
     unsigned count = selection->vcpus->len;
 
     if (!vt_why_can_answer(&capture->info, selection)) {

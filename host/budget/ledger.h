@@ -2,9 +2,10 @@
 
 /* What has been spent in the last minute, by the second. It has no clock: it ages when told to. */
 
+#include "host/values.h"
+
 #include <stdint.h>
 
-#define VT_SECOND_NS INT64_C(1000000000)
 #define VT_MINUTE_S 60
 #define VT_MINUTE_NS (VT_MINUTE_S * VT_SECOND_NS)
 

@@ -1,4 +1,4 @@
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/cli.h"
 #include "hv/vm/vm.h"
 

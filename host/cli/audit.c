@@ -1,5 +1,5 @@
 #include "host/policy/audit.h"
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/cli.h"
 
 struct search {

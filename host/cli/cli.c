@@ -1,6 +1,5 @@
 #include "host/cli/cli.h"
 
-#include "host/policy/audit.h"
 #include "host/service/client.h"
 
 #include <sys/stat.h>
@@ -102,39 +101,6 @@ bool vt_cli_find_daemon(const struct vt_cli *cli, bool *runs, GError **error)
                    "virt-traced.");
 }
 
-/* The use of another configuration goes into the usual log as well as its own. */
-static bool audit_usual_log(const struct vt_cli *cli, json_object *base, GError **error)
-{
-    g_autoptr(vt_config) usual = cli->config_path ? vt_config_read(NULL, NULL) : NULL;
-
-    return !usual ||
-           g_str_equal(usual->host[VT_KEY_AUDIT_LOG].text,
-                       cli->config->host[VT_KEY_AUDIT_LOG].text) ||
-           vt_audit_write(usual, VT_AUDIT_REQUEST, base, error);
-}
-
-json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
-                          struct vt_request *request, GError **error)
-{
-    g_autoptr(vt_caller) caller = vt_caller_of_self();
-    struct vt_subject subject = vm ? vt_subject_of_vm(vm) : (struct vt_subject){0};
-    struct vt_grant grant = vm ? vt_policy_grant(cli->config, &subject, caller, time(NULL))
-                               : (struct vt_grant){VT_ALLOW_HOST, NULL};
-    bool admitted = vt_policy_admit(cli->config, &grant, request, error);
-    g_autoptr(json_object) base = vt_audit_base(caller, &subject, request);
-    g_autofree char *config =
-        cli->config_path ? g_canonicalize_filename(cli->config_path, NULL) : NULL;
-
-    vt_json_text(base, "operation", cli->command->name);
-    vt_json_text(base, "config", config);
-    if (!admitted)
-        vt_audit_error(cli->config, base, *error);
-    return admitted && audit_usual_log(cli, base, error) &&
-                   vt_audit_write(cli->config, VT_AUDIT_REQUEST, base, error)
-               ? g_steal_pointer(&base)
-               : NULL;
-}
-
 bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_object *description,
                    GError **error)
 {
@@ -163,31 +129,4 @@ void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_objec
     vt_json_text(result, "path", path);
     vt_json_merge(result, description);
     vt_json_print(result);
-}
-
-void vt_json_print(json_object *object)
-{
-    puts(vt_json_string(object));
-    json_object_put(object);
-}
-
-void vt_json_print_open(json_object *object)
-{
-    const char *text = vt_json_string(object);
-
-    fwrite(text, 1, strlen(text) - 1, stdout);
-    json_object_put(object);
-}
-
-void vt_json_open_list(const char *key)
-{
-    printf(",\"%s\":[", key);
-}
-
-void vt_json_print_item(json_object *item, size_t index)
-{
-    if (index)
-        putchar(',');
-    fputs(vt_json_string(item), stdout);
-    json_object_put(item);
 }

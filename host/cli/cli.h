@@ -3,6 +3,7 @@
 /* What the commands share. A command parses its arguments, calls a library and prints. */
 
 #include "decoder/capture/writer.h"
+#include "host/cli/json.h"
 #include "host/policy/policy.h"
 #include "host/values.h"
 
@@ -82,11 +83,6 @@ bool vt_cli_read_config(struct vt_cli *cli, GError **error);
 /* Whether the daemon runs, whose configuration then rules: --config is refused. */
 bool vt_cli_find_daemon(const struct vt_cli *cli, bool *runs, GError **error);
 
-/* Puts this user's request to the policy, and to the audit log. Returns the base of its records.
- * With no VM, it is for the scope `host`, and the caller heeds each VM's grant. */
-json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
-                          struct vt_request *request, GError **error);
-
 /* Says who made a capture, commits it, and describes it. */
 bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_object *description,
                    GError **error);
@@ -95,12 +91,3 @@ bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_
 void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description);
 
 void vt_cli_warn(const char *text);
-
-/* Prints it on one line, and drops it. */
-void vt_json_print(json_object *object);
-
-/* For an object that is too large to hold: prints its first members, and drops them. Lists follow,
- * item by item. The caller closes each list, and the object. */
-void vt_json_print_open(json_object *object);
-void vt_json_open_list(const char *key);
-void vt_json_print_item(json_object *item, size_t index);

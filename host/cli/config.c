@@ -14,22 +14,14 @@ static void add_values(json_object *object, const struct vt_value *values)
     }
 }
 
-static void add_texts(json_object *object, const char *key, const GPtrArray *texts)
-{
-    json_object *list = vt_json_array(object, key);
-
-    for (unsigned i = 0; i < texts->len; i++)
-        json_object_array_add(list, json_object_new_string(texts->pdata[i]));
-}
-
 static void print_json(const struct vt_config *config)
 {
     static const char *const kinds[] = {"host", "pattern", "name", "project", "uuid"};
     json_object *result = json_object_new_object(), *host = json_object_new_object();
     json_object *fleet = json_object_new_object();
 
-    add_texts(result, "files", config->files);
-    add_texts(result, "warnings", config->warnings);
+    vt_json_append_texts(vt_json_array(result, "files"), config->files);
+    vt_json_append_texts(vt_json_array(result, "warnings"), config->warnings);
     add_values(host, config->host);
     json_object_object_add(result, "host", host);
     add_values(fleet, config->fleet);

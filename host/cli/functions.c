@@ -1,5 +1,7 @@
-#include "decoder/image/module.h"
+#include "decoder/text.h"
+#include "host/cli/admit.h"
 #include "host/cli/cli.h"
+#include "host/session/lock.h"
 #include "host/session/plan.h"
 #include "host/worker/supervisor.h"
 
@@ -89,6 +91,24 @@ static bool list(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope
     return done;
 }
 
+/* The agent has one channel, which a recording must not find taken. */
+static bool list_under_lock(const struct vt_cli *cli, const struct vt_vm *vm, enum vt_scope scope,
+                            GError **error)
+{
+    int lock = vt_lock_open(error);
+
+    if (lock < 0)
+        return false;
+
+    bool done = vt_lock_try_vm(lock, vm)
+                    ? list(cli, vm, scope, error)
+                    : vt_fail(error, VT_EXIT_FAILED,
+                              "a recording is using its agent.\nTry again when that has ended.");
+
+    close(lock);
+    return done;
+}
+
 bool vt_command_functions(struct vt_cli *cli, GError **error)
 {
     static const char *const scopes[] = {"all", "kernel", "user", NULL};
@@ -113,7 +133,7 @@ bool vt_command_functions(struct vt_cli *cli, GError **error)
         .has_scope = scope_name, .scope = scope, .only_function = "", .reason = reason};
     g_autoptr(json_object) admitted = vm ? vt_cli_admit(cli, vm, &request, error) : NULL;
 
-    if (admitted && list(cli, vm, request.scope, error))
+    if (admitted && list_under_lock(cli, vm, request.scope, error))
         return true;
     g_prefix_error(error, "cannot list the functions of %s: ", cli->arguments[0]);
     return false;

@@ -1,8 +1,6 @@
 #include "decoder/convert/import.h"
 #include "host/cli/cli.h"
 
-#include <sys/stat.h>
-
 /* Reads `count` numbers with slashes between them, such as 6/94/3. */
 static bool parse_numbers(const char *option, const char *text, const char *example,
                           uint32_t *const *numbers, unsigned count, GError **error)
@@ -54,17 +52,19 @@ static bool parse_code(char **words, GArray *code, GError **error)
     return true;
 }
 
-static bool same_file(const char *path, const char *other)
+static bool is_input(const struct vt_import_options *options, const char *path)
 {
-    struct stat a, b;
-
-    return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    for (size_t i = 0; i < options->n_code; i++)
+        if (vt_cli_is_same_file(options->code[i].path, path))
+            return true;
+    return vt_cli_is_same_file(options->input, path) ||
+           (options->kallsyms && vt_cli_is_same_file(options->kallsyms, path));
 }
 
 static bool import(const struct vt_cli *cli, const struct vt_import_options *options,
                    const char *output, GError **error)
 {
-    if (same_file(options->input, output))
+    if (is_input(options, output))
         return vt_cli_fail_usage(cli, error, "the capture would replace its own input");
 
     __attribute__((cleanup(vt_capture_info_clear))) struct vt_capture_info info = {

@@ -1,6 +1,6 @@
 /* The commands that only the daemon can serve. */
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/cli.h"
 #include "host/service/client.h"
 

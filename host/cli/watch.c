@@ -1,6 +1,6 @@
 /* `watch` and `snapshot`, which only the daemon can serve. */
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/record/record.h"
 #include "host/service/client.h"
 #include "host/trigger/trigger.h"

@@ -3,16 +3,31 @@
 #include "host/daemon/inventory.h"
 #include "host/values.h"
 
-bool vt_captures_check_sight(const struct vt_connection *client, json_object *entry, GError **error)
+bool vt_captures_check_grant(const struct vt_grant *grant, json_object *entry, GError **error)
 {
-    struct vt_subject subject = vt_subject_of_json(entry);
     unsigned scope = VT_SCOPE_ALL;
 
     vt_parse_choice("", vt_json_get_text(entry, "scope"), vt_scope_names, &scope, NULL);
+    return vt_grant_check(grant, scope, error);
+}
 
+bool vt_captures_check_sight(const struct vt_connection *client, json_object *entry, GError **error)
+{
+    struct vt_subject subject = vt_subject_of_json(entry);
     struct vt_grant grant = vt_daemon_grant(client->daemon, &subject, client->caller);
 
-    return vt_grant_check(&grant, scope, error);
+    return vt_captures_check_grant(&grant, entry, error);
+}
+
+bool vt_captures_store(struct vt_daemon *daemon, struct vt_reservation *reservation,
+                       const struct vt_subject *subject, const struct vt_caller *owner,
+                       json_object *entry, json_object *base, GError **error)
+{
+    vt_subject_to_json(subject, entry);
+    vt_json_number(entry, "uid", owner->uid);
+    vt_json_text(base, "capture", reservation->id);
+    return vt_audit_write(daemon->config, VT_AUDIT_CAPTURE, base, error) &&
+           vt_store_add(&daemon->store, reservation, entry, error);
 }
 
 static json_object *find(const struct vt_connection *client, json_object *request, GError **error)

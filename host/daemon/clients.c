@@ -1,16 +1,19 @@
 #include "host/daemon/clients.h"
 
+#include "host/daemon/closer.h"
 #include "host/daemon/fleet/envoy.h"
 #include "host/daemon/requests.h"
 #include "host/daemon/strangers.h"
 #include "host/protocol.h"
 
+#include <errno.h>
 #include <glib-unix.h>
 #include <sys/socket.h>
 
 /* To send its request, and to take its reply. */
 #define PATIENCE_S 30
 
+#define BREATHER_US 10000
 #define MAX_OF_USER 32
 #define MAX_OF_FLEET 256
 
@@ -23,7 +26,11 @@ static void drop(struct vt_connection *client)
     if (client->on_more)
         client->on_more(client->context, true);
     g_clear_handle_id(&client->timer, g_source_remove);
+
+    int fd = g_steal_fd(&client->peer.socket.fd);
+
     vt_peer_finish(&client->peer);
+    vt_close_later(fd);
     vt_caller_unref(client->caller);
     g_ptr_array_remove_fast(client->daemon->clients, client);
     g_free(client);
@@ -90,6 +97,9 @@ static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
+    /* Out of descriptors, the listener stays ready and the loop would spin. */
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+        g_usleep(BREATHER_US);
     if (fd < 0)
         return G_SOURCE_CONTINUE;
 
@@ -101,7 +111,7 @@ static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition
         return G_SOURCE_CONTINUE;
     }
     if (has_too_many(daemon, caller)) {
-        close(fd);
+        vt_close_later(fd);
         return G_SOURCE_CONTINUE;
     }
 
@@ -110,9 +120,9 @@ static gboolean on_connection(int listener, G_GNUC_UNUSED GIOCondition condition
     *client =
         (struct vt_connection){.daemon = daemon,
                                .caller = g_steal_pointer(&caller),
-
                                .timer = g_timeout_add_seconds(PATIENCE_S, lose_patience, client)};
     vt_peer_init(&client->peer, fd, MAX_REQUEST_BYTES, on_message, client);
+    client->peer.socket.refuses_fds = true;
     client->peer.socket.max_values = MAX_REQUEST_VALUES;
     g_ptr_array_add(client->daemon->clients, client);
     return G_SOURCE_CONTINUE;

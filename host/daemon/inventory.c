@@ -3,7 +3,7 @@
 #include "host/daemon/sessions.h"
 #include "host/daemon/watch/watches.h"
 #include "host/protocol.h"
-#include "host/service/wire.h"
+#include "host/service/listing.h"
 #include "hv/vm/watch.h"
 
 #include <glib-unix.h>

@@ -2,7 +2,7 @@
 
 #include "host/worker/main.h"
 #include "decoder/error.h"
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/fleet/envoy.h"
@@ -207,6 +207,7 @@ static bool serve(struct vt_daemon *daemon, GError **error)
     g_main_loop_run(daemon->loop);
     vt_budget_close(daemon->budget);
     vt_history_close(daemon->history);
+    vt_store_close(&daemon->store);
     return true;
 }
 

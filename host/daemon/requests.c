@@ -1,20 +1,15 @@
 #include "host/daemon/requests.h"
 
-#include "decoder/error.h"
 #include "host/daemon/budget/budget.h"
 #include "host/daemon/captures.h"
 #include "host/daemon/fleet/requests.h"
 #include "host/daemon/history.h"
 #include "host/daemon/inventory.h"
+#include "host/daemon/pause.h"
 #include "host/daemon/sessions.h"
 #include "host/daemon/top.h"
 #include "host/daemon/watch/watches.h"
-#include "host/daemon/windows.h"
 #include "host/protocol.h"
-#include "host/session/lock.h"
-
-#include <errno.h>
-#include <unistd.h>
 
 #define REQUESTS_PER_MINUTE 120
 #define ROUNDS_PER_MINUTE 1200
@@ -22,66 +17,6 @@
 
 /* Returns false, and has not answered, after an error. */
 typedef bool handler_fn(struct vt_connection *client, json_object *request, GError **error);
-
-static bool audit_control(const struct vt_connection *client, const char *op, GError **error)
-{
-    g_autoptr(json_object) base = vt_audit_base(client->caller, NULL, NULL);
-
-    vt_json_text(base, "operation", op);
-    return vt_audit_write(client->daemon->config, VT_AUDIT_CONTROL, base, error);
-}
-
-static bool check_root(const struct vt_connection *client, GError **error)
-{
-    return !client->caller->uid || client->caller->uid == geteuid() ||
-           vt_fail(error, VT_EXIT_REFUSED, "that concerns everyone on this host.\nRun it as root.");
-}
-
-void vt_requests_review_pause(struct vt_daemon *daemon)
-{
-    while (daemon->pausers->len && !vt_windows_use_hardware(daemon) &&
-           !vt_watches_use_hardware(daemon->watches) && !vt_budget_rounds_bytes(daemon->budget))
-        vt_connection_answer(g_ptr_array_steal_index(daemon->pausers, 0), NULL, -1);
-}
-
-static void forget_pauser(void *pointer, bool has_gone)
-{
-    struct vt_connection *client = pointer;
-
-    if (has_gone)
-        g_ptr_array_remove(client->daemon->pausers, client);
-}
-
-/* A log that cannot be written must not keep tracing from being stopped. */
-static bool pause_tracing(struct vt_connection *client, G_GNUC_UNUSED json_object *request,
-                          GError **error)
-{
-    g_autofree char *path = vt_runtime_path(VT_PAUSED_FILE);
-
-    if (!check_root(client, error))
-        return false;
-    if (!g_file_set_contents_full(path, "", 0, G_FILE_SET_CONTENTS_NONE, 0644, NULL))
-        return vt_decoder_fail_file(error, "write", path, errno);
-    client->on_more = forget_pauser;
-    client->context = client;
-    g_ptr_array_add(client->daemon->pausers, client);
-    vt_sessions_review(client->daemon);
-    audit_control(client, "pause", NULL);
-    return true;
-}
-
-static bool resume_tracing(struct vt_connection *client, G_GNUC_UNUSED json_object *request,
-                           GError **error)
-{
-    g_autofree char *path = vt_runtime_path(VT_PAUSED_FILE);
-
-    if (!check_root(client, error) || !audit_control(client, "resume", error))
-        return false;
-    if (unlink(path) && errno != ENOENT)
-        return vt_decoder_fail_file(error, "write", path, errno);
-    vt_connection_answer(client, NULL, -1);
-    return true;
-}
 
 static bool dispatch(struct vt_connection *client, json_object *request, GError **error)
 {
@@ -96,7 +31,7 @@ static bool dispatch(struct vt_connection *client, json_object *request, GError 
         {"captures", vt_captures_list}, {"get", vt_captures_get},
         {"remove", vt_captures_remove}, {"keep", vt_captures_keep},
         {"top", vt_top_serve},          {"history", vt_history_serve},
-        {"pause", pause_tracing},       {"resume", resume_tracing},
+        {"pause", vt_pause_begin},      {"resume", vt_pause_end},
         {"budget", vt_budget_show},     {"rounds", vt_budget_list_rounds},
     };
     const char *op = vt_json_get_text(request, "op"), *uri = vt_json_get_text(request, "uri");
@@ -134,10 +69,12 @@ static bool is_too_often(const struct vt_connection *client, json_object *reques
     bool reads_round =
         !g_strcmp0(vt_json_get_text(request, "op"), "get") &&
         vt_store_is_round(vt_store_find(&client->daemon->store, vt_json_get_text(request, "id")));
+    const char *const *listings =
+        client->caller->is_fleet
+            ? (const char *[]){"roster", NULL}
+            : (const char *[]){"list", "sessions", "watches", "captures", "budget", NULL};
 
-    if (!uid || g_strv_contains((const char *[]){"list", "sessions", "watches", "captures",
-                                                 "budget", "roster", NULL},
-                                vt_json_get_text(request, "op") ?: ""))
+    if (!uid || g_strv_contains(listings, vt_json_get_text(request, "op") ?: ""))
         return false;
     rates = rates ?: g_hash_table_new(NULL, NULL);
     if (!g_hash_table_contains(rates, uid))

@@ -18,6 +18,3 @@ struct vt_rate {
 };
 
 bool vt_rate_allows(struct vt_rate *rate, unsigned per_minute);
-
-/* Answers those who wait for `pause`, once no window uses PT. */
-void vt_requests_review_pause(struct vt_daemon *daemon);

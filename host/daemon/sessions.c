@@ -5,6 +5,7 @@
 #include "host/daemon/fleet/requests.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
+#include "host/daemon/pause.h"
 #include "host/daemon/requests.h"
 #include "host/daemon/runner/runner.h"
 #include "host/daemon/watch/watches.h"
@@ -12,8 +13,7 @@
 #include "host/service/wire.h"
 #include "host/session/lock.h"
 #include "host/session/session.h"
-
-#include <signal.h>
+#include "host/spawn.h"
 
 #define MAX_OF_USER 16
 #define MAX_OF_ROOT 128
@@ -52,11 +52,6 @@ static json_object *audit_base(const struct vt_daemon_session *session)
     return base;
 }
 
-static void reap(GPid pid, G_GNUC_UNUSED int status, G_GNUC_UNUSED void *context)
-{
-    g_spawn_close_pid(pid);
-}
-
 static gboolean review_now(void *daemon)
 {
     vt_sessions_review(daemon);
@@ -67,8 +62,7 @@ static void session_free(struct vt_daemon_session *session)
 {
     struct vt_daemon *daemon = session->daemon;
 
-    kill(session->pid, SIGKILL);
-    g_child_watch_add(session->pid, reap, NULL);
+    vt_child_dismiss(session->pid);
     vt_peer_finish(&session->runner);
     if (session->has_traced)
         vt_budget_charge_cpu(daemon->budget, &session->subject,
@@ -114,14 +108,11 @@ void vt_session_succeed(struct vt_daemon_session *session, json_object *entry)
         vt_session_fail(session, error);
         return;
     }
-    vt_subject_to_json(&session->subject, entry);
-    vt_json_number(entry, "uid", session->caller->uid);
     vt_json_text(entry, "session", session->name);
     vt_json_number(entry, "queued_ns", 1000 * (session->joined_us - session->found_us));
     vt_audit_add_capture(base, entry);
-    vt_json_text(base, "capture", session->reservation->id);
-    if (!vt_audit_write(daemon->config, VT_AUDIT_CAPTURE, base, &error) ||
-        !vt_store_add(&daemon->store, session->reservation, entry, &error) ||
+    if (!vt_captures_store(daemon, session->reservation, &session->subject, session->caller, entry,
+                           base, &error) ||
         (session->client && !vt_captures_hand_over(session->client, entry, &error)))
         vt_session_fail(session, error);
     else
@@ -145,7 +136,7 @@ static void end_session(struct vt_daemon_session *session, const char *why, cons
 static void stop_session(struct vt_daemon_session *session, const char *why, const GError *error)
 {
     if (session->share && vt_window_is_closed(session->share))
-        vt_window_give_up(session->share);
+        vt_window_give_up(session);
     else
         end_session(session, why, error);
 }
@@ -228,7 +219,7 @@ void vt_sessions_review(struct vt_daemon *daemon)
     for_each(daemon, review_one, &(bool){true});
     vt_watches_review(daemon->watches);
     vt_budget_review(daemon->budget);
-    vt_requests_review_pause(daemon);
+    vt_pause_review(daemon);
     if (daemon->sessions->len && !daemon->review_timer)
         daemon->review_timer = g_timeout_add(1000, on_review, daemon);
     if (daemon->is_stopping && !daemon->sessions->len && !vt_watches_have_laps(daemon->watches) &&

@@ -39,6 +39,7 @@ struct vt_daemon_session {
     int64_t joined_us;
     int64_t stopped_us; /* 0 unless it was ended early, */
     const char *ended;  /* for this reason */
+    bool has_given_up;
 };
 
 bool vt_sessions_record(struct vt_connection *client, json_object *request, GError **error);

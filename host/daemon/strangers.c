@@ -1,8 +1,6 @@
-/* A stranger can send along a descriptor whose closing takes for ever, such as a lingering socket.
- * So its request is only peeked at, and its connection is closed in another thread. */
-
 #include "host/daemon/strangers.h"
 
+#include "host/daemon/closer.h"
 #include "host/daemon/requests.h"
 #include "host/protocol.h"
 
@@ -10,7 +8,6 @@
 #include <sys/socket.h>
 
 #define MAX_WAITING 64
-#define MAX_CLOSERS 256
 #define PATIENCE_S 5
 #define AUDITED_PER_MINUTE 10
 
@@ -22,19 +19,6 @@ struct stranger {
 };
 
 static unsigned n_waiting;
-
-static void close_now(void *fd, G_GNUC_UNUSED void *context)
-{
-    close(GPOINTER_TO_INT(fd) - 1);
-}
-
-static void close_later(int fd)
-{
-    static GThreadPool *closers;
-
-    closers = closers ?: g_thread_pool_new(close_now, NULL, MAX_CLOSERS, false, NULL);
-    g_thread_pool_push(closers, GINT_TO_POINTER(fd + 1), NULL);
-}
 
 static void answer(const struct stranger *stranger, const char *text)
 {
@@ -63,11 +47,12 @@ static gboolean dismiss(void *pointer)
     struct stranger *stranger = pointer;
     char text[4096] = "";
 
+    /* Reading would close any descriptor that came along. */
     if (recv(stranger->fd, text, sizeof text - 1, MSG_PEEK | MSG_DONTWAIT) > 0)
         answer(stranger, text);
     g_source_remove(stranger->watch);
     g_source_remove(stranger->timer);
-    close_later(stranger->fd);
+    vt_close_later(stranger->fd);
     vt_caller_unref(stranger->caller);
     g_free(stranger);
     n_waiting--;
@@ -83,7 +68,7 @@ static gboolean on_request(G_GNUC_UNUSED int fd, G_GNUC_UNUSED GIOCondition cond
 void vt_stranger_refuse(struct vt_daemon *daemon, struct vt_caller *caller, int fd)
 {
     if (n_waiting == MAX_WAITING) {
-        close_later(fd);
+        vt_close_later(fd);
         return;
     }
 

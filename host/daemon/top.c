@@ -1,6 +1,7 @@
 #include "host/daemon/top.h"
 
 #include "host/daemon/budget/budget.h"
+#include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
@@ -138,10 +139,7 @@ static GHashTable *find_rounds(const struct vt_store *store)
 
 static void add_round(json_object *item, json_object *entry, const struct vt_grant *grant)
 {
-    unsigned scope = VT_SCOPE_ALL;
-
-    vt_parse_choice("", vt_json_get_text(entry, "scope"), vt_scope_names, &scope, NULL);
-    if (!entry || !vt_grant_check(grant, scope, NULL))
+    if (!entry || !vt_captures_check_grant(grant, entry, NULL))
         return;
 
     json_object *round = vt_message_new("id", vt_json_get_text(entry, "id"));

@@ -338,9 +338,15 @@ static void abandon(struct vt_window_share *window, const GError *error)
     window_free(window);
 }
 
-void vt_window_give_up(struct vt_window_share *window)
+void vt_window_give_up(struct vt_daemon_session *session)
 {
-    if (window->sessions->len > 1 || window->timer)
+    struct vt_window_share *window = session->share;
+
+    session->has_given_up = true;
+    for (unsigned i = 0; i < window->sessions->len; i++)
+        if (!session_at(window, i)->has_given_up)
+            return;
+    if (window->timer)
         return;
     vt_peer_send(&session_at(window, 0)->runner, vt_message_new("do", "abandon"), -1);
     window->timer = g_timeout_add(GRACE_MS, kill_runner, window);

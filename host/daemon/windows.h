@@ -18,8 +18,8 @@ void vt_window_hear(struct vt_window_share *window, json_object *message);
  */
 void vt_window_leave(struct vt_daemon_session *session, const char *why, const GError *error);
 
-/* Has a closed window stored as it is, unless another session wants its code. */
-void vt_window_give_up(struct vt_window_share *window);
+/* Has its closed window stored as it is, once no other session wants the code. */
+void vt_window_give_up(struct vt_daemon_session *session);
 
 /* The session's own runner has failed. */
 void vt_window_lose_runner(struct vt_daemon_session *session, const GError *error);

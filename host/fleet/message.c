@@ -1,6 +1,6 @@
 #include "host/fleet/message.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 
 #include <inttypes.h>
 

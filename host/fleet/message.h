@@ -4,6 +4,7 @@
 
 #include "host/fleet/labels.h"
 #include "host/fleet/protocol.h"
+#include "host/values.h"
 
 /* One as it has arrived. It owns nothing. */
 struct vt_letter {
@@ -38,5 +39,3 @@ static inline int64_t vt_unix_ns(void)
 {
     return g_get_real_time() * 1000;
 }
-
-#define VT_NS_PER_S INT64_C(1000000000)

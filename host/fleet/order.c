@@ -61,7 +61,7 @@ static const char *read_fields(struct vt_order *order, json_object *message)
 {
     const char *action = vt_json_get_text(message, "action");
     int64_t round = vt_json_get_number(message, "round");
-    int64_t latest_ns = vt_unix_ns() + (VT_FLEET_MAX_DEADLINE_S + SKEW_S) * VT_NS_PER_S;
+    int64_t latest_ns = vt_unix_ns() + (VT_FLEET_MAX_DEADLINE_S + SKEW_S) * VT_SECOND_NS;
 
     order->round = round;
     order->is_skip = !g_strcmp0(action, "skip");
@@ -79,7 +79,7 @@ static const char *read_fields(struct vt_order *order, json_object *message)
         return "deadline_unix_ns";
     if (!is_between(order->start_unix_ns, 0, order->deadline_unix_ns))
         return "start_unix_ns";
-    if (!is_between(order->window_ns, !order->is_snapshot, VT_FLEET_MAX_WINDOW_S * VT_NS_PER_S))
+    if (!is_between(order->window_ns, !order->is_snapshot, VT_FLEET_MAX_WINDOW_S * VT_SECOND_NS))
         return "window_ns";
     if (!read_text(message, "scope", MAX_WORD_BYTES, &order->scope))
         return "scope";

@@ -61,11 +61,6 @@ static void add_vcpu(struct rates *rates, json_object *before, json_object *afte
     }
 }
 
-static void put_real_if(json_object *item, const char *key, bool is_known, double value)
-{
-    json_object_object_add(item, key, is_known ? json_object_new_double(value) : NULL);
-}
-
 static int compare_reasons(const void *left, const void *right)
 {
     json_object *a = *(json_object *const *)left, *b = *(json_object *const *)right;
@@ -79,12 +74,12 @@ static void put_rates(json_object *item, const struct rates *rates)
 {
     double count = MAX(rates->n_vcpus, 1);
 
-    put_real_if(item, "running", rates->n_vcpus, rates->running / count);
-    put_real_if(item, "waiting", rates->n_vcpus, rates->waiting / count);
-    put_real_if(item, "throttled", rates->n_vcpus, rates->throttled / count);
-    put_real_if(item, "halted", rates->n_vcpus,
-                fmax(1 - (rates->running + rates->waiting + rates->throttled) / count, 0));
-    put_real_if(item, "exits_per_s", rates->has_exits, rates->exits_per_s);
+    vt_json_real_if(item, "running", rates->n_vcpus, rates->running / count);
+    vt_json_real_if(item, "waiting", rates->n_vcpus, rates->waiting / count);
+    vt_json_real_if(item, "throttled", rates->n_vcpus, rates->throttled / count);
+    vt_json_real_if(item, "halted", rates->n_vcpus,
+                    fmax(1 - (rates->running + rates->waiting + rates->throttled) / count, 0));
+    vt_json_real_if(item, "exits_per_s", rates->has_exits, rates->exits_per_s);
 
     json_object *list = vt_json_array(item, "exits");
 
@@ -142,7 +137,7 @@ static json_object *budget_of(json_object *vm, json_object *account)
 
     json_object *budget = json_object_new_object();
 
-    put_real_if(budget, "overhead_used", account, vt_json_get_real(account, "overhead_used"));
+    vt_json_real_if(budget, "overhead_used", account, vt_json_get_real(account, "overhead_used"));
     vt_json_real(budget, "overhead_limit", vt_json_get_real(vm, "overhead_limit"));
     vt_json_text(budget, "state", vt_json_get_text(account, "state"));
     vt_json_text(budget, "why", vt_json_get_text(account, "why"));

@@ -199,9 +199,9 @@ static void add_not_seen(const struct vt_gauge *gauge, json_object *list)
         gauge->n_counters - gauge->n_rings, gauge->n_counters);
 
     if (exits)
-        json_object_array_add(list, json_object_new_string(g_strdelimit(exits, "\n", ' ')));
+        vt_json_append_text(list, g_strdelimit(exits, "\n", ' '));
     if (gauge->n_rings < gauge->n_counters)
-        json_object_array_add(list, json_object_new_string(reasons));
+        vt_json_append_text(list, reasons);
 }
 
 json_object *vt_gauge_read(struct vt_gauge *gauge, const GPtrArray *targets, uint64_t room_bytes)

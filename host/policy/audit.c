@@ -137,19 +137,3 @@ bool vt_audit_read(const struct vt_config *config, void (*fn)(void *context, jso
 {
     return read_log(config->host[VT_KEY_AUDIT_LOG].text, 0, fn, context, n_damaged, error);
 }
-
-char *vt_file_sha256(const char *path, GError **error)
-{
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    uint8_t buffer[1 << 16];
-    ssize_t got = -1;
-
-    while (fd >= 0 && (got = read(fd, buffer, sizeof buffer)) > 0)
-        g_checksum_update(sum, buffer, got);
-    if (got < 0)
-        vt_decoder_fail_file(error, "read", path, errno);
-    if (fd >= 0)
-        close(fd);
-    return got < 0 ? NULL : g_strdup(g_checksum_get_string(sum));
-}

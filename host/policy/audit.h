@@ -30,6 +30,3 @@ void vt_audit_error(const struct vt_config *config, json_object *base, const GEr
  * Counts the lines that are no records. */
 bool vt_audit_read(const struct vt_config *config, void (*fn)(void *context, json_object *record),
                    void *context, size_t *n_damaged, GError **error);
-
-/* In hex; NULL if the file cannot be read. */
-char *vt_file_sha256(const char *path, GError **error);

@@ -1,6 +1,6 @@
 #include "host/policy/caller.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "hv/files.h"
 
 #include <grp.h>

@@ -203,7 +203,7 @@ static bool read_folder(struct vt_config *config, GError **error)
 {
     static const char first[] = VT_CONFIG_FOLDER "/virt-trace.conf",
                       more[] = VT_CONFIG_FOLDER "/conf.d";
-    g_auto(GStrv) others = vt_glob("%s/*.conf", more);
+    g_auto(GStrv) others = vt_glob_in(more, "*.conf");
 
     if ((!access(first, F_OK) || errno != ENOENT) && !read_file(config, first, error))
         return false;
@@ -262,24 +262,4 @@ char **vt_config_qmp_sockets(const struct vt_config *config)
         g_strv_builder_addv(all, (const char **)paths);
     }
     return g_strv_builder_end(all);
-}
-
-GPtrArray *vt_config_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error)
-{
-    if (!config->host[VT_KEY_QMP_SOCKETS].text)
-        return vt_hv_list(hv, error);
-
-    GPtrArray *vms =
-        vt_hv_list(hv, NULL) ?: g_ptr_array_new_with_free_func((GDestroyNotify)vt_vm_free);
-    g_auto(GStrv) sockets = vt_config_qmp_sockets(config);
-
-    for (char **path = sockets; *path; path++) {
-        g_autofree char *spec = g_strconcat("qmp:", *path, NULL);
-        struct vt_vm *vm = vt_hv_find(hv, spec, NULL);
-
-        if (vm)
-            g_ptr_array_add(vms, vm);
-    }
-    g_ptr_array_sort(vms, vt_vm_compare_names);
-    return vms;
 }

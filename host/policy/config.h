@@ -107,9 +107,6 @@ json_object *vt_config_fleet(const struct vt_config *config);
 /* The paths that match qmp-sockets now. */
 char **vt_config_qmp_sockets(const struct vt_config *config);
 
-/* The VMs of those, and libvirt's. Where there is that key, there need be no libvirt. */
-GPtrArray *vt_config_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error);
-
 /* The words of a list, which commas or spaces part. `text` may be NULL. */
 char **vt_config_words(const char *text);
 

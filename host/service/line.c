@@ -67,6 +67,17 @@ bool vt_line_flush(struct vt_line_socket *socket)
     return false;
 }
 
+/* As recvmsg(), but it stops short of any descriptor, which reading would close. */
+static ssize_t receive_plain(int fd, struct iovec room)
+{
+    struct msghdr message = {.msg_iov = &room, .msg_iovlen = 1};
+    ssize_t got = recvmsg(fd, &message, MSG_DONTWAIT | MSG_PEEK);
+
+    if (got <= 0)
+        return got;
+    return message.msg_flags & MSG_CTRUNC ? 0 : recv(fd, room.iov_base, got, MSG_DONTWAIT);
+}
+
 /* Returns whether anything came. The kernel closes any descriptor after the first. */
 static bool fill(struct vt_line_socket *socket)
 {
@@ -76,7 +87,9 @@ static bool fill(struct vt_line_socket *socket)
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t got = recvmsg(socket->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t got = socket->refuses_fds
+                      ? receive_plain(socket->fd, *message.msg_iov)
+                      : recvmsg(socket->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     int fd;
 
     if (got <= 0) {

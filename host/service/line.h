@@ -12,6 +12,7 @@ struct vt_line_socket {
     GString *input, *output;
     size_t scanned;           /* of the input, which has no newline there */
     int sent_fd, received_fd; /* -1 if none. The second is the caller's to take */
+    bool refuses_fds;         /* one that comes is left unread, and counts as the end */
     bool is_closed;
 };
 

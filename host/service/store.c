@@ -67,9 +67,9 @@ bool vt_store_open(struct vt_store *store, const char *folder, GError **error)
     if (g_mkdir_with_parents(store->folder, 0700))
         return vt_decoder_fail_file(error, "write", store->folder, errno);
 
-    g_auto(GStrv) captures = vt_glob("%s/*.vtrace", store->folder);
-    g_auto(GStrv) drafts = vt_glob("%s/*" DRAFT_SUFFIX, store->folder);
-    g_auto(GStrv) halves = vt_glob("%s/*.json.*", store->folder);
+    g_auto(GStrv) captures = vt_glob_in(store->folder, "*.vtrace");
+    g_auto(GStrv) drafts = vt_glob_in(store->folder, "*" DRAFT_SUFFIX);
+    g_auto(GStrv) halves = vt_glob_in(store->folder, "*.json.*");
 
     for (char **path = drafts; *path; path++)
         remove_tree(*path);

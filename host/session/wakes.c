@@ -1,5 +1,6 @@
 #include "host/session/wakes.h"
 
+#include "hv/cpus.h"
 #include "hv/perf/cpu-events.h"
 #include "hv/perf/pt-sink.h"
 #include "hv/tasks.h"
@@ -75,13 +76,6 @@ uint64_t vt_wakes_memory_bytes(void)
     return (uint64_t)CPU_COUNT(&online) * (RING_BYTES + VT_PERF_PAGE_BYTES);
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    const struct vt_cpu_event *a = left, *b = right;
-
-    return a->tsc < b->tsc ? -1 : a->tsc > b->tsc;
-}
-
 static GQueue *queue_of(const struct vt_wakes *wakes, unsigned vcpu)
 {
     return g_hash_table_lookup(wakes->queues, GUINT_TO_POINTER(vcpu));
@@ -92,7 +86,7 @@ void vt_wakes_drain(struct vt_wakes *wakes)
     wakes->drained_tsc = vt_clock_now_tsc();
     for (unsigned i = 0; i < wakes->sources->len; i++)
         vt_cpu_events_drain(wakes->sources->pdata[i], wakes->drained);
-    g_array_sort(wakes->drained, compare_times);
+    g_array_sort(wakes->drained, vt_cpu_event_compare_times);
     for (unsigned i = 0; i < wakes->drained->len; i++) {
         const struct vt_cpu_event *event = &g_array_index(wakes->drained, struct vt_cpu_event, i);
 

@@ -5,14 +5,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#define LINK_FD 3
-#define CAPTURE_FD 4
 #define PATIENCE_S 300
 #define MAX_VALUE 1e18
 
@@ -23,11 +19,11 @@ struct brief {
 
 int vt_referee_main(void)
 {
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(CAPTURE_FD, false, NULL);
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(VT_READER_CAPTURE_FD, false, NULL);
     struct brief brief;
 
     prctl(PR_SET_NAME, "vt-referee");
-    if (!file || !vt_confine() || recv(LINK_FD, &brief, sizeof brief, 0) != sizeof brief)
+    if (!file || !vt_confine() || recv(VT_READER_LINK_FD, &brief, sizeof brief, 0) != sizeof brief)
         return 1;
 
     g_autoptr(vt_trigger) trigger = vt_trigger_parse(brief.when, NULL);
@@ -36,7 +32,7 @@ int vt_referee_main(void)
     struct vt_verdict verdict = {.recollection = brief.recollection};
 
     if (trigger && capture && trigger->kind->judge_window(trigger, capture, &verdict, NULL))
-        send(LINK_FD, &verdict, sizeof verdict, MSG_NOSIGNAL);
+        send(VT_READER_LINK_FD, &verdict, sizeof verdict, MSG_NOSIGNAL);
     return 0;
 }
 
@@ -67,25 +63,22 @@ static bool converse(int link, const struct vt_trigger *trigger, struct vt_verdi
 bool vt_referee_ask(const char *capture_path, const struct vt_trigger *trigger,
                     struct vt_verdict *verdict, GError **error)
 {
-    int capture = open(capture_path, O_RDONLY | O_CLOEXEC), pair[2] = {-1, -1};
+    int capture = open(capture_path, O_RDONLY | O_CLOEXEC);
     GPid pid;
 
     if (capture < 0)
         return vt_decoder_fail_file(error, "read", capture_path, errno);
-    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair);
 
-    bool started = vt_spawn_self(VT_REFEREE_NAME, (int[]){pair[1], capture}, 2, false, &pid, error);
+    int link = vt_spawn_reader(VT_REFEREE_NAME, SOCK_SEQPACKET, capture, &pid, error);
 
-    close(pair[1]);
     close(capture);
-
-    bool answered = started && converse(pair[0], trigger, verdict);
-
-    close(pair[0]);
-    if (!started)
+    if (link < 0)
         return false;
-    kill(pid, SIGKILL);
-    waitpid(pid, NULL, 0);
+
+    bool answered = converse(link, trigger, verdict);
+
+    close(link);
+    vt_child_kill(pid);
     return answered || vt_fail(error, VT_EXIT_FAILED,
                                "the process that decodes its windows died or hung.\nGive the watch "
                                "a shorter --window or a smaller --buffer.");

@@ -1,5 +1,6 @@
 #include "host/worker/agent.h"
 
+#include "decoder/text.h"
 #include "guest-agent/protocol.h"
 #include "host/worker/channel.h"
 #include "hv/perf/clock.h"

@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+/* From a message's first piece to its last, so that no peer can drip one for ever. */
+#define PIECES_US (60 * G_USEC_PER_SEC)
+
 struct header {
     uint32_t kind, size_bytes;
 };
@@ -23,6 +26,8 @@ static const char *type_of(unsigned kind)
 
 static bool transfer(int fd, void *bytes, size_t size, bool sending)
 {
+    int64_t until_us = 0;
+
     for (char *at = bytes; size;) {
         ssize_t done = sending ? send(fd, at, size, MSG_NOSIGNAL) : recv(fd, at, size, 0);
 
@@ -32,6 +37,9 @@ static bool transfer(int fd, void *bytes, size_t size, bool sending)
             return false;
         at += done;
         size -= done;
+        until_us = until_us ?: g_get_monotonic_time() + PIECES_US;
+        if (size && g_get_monotonic_time() > until_us)
+            return false;
     }
     return true;
 }

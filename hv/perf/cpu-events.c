@@ -27,18 +27,6 @@ struct stamp {
     uint64_t time;
 };
 
-static struct perf_event_attr common_attr(const struct vt_clock *clock)
-{
-    return (struct perf_event_attr){
-        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
-        .sample_period = 1,
-        .sample_id_all = 1,
-        .disabled = 1,
-        .use_clockid = clock->calibrated,
-        .clockid = clock->calibrated ? CLOCK_MONOTONIC_RAW : 0,
-    };
-}
-
 /* A filter may have one page at most, so many threads are matched by their range. */
 static char *filter_of(const GArray *tids)
 {
@@ -60,7 +48,7 @@ static char *filter_of(const GArray *tids)
 /* Those of a thread would not do: they miss what another CPU does to it (perf_tp_event()). */
 static bool open_tracepoints(struct vt_cpu_events *events, const GArray *tids, GError **error)
 {
-    struct perf_event_attr attr = common_attr(&events->clock);
+    struct perf_event_attr attr = vt_perf_sampling_attr(&events->clock, PERF_SAMPLE_TID);
     g_autofree char *filter = filter_of(tids);
 
     attr.type = PERF_TYPE_TRACEPOINT;
@@ -84,7 +72,7 @@ struct vt_cpu_events *vt_cpu_events_open(const struct vt_clock *clock,
                                          GError **error)
 {
     g_autoptr(vt_cpu_events) events = g_new0(struct vt_cpu_events, 1);
-    struct perf_event_attr attr = common_attr(clock);
+    struct perf_event_attr attr = vt_perf_sampling_attr(clock, PERF_SAMPLE_TID);
 
     attr.type = PERF_TYPE_SOFTWARE;
     attr.config = options->with_switches ? PERF_COUNT_SW_CPU_CLOCK : PERF_COUNT_SW_DUMMY;
@@ -185,4 +173,11 @@ void vt_cpu_events_drain(struct vt_cpu_events *events, GArray *into)
     events->into = into;
     if (vt_ring_drain(&events->ring, on_record, events))
         report_loss(events);
+}
+
+int vt_cpu_event_compare_times(const void *left, const void *right)
+{
+    const struct vt_cpu_event *a = left, *b = right;
+
+    return a->tsc < b->tsc ? -1 : a->tsc > b->tsc;
 }

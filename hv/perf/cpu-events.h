@@ -52,3 +52,5 @@ int vt_cpu_events_fd(const struct vt_cpu_events *events);
 void vt_cpu_events_drain(struct vt_cpu_events *events, GArray *into);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_cpu_events, vt_cpu_events_close)
+
+int vt_cpu_event_compare_times(const void *left, const void *right);

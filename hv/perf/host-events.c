@@ -26,21 +26,9 @@ struct stamp {
     uint32_t cpu, reserved;
 };
 
-static struct perf_event_attr common_attr(const struct vt_clock *clock)
-{
-    return (struct perf_event_attr){
-        .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_RAW,
-        .sample_period = 1,
-        .sample_id_all = 1,
-        .disabled = 1,
-        .use_clockid = clock->calibrated,
-        .clockid = clock->calibrated ? CLOCK_MONOTONIC_RAW : 0,
-    };
-}
-
 static bool open_tracepoints(struct vt_host_events *events, pid_t tid, GError **error)
 {
-    struct perf_event_attr attr = common_attr(&events->clock);
+    struct perf_event_attr attr = vt_perf_sampling_attr(&events->clock, PERF_SAMPLE_CPU);
 
     attr.type = PERF_TYPE_TRACEPOINT;
     for (int i = 0; i < VT_N_TRACEPOINTS; i++) {
@@ -61,7 +49,7 @@ struct vt_host_events *vt_host_events_open(const struct vt_clock *clock,
                                            GError **error)
 {
     g_autoptr(vt_host_events) events = g_new0(struct vt_host_events, 1);
-    struct perf_event_attr attr = common_attr(clock);
+    struct perf_event_attr attr = vt_perf_sampling_attr(clock, PERF_SAMPLE_CPU);
 
     attr.type = PERF_TYPE_SOFTWARE;
     attr.config = PERF_COUNT_SW_DUMMY;

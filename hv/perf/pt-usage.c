@@ -1,5 +1,6 @@
 #include "hv/perf/pt-usage.h"
 
+#include "hv/cpus.h"
 #include "hv/files.h"
 #include "hv/perf/ring.h"
 
@@ -23,8 +24,11 @@ enum vt_pt_usage vt_pt_usage_probe(const struct vt_pt_pmu *pmu)
 {
     if (!is_busy(pmu, 0, -1))
         return is_busy(pmu, -1, sched_getcpu()) ? VT_PT_USAGE_THREAD : VT_PT_USAGE_NONE;
-    for (int cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++)
-        if (!is_busy(pmu, -1, cpu))
+
+    cpu_set_t online = vt_cpus_online("");
+
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &online) && !is_busy(pmu, -1, cpu))
             return VT_PT_USAGE_CORE;
     return VT_PT_USAGE_BLOCKED;
 }
@@ -45,7 +49,7 @@ char *vt_pt_usage_holders(const char *root)
     GString *holders = g_string_new(NULL);
 
     for (char **process = processes; *process; process++) {
-        long pid = strtol(strrchr(*process, '/') + 1, NULL, 10);
+        long pid = vt_last_number(*process);
 
         if (pid == getpid() || !maps_aux_buffer(*process))
             continue;

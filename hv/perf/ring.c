@@ -33,7 +33,7 @@ bool vt_perf_fail_open(GError **error, const char *what, int errnum)
                                        : "Run 'virt-trace doctor' to see what this host lacks.");
 }
 
-bool vt_perf_fail_map(GError **error, size_t size_bytes, int errnum)
+static bool fail_map(GError **error, size_t size_bytes, int errnum)
 {
     g_autofree char *size = g_format_size_full(size_bytes, G_FORMAT_SIZE_IEC_UNITS);
 
@@ -53,7 +53,7 @@ void *vt_perf_map(int fd, size_t size_bytes, off_t offset, bool writable, GError
         mmap(NULL, size_bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, offset);
 
     if (memory == MAP_FAILED) {
-        vt_perf_fail_map(error, size_bytes, errno);
+        fail_map(error, size_bytes, errno);
         return NULL;
     }
     /* perf_mmap() has set VM_DONTCOPY and VM_DONTDUMP. */
@@ -98,4 +98,16 @@ bool vt_ring_drain(struct vt_ring *ring, vt_ring_record_fn *fn, void *context)
     }
     __atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
     return full;
+}
+
+struct perf_event_attr vt_perf_sampling_attr(const struct vt_clock *clock, uint64_t more_fields)
+{
+    return (struct perf_event_attr){
+        .sample_type = more_fields | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW,
+        .sample_period = 1,
+        .sample_id_all = 1,
+        .disabled = 1,
+        .use_clockid = clock->calibrated,
+        .clockid = clock->calibrated ? CLOCK_MONOTONIC_RAW : 0,
+    };
 }

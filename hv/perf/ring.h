@@ -3,6 +3,7 @@
 /* Private to hv/: a perf event and the ring of records behind it. */
 
 #include "hv/error.h"
+#include "hv/perf/clock.h"
 #include "hv/perf/pt-sink.h"
 
 #include <linux/perf_event.h>
@@ -20,9 +21,11 @@ typedef void vt_ring_record_fn(void *context, const struct perf_event_header *re
 /* perf_event_open(2), close-on-exec. Sets errno. */
 int vt_perf_open(struct perf_event_attr *attr, pid_t tid, int cpu);
 
-/* Explains a failure to open or map `what`. Returns false. */
+/* Explains a failure to open `what`. Returns false. */
 bool vt_perf_fail_open(GError **error, const char *what, int errnum);
-bool vt_perf_fail_map(GError **error, size_t size_bytes, int errnum);
+
+/* Disabled, and on our clock. Each sample has its time and raw data. */
+struct perf_event_attr vt_perf_sampling_attr(const struct vt_clock *clock, uint64_t more_fields);
 
 /* Maps memory of an event, which a forked child does not get. NULL on failure. */
 void *vt_perf_map(int fd, size_t size_bytes, off_t offset, bool writable, GError **error);

@@ -142,6 +142,16 @@ static bool is_qemu(const char *root, pid_t pid)
     return maps && (strstr(maps, "anon_inode:kvm-vcpu") || strstr(maps, "/qemu-"));
 }
 
+/* A subverted QEMU could name a neighbour's threads, to have them traced under its own policy.
+ * A manager or a proxy may have made the socket, if it has power over that process anyway. */
+static bool speaks_for(const char *root, struct ucred peer, pid_t pid, const char *status)
+{
+    g_autofree char *uid = vt_text_field(status, "Uid");
+
+    return peer.pid == pid ||
+           (!is_qemu(root, peer.pid) && (!peer.uid || (uid && strtoul(uid, NULL, 10) == peer.uid)));
+}
+
 struct vt_vm *vt_vm_from_qmp(const char *socket_path, const char *root, GError **error)
 {
     g_autoptr(vt_qmp) qmp = vt_qmp_connect(socket_path, VT_QMP_TIMEOUT_MS, error);
@@ -162,7 +172,8 @@ struct vt_vm *vt_vm_from_qmp(const char *socket_path, const char *root, GError *
         pid_t pid = group ? strtol(group, NULL, 10) : 0;
 
         vm->configured_vcpus++;
-        if (pid && is_qemu(root, pid)) {
+        if (pid && pid == (vm->pid ?: pid) && is_qemu(root, pid) &&
+            speaks_for(root, vt_qmp_peer(qmp), pid, status)) {
             vm->pid = pid;
             vt_vm_add_vcpu(vm, number_of(cpu, "cpu-index"), tid);
         }

@@ -117,6 +117,14 @@ struct vt_qmp *vt_qmp_connect(const char *socket_path, int timeout_ms, GError **
     return reply ? g_steal_pointer(&qmp) : NULL;
 }
 
+struct ucred vt_qmp_peer(const struct vt_qmp *qmp)
+{
+    struct ucred peer = {0, -1, -1};
+
+    getsockopt(qmp->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}
+
 void vt_qmp_close(struct vt_qmp *qmp)
 {
     close(qmp->fd);

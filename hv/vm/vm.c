@@ -95,11 +95,6 @@ void vt_vm_add_vcpu(struct vt_vm *vm, unsigned index, pid_t tid)
     read_affinity(tid, &vm->vcpus[at].allowed_cpus);
 }
 
-static pid_t last_number(const char *path)
-{
-    return strtol(strrchr(path, '/') + 1, NULL, 10);
-}
-
 /* libvirt has QEMU name them "CPU 0/KVM". */
 static bool is_vcpu_thread(const char *task_folder, unsigned *index)
 {
@@ -119,7 +114,7 @@ void vt_vm_find_threads(struct vt_vm *vm)
 
     for (char **task = tasks; *task; task++)
         if (is_vcpu_thread(*task, &index))
-            vt_vm_add_vcpu(vm, index, last_number(*task));
+            vt_vm_add_vcpu(vm, index, vt_last_number(*task));
 }
 
 /* If a VM's threads have no names, any of them may be a vCPU. */
@@ -133,7 +128,7 @@ static bool may_run_on(const char *process_folder, const cpu_set_t *cpus)
     for (char **task = tasks; *task; task++) {
         bool vcpu = is_vcpu_thread(*task, &index);
 
-        read_affinity(last_number(*task), &allowed);
+        read_affinity(vt_last_number(*task), &allowed);
         CPU_AND(&allowed, &allowed, cpus);
         named |= vcpu;
         by_any |= CPU_COUNT(&allowed) > 0;
@@ -148,10 +143,10 @@ pid_t vt_vm_find_neighbour(const char *root, const cpu_set_t *cpus, pid_t except
     g_auto(GStrv) processes = vt_glob("%s/proc/[0-9]*", root);
 
     for (char **process = processes; *process; process++)
-        if (last_number(*process) != except_pid &&
-            !vt_pid_is_among(also_except, last_number(*process)) && vt_process_is_vm(*process) &&
+        if (vt_last_number(*process) != except_pid &&
+            !vt_pid_is_among(also_except, vt_last_number(*process)) && vt_process_is_vm(*process) &&
             may_run_on(*process, cpus))
-            return last_number(*process);
+            return vt_last_number(*process);
     return 0;
 }
 

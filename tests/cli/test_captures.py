@@ -95,6 +95,7 @@ def test_files_that_are_no_capture(capture, tmp_path):
         ("PRAGMA user_version = 2", "Upgrade"),
         ("UPDATE chunks SET data = substr(data, 1, length(data) - 4) || 'oops'", "checksum"),
         ("DROP TABLE symbols", "symbols"),
+        ("DROP TABLE warnings; CREATE TABLE warnings (x, text AS (hex(x)))", "computed"),
         (
             "DROP TABLE warnings; CREATE VIEW warnings (text) AS "
             "WITH RECURSIVE r (x) AS (SELECT 1 UNION ALL SELECT x FROM r) SELECT x FROM r",

@@ -90,6 +90,8 @@ def test_errors(tmp_path, raw):
         assert_error(virt_trace("import", *words, "-o", out), 1, phrase)
         assert not out.exists()
     assert_error(virt_trace("import", *raw, "-o", raw[1]), 2, "its own input")
+    for other in (("--code", f"{data}@0x1000"), ("--kallsyms", data)):
+        assert_error(virt_trace("import", *raw, *other, "-o", data), 2, "its own input")
 
 
 def test_random_damage_never_crashes(tmp_path):

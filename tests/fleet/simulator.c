@@ -8,6 +8,7 @@
  * kinds of traffic, whose weights vary by replica. Each function varies by replica too, and again
  * by window. All these factors are log-normal. */
 
+#include "decoder/file.h"
 #include "host/fleet/member/member.h"
 #include "host/policy/audit.h"
 #include "host/spawn.h"

@@ -1,6 +1,8 @@
 /* An input is a text, which is read as each of the small things that users type. */
 
+#include "decoder/image/kallsyms-text.h"
 #include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/fleet/labels.h"
 #include "host/service/wire.h"
 #include "host/trigger/trigger.h"

@@ -24,3 +24,9 @@ def test_captures_watches_and_the_log_are_whole(host, store):
     old = [json.loads(line) for line in (store.parent / "audit.jsonl").read_text().splitlines()]
     host.stop()
     assert host.ask("audit", "--config", host.folder / "conf")["records"][: len(old)] == old
+
+
+def test_the_name_of_a_store_is_no_pattern(host):
+    shutil.copytree(STORES[-1], host.folder / "[a]")
+    host.start(f"max-age = never\nstore-dir = {host.folder}/[a]")
+    assert host.ask("captures")["captures"]

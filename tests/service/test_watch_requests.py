@@ -1,7 +1,6 @@
 """Watches that need no KVM: rings of context switches."""
 
 import json
-import socket
 
 from product import output_of
 from standins import SPIN
@@ -12,8 +11,7 @@ def test_a_request_of_the_wrong_shape_is_not_kept(host):
     host.start()
     for key in "reason", "max", "cooldown_ns":
         request = {"major": 1, "op": "watch", "vm": "web", key: [[[]]]}
-        with socket.socket(socket.AF_UNIX) as client:
-            client.connect(str(host.folder / "run/socket"))
+        with host.connect() as client:
             client.sendall(json.dumps(request).encode() + b"\n")
             error = json.loads(client.makefile().readline())["error"]
         assert error["status"] == 2 and key in error["message"]

@@ -2,6 +2,9 @@
 
 #include <check.h>
 
+/* What a TSC packet holds. */
+#define VT_TSC_MASK ((UINT64_C(1) << 56) - 1)
+
 /* Defined once by each test program. */
 Suite *vt_test_suite(void);
 

@@ -15,8 +15,8 @@ static uint64_t round_length_ns(uint64_t first_ns, uint64_t last_ns)
 struct vt_chronicle vt_chronicle_plan(const struct vt_capture_info *info,
                                       const struct vt_selection *selection, uint32_t max_samples)
 {
-    uint64_t begin_tsc = MAX(info->begin_tsc, selection->since_tsc);
-    uint64_t end_tsc = MIN(info->end_tsc, selection->until_tsc);
+    struct vt_interval window = vt_selection_window(selection, info);
+    uint64_t begin_tsc = window.begin_tsc, end_tsc = window.end_tsc;
     uint64_t begin_ns = vt_capture_time_ns(info, begin_tsc);
     uint64_t end_ns = MIN(vt_capture_time_ns(info, end_tsc), MAX_WINDOW_NS);
     struct vt_chronicle it = {begin_tsc, begin_tsc, .n_buckets = 1, .sample_ticks = 1};

@@ -4,11 +4,11 @@ struct vt_slices *vt_slices_new(const struct vt_capture_info *info,
                                 const struct vt_selection *selection, unsigned count)
 {
     struct vt_slices *slices = g_new0(struct vt_slices, 1);
-    uint64_t end_tsc = MIN(info->end_tsc, selection->until_tsc);
+    struct vt_interval window = vt_selection_window(selection, info);
 
-    slices->begin_tsc = MAX(info->begin_tsc, selection->since_tsc);
-    slices->count = end_tsc > slices->begin_tsc ? CLAMP(count, 1, VT_MAX_SLICES) : 1;
-    slices->each_ticks = MAX((end_tsc - slices->begin_tsc) / slices->count, 1);
+    slices->begin_tsc = window.begin_tsc;
+    slices->count = window.end_tsc > window.begin_tsc ? CLAMP(count, 1, VT_MAX_SLICES) : 1;
+    slices->each_ticks = MAX((window.end_tsc - window.begin_tsc) / slices->count, 1);
     slices->costs = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_mutex_init(&slices->lock);
     return slices;

@@ -104,14 +104,11 @@ static void close_exit(struct walk *walk)
     walk->is_open = false;
 }
 
-/* A loss begins at the last event before it. */
 static void advance(struct walk *walk, uint64_t tsc)
 {
     uint64_t end_tsc = MIN(walk->capture->info.end_tsc, walk->selection->until_tsc);
 
-    for (; walk->next_loss < walk->losses->len &&
-           g_array_index(walk->losses, uint64_t, walk->next_loss) < tsc;
-         walk->next_loss++)
+    if (vt_vcpu_losses_pass(walk->losses, &walk->next_loss, tsc))
         close_exit(walk);
     if (walk->is_on_cpu && MIN(tsc, end_tsc) > walk->at_tsc)
         walk->exit.cost_ticks += MIN(tsc, end_tsc) - walk->at_tsc;

@@ -19,14 +19,19 @@ static void charge(struct reader *reader, enum vt_vcpu_state state, uint64_t unt
     reader->at_tsc = until_tsc;
 }
 
-/* A loss begins at the last event before it. */
+bool vt_vcpu_losses_pass(const GArray *losses, unsigned *next, uint64_t tsc)
+{
+    unsigned first = *next;
+
+    while (*next < losses->len && g_array_index(losses, uint64_t, *next) < tsc)
+        ++*next;
+    return *next > first;
+}
+
 static void advance(struct reader *reader, uint64_t tsc)
 {
-    while (reader->next_loss < reader->losses->len &&
-           g_array_index(reader->losses, uint64_t, reader->next_loss) < tsc) {
-        reader->next_loss++;
+    if (vt_vcpu_losses_pass(reader->losses, &reader->next_loss, tsc))
         reader->state = VT_VCPU_UNKNOWN;
-    }
     charge(reader, reader->state, tsc);
 }
 
@@ -74,8 +79,8 @@ static bool read_states(struct vt_capture *capture, unsigned vcpu,
                         vt_vcpu_state_fn *fn, void *context, GError **error)
 {
     g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
-    uint64_t begin = MAX(capture->info.begin_tsc, selection->since_tsc);
-    uint64_t end = MAX(begin, MIN(capture->info.end_tsc, selection->until_tsc));
+    struct vt_interval window = vt_selection_window(selection, &capture->info);
+    uint64_t begin = window.begin_tsc, end = window.end_tsc;
     struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
 
     *time = (struct vt_vcpu_time){0};

@@ -28,6 +28,9 @@ enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
 /* The times (uint64_t) from which some of its host events are missing. */
 GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu);
 
+/* Skips those before `tsc`, and says whether there were any. One begins at the event before it. */
+bool vt_vcpu_losses_pass(const GArray *losses, unsigned *next, uint64_t tsc);
+
 /* Gives each state that the vCPU was in during the window, in order. */
 bool vt_vcpu_states_read(struct vt_capture *capture, unsigned vcpu, vt_vcpu_state_fn *fn,
                          void *context, GError **error);

@@ -2,6 +2,7 @@
 
 #include "decoder/export/output.h"
 #include "decoder/export/profile/stacks.h"
+#include "decoder/text.h"
 
 #include <inttypes.h>
 

@@ -111,8 +111,7 @@ static void visit_deep(struct walk *walk, const struct vt_node *top)
     const struct vt_node *node = top;
 
     for (unsigned depth = 0; (node = vt_tree_next(top, node, false, &depth));) {
-        struct vt_node *sum = vt_node_find_child(&flat->root, node->function, -1)
-                                  ?: vt_tree_add_child(flat, &flat->root, node->function, 0);
+        struct vt_node *sum = vt_tree_child(flat, &flat->root, node->function);
 
         vt_costs_add(&sum->own, &node->own);
     }

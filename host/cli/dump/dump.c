@@ -1,5 +1,7 @@
 #include "host/cli/dump/dump.h"
 
+#include "decoder/text.h"
+
 #include <inttypes.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "host/cli/fleet/fleet.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 
 static const struct vt_command actions[] = {
     {"fleet list", "[SELECTOR]", "List the fleet's VMs, or its hosts", 0, 1, vt_fleet_list},

@@ -77,7 +77,7 @@ static void print_hosts(const GPtrArray *hosts)
 
         printf("%-20s  %-10s  %5zu  %8" PRId64 "M  %6" PRId64 "s  ", host->name, state_of(host),
                count_vms(host), vt_json_get_number(host->roster, "spare_bytes") >> 20,
-               MAX(vt_unix_ns() - host->heard_unix_ns, 0) / VT_NS_PER_S);
+               MAX(vt_unix_ns() - host->heard_unix_ns, 0) / VT_SECOND_NS);
         vt_fleet_print_cell(vt_json_get_text(host->roster, "version"), 0);
     }
 }

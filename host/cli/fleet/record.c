@@ -1,6 +1,6 @@
 #include "host/cli/fleet/fleet.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/fleet/client/rounds.h"
 #include "host/fleet/client/submit.h"
 

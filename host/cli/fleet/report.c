@@ -1,15 +1,10 @@
 #include "host/cli/fleet/fleet.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/fleet/client/outliers.h"
 
 #define USUAL_ROWS 25
 #define MAX_LINES 10
-
-static uint64_t whole(double count)
-{
-    return MIN(count, 0x1p62);
-}
 
 static const struct vt_target *owner_of(const struct vt_campaign *campaign,
                                         const struct vt_outlier *outlier)
@@ -60,7 +55,7 @@ static void add_sample(json_object *item, const struct vt_sample *sample)
                 *time = sample && sample->has_time ? json_object_new_object() : NULL;
     json_object *findings = vt_json_array(item, "findings"), *finding;
 
-    vt_json_number_if(item, "instructions", sample, sample ? whole(sample->instructions) : 0);
+    vt_json_number_if(item, "instructions", sample, sample ? vt_whole(sample->instructions) : 0);
     vt_json_number_if(item, "decode_errors", sample, vt_json_get_number(facts, "decode_errors"));
     vt_json_text(item, "coverage", NULL);
     if (vt_json_get(facts, "coverage", json_type_double))
@@ -89,7 +84,7 @@ static void print_json(const struct vt_campaign *campaign, const GPtrArray *rank
     for (unsigned i = 0; i < outliers->len; i++)
         add_outlier(vt_json_item(list), campaign, &g_array_index(outliers, struct vt_outlier, i));
     vt_json_number(result, "replicas", blend->samples->len);
-    vt_json_number(result, "instructions", whole(blend->instructions));
+    vt_json_number(result, "instructions", vt_whole(blend->instructions));
     vt_json_print_open(result);
     vt_json_open_list("functions");
     for (unsigned i = 0; i < ranked->len; i++) {
@@ -98,9 +93,9 @@ static void print_json(const struct vt_campaign *campaign, const GPtrArray *rank
 
         vt_json_text(item, "name", function->name);
         vt_json_text(item, "module", function->module);
-        vt_json_number(item, "instructions", whole(function->instructions));
-        vt_json_number(item, "calls", whole(function->calls));
-        vt_json_number(item, "self_ns", whole(function->self_ns));
+        vt_json_number(item, "instructions", vt_whole(function->instructions));
+        vt_json_number(item, "calls", vt_whole(function->calls));
+        vt_json_number(item, "self_ns", vt_whole(function->self_ns));
         vt_json_real(item, "share", function->instructions / MAX(blend->instructions, 1));
         vt_json_number(item, "replicas", function->n_samples);
         vt_json_print_item(item, i);
@@ -186,8 +181,8 @@ static void print_functions(const struct vt_blend *blend, const GPtrArray *ranke
         const struct vt_blended *function = ranked->pdata[i];
 
         printf("%5.1f%%  %15s  %12s  %8u  ", 100 * function->instructions / blend->instructions,
-               vt_format_count(whole(function->instructions)).text,
-               vt_format_count(whole(function->calls)).text, function->n_samples);
+               vt_format_count(vt_whole(function->instructions)).text,
+               vt_format_count(vt_whole(function->calls)).text, function->n_samples);
         vt_fleet_print_cell(function->module, 20);
         vt_fleet_print_cell(function->name ?: "(unknown)", 0);
     }

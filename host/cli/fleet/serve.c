@@ -1,7 +1,7 @@
 #include "host/cli/fleet/fleet.h"
 
 #include "decoder/file.h"
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/record/record.h"
 #include "host/fleet/serve/webhook.h"
 

@@ -1,6 +1,6 @@
 #include "host/cli/fleet/fleet.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 
 const char *vt_fleet_trouble(const struct vt_target *target)
 {
@@ -139,7 +139,7 @@ static bool list_requests(const struct vt_cli *cli, struct vt_bus *bus, GError *
            "SELECTOR", "REASON");
     for (size_t i = 0; (item = vt_json_get_item(result, "requests", i)); i++) {
         g_autoptr(GDateTime) made =
-            g_date_time_new_from_unix_utc(vt_json_get_number(item, "made_unix_ns") / VT_NS_PER_S);
+            g_date_time_new_from_unix_utc(vt_json_get_number(item, "made_unix_ns") / VT_SECOND_NS);
         g_autofree char *stamp = made ? g_date_time_format(made, "%F %T") : NULL;
 
         vt_fleet_print_cell(vt_json_get_text(item, "id"), 30);

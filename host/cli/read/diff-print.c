@@ -4,11 +4,6 @@
 
 #include <math.h>
 
-static uint64_t whole(double estimate)
-{
-    return llround(CLAMP(estimate, 0, 0x1p62));
-}
-
 static const struct vt_change *change_at(const struct vt_diff_report *report, unsigned index)
 {
     return &g_array_index(report->diff->changes, struct vt_change, index);
@@ -20,7 +15,7 @@ static struct vt_text per_call(const struct vt_diff_report *report,
     if (figures->calls <= 0)
         return (struct vt_text){"-"};
 
-    uint64_t cost = whole(figures->costs[report->weight] / figures->calls);
+    uint64_t cost = vt_whole(figures->costs[report->weight] / figures->calls);
 
     return report->weight == VT_WEIGHT_TIME ? vt_format_duration(cost) : vt_format_count(cost);
 }
@@ -94,9 +89,10 @@ static void print_source(const struct vt_diff_report *report, int index)
         printf(" (%s)", source->vm);
     if (source->window_ns)
         printf(", %s%s", vt_format_duration(source->window_ns).text, when ?: "");
-    printf(", %s%s instructions in %u slices", source->n_rounds ? "about " : "",
-           vt_format_count(whole(report->diff->totals[index].costs[VT_WEIGHT_INSTRUCTIONS])).text,
-           report->diff->n_slices[index]);
+    printf(
+        ", %s%s instructions in %u slices", source->n_rounds ? "about " : "",
+        vt_format_count(vt_whole(report->diff->totals[index].costs[VT_WEIGHT_INSTRUCTIONS])).text,
+        report->diff->n_slices[index]);
     if (!isnan(source->coverage))
         printf(", coverage %.1f%%", floor(source->coverage * 1000) / 10);
     printf(source->n_gaps ? ", %zu gap%s\n" : "\n", source->n_gaps, source->n_gaps == 1 ? "" : "s");
@@ -116,7 +112,7 @@ void vt_diff_print_text(const struct vt_diff_report *report)
 
 static void add_real_if_known(json_object *item, const char *key, double value)
 {
-    json_object_object_add(item, key, isfinite(value) ? json_object_new_double(value) : NULL);
+    vt_json_real_if(item, key, isfinite(value), value);
 }
 
 static json_object *add_figures(const struct vt_diff_report *report, json_object *parent, int index,
@@ -124,10 +120,10 @@ static json_object *add_figures(const struct vt_diff_report *report, json_object
 {
     json_object *item = json_object_new_object();
 
-    vt_json_number(item, "calls", whole(figures->calls));
-    vt_json_number(item, "instructions", whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
+    vt_json_number(item, "calls", vt_whole(figures->calls));
+    vt_json_number(item, "instructions", vt_whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
     vt_json_number_if(item, "self_ns", report->sources[index].window_ns,
-                      whole(figures->costs[VT_WEIGHT_TIME]));
+                      vt_whole(figures->costs[VT_WEIGHT_TIME]));
     json_object_object_add(parent, index ? "b" : "a", item);
     return item;
 }
@@ -159,7 +155,7 @@ static json_object *describe(const struct vt_diff_report *report, bool for_tenan
     json_object *result = json_object_new_object(), *warnings = vt_json_array(result, "warnings");
 
     for (unsigned i = for_tenant ? report->n_source_warnings : 0; i < report->warnings->len; i++)
-        json_object_array_add(warnings, json_object_new_string(report->warnings->pdata[i]));
+        vt_json_append_text(warnings, report->warnings->pdata[i]);
     vt_json_text(result, "weight", vt_weight_names[report->weight]);
     vt_json_number_if(result, "changed", report->diff->knows_noise, report->diff->n_marked);
     vt_json_real(result, "change", report->diff->change);

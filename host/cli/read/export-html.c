@@ -58,7 +58,7 @@ static void add_warnings(json_object *about, const GPtrArray *warnings)
     json_object *list = vt_json_array(about, "warnings");
 
     for (unsigned i = 0; i < MIN(warnings->len, MAX_WARNINGS); i++)
-        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+        vt_json_append_text(list, warnings->pdata[i]);
     vt_json_number(about, "n_warnings", warnings->len);
 }
 

@@ -138,18 +138,12 @@ static bool check_capture(const struct vt_cli *cli, const struct vt_export *expo
                    capture->path);
 }
 
-static void add_warnings(json_object *list, const GPtrArray *warnings)
-{
-    for (unsigned i = 0; i < warnings->len; i++)
-        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
-}
-
 /* The operator still hears what the tenant does not. */
 static void withhold(struct vt_capture *capture, json_object *warnings)
 {
-    add_warnings(warnings, capture->warnings);
+    vt_json_append_texts(warnings, capture->warnings);
     if (!capture->info.scope)
-        json_object_array_add(warnings, json_object_new_string(VT_WHY_IMPORT_WARNING));
+        vt_json_append_text(warnings, VT_WHY_IMPORT_WARNING);
     vt_why_withhold(capture);
 }
 
@@ -169,7 +163,7 @@ static bool run(const struct vt_cli *cli, const struct format *format, struct vt
     if (!format->write(export, error))
         return false;
     vt_progress_clear(&reading->progress);
-    add_warnings(warnings, export->capture->warnings);
+    vt_json_append_texts(warnings, export->capture->warnings);
     for (size_t i = 0; i < json_object_array_length(warnings); i++)
         vt_cli_warn(json_object_get_string(json_object_array_get_idx(warnings, i)));
     if (cli->json)

@@ -1,4 +1,5 @@
 #include "decoder/sql/query.h"
+#include "decoder/text.h"
 #include "host/cli/read/reading.h"
 
 #include <math.h>
@@ -123,11 +124,10 @@ static void print_json(struct vt_query *query, sqlite3_stmt *row, const GPtrArra
 
     json_object *result = json_object_new_object(), *list = vt_json_array(result, "warnings");
 
-    for (unsigned i = 0; i < warnings->len; i++)
-        json_object_array_add(list, json_object_new_string(warnings->pdata[i]));
+    vt_json_append_texts(list, warnings);
     list = vt_json_array(result, "columns");
     for (char **key = keys; *key; key++)
-        json_object_array_add(list, json_object_new_string(*key));
+        vt_json_append_text(list, *key);
     vt_json_print_open(result);
     vt_json_open_list("rows");
     for (size_t count = 0; more && !ferror(stdout); more = vt_query_next(query, error)) {

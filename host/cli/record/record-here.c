@@ -1,7 +1,10 @@
 #include "host/cli/record/record.h"
 
+#include "decoder/file.h"
 #include "host/budget/meter.h"
+#include "host/cli/admit.h"
 #include "host/policy/audit.h"
+#include "host/service/listing.h"
 #include "host/session/session.h"
 #include "host/spawn.h"
 
@@ -94,7 +97,7 @@ static GArray *list_tolerant(const struct vt_config *config, struct vt_hv *hv,
     bool matters = (request->surroundings ||
                     (vt_request_uses_pt(request) && request->mode != VT_MODE_THREAD)) &&
                    vt_policy_may_shun(config);
-    g_autoptr(GPtrArray) vms = matters ? vt_config_list_vms(config, hv, NULL) : NULL;
+    g_autoptr(GPtrArray) vms = matters ? vt_list_vms(config, hv, NULL) : NULL;
 
     return vt_policy_list_tolerant(config, vms);
 }

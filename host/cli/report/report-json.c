@@ -271,8 +271,7 @@ static json_object *summarise(const struct vt_report *report)
     vt_json_number(result, "instructions", report->sum.instructions);
     vt_json_number(result, "calls", report->sum.calls_made);
     vt_json_number(result, "decode_errors", calls->decode_errors);
-    json_object_object_add(result, "coverage",
-                           isnan(calls->coverage) ? NULL : json_object_new_double(calls->coverage));
+    vt_json_real_if(result, "coverage", !isnan(calls->coverage), calls->coverage);
     vt_json_bool(result, "estimated", false);
     vt_json_text(result, "under", report->under);
 

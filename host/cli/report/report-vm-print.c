@@ -1,3 +1,4 @@
+#include "decoder/text.h"
 #include "host/cli/report/report-vm.h"
 
 #include <inttypes.h>
@@ -8,11 +9,6 @@ struct totals {
     double error; /* the largest of any row's */
 };
 
-static uint64_t whole(double estimate)
-{
-    return llround(CLAMP(estimate, 0, 0x1p62));
-}
-
 static struct totals totals_of(const GPtrArray *estimates)
 {
     struct totals totals = {0};
@@ -20,7 +16,7 @@ static struct totals totals_of(const GPtrArray *estimates)
     for (unsigned i = 0; i < estimates->len; i++) {
         const struct vt_estimate *it = estimates->pdata[i];
 
-        totals.instructions += whole(it->instructions);
+        totals.instructions += vt_whole(it->instructions);
         totals.error = MAX(totals.error, it->error);
     }
     return totals;
@@ -31,7 +27,8 @@ static void print_row(const struct vt_vm_report *report, const struct vt_estimat
     g_autofree char *root = g_strdup_printf("cr3:%" PRIx64, it->root);
 
     printf("%5.1f%% %5.1f%% %18s %14s  ", 100 * it->share, 100 * it->error,
-           vt_format_count(whole(it->instructions)).text, vt_format_count(whole(it->calls)).text);
+           vt_format_count(vt_whole(it->instructions)).text,
+           vt_format_count(vt_whole(it->calls)).text);
     if (report->by != VT_BY_MODULE)
         printf(report->by == VT_BY_PROCESS ? " %s" : " %-16s", it->process
                                                                    ?: it->root ? root
@@ -84,9 +81,9 @@ static void print_list(const GPtrArray *estimates, enum vt_grouping grouping)
         if (grouping == VT_BY_FUNCTION) {
             vt_json_text(item, "name", it->name);
             vt_json_text(item, "unknown", it->unknown);
-            vt_json_number(item, "total_ns", whole(it->total_ns));
-            vt_json_number(item, "wall_ns", whole(it->wall_ns));
-            vt_json_number(item, "max_wall_ns", whole(it->max_wall_ns));
+            vt_json_number(item, "total_ns", vt_whole(it->total_ns));
+            vt_json_number(item, "wall_ns", vt_whole(it->wall_ns));
+            vt_json_number(item, "max_wall_ns", vt_whole(it->max_wall_ns));
         }
         if (grouping != VT_BY_PROCESS)
             vt_json_text(item, "module", it->module);
@@ -96,9 +93,9 @@ static void print_list(const GPtrArray *estimates, enum vt_grouping grouping)
         }
         if (it->root)
             vt_json_hex(item, "cr3", it->root);
-        vt_json_number(item, "calls", whole(it->calls));
-        vt_json_number(item, "instructions", whole(it->instructions));
-        vt_json_number(item, "self_ns", whole(it->self_ns));
+        vt_json_number(item, "calls", vt_whole(it->calls));
+        vt_json_number(item, "instructions", vt_whole(it->instructions));
+        vt_json_number(item, "self_ns", vt_whole(it->self_ns));
         vt_json_real(item, "share", it->share);
         vt_json_real(item, "share_error", it->error);
         vt_json_print_item(item, i);
@@ -113,14 +110,13 @@ void vt_vm_report_print_json(const struct vt_vm_report *report)
     struct totals totals = totals_of(functions);
     json_object *result = json_object_new_object(), *warnings = vt_json_array(result, "warnings");
 
-    for (unsigned i = 0; i < period->warnings->len; i++)
-        json_object_array_add(warnings, json_object_new_string(period->warnings->pdata[i]));
+    vt_json_append_texts(warnings, period->warnings);
     vt_json_text(result, "vm", period->vm);
     vt_json_text(result, "uuid", period->uuid);
     vt_json_text(result, "under", report->under);
     vt_json_number(result, "start_unix_ns", period->begin_ns);
     vt_json_number(result, "window_ns", period->end_ns - period->begin_ns);
-    vt_json_number(result, "traced_ns", whole(period->traced_ns));
+    vt_json_number(result, "traced_ns", vt_whole(period->traced_ns));
     vt_json_number(result, "rounds", period->n_rounds);
     vt_json_number(result, "windows", period->n_windows);
     vt_json_number(result, "instructions", totals.instructions);

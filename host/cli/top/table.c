@@ -1,6 +1,6 @@
 #include "host/cli/top/table.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/values.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "host/cli/why/history.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/cli/why/print.h"
 #include "host/history/diary.h"
 #include "host/history/episodes.h"

@@ -152,6 +152,5 @@ void vt_why_add_json(json_object *answer, const GArray *findings, const GPtrArra
     for (unsigned i = 0; i < findings->len; i++)
         add_finding(vt_json_item(list), &g_array_index(findings, struct vt_finding, i), for_tenant);
     list = vt_json_array(answer, "not_seen");
-    for (unsigned i = 0; i < not_seen->len; i++)
-        json_object_array_add(list, json_object_new_string(not_seen->pdata[i]));
+    vt_json_append_texts(list, not_seen);
 }

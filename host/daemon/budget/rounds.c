@@ -1,5 +1,6 @@
 #include "host/daemon/budget/rounds.h"
 
+#include "host/daemon/captures.h"
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/runner/runner.h"
@@ -237,14 +238,11 @@ static bool store(struct vt_round *round, json_object *done, GError **error)
 
     if (!entry)
         return true;
-    vt_subject_to_json(&round->subject, entry);
-    vt_json_number(entry, "uid", daemon->self->uid);
     vt_json_number(entry, "vm_vcpus", round->account->tenant.facts.n_vcpus);
     vt_audit_add_capture(base, entry);
     add_windows(base, round);
-    vt_json_text(base, "capture", round->reservation->id);
-    if (!vt_audit_write(daemon->config, VT_AUDIT_CAPTURE, base, error) ||
-        !vt_store_add(&daemon->store, round->reservation, entry, error))
+    if (!vt_captures_store(daemon, round->reservation, &round->subject, daemon->self, entry, base,
+                           error))
         return false;
     for (int i = 0; i < VT_SKETCH_BINS; i++)
         sketch.bins[i] = json_object_get_int64(vt_json_get_item(done, "sketch", i));

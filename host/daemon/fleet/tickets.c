@@ -74,7 +74,7 @@ bool vt_ticket_read(const struct vt_daemon *daemon, const char *request, const c
 void vt_tickets_expire(const struct vt_daemon *daemon)
 {
     g_autofree char *folder = folder_of(daemon);
-    g_auto(GStrv) paths = vt_glob("%s/*", folder);
+    g_auto(GStrv) paths = vt_glob_in(folder, "*");
     struct stat status;
 
     for (char **path = paths; *path; path++)

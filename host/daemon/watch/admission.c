@@ -5,8 +5,7 @@
 #include "host/daemon/sessions.h"
 #include "host/daemon/watch/recorder.h"
 #include "host/session/lock.h"
-
-#include <signal.h>
+#include "host/spawn.h"
 
 #define MAX_OF_USER 16
 #define MAX_OF_ROOT 128
@@ -25,15 +24,9 @@ struct applicant {
     unsigned timer;
 };
 
-static void reap(GPid pid, G_GNUC_UNUSED int status, G_GNUC_UNUSED void *context)
-{
-    g_spawn_close_pid(pid);
-}
-
 static void applicant_free(struct applicant *applicant)
 {
-    kill(applicant->pid, SIGKILL);
-    g_child_watch_add(applicant->pid, reap, NULL);
+    vt_child_dismiss(applicant->pid);
     vt_peer_finish(&applicant->runner);
     g_clear_handle_id(&applicant->timer, g_source_remove);
     applicant->client->daemon->watches->n_applicants--;

@@ -1,6 +1,7 @@
 /* The daemon's side of the talk with a lap's runner. */
 
 #include "host/daemon/budget/budget.h"
+#include "host/daemon/captures.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/runner/runner.h"
 #include "host/daemon/watch/recorder.h"
@@ -345,17 +346,14 @@ static bool store(struct vt_recorder *recorder, json_object *entry, GError **err
     struct claim claim = find_claim(recorder);
     g_autoptr(json_object) base = vt_audit_base(claim.caller, &recorder->subject, &lap->request);
 
-    vt_subject_to_json(&recorder->subject, entry);
-    vt_json_number(entry, "uid", claim.caller->uid);
     vt_json_number_if(entry, "watch", claim.watch, claim.watch ? claim.watch->id : 0);
     vt_audit_add_capture(base, entry);
     vt_json_text(base, "reason", claim.reason);
     vt_json_bool(base, "background", claim.watch);
     vt_json_number_if(base, "watch", claim.watch, vt_json_get_number(entry, "watch"));
     vt_json_text(base, "trigger", vt_json_get_text(entry, "trigger"));
-    vt_json_text(base, "capture", lap->reservation->id);
-    return vt_audit_write(daemon->config, VT_AUDIT_CAPTURE, base, error) &&
-           vt_store_add(&daemon->store, lap->reservation, entry, error);
+    return vt_captures_store(daemon, lap->reservation, &recorder->subject, claim.caller, entry,
+                             base, error);
 }
 
 /* Whoever wanted it may have been removed meanwhile, or have lost consent. */

@@ -3,7 +3,7 @@
 #include "host/fleet/bus/private.h"
 
 #include "decoder/file.h"
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/policy/config.h"
 
 #include <errno.h>

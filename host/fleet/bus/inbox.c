@@ -78,10 +78,10 @@ bool vt_inbox_open(struct vt_inbox *inbox, GError **error)
     config.FilterSubject = orders;
     config.DeliverSubject = slot;
     config.AckPolicy = js_AckExplicit;
-    config.AckWait = REDELIVERY_S * VT_NS_PER_S;
+    config.AckWait = REDELIVERY_S * VT_SECOND_NS;
     config.MemoryStorage = true;
     config.MaxAckPending = MAX_UNFINISHED;
-    config.InactiveThreshold = 2 * VT_FLEET_MAX_DEADLINE_S * VT_NS_PER_S;
+    config.InactiveThreshold = 2 * VT_FLEET_MAX_DEADLINE_S * VT_SECOND_NS;
     status = status ?: vt_nats.js_AddConsumer(NULL, bus->streams, stream, &config, NULL, NULL);
     return vt_bus_check(bus, status, "take orders", error);
 }

@@ -44,7 +44,7 @@ static natsStatus add_stream(struct vt_bus *bus, enum vt_stream stream)
            config.Subjects[config.SubjectsLen])
         config.SubjectsLen++;
     config.Retention = stream == VT_STREAM_ORDERS ? js_WorkQueuePolicy : js_LimitsPolicy;
-    config.MaxAge = streams[stream].age_s * VT_NS_PER_S;
+    config.MaxAge = streams[stream].age_s * VT_SECOND_NS;
     config.MaxBytes = streams[stream].max_bytes;
     config.MaxMsgsPerSubject = streams[stream].keeps_last ? 1 : -1;
     config.Replicas = bus->n_replicas ?: 3;

@@ -1,10 +1,10 @@
 #include "host/fleet/client/campaign.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 
 /* After the deadline: for an answer to arrive, and for a capture to be stored and decoded. */
-#define ANSWER_NS VT_NS_PER_S
-#define RESULT_NS (30 * VT_NS_PER_S)
+#define ANSWER_NS VT_SECOND_NS
+#define RESULT_NS (30 * VT_SECOND_NS)
 
 #define MAX_WARNINGS 100
 

@@ -2,7 +2,7 @@
 
 #include "host/fleet/bus/tail.h"
 
-#define AWAY_NS (VT_FLEET_HEARTBEAT_S * VT_NS_PER_S * 5 / 2)
+#define AWAY_NS (VT_FLEET_HEARTBEAT_S * VT_SECOND_NS * 5 / 2)
 #define MAX_KEY_BYTES 255
 
 /* One read of all rosters beats a round trip for each, once so large a part is wanted. */

@@ -1,7 +1,7 @@
 #include "host/fleet/client/document.h"
 
 #include "decoder/file.h"
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/session/plan.h"
 #include "host/values.h"
 
@@ -41,7 +41,7 @@ static bool read_time(const char *key, const char *text, int64_t most_s, int64_t
                       GError **error)
 {
     return vt_parse_duration(key, text, ns, error) &&
-           ((*ns > 0 && *ns <= most_s * VT_NS_PER_S) ||
+           ((*ns > 0 && *ns <= most_s * VT_SECOND_NS) ||
             vt_fail(error, VT_EXIT_USAGE, "%s is out of range.\nGive more than 0, and at most %dh.",
                     key, (int)(most_s / 3600)));
 }

@@ -1,6 +1,7 @@
 #include "host/fleet/client/fetch.h"
 
 #include "decoder/error.h"
+#include "decoder/file.h"
 #include "host/policy/audit.h"
 #include "host/service/line.h"
 
@@ -105,13 +106,15 @@ static bool open_part(struct transfer *transfer, GError **error)
         return vt_fail(error, VT_EXIT_FAILED,
                        "cannot write %s: it is not a regular file.\nName a file with -o.", path);
     transfer->fd = open(transfer->part_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (transfer->fd < 0 || fstat(transfer->fd, &status) || fchmod(transfer->fd, 0600))
+    if (transfer->fd < 0 || fstat(transfer->fd, &status))
         return vt_decoder_fail_file(error, "write", transfer->part_path, errno);
-    if (status.st_uid != geteuid() || status.st_nlink != 1 ||
+    if (status.st_uid != geteuid() || status.st_nlink != 1 || !S_ISREG(status.st_mode) ||
         flock(transfer->fd, LOCK_EX | LOCK_NB))
         return vt_fail(error, VT_EXIT_FAILED,
                        "%s belongs to another transfer.\nWait for that, or choose another -o.",
                        transfer->part_path);
+    if (fchmod(transfer->fd, 0600))
+        return vt_decoder_fail_file(error, "write", transfer->part_path, errno);
     transfer->fetch->resumed_bytes = transfer->offset = status.st_size;
     return true;
 }

@@ -3,7 +3,7 @@
 #include "host/fleet/order.h"
 
 /* A host that has not taken its order by then holds up no round. */
-#define SILENCE_NS (5 * VT_NS_PER_S)
+#define SILENCE_NS (5 * VT_SECOND_NS)
 
 void vt_rounds_post(const struct vt_campaign *campaign, unsigned round, int64_t start_unix_ns,
                     bool skips)

@@ -5,7 +5,7 @@
 #include "host/fleet/client/sampling.h"
 
 /* For the orders to reach all hosts, so that they start together. */
-#define LEAD_NS (2 * VT_NS_PER_S)
+#define LEAD_NS (2 * VT_SECOND_NS)
 
 #define MAX_TARGETS 100000
 #define PART_BYTES (256 << 10)

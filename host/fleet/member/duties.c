@@ -9,10 +9,10 @@
 #define MAX_THREADS 128
 
 #define RETRY_US G_USEC_PER_SEC
-#define IDLE_NS (60 * VT_NS_PER_S)
+#define IDLE_NS (60 * VT_SECOND_NS)
 
 /* After a restart, a later round's order comes just before the one that has called it off. */
-#define CATCH_UP_NS (VT_NS_PER_S / 4)
+#define CATCH_UP_NS (VT_SECOND_NS / 4)
 
 struct duties {
     struct vt_member *member;

@@ -1,6 +1,6 @@
 #include "host/fleet/member/main.h"
 
-#include "decoder/image/module.h"
+#include "decoder/text.h"
 #include "host/fleet/member/member.h"
 #include "host/fleet/member/summarist.h"
 #include "host/protocol.h"
@@ -70,7 +70,7 @@ static json_object *trace(G_GNUC_UNUSED void *context, const struct vt_order *or
     g_autoptr(GError) failure = NULL;
     int fd;
 
-    vt_json_number(request, "deadline_unix_s", order->deadline_unix_ns / VT_NS_PER_S);
+    vt_json_number(request, "deadline_unix_s", order->deadline_unix_ns / VT_SECOND_NS);
     vt_json_number(request, "window_ns", order->window_ns);
     vt_json_bool(request, "snapshot", order->is_snapshot);
     vt_json_bool(request, "surroundings", order->has_surroundings);

@@ -5,15 +5,11 @@
 #include "host/spawn.h"
 #include "host/worker/confine.h"
 
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#define LINK_FD 3
-#define CAPTURE_FD 4
 #define PATIENCE_MS 600000
 
 /* Tenants come first. */
@@ -21,7 +17,7 @@
 
 int vt_summarist_main(void)
 {
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(CAPTURE_FD, false, NULL);
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(VT_READER_CAPTURE_FD, false, NULL);
 
     prctl(PR_SET_NAME, "vt-summarist");
     setpriority(PRIO_PROCESS, 0, NICENESS);
@@ -38,7 +34,7 @@ int vt_summarist_main(void)
 
     g_autofree char *line = g_strconcat(vt_json_string(summary), "\n", NULL);
 
-    send(LINK_FD, line, strlen(line), MSG_NOSIGNAL);
+    send(VT_READER_LINK_FD, line, strlen(line), MSG_NOSIGNAL);
     _exit(0);
 }
 
@@ -59,25 +55,18 @@ json_object *vt_summarist_ask(int capture_fd, GError **error)
     static GMutex lock;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     struct vt_line_socket link;
-    int pair[2] = {-1, -1};
     GPid pid;
+    int fd = vt_spawn_reader(VT_SUMMARIST_NAME, SOCK_STREAM, capture_fd, &pid, error);
 
-    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair);
-
-    bool started =
-        vt_spawn_self(VT_SUMMARIST_NAME, (int[]){pair[1], capture_fd}, 2, false, &pid, error);
-
-    close(pair[1]);
-    vt_line_init(&link, pair[0], VT_FLEET_MAX_SUMMARY_BYTES);
+    if (fd < 0)
+        return NULL;
+    vt_line_init(&link, fd, VT_FLEET_MAX_SUMMARY_BYTES);
     link.max_values = VT_FLEET_MAX_VALUES;
 
-    g_autoptr(json_object) answer = started ? vt_line_await(&link, -1, PATIENCE_MS) : NULL;
+    g_autoptr(json_object) answer = vt_line_await(&link, -1, PATIENCE_MS);
 
     vt_line_finish(&link);
-    if (!started)
-        return NULL;
-    kill(pid, SIGKILL);
-    waitpid(pid, NULL, 0);
+    vt_child_kill(pid);
     if (!answer)
         vt_fail(error, VT_EXIT_FAILED,
                 "the process that decodes it on its host died or hung.\nFetch it with 'virt-trace "

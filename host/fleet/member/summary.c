@@ -25,13 +25,6 @@ static int compare_sums(const void *left, const void *right)
            (a->own.instructions > b->own.instructions);
 }
 
-static void add_costs(struct vt_costs *sum, const struct vt_costs *more)
-{
-    sum->instructions += more->instructions;
-    sum->self_fine += more->self_fine;
-    sum->calls += more->calls;
-}
-
 /* struct sum, over all processes, by falling instructions. */
 static GPtrArray *sum_functions(const struct vt_calls *calls, struct vt_costs *total)
 {
@@ -48,8 +41,8 @@ static GPtrArray *sum_functions(const struct vt_calls *calls, struct vt_costs *t
             sum->function = row->function;
             g_hash_table_insert(known, (void *)row->function, sum);
         }
-        add_costs(&sum->own, &row->own);
-        add_costs(total, &row->own);
+        vt_costs_add(&sum->own, &row->own);
+        vt_costs_add(total, &row->own);
     }
     g_ptr_array_sort(sums, compare_sums);
     return sums;

@@ -137,13 +137,6 @@ static void look_back(struct replay *replay, const struct vt_cpu_event *event)
               next->cpu, 0);
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    const struct vt_cpu_event *a = left, *b = right;
-
-    return a->tsc < b->tsc ? -1 : a->tsc > b->tsc;
-}
-
 void vt_contention_settle(const struct vt_contention *contention)
 {
     g_autofree struct replay *replay = g_new0(struct replay, 1);
@@ -153,7 +146,7 @@ void vt_contention_settle(const struct vt_contention *contention)
 
     replay->in = contention;
     replay->threads = by_tid;
-    g_array_sort(contention->events, compare_times);
+    g_array_sort(contention->events, vt_cpu_event_compare_times);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         replay->cpus[cpu].holder = UNKNOWN_TASK;
     for (unsigned i = 0; i < contention->n_contenders; i++) {

@@ -1,8 +1,10 @@
 #include "host/session/survey/survey.h"
 
+#include "host/session/plan.h"
 #include "host/session/survey/contention.h"
 #include "host/session/survey/gauges.h"
 #include "host/session/survey/holders.h"
+#include "hv/cpus.h"
 #include "hv/tasks.h"
 
 #include <poll.h>
@@ -35,12 +37,8 @@ struct vt_survey {
 
 static cpu_set_t find_cpus_of_interest(struct vt_survey *survey)
 {
-    cpu_set_t allowed, all;
+    cpu_set_t allowed = vt_plan_allowed_cpus(survey->vm), all = allowed;
 
-    CPU_ZERO(&allowed);
-    for (unsigned i = 0; i < survey->vm->n_vcpus; i++)
-        CPU_OR(&allowed, &allowed, &survey->vm->vcpus[i].allowed_cpus);
-    all = allowed;
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (CPU_ISSET(cpu, &allowed))
             survey->siblings[cpu] = vt_cpu_siblings("", cpu);

@@ -1,5 +1,6 @@
 #include "host/worker/guest/kernel-names.h"
 
+#include "decoder/image/kallsyms-text.h"
 #include "decoder/image/kallsyms.h"
 
 /* Documentation/arch/x86/x86_64/mm.rst. The kernel lies somewhere in there, at a large page. */

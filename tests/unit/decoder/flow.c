@@ -251,7 +251,8 @@ START_TEST(a_library_is_decoded_once_wherever_it_is_mapped)
     vt_space_share_page(other, 0x70000, one, 0x10000);
     ck_assert_uint_eq(vt_blocks_get(book->blocks, one, 0x10000, VT_MODE_64)->target_ip, 0x10106);
     ck_assert_uint_eq(vt_blocks_get(book->blocks, other, 0x70000, VT_MODE_64)->target_ip, 0x70106);
-    ck_assert_uint_eq(vt_blocks_work(book->blocks), 2);
+    ck_assert_ptr_eq(vt_blocks_get(book->blocks, one, 0x10000, VT_MODE_64)->lengths,
+                     vt_blocks_get(book->blocks, other, 0x70000, VT_MODE_64)->lengths);
     ck_assert_ptr_eq(vt_blocks_get(book->blocks, one, kernel, VT_MODE_64),
                      vt_blocks_get(book->blocks, other, kernel, VT_MODE_64));
     ck_assert_ptr_null(vt_blocks_get(book->blocks, other, 0x10000, VT_MODE_64));

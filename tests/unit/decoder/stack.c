@@ -1,6 +1,7 @@
 /* Each test tells a story of branches between functions, and gives the tree that it must make. */
 
 #include "decoder/stack/stack.h"
+#include "decoder/text.h"
 #include "tests/unit/unit.h"
 
 #define KERNEL UINT64_C(0xffffffff81000000)

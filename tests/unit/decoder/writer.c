@@ -18,14 +18,10 @@ START_TEST(a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing)
     static const uint8_t pad[1];
     /* In the order in which two sieves would hand them over. */
     static const struct vt_chunk chunks[] = {
-        {0, 0, VT_CHUNK_FRESH, 10, 50, pad, 1},
-        {0, 2, VT_CHUNK_FRESH, 210, 300, pad, 1},
-        {0, 2, VT_CHUNK_CONTINUES, 300, 400, pad, 1},
-        {0, 6, VT_CHUNK_FRESH, 710, 890, pad, 1},
-        {0, 1, VT_CHUNK_FRESH, 90, 200, pad, 1},
-        {0, 3, VT_CHUNK_FRESH, 410, 450, pad, 1},
-        {0, 5, VT_CHUNK_FRESH, 600, 700, pad, 1},
-        {0, 7, VT_CHUNK_FRESH, 950, 960, pad, 1},
+        {0, 0, VT_CHUNK_FRESH, 10, 50, pad, 1},       {0, 2, VT_CHUNK_FRESH, 210, 300, pad, 1},
+        {0, 2, VT_CHUNK_CONTINUES, 300, 400, pad, 1}, {0, 6, VT_CHUNK_FRESH, 710, 890, pad, 1},
+        {0, 1, VT_CHUNK_FRESH, 90, 200, pad, 1},      {0, 3, VT_CHUNK_FRESH, 410, 450, pad, 1},
+        {0, 5, VT_CHUNK_FRESH, 600, 700, pad, 1},     {0, 7, VT_CHUNK_FRESH, 950, 960, pad, 1},
     };
     g_autofree char *path = g_strdup_printf("%s/writer-%d.vtrace", g_get_tmp_dir(), getpid());
     g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);

@@ -1,4 +1,5 @@
 #include "hv/load.h"
+#include "hv/cpus.h"
 #include "tests/unit/support/fixtures.h"
 #include "tests/unit/unit.h"
 
@@ -58,7 +59,6 @@ START_TEST(a_host_and_its_nodes)
     fixture_put("proc/pressure/cpu", "some avg10=25.00 avg60=1.00 avg300=0.00 total=700\n"
                                      "full avg10=0.00 avg60=0.00 avg300=0.00 total=0\n");
     fixture_put("proc/meminfo", "MemTotal:  8 kB\nMemFree:  1 kB\nMemAvailable:  3 kB\n");
-    fixture_put("sys/devices/system/node/node1/cpu13", "");
     fixture_put("sys/devices/system/node/node1/cpulist", "13\n");
     vt_load_read_host(fixture_root, &load);
     ck_assert(load.cpu.total_ns == 700000 && load.cpu.recent == 0.25 && !load.memory.total_ns);

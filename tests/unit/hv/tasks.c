@@ -1,4 +1,5 @@
 #include "hv/tasks.h"
+#include "hv/cpus.h"
 #include "tests/unit/support/fixtures.h"
 #include "tests/unit/unit.h"
 

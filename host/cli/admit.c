@@ -1,0 +1,36 @@
+#include "host/cli/admit.h"
+
+#include "host/policy/audit.h"
+
+/* The use of another configuration goes into the usual log as well as its own. */
+static bool audit_usual_log(const struct vt_cli *cli, json_object *base, GError **error)
+{
+    g_autoptr(vt_config) usual = cli->config_path ? vt_config_read(NULL, NULL) : NULL;
+
+    return !usual ||
+           g_str_equal(usual->host[VT_KEY_AUDIT_LOG].text,
+                       cli->config->host[VT_KEY_AUDIT_LOG].text) ||
+           vt_audit_write(usual, VT_AUDIT_REQUEST, base, error);
+}
+
+json_object *vt_cli_admit(const struct vt_cli *cli, const struct vt_vm *vm,
+                          struct vt_request *request, GError **error)
+{
+    g_autoptr(vt_caller) caller = vt_caller_of_self();
+    struct vt_subject subject = vm ? vt_subject_of_vm(vm) : (struct vt_subject){0};
+    struct vt_grant grant = vm ? vt_policy_grant(cli->config, &subject, caller, time(NULL))
+                               : (struct vt_grant){VT_ALLOW_HOST, NULL};
+    bool admitted = vt_policy_admit(cli->config, &grant, request, error);
+    g_autoptr(json_object) base = vt_audit_base(caller, &subject, request);
+    g_autofree char *config =
+        cli->config_path ? g_canonicalize_filename(cli->config_path, NULL) : NULL;
+
+    vt_json_text(base, "operation", cli->command->name);
+    vt_json_text(base, "config", config);
+    if (!admitted)
+        vt_audit_error(cli->config, base, *error);
+    return admitted && audit_usual_log(cli, base, error) &&
+                   vt_audit_write(cli->config, VT_AUDIT_REQUEST, base, error)
+               ? g_steal_pointer(&base)
+               : NULL;
+}

@@ -1,0 +1,77 @@
+#include "host/service/listing.h"
+
+#include <unistd.h>
+
+GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error)
+{
+    if (!config->host[VT_KEY_QMP_SOCKETS].text)
+        return vt_hv_list(hv, error);
+
+    GPtrArray *vms =
+        vt_hv_list(hv, NULL) ?: g_ptr_array_new_with_free_func((GDestroyNotify)vt_vm_free);
+    g_auto(GStrv) sockets = vt_config_qmp_sockets(config);
+
+    for (char **path = sockets; *path; path++) {
+        g_autofree char *spec = g_strconcat("qmp:", *path, NULL);
+        struct vt_vm *vm = vt_hv_find(hv, spec, NULL);
+
+        if (vm)
+            g_ptr_array_add(vms, vm);
+    }
+    g_ptr_array_sort(vms, vt_vm_compare_names);
+    return vms;
+}
+
+static const char *agent_state(const struct vt_vm *vm)
+{
+    return !vm->has_agent_channel ? "no-channel"
+           : vm->agent_connected  ? "connected"
+                                  : "not-running";
+}
+
+/* The CPUs that a vCPU is confined to, as "0,2-3"; NULL if it may use any. */
+static char *pinning_of(const struct vt_vcpu *vcpu)
+{
+    const cpu_set_t *cpus = &vcpu->allowed_cpus;
+
+    if (CPU_COUNT(cpus) >= sysconf(_SC_NPROCESSORS_ONLN))
+        return NULL;
+
+    GString *text = g_string_new(NULL);
+
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, cpus) && !(cpu && CPU_ISSET(cpu - 1, cpus)))
+            g_string_append_printf(text, "%s%d", text->len ? "," : "", cpu);
+        else if (CPU_ISSET(cpu, cpus) && !CPU_ISSET(cpu + 1, cpus))
+            g_string_append_printf(text, "-%d", cpu);
+    }
+    return g_string_free(text, false);
+}
+
+void vt_vm_to_json(const struct vt_vm *vm, enum vt_allow allow, json_object *list)
+{
+    json_object *item = vt_json_item(list);
+
+    vt_json_text(item, "name", vm->name);
+    vt_json_text(item, "uuid", vm->uuid);
+    vt_json_text(item, "nova_name", vm->nova_name);
+    vt_json_text(item, "project", vm->project);
+    vt_json_text(item, "allow", vt_allow_names[allow]);
+    vt_json_number_if(item, "id", vm->id >= 0, vm->id);
+    vt_json_text(item, "state", vt_vm_state_name(vm->state));
+    vt_json_bool(item, "kvm", vm->kvm);
+    vt_json_number_if(item, "pid", vm->pid, vm->pid);
+    vt_json_text(item, "agent", agent_state(vm));
+    vt_json_number(item, "vcpus", vm->configured_vcpus);
+
+    json_object *threads = vt_json_array(item, "threads");
+
+    for (unsigned i = 0; i < vm->n_vcpus; i++) {
+        json_object *thread = vt_json_item(threads);
+        g_autofree char *cpus = pinning_of(&vm->vcpus[i]);
+
+        vt_json_number(thread, "vcpu", vm->vcpus[i].index);
+        vt_json_number(thread, "tid", vm->vcpus[i].tid);
+        vt_json_text(thread, "pinned_to", cpus);
+    }
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+/* The host's VMs, as the protocol and `list --json` have them. */
+
+#include "host/policy/policy.h"
+
+/* Those of qmp-sockets, and libvirt's. Where there is that key, there need be no libvirt. */
+GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error);
+
+/* Adds a VM to a list. */
+void vt_vm_to_json(const struct vt_vm *vm, enum vt_allow allow, json_object *list);
