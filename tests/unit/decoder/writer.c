@@ -17,18 +17,24 @@ START_TEST(a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing)
 {
     static const uint8_t pad[1];
     /* In the order in which two sieves would hand them over. */
-    static const struct vt_chunk chunks[] = {
-        {0, 0, VT_CHUNK_FRESH, 10, 50, pad, 1},       {0, 2, VT_CHUNK_FRESH, 210, 300, pad, 1},
-        {0, 2, VT_CHUNK_CONTINUES, 300, 400, pad, 1}, {0, 6, VT_CHUNK_FRESH, 710, 890, pad, 1},
-        {0, 1, VT_CHUNK_FRESH, 90, 200, pad, 1},      {0, 3, VT_CHUNK_FRESH, 410, 450, pad, 1},
-        {0, 5, VT_CHUNK_FRESH, 600, 700, pad, 1},     {0, 7, VT_CHUNK_FRESH, 950, 960, pad, 1},
+    static const struct {
+        unsigned turn;
+        enum vt_chunk_joint joint;
+        uint64_t begin_tsc, end_tsc;
+    } chunks[] = {
+        {0, VT_CHUNK_FRESH, 10, 50},       {2, VT_CHUNK_FRESH, 210, 300},
+        {2, VT_CHUNK_CONTINUES, 300, 400}, {6, VT_CHUNK_FRESH, 710, 890},
+        {1, VT_CHUNK_FRESH, 90, 200},      {3, VT_CHUNK_FRESH, 410, 450},
+        {5, VT_CHUNK_FRESH, 600, 700},     {7, VT_CHUNK_FRESH, 950, 960},
     };
     g_autofree char *path = g_strdup_printf("%s/writer-%d.vtrace", g_get_tmp_dir(), getpid());
     g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);
     g_autoptr(GString) joints = g_string_new(NULL);
 
     for (size_t i = 0; i < G_N_ELEMENTS(chunks); i++)
-        vt_writer_add_chunk(writer, &chunks[i]);
+        vt_writer_add_chunk(writer,
+                            &(struct vt_chunk){0, chunks[i].turn, chunks[i].joint,
+                                               chunks[i].begin_tsc, chunks[i].end_tsc, pad, 1});
     vt_writer_add_gap(writer, 0, VT_GAP_MOVED, 460, 590);
     vt_writer_add_gap(writer, 1, VT_GAP_MOVED, 190, 220);
     vt_writer_mark_broken_moves(writer, WINDOW_BEGIN, WINDOW_END);
