@@ -21,6 +21,9 @@ from .machine import BOOT_TIMEOUT_S, Machine
 PROGRAMS = ("host/virt-trace", "host/virt-traced", "guest-agent/virt-trace-agent")
 MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "msr")
 
+# The emulated host starts programs twice as fast without these defences. Its guests keep them.
+HOST_KERNEL_OPTIONS = f"{KERNEL_OPTIONS} mitigations=off norandmaps init_on_alloc=0"
+
 
 class Lab(Machine):
     """A running emulated host. `work` and the caller's directory are shared with it."""
@@ -34,7 +37,7 @@ class Lab(Machine):
 
     def doze(self) -> bool:
         # Nothing is ever sent this way, so the socket is readable only when QEMU has gone.
-        return not select.select([self.control], [], [], 0.05)[0]
+        return not select.select([self.control], [], [], 0.01)[0]
 
     def qmp(self, command: str, **arguments: Any) -> Any:
         """Asks the emulator itself, not a tenant's QEMU."""
@@ -70,7 +73,8 @@ def _host_options(work: Path, cpu: str, memory_mib: int, libvirt: bool, systemd:
 
     options = ["-smp", "2", "-m", str(memory_mib), "-serial", f"file:{work}/console"]
     options += ["-kernel", str(kernel.image), "-initrd", f"{work}/host.initrd"]
-    options += ["-append", KERNEL_OPTIONS, "-device", "virtio-serial-pci"]
+    options += ["-append", KERNEL_OPTIONS if cpu == "intel" else HOST_KERNEL_OPTIONS]
+    options += ["-device", "virtio-serial-pci"]
     options += _share("root", "/", ",readonly=on") + _share("work", work)
     options += _share("here", Path.cwd()) + _share("capabilities", capabilities)
     for name, device in (("control", "virtserialport"), ("terminal", "virtconsole")):

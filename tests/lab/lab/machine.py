@@ -36,7 +36,7 @@ class Job:
         machine.launch(base)
 
     def done(self) -> bool:
-        return self.status.exists()
+        return self.status.exists() and self.status.stat().st_size > 0
 
     def wait(self, timeout_s: float | None = 600) -> "subprocess.CompletedProcess[str]":
         self.machine.wait_until(self.done, timeout_s, f"'{self.script}' to end")
