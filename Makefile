@@ -53,11 +53,12 @@ fuzz: setup build/fuzz/build.ninja
 	ninja -C build/fuzz fuzz-targets
 	tests/fuzz/fuzz build/fuzz $(FUZZ_SECONDS)
 
-check: LAB_SUITES = --suite lab
-check-full: LAB_SUITES = --suite lab --suite full
+check: LAB_SUITE = lab
+check-full: LAB_SUITE = full
 check-full: threads
-check check-full: lab lint forget-results unit service fleet fuzz
-	$(MESON_TEST) -C build $(LAB_SUITES) --verbose
+check check-full: lab lint forget-results fuzz build/sanitized/build.ninja
+	$(MESON_TEST) -C build/sanitized
+	$(MESON_TEST) -C build --suite $(LAB_SUITE) --verbose
 	@tests/tally build/sanitized build
 
 forget-results:

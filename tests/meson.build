@@ -11,7 +11,7 @@ endif
 python = find_program('/usr/bin/python3', required: false)
 pytest_suites = {'cli': ['cli'], 'service': ['service'], 'fleet': ['fleet']}
 if not sanitized
-  pytest_suites += {'lab': ['lab', '-m', 'not full'], 'full': ['lab', '-m', 'full']}
+  pytest_suites += {'lab': ['lab', '-m', 'not full'], 'full': ['lab']}
 endif
 
 foreach suite, selection : python.found() ? pytest_suites : {}
@@ -24,7 +24,9 @@ foreach suite, selection : python.found() ? pytest_suites : {}
     depends: [virt_trace, agent, daemon, hook, simulator] + man_pages + (suite in ['lab', 'full'] ? lab_tools : []),
     workdir: meson.current_source_dir(),
     suite: suite,
-    is_parallel: false,
+    # The fleet's tests mostly wait. The others measure, or need both cores.
+    is_parallel: suite in ['cli', 'fleet'],
+    priority: suite in ['cli', 'fleet'] ? 2 : 0,
     timeout: 0,
   )
 endforeach

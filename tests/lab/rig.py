@@ -6,6 +6,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from lab.common import BUILD
 from lab.guest import SOCKETS
 
@@ -14,7 +15,13 @@ PLAIN = f"qmp:{SOCKETS}/plain.qmp"
 WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
 MARK_OF = {"castor": 0x10000000, "pollux": 0x20000000, "stranger": 0x58000000}
 SPARE_MODULES = ("md4", "rmd160")
-QUIRKS = "pad long-tnt deferred-tip overflow failed-entry bdm70 skz84 direct-injection".split()
+LOSSLESS_QUIRKS = "pad long-tnt deferred-tip failed-entry bdm70 skz84 direct-injection".split()
+QUIRKS = [*LOSSLESS_QUIRKS, "overflow"]
+
+
+def variants(*values):
+    """Parameters that vary a case of `make check`, and so are left to check-full."""
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
 
 
 def new_capture(host):

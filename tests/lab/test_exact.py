@@ -4,7 +4,7 @@ import re
 
 import pytest
 from product import output_of, report
-from rig import PLAIN, QUIRKS, quirks, running, trace
+from rig import LOSSLESS_QUIRKS, PLAIN, quirks, running, trace
 from truth import callgrind
 
 ROUNDS = 2000
@@ -69,7 +69,7 @@ def test_exact_and_isolated_beside_another_tenant(host, mode):
 
 @pytest.mark.parametrize("mode", ["thread", "core"])
 def test_exact_with_every_lossless_quirk(lab, mode):
-    with quirks(lab, *(quirk for quirk in QUIRKS if quirk != "overflow")):
+    with quirks(lab, *LOSSLESS_QUIRKS):
         capture = trace(lab, PLAIN, "exact-pie", ROUNDS, f"--mode {mode} --timing fine")
     assert_exact(capture, "exact-pie")
     assert_exact(capture, "exact-pie", engine="libipt")

@@ -9,6 +9,7 @@ import pytest
 from product import report
 from rig import (
     MARK_OF,
+    LOSSLESS_QUIRKS,
     PLAIN,
     PROGRAMS,
     QUIRKS,
@@ -19,6 +20,7 @@ from rig import (
     running,
     trace_alone,
     trace_running,
+    variants,
 )
 from truth import Symbols, kallsyms_of, nm
 
@@ -137,7 +139,7 @@ def neighbours(host):
 @pytest.mark.usefixtures("neighbours")
 @pytest.mark.parametrize("mode", ["thread", "core"])
 class TestSharedCpu:
-    @pytest.mark.parametrize("quirk", ["none", *QUIRKS])
+    @pytest.mark.parametrize("quirk", ["none", "overflow", *variants(*LOSSLESS_QUIRKS)])
     def test_true_and_isolated(self, lab, mode, quirk):
         with quirks(lab, *({quirk} - {"none"})):
             capture, verdicts = record_with_log(
@@ -166,6 +168,7 @@ class TestSharedCpu:
         with quirks(lab, "bdm70"):
             capture, verdicts = record_with_log(
                 lab,
+                LOSSLESS_QUIRKS,
                 PLAIN,
                 f"--for 300ms --mode {mode} --scope {scope}",
                 engines=BOTH_ENGINES,

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from lab.common import BUILD
+from rig import variants
 from service import MEMBER
 
 HOOK = "/etc/libvirt/hooks/qemu.d/virt-trace"
@@ -74,7 +75,7 @@ def test_policy_applies_at_start_restore_and_migration(lab, daemon, spare):
     assert [it["background"] for it in requests] == [True, True, False, True, True]
 
 
-@pytest.mark.parametrize("state", ["stopped", "dead", "removed"])
+@pytest.mark.parametrize("state", ["stopped", *variants("dead", "removed")])
 def test_vms_do_not_depend_on_us(lab, daemon, spare, state):
     daemon.start("")
     if state == "stopped":

@@ -7,7 +7,9 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
+import pytest
 from product import virt_trace, without_times
+from rig import variants
 
 
 def report_text(capture, options):
@@ -37,8 +39,11 @@ def find_differences(capture):
     return [key for key in ours if ours[key] != theirs[key]] + ["jobs"] * jobs_differ
 
 
-def test_engines_and_jobs_agree_on_every_capture(host):
+@pytest.mark.parametrize("which", ["small", *variants("large")])
+def test_engines_and_jobs_agree_on_every_capture(host, which):
     captures = sorted(host.work.glob("*.vtrace"), key=lambda path: -path.stat().st_size)
+    n_large = len(captures) // 3
+    captures = captures[:n_large] if which == "large" else captures[n_large:]
     with ProcessPoolExecutor(2) as pool:
         differences = dict(zip(captures, pool.map(find_differences, captures)))
     assert captures and not {capture: keys for capture, keys in differences.items() if keys}
