@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import sqlite3
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,21 @@ def test_captures_watches_and_the_log_are_whole(host, store):
     old = [json.loads(line) for line in (store.parent / "audit.jsonl").read_text().splitlines()]
     host.stop()
     assert host.ask("audit", "--config", host.folder / "conf")["records"][: len(old)] == old
+
+
+@pytest.mark.parametrize("store", STORES, ids=lambda path: path.parent.name)
+def test_the_history_is_whole(host, store):
+    """Only a day is kept, so its one minute is moved to an hour ago."""
+    shutil.copytree(store, host.folder / "store")
+    with closing(sqlite3.connect(host.folder / "store/history.sqlite")) as history, history:
+        then_s = int(time.time()) - 3600
+        history.execute(f"UPDATE parties SET last_s = {then_s}")
+        for table in "minutes", "culprits":
+            history.execute(f"UPDATE {table} SET minute = {then_s // 60}")
+    host.start()
+    answer = host.ask("why", "victim", "--since", "-2h")["all"]
+    assert (answer["seen_ns"], round(answer["waiting"], 3)) == (11_068_000_000, 0.513)
+    assert [it["name"] for it in answer["culprits"]] == ["greedy"]
 
 
 def test_the_name_of_a_store_is_no_pattern(host):
