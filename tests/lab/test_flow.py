@@ -168,7 +168,6 @@ class TestSharedCpu:
         with quirks(lab, "bdm70"):
             capture, verdicts = record_with_log(
                 lab,
-                LOSSLESS_QUIRKS,
                 PLAIN,
                 f"--for 300ms --mode {mode} --scope {scope}",
                 engines=BOTH_ENGINES,
