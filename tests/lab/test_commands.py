@@ -4,7 +4,7 @@ import json
 
 import pytest
 from product import assert_error, output_of, report
-from rig import PLAIN, new_capture, record, record_while, recording, running
+from rig import PLAIN, new_capture, record, record_while, recording, running, variants
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
@@ -128,7 +128,7 @@ def test_one_vcpu(lab):
     assert "pollux" in processes and "castor" not in processes
 
 
-@pytest.mark.parametrize("name", ["castor_work", "do_syscall_64"])
+@pytest.mark.parametrize("name", ["do_syscall_64", *variants("castor_work")])
 def test_only_function(lab, name):
     with running(lab, "web", "castor") as pids:
         listing = json.loads(lab.check("virt-trace functions web --json"))["functions"]

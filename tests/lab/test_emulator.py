@@ -3,6 +3,7 @@ ends in a dead host, a dead guest or a SIGILL."""
 
 import time
 
+import pytest
 from rig import PROGRAMS, running
 
 COMPLAINTS = "dmesg | grep -E 'BUG|Oops|WARNING: CPU|segfault|traps:'"
@@ -12,6 +13,7 @@ def assert_healthy(lab, guest):
     assert lab.in_guest(guest, f"{COMPLAINTS}; true").strip() == ""
 
 
+@pytest.mark.full
 def test_fxrstor_on_one_cpu_leaves_the_other_alone(lab):
     lab.check("virsh vcpupin web 0 0")
     try:
@@ -28,6 +30,7 @@ def test_xsetbv_is_intercepted(lab):
     assert_healthy(lab, "web")
 
 
+@pytest.mark.full
 def test_injected_interrupt_survives_a_kick(lab):
     with running(lab, "web", "castor", "castor"), running(lab, "plain", "castor"):
         deadline = time.monotonic() + 10

@@ -106,6 +106,7 @@ def test_guest_without_agent_has_its_kernel_named_from_ram(lab):
     assert rows["stranger_step"]["instructions"] == steps
 
 
+@pytest.mark.full
 def test_a_kallsyms_file_is_used_only_if_it_is_of_this_boot(lab):
     """A function that only the file has shows whether it was used."""
     for guest, used in (("mute", True), ("web", False)):

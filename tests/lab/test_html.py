@@ -11,6 +11,7 @@ from test_diff import replica
 from viewers import export
 
 
+@pytest.mark.full
 def test_pages_equal_report_and_diff(lab: Lab) -> None:
     healthy, slow = replica(lab, "web"), replica(lab, "web", "slow")
     with chromium() as browser:

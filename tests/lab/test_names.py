@@ -209,6 +209,7 @@ def test_a_static_key_that_flips(lab):
     assert "__update_stats_wait_end" in names_in(report(window.capture)), "the key guards it"
 
 
+@pytest.mark.full
 def test_symbols_cross_the_channel_once(lab):
     written = "awk '/wchar/ {print $2}' /proc/$(pidof virt-trace-agent)/io"
     lab.check("rm -rf /var/cache/virt-trace")

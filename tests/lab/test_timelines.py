@@ -105,6 +105,7 @@ def test_a_snapshot_follows_the_wall_clock(lab: Lab, daemon: Daemon) -> None:
     assert before_ns < last["ns"] + last["duration_ns"] < after_ns
 
 
+@pytest.mark.full
 def test_timelines_of_two_vcpus_equal_the_report(lab: Lab) -> None:
     with running(lab, "web", "castor", "pollux", "helper nap 1000000"):
         capture = record(lab, "web", "--for 200ms")

@@ -42,7 +42,7 @@ def find_differences(capture):
 @pytest.mark.parametrize("which", ["small", *variants("large")])
 def test_engines_and_jobs_agree_on_every_capture(host, which):
     captures = sorted(host.work.glob("*.vtrace"), key=lambda path: -path.stat().st_size)
-    n_large = len(captures) // 3
+    n_large = len(captures) // 2
     captures = captures[:n_large] if which == "large" else captures[n_large:]
     with ProcessPoolExecutor(2) as pool:
         differences = dict(zip(captures, pool.map(find_differences, captures)))
