@@ -84,13 +84,14 @@ def session() -> Iterator[Session]:
         (it.folder / "conf").write_text(f"[host]\nstore-dir = {name}\naudit-log = {name}/audit\n")
         for path in (it.folder, it.folder / "libvirt") if os.geteuid() == 0 else ():
             os.chown(path, NOBODY, NOBODY)
+        # libvirtd waits until a QEMU is reaped, and a container's first process may be slow at it.
         for argv, socket in (
-            (["libvirtd"], "libvirt/libvirt-sock"),
+            (["tini", "-s", "libvirtd"], "libvirt/libvirt-sock"),
             (["virt-traced", "--config", "conf"], "socket"),
         ):
             process = stack.enter_context(it.start(*argv))
             stack.callback(process.terminate)
-            _wait_for((it.folder / socket).exists, argv[0])
+            _wait_for((it.folder / socket).exists, " ".join(argv))
         it.daemon_pid = process.pid
         stack.callback(it._destroy_all)
         yield it
