@@ -63,7 +63,8 @@ def test_a_thousand_starts_and_stops_leak_nothing():
         time.sleep(1)
         return it.daemon_rss_bytes(), len(list(it.daemon_file("fd").iterdir()))
 
-    with session() as it:
+    # The allocators' caches of freed blocks take thousands of starts to fill.
+    with session(G_SLICE="always-malloc", GLIBC_TUNABLES="glibc.malloc.tcache_count=0") as it:
         it.define("vm")
         it.run("virsh", "undefine", "vm")
         before, after = cycle(it, 100), cycle(it, 1000)

@@ -73,9 +73,10 @@ class Session:
 
 
 @contextmanager
-def session() -> Iterator[Session]:
+def session(**environment: str) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="virt-trace-") as name, ExitStack() as stack:
         it = Session(Path(name))
+        it.environment.update(environment)
         for program in ("host/virt-trace", "host/virt-traced"):
             shutil.copy(BUILD / program, name)
         shutil.copy(BUILD / "host/hook/virt-trace", it.folder / "hook-program")
