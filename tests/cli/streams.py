@@ -51,11 +51,20 @@ def record(kind, body, misc=0):
     return struct.pack("<IHH", kind, misc, 8 + len(body)) + body
 
 
-def perf_pipe(*pieces, snapshot=False):
-    """A perf.data in pipe form, of CPU 3. Each piece is an offset and the trace there."""
-    info = [8, 0, 1, 0, 1, 0, 0, 0, snapshot, 1, 0, 0, 0, 0, 0, 0, 0]
+def mapped(start, path, build_id):
+    """An MMAP2 record of one page of code in process 7, which names its build."""
+    body = struct.pack("<IIQQQB3x20sII", 7, 7, start, 4096, 0, 20, build_id, 5, 0)
+    return record(10, body + bytes(path) + bytes(8 - len(bytes(path)) % 8), misc=0x4002)
+
+
+def perf_pipe(*pieces, snapshot=False, sideband=b""):
+    """A perf.data in pipe form, of CPU 3, or with a sideband of process 7. Each piece is an offset
+    and the trace there."""
+    info = [8, 0, 1, 0, 1, 0, 0, 0, snapshot, not sideband, 0, 0, 0, 0, 0, 0, 0]
     data = b"PERFILE2" + struct.pack("<Q", 16) + record(70, struct.pack("<II17Q", 1, 0, *info))
+    if sideband:
+        data += record(3, struct.pack("<II8s", 7, 7, b"seven")) + sideband
     for offset, trace in pieces:
         trace += bytes(-len(trace) % 8)
-        data += record(71, struct.pack("<QQQIiII", len(trace), offset, 1000, 0, -1, 3, 0)) + trace
+        data += record(71, struct.pack("<QQQIiII", len(trace), offset, 1000, 0, 7, 3, 0)) + trace
     return data

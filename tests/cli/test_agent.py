@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -190,14 +191,35 @@ def test_bounds_in_a_stripped_static_program_agree_with_readelf(agent):
     assert len(truth) > 1000 and truth <= {row[:2] for row in rows}
 
 
-def test_an_unwind_entry_whose_length_wraps_around(agent, tmp_path):
-    sections = binutils("readelf", "-SW", "/bin/busybox")
-    offset = int(re.search(r" \.eh_frame +\w+ +\w+ (\w+)", sections)[1], 16)
-    with open(program := shutil.copy("/bin/busybox", tmp_path), "r+b") as file:
-        file.seek(offset)
-        file.write((2**32 - 4).to_bytes(4, "little"))
+def symbols_of_crafted(agent, tmp_path, image):
+    """Of a changed busybox, within ten seconds of the agent's CPU."""
+    program = Path(shutil.copy("/bin/busybox", tmp_path))
+    program.write_bytes(image)
     resource.prlimit(agent.process.pid, resource.RLIMIT_CPU, (10, 10))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([program, "sh", "-c", "echo; read -r _"], **pipes) as process:
         process.stdout.readline()
-        assert len(agent.symbols(agent.maps(process.pid)["busybox"]["module"])) < 100
+        return agent.symbols(agent.maps(process.pid)["busybox"]["module"])
+
+
+def unwind_section():
+    """Its number and its offset in busybox."""
+    sections = binutils("readelf", "-SW", "/bin/busybox")
+    found = re.search(r"(\d+)\] \.eh_frame +\w+ +\w+ (\w+)", sections)
+    return int(found[1]), int(found[2], 16)
+
+
+def test_an_unwind_entry_whose_length_wraps_around(agent, tmp_path):
+    image = bytearray(Path("/bin/busybox").read_bytes())
+    struct.pack_into("<I", image, unwind_section()[1], 2**32 - 4)
+    assert len(symbols_of_crafted(agent, tmp_path, image)) < 100
+
+
+def test_sections_that_all_hold_the_same_bytes(agent, tmp_path):
+    image = bytearray(Path("/bin/busybox").read_bytes())
+    start, count = struct.unpack_from("<Q12xH", image, 40)
+    headers = [image[start + 64 * i : start + 64 * (i + 1)] for i in range(count)]
+    headers += [headers[unwind_section()[0]]] * 60_000
+    image[start:] = b"".join(headers)
+    struct.pack_into("<H", image, 60, len(headers))
+    assert symbols_of_crafted(agent, tmp_path, image) == []

@@ -1,8 +1,10 @@
 import random
+import subprocess
 
 import pytest
 from product import assert_error, output_of, report, virt_trace
-from streams import BASE, CODE, LOOP, OVF, PGD, ROUNDS, fup, perf_pipe, pip, rounds, sync, tip
+from streams import BASE, CODE, LOOP, OVF, PGD, ROUNDS
+from streams import fup, mapped, perf_pipe, pip, rounds, sync, tip
 
 KERNEL = 0xFFFFFFFF81000000
 
@@ -55,6 +57,21 @@ def test_snapshots_that_overlap_count_once(imported):
 def test_a_perf_file_that_is_cut_short_gives_what_it_has(imported):
     result = imported(perf_pipe((0, LOOP))[:50_000])
     assert result["instructions"] > ROUNDS and "cut short" in result["warnings"][0]
+
+
+def test_two_builds_at_one_path_and_only_the_code_that_was_given(imported, tmp_path):
+    other = BASE + 0x10000
+    path = tmp_path / "replaced"
+    sideband = mapped(BASE, path, b"\x11" * 20) + mapped(other, path, b"\x22" * 20)
+    trace = sync(1) + rounds(4) + fup(BASE) + tip(other) + rounds(4, other) + fup(other) + PGD
+    result = imported(perf_pipe((0, trace), sideband=sideband), f"--code={tmp_path}/code@{other:x}")
+    assert (result["instructions"], result["decode_errors"]) == (24, 0)
+
+    def column(query):
+        return subprocess.check_output(["sqlite3", tmp_path / "out.vtrace", query]).split()
+
+    assert column("SELECT build_id FROM modules ORDER BY 1") == [b"11" * 20, b"22" * 20]
+    assert column("SELECT hex(bytes) FROM pages") == [CODE.hex().upper().encode()]
 
 
 def test_guest_kallsyms(imported, tmp_path):

@@ -85,7 +85,14 @@ def test_a_transfer_goes_on_where_it_stopped_and_is_checked(fleet):
         assert subprocess.run(command, preexec_fn=limit).returncode and not path.exists()
         return next(fleet.folder.glob("got.vtrace.*.part"))
 
-    stop_early().write_bytes(b"damaged")
+    part, bystander = stop_early(), fleet.folder / "bystander"
+    bystander.hardlink_to(part)
+    bystander.chmod(0o644)
+    assert_error(fleet.run(*words), 1, "another transfer")
+    assert bystander.stat().st_mode & 0o777 == 0o644
+    bystander.unlink()
+
+    part.write_bytes(b"damaged")
     assert_error(fleet.run(*words), 1, "checksum")
     assert not list(fleet.folder.glob("got*"))
 

@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from product import VIRT_TRACE, output_of, report
+import pytest
+from product import VIRT_TRACE, assert_error, output_of, report
 from rig import Recording, record, recording, running
 
 RAM_RSS = """awk '/^Size:/ {ram = $2 > 200000} ram && /^Rss:/ {kib += $2} END {print kib}' \\
@@ -73,6 +74,14 @@ def test_interrupt_keeps_the_capture(lab):
     assert result["window_ns"] < 60e9
     assert "castor_step" in {row["name"] for row in result["functions"]}
     assert window.capture.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.full
+def test_a_listing_does_not_take_the_agent_from_a_recording(lab):
+    with running(lab, "web", "castor") as pids, recording(lab, "web") as window:
+        assert_error(lab.run("virt-trace functions web"), 1, "a recording is using its agent")
+        lab.let_run("web", *pids)
+    assert "castor_step" in {row["name"] for row in report(window.capture)["functions"]}
 
 
 def test_worker_is_confined_and_its_death_loses_nothing(lab):

@@ -114,6 +114,20 @@ def test_sessions_belong_to_their_owner_and_end_with_the_consent(daemon):
     assert_error(job.wait(), 3, "no tracing")
 
 
+@pytest.mark.full
+def test_no_more_code_is_read_once_all_who_share_a_window_have_lost_consent(lab, daemon):
+    daemon.start("[vm spare]\nallow = all")
+    jobs = [daemon.begin(user, "spare --for 10m") for user in (MEMBER, ONCALL)]
+    lab.check(f"pkill -STOP -P $(pgrep -d, -P {daemon.pid} -x vt-runner) -x vt-worker")
+    daemon.reload("[vm spare]\nallow = none")
+    for job in jobs:
+        assert_error(job.wait(), 3, "no tracing")
+    daemon.reload("[vm spare]\nallow = all")
+    results = [daemon.ask(ROOT, f"report @{entry['id']}") for entry in daemon.captures()]
+    assert [it["shared"] for it in results] == [True, True]
+    assert all("interrupted while the guest's code" in str(it["warnings"]) for it in results)
+
+
 def test_under_kernel_nothing_of_user_space_is_kept(lab, daemon):
     daemon.start("[vm web]\nallow = kernel")
     with running(lab, "web", "castor") as pids:
