@@ -1,7 +1,5 @@
 #include "decoder/capture/chunks.h"
 
-#include "decoder/capture/format.h"
-
 #include <zstd.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_CCtx, ZSTD_freeCCtx)

@@ -133,11 +133,10 @@ static void store_space(struct vt_harvest *harvest, const struct vt_space *space
     while (g_hash_table_iter_next(&iter, &gva, &value)) {
         const struct vt_page *page = value;
 
-        for (size_t at = 0, size; page && page->ran && at < VT_PAGE_BYTES; at += MAX(size, 1)) {
-            size = vt_page_known_bytes(page, at);
-            if (size)
-                store_bytes(harvest, space, (uintptr_t)gva + at, page->bytes + at, size);
-        }
+        if (!page || !page->ran)
+            continue;
+        for (size_t at = 0, size; (size = vt_page_next_run(page, &at)); at += size)
+            store_bytes(harvest, space, (uintptr_t)gva + at, page->bytes + at, size);
     }
 }
 

@@ -81,9 +81,8 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
     Elf *elf = map && !given ? elf_of(files, map->module) : NULL;
     struct vt_bytes file = {0};
 
-    for (size_t at = 0, size; given && at < VT_PAGE_BYTES; at += MAX(size, 1))
-        if ((size = vt_page_known_bytes(given, at)))
-            vt_space_add_code(space, gva + at, given->bytes + at, size);
+    for (size_t at = 0, size; given && (size = vt_page_next_run(given, &at)); at += size)
+        vt_space_add_code(space, gva + at, given->bytes + at, size);
     if (!elf)
         return;
     file.data = (const uint8_t *)elf_rawfile(elf, &file.size);

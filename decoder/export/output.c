@@ -1,6 +1,5 @@
 #include "decoder/export/output.h"
 
-#include "decoder/capture/writer.h"
 #include "decoder/file.h"
 
 #include <errno.h>

@@ -52,12 +52,9 @@ static json_object *put_code(struct exporter *ex, const struct vt_space *space)
     for (GList *item = addresses; item; item = item->next) {
         const struct vt_page *page = g_hash_table_lookup(space->pages, item->data);
 
-        for (size_t at = 0, size; at < VT_PAGE_BYTES; at += MAX(size, 1)) {
+        for (size_t at = 0, size; (size = vt_page_next_run(page, &at)); at += size) {
             uint64_t gva = (uintptr_t)item->data + at;
 
-            size = vt_page_known_bytes(page, at);
-            if (!size)
-                continue;
             if (!reached || gva != reached) {
                 json_object *section = json_object_new_object();
 

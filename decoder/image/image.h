@@ -26,6 +26,14 @@ static inline size_t vt_page_known_bytes(const struct vt_page *page, size_t offs
     return page->known ? strnlen((const char *)page->known + offset, rest) : rest;
 }
 
+/* Moves `offset` to the next bytes that we have, and returns their number; 0 if there are none. */
+static inline size_t vt_page_next_run(const struct vt_page *page, size_t *offset)
+{
+    while (*offset < VT_PAGE_BYTES && page->known && !page->known[*offset])
+        ++*offset;
+    return vt_page_known_bytes(page, *offset);
+}
+
 struct vt_map {
     uint64_t start, end;
     uint64_t bias;   /* address here = the module's own address + bias */

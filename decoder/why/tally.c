@@ -1,7 +1,5 @@
 #include "decoder/why/tally.h"
 
-#include "decoder/why/split.h"
-
 /* Before a pause-loop exit, a vCPU is taken to have spun for this part of a second at most. */
 #define SPINS_PER_S 10000
 

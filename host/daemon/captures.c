@@ -1,6 +1,5 @@
 #include "host/daemon/captures.h"
 
-#include "host/daemon/inventory.h"
 #include "host/values.h"
 
 bool vt_captures_check_grant(const struct vt_grant *grant, json_object *entry, GError **error)

@@ -6,7 +6,6 @@
 #include "host/daemon/inventory.h"
 #include "host/daemon/metrics.h"
 #include "host/daemon/pause.h"
-#include "host/daemon/requests.h"
 #include "host/daemon/runner/runner.h"
 #include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"

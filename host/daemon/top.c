@@ -6,7 +6,6 @@
 #include "host/daemon/watch/watches.h"
 #include "host/daemon/windows.h"
 #include "host/gauge/gauge.h"
-#include "host/values.h"
 #include "hv/perf/exit-counter.h"
 
 /* Between readings. The longer one keeps to consent and `memory` while no viewer asks. */

@@ -1,7 +1,6 @@
 #include "host/history/diary.h"
 
 #include "decoder/capture/format.h"
-#include "host/policy/policy.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>

@@ -1,7 +1,5 @@
 #include "host/policy/audit.h"
 
-#include "decoder/error.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,6 +1,5 @@
 #include "host/service/client.h"
 
-#include "decoder/capture/writer.h"
 #include "decoder/file.h"
 #include "host/protocol.h"
 #include "host/session/lock.h"

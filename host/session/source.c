@@ -1,7 +1,6 @@
 #include "host/session/source.h"
 
 #include "hv/cpus.h"
-#include "hv/load.h"
 #include "hv/perf/pt-timer.h"
 
 #include <poll.h>

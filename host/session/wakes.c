@@ -3,7 +3,6 @@
 #include "hv/cpus.h"
 #include "hv/perf/cpu-events.h"
 #include "hv/perf/pt-sink.h"
-#include "hv/tasks.h"
 
 #define RING_BYTES (32u << 10)
 

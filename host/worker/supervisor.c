@@ -3,10 +3,8 @@
 #include "host/spawn.h"
 #include "host/worker/cache.h"
 
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define TRIES 3
@@ -226,8 +224,7 @@ static bool run_worker(struct vt_supervisor *sv, int try)
     close(agent);
     if (started) {
         converse(sv, &job);
-        kill(pid, SIGKILL);
-        waitpid(pid, NULL, 0);
+        vt_child_kill(pid);
     }
 
     bool wanted = set_link(sv, -1);

@@ -10,7 +10,6 @@
 
 #include "decoder/file.h"
 #include "host/fleet/member/member.h"
-#include "host/policy/audit.h"
 #include "host/spawn.h"
 
 #include <fcntl.h>

@@ -2,7 +2,6 @@
 
 #include "decoder/export/output.h"
 #include "decoder/export/profile/stacks.h"
-#include "decoder/text.h"
 
 #include <inttypes.h>
 

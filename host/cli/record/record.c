@@ -1,7 +1,6 @@
 #include "host/cli/record/record.h"
 
 #include "decoder/image/kallsyms-text.h"
-#include "decoder/image/module.h"
 #include "decoder/text.h"
 #include "host/session/session.h"
 

@@ -28,8 +28,8 @@ bool vt_ticket_spend(const struct vt_daemon *daemon, const struct vt_caller *cal
     if (!caller->fleet_request)
         return true;
 
-    g_autofree char *folder = folder_of(daemon);
     g_autofree char *path = path_of(daemon, caller->fleet_request, vt_subject_key(subject));
+    g_autofree char *folder = g_path_get_dirname(path);
 
     errno = 0;
     return (!g_mkdir_with_parents(folder, 0700) &&

@@ -1,7 +1,6 @@
 #include "host/daemon/runner/talk.h"
 
 #include "decoder/file.h"
-#include "host/policy/audit.h"
 #include "host/service/wire.h"
 
 #include <sys/resource.h>

@@ -2,7 +2,6 @@
 
 #include "decoder/error.h"
 #include "decoder/file.h"
-#include "host/policy/audit.h"
 #include "host/service/line.h"
 
 #include <errno.h>

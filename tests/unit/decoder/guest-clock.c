@@ -1,5 +1,4 @@
 #include "decoder/pt/guest-clock.h"
-#include "decoder/pt/packet.h"
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
