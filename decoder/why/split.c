@@ -99,9 +99,8 @@ static void on_event(void *context, const struct vt_capture_event *event)
     enum vt_vcpu_state next = vt_vcpu_state_after(event, walk->state);
     bool is_exit = g_str_equal(event->kind, VT_EVENT_EXIT);
 
-    /* The first event tells what came before it; but a switch in not why the thread was away. */
-    if (!walk->has_begun && !g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
-        walk->state = is_exit ? VT_VCPU_GUEST : VT_VCPU_HOST;
+    if (!walk->has_begun)
+        walk->state = vt_vcpu_state_before(event, walk->state);
     walk->has_begun = true;
     advance(walk, event->tsc);
     walk->state = next;

@@ -43,6 +43,12 @@ def make_guest(path, isa):
     return guest.save(path, scope="all", isa=isa)
 
 
+def test_a_vcpu_was_in_the_guest_before_its_first_exit(tmp_path):
+    result = report(make_guest(tmp_path / "a.vtrace", "vmx"))
+    (vcpu,) = result["vcpus"]
+    assert (vcpu["guest_ns"], vcpu["unknown_ns"]) == (result["window_ns"] - 1086 - 9000, 0)
+
+
 @pytest.mark.parametrize("isa", REASONS)
 def test_by_reason_and_by_function(tmp_path, isa):
     cpuid, msr, interrupt = REASONS[isa]

@@ -8,6 +8,7 @@ struct reader {
     unsigned next_loss;
     vt_vcpu_state_fn *fn;
     void *context;
+    bool has_begun;
 };
 
 static void charge(struct reader *reader, enum vt_vcpu_state state, uint64_t until_tsc)
@@ -35,6 +36,14 @@ static void advance(struct reader *reader, uint64_t tsc)
     charge(reader, reader->state, tsc);
 }
 
+enum vt_vcpu_state vt_vcpu_state_before(const struct vt_capture_event *first,
+                                        enum vt_vcpu_state if_away)
+{
+    if (g_str_equal(first->kind, VT_EVENT_SWITCH_IN))
+        return if_away;
+    return g_str_equal(first->kind, VT_EVENT_EXIT) ? VT_VCPU_GUEST : VT_VCPU_HOST;
+}
+
 enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
                                        enum vt_vcpu_state before)
 {
@@ -54,6 +63,9 @@ static void on_event(void *context, const struct vt_capture_event *event)
     bool exit = g_str_equal(event->kind, VT_EVENT_EXIT);
     bool in = g_str_equal(event->kind, VT_EVENT_SWITCH_IN);
 
+    if (!reader->has_begun)
+        reader->state = vt_vcpu_state_before(event, reader->state);
+    reader->has_begun = true;
     advance(reader, event->tsc);
     reader->time->exits += inside && exit;
     reader->time->switches += inside && in;
@@ -81,7 +93,8 @@ static bool read_states(struct vt_capture *capture, unsigned vcpu,
     g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
     struct vt_interval window = vt_selection_window(selection, &capture->info);
     uint64_t begin = window.begin_tsc, end = window.end_tsc;
-    struct reader reader = {time, begin, begin, end, VT_VCPU_UNKNOWN, losses, 0, fn, context};
+    struct reader reader = {time,   begin, begin, end,     VT_VCPU_UNKNOWN,
+                            losses, 0,     fn,    context, false};
 
     *time = (struct vt_vcpu_time){0};
     if (!vt_capture_read_events(capture, vcpu, on_event, &reader, error))

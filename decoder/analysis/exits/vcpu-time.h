@@ -22,6 +22,9 @@ struct vt_vcpu_time {
 typedef void vt_vcpu_state_fn(void *context, enum vt_vcpu_state state, uint64_t begin_tsc,
                               uint64_t end_tsc);
 
+/* The first event tells what came before it; but a switch in not why the thread was away. */
+enum vt_vcpu_state vt_vcpu_state_before(const struct vt_capture_event *first,
+                                        enum vt_vcpu_state if_away);
 enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
                                        enum vt_vcpu_state before);
 
