@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define HEADER_BYTES 100
-#define MAX_CODE_PAGES (1u << 19)
+#define MAX_CODE_BYTES (768u << 20)
 #define MAKE_ONE "Make one with 'virt-trace record' or 'virt-trace import'."
 
 /* A row of `pages`, and the first place where it lies whole. */
@@ -22,7 +22,7 @@ struct stored_page {
 struct load {
     struct vt_capture *capture;
     GHashTable *spaces, *modules, *pages; /* by their ids in the file */
-    unsigned n_code;
+    size_t code_bytes;
     void *target;
     vt_capture_event_fn *event_fn;
     vt_capture_row_fn *row_fn;
@@ -276,10 +276,15 @@ static bool load_code(struct load *load, sqlite3_stmt *row)
 
     if (whole && page->space) {
         vt_space_share_page(space, gva, page->space, page->gva);
-    } else if (load->n_code++ < MAX_CODE_PAGES) {
-        vt_space_add_code(space, gva, g_bytes_get_data(page->bytes, NULL), size);
+    } else if (load->code_bytes < MAX_CODE_BYTES) {
+        load->code_bytes +=
+            vt_space_add_code(space, gva, g_bytes_get_data(page->bytes, NULL), size);
         if (whole)
             *page = (struct stored_page){page->bytes, space, gva};
+        if (load->code_bytes >= MAX_CODE_BYTES)
+            g_ptr_array_add(load->capture->warnings,
+                            g_strdup("its code reaches the limit of 768 MiB, and the rest is left "
+                                     "out; record a shorter window"));
     }
     return true;
 }

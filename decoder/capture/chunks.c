@@ -2,6 +2,9 @@
 
 #include <zstd.h>
 
+#define FRAME_HEADER_MAX_BYTES 18 /* RFC 8878 */
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_blob, sqlite3_blob_close)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_CCtx, ZSTD_freeCCtx)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
 
@@ -21,6 +24,19 @@ GVariant *vt_chunk_pack(const struct vt_chunk *chunk)
         "(xtxtt@ay)", (int64_t)chunk->vcpu, chunk->turn, (int64_t)chunk->joint, chunk->begin_tsc,
         chunk->end_tsc,
         g_variant_new_from_data(G_VARIANT_TYPE_BYTESTRING, packed, size, true, g_free, packed));
+}
+
+size_t vt_chunk_peek_bytes(sqlite3 *db, const struct vt_stored_chunk *stored)
+{
+    g_autoptr(sqlite3_blob) blob = NULL;
+    uint8_t header[FRAME_HEADER_MAX_BYTES] = {0};
+
+    if (sqlite3_blob_open(db, "main", "chunks", "data", stored->rowid, false, &blob) == SQLITE_OK)
+        sqlite3_blob_read(blob, header, MIN(sqlite3_blob_bytes(blob), (int)sizeof header), 0);
+
+    unsigned long long size = ZSTD_getFrameContentSize(header, sizeof header);
+
+    return size > VT_CHUNK_MAX_BYTES ? 0 : size;
 }
 
 const char *vt_chunks_list(sqlite3 *db, unsigned vcpu, GArray *chunks)

@@ -18,6 +18,9 @@ struct vt_stored_chunk {
     int64_t rowid;
 };
 
+/* What it says that it expands to; 0 if it cannot be loaded. */
+size_t vt_chunk_peek_bytes(sqlite3 *db, const struct vt_stored_chunk *stored);
+
 /* These return NULL, or what is wrong with the file. */
 
 /* Appends a struct vt_stored_chunk for each of a vCPU's, in order. */

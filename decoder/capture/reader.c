@@ -9,6 +9,9 @@
 /* In the batches that the lanes hold, together. */
 #define HELD_RUNS (1u << 20)
 
+/* Lanes that are read side by side each hold a chunk. */
+#define HELD_BYTES (1u << 30)
+
 enum state {
     UNTOUCHED,
     BUSY,
@@ -231,6 +234,29 @@ static bool add_lane(struct vt_reader *reader, struct lane *lane, unsigned vcpu,
            (lane->residents = vt_capture_read_residents(reader->capture, vcpu, error));
 }
 
+static bool check_held_bytes(const struct vt_reader *reader, GError **error)
+{
+    uint64_t held_bytes = 0;
+
+    if (reader->n_lanes <= HELD_BYTES / VT_CHUNK_MAX_BYTES)
+        return true;
+    for (unsigned i = 0; i < reader->n_lanes; i++) {
+        size_t most = 0;
+
+        for (const struct task *task = reader->lanes[i].first; task; task = task->next) {
+            size_t size = vt_chunk_peek_bytes(reader->capture->db, &task->stored);
+
+            most = MAX(most, size);
+        }
+        held_bytes += most;
+    }
+    return held_bytes <= HELD_BYTES ||
+           vt_decoder_fail(error,
+                           "%s has too much trace to read at once: a chunk from each of %u vCPUs "
+                           "passes the limit of 1 GiB.\nChoose fewer with --vcpu.",
+                           reader->capture->path, reader->n_lanes);
+}
+
 static int compare_urgencies(const void *left, const void *right)
 {
     const struct task *a = *(struct task *const *)left, *b = *(struct task *const *)right;
@@ -263,6 +289,8 @@ struct vt_reader *vt_reader_new(struct vt_capture *capture, struct vt_codebook *
         if (!add_lane(reader, &reader->lanes[i], g_array_index(vcpus, unsigned, i), interleaved,
                       error))
             return NULL;
+    if (interleaved && !check_held_bytes(reader, error))
+        return NULL;
     g_ptr_array_sort(reader->tasks, compare_urgencies);
 
     /* With fewer threads than were asked for, it only takes longer. */

@@ -5,6 +5,12 @@
 /* Only a forged stream has more; they all get the shared space. */
 #define MAX_STRAYS 65536
 
+/* GLib's own takes only the low 32 bits. */
+static unsigned hash_address(const void *key)
+{
+    return (uintptr_t)key ^ (uintptr_t)key >> 32;
+}
+
 static void page_clear(void *page)
 {
     g_free(((struct vt_page *)page)->known);
@@ -33,7 +39,7 @@ static struct vt_space *new_space(struct vt_image *image)
 
     space->id = image->spaces->len;
     space->pid = -1;
-    space->pages = g_hash_table_new_full(NULL, NULL, NULL, page_free);
+    space->pages = g_hash_table_new_full(hash_address, NULL, NULL, page_free);
     space->maps = g_array_new(false, false, sizeof(struct vt_map));
     g_ptr_array_add(image->spaces, space);
     return space;
@@ -45,8 +51,9 @@ struct vt_image *vt_image_new(void)
 
     image->spaces = g_ptr_array_new_with_free_func(space_free);
     image->modules = g_ptr_array_new_with_free_func((GDestroyNotify)vt_module_free);
-    image->roots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-    image->strays = g_hash_table_new(NULL, NULL);
+    image->roots =
+        g_hash_table_new_full(hash_address, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    image->strays = g_hash_table_new(hash_address, NULL);
     g_mutex_init(&image->strays_lock);
     image->shared = new_space(image);
     return image;
@@ -130,9 +137,11 @@ struct vt_space *vt_image_space_at(struct vt_image *image, uint64_t root, uint64
     return uses->pdata[low];
 }
 
-void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
-                       size_t size_bytes)
+size_t vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
+                         size_t size_bytes)
 {
+    size_t taken_bytes = 0;
+
     space->has_code = true;
     while (size_bytes) {
         void *key = (void *)vt_page_floor(gva);
@@ -143,6 +152,7 @@ void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *byte
             page = g_rc_box_new0(struct vt_page);
             page->known = size < VT_PAGE_BYTES ? g_malloc0(VT_PAGE_BYTES) : NULL;
             g_hash_table_insert(space->pages, key, page);
+            taken_bytes += page->known ? 2 * VT_PAGE_BYTES : VT_PAGE_BYTES;
         }
         memcpy(page->bytes + offset, bytes, size);
         if (page->known)
@@ -151,6 +161,7 @@ void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *byte
         bytes += size;
         size_bytes -= size;
     }
+    return taken_bytes;
 }
 
 void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_space *from,

@@ -126,8 +126,9 @@ const struct vt_map *vt_image_find_map(const struct vt_image *image, struct vt_s
 
 struct vt_place vt_image_locate(const struct vt_image *image, struct vt_space *space, uint64_t gva);
 
-void vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
-                       size_t size_bytes);
+/* Returns the memory that it has taken, in bytes. */
+size_t vt_space_add_code(struct vt_space *space, uint64_t gva, const uint8_t *bytes,
+                         size_t size_bytes);
 /* Makes the whole page at `from_gva` of one space appear at `gva` of another too, if that has none
  * there. */
 void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_space *from,

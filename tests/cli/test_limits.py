@@ -68,11 +68,11 @@ def test_a_configuration(tmp_path):
     assert capped("config", "check", path).stderr.count("warning") == 100
 
 
-def endless_frame(claim):
-    """A zstd frame of 64 GiB of zeros, in 2 MB (RFC 8878)."""
+def frame_of_zeros(claim, blocks=1 << 19):
+    """A zstd frame (RFC 8878) with blocks of 128 KiB: by default 64 GiB, in 2 MB."""
     head = b"\x00\x38" if claim is None else b"\xc0\x38" + struct.pack("<Q", claim)
     block = ((128 << 10) << 3 | 2).to_bytes(3, "little") + b"\0"
-    return b"\x28\xb5\x2f\xfd" + head + block * (1 << 19) + b"\1\0\0"
+    return b"\x28\xb5\x2f\xfd" + head + block * blocks + b"\1\0\0"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def endless_frame(claim):
 @pytest.mark.parametrize("words", ["report", "dump --packets"])
 def test_a_chunk_that_expands_without_end(capture, words, claim, phrase):
     with sqlite3.connect(capture) as db:
-        db.execute("UPDATE chunks SET data = ?", (endless_frame(claim),))
+        db.execute("UPDATE chunks SET data = ?", (frame_of_zeros(claim),))
     assert_error(capped(*words.split(), capture), 1, phrase)
 
 
@@ -89,6 +89,26 @@ def test_a_capture_of_too_many_vcpus(capture):
     with sqlite3.connect(capture) as db:
         db.executemany("INSERT INTO streams VALUES (?)", ((i,) for i in range(1, 100_000)))
     assert_error(capped("report", capture), 1, "4096 vCPUs")
+
+
+def test_large_chunks_on_many_vcpus(capture):
+    with sqlite3.connect(capture) as db:
+        db.execute("DELETE FROM chunks WHERE rowid > 1")
+        for vcpu in range(1, 32):
+            db.execute("INSERT INTO streams VALUES (?)", (vcpu,))
+            row = (vcpu, frame_of_zeros(64 << 20, 512))
+            db.execute("INSERT INTO chunks VALUES (?, 0, 0, 0, 0, ?)", row)
+    assert_error(capped("report", capture), 1, "limit of 1 GiB", "--vcpu")
+    assert capped("report", capture, "--vcpu", "0-1").returncode == 0
+
+
+def test_one_byte_of_code_in_each_of_many_pages(capture):
+    with sqlite3.connect(capture) as db:
+        db.execute("INSERT INTO pages VALUES (999, x'90')")
+        rows = ((page << 32,) for page in range(1, 300_000))
+        db.executemany("INSERT INTO code VALUES (0, ?, 999)", rows)
+    done = capped("report", capture)
+    assert done.returncode == 0 and "limit of 768 MiB" in done.stderr + done.stdout
 
 
 def replacements():
