@@ -4,6 +4,7 @@
 
 #include <err.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <string.h>
 #include <strings.h>
 
@@ -27,7 +28,17 @@ static bool is_one_of(const char *text, const char *const *words)
     return *words;
 }
 
-static void take_line(char *line, const char *path, unsigned number)
+__attribute__((format(printf, 1, 2))) static bool complain(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vwarnx(format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static bool take_line(char *line, const char *path, unsigned number)
 {
     line[strcspn(line, "#;")] = '\0';
 
@@ -38,16 +49,16 @@ static void take_line(char *line, const char *path, unsigned number)
                                                      : NULL;
 
     if (!*key && !line)
-        return;
+        return true;
     if (!setting)
-        errx(1, "%s, line %u: there is no setting '%s'.\nUse user-names or user-files.", path,
-             number, key);
+        return complain("%s, line %u: there is no setting '%s'.\nUse user-names or user-files.",
+                        path, number, key);
     *setting = is_one_of(value, (const char *[]){"yes", "true", "on", "1", NULL});
-    if (!*setting && !is_one_of(value, (const char *[]){"no", "false", "off", "0", NULL}))
-        errx(1, "%s, line %u: %s cannot be '%s'.\nUse yes or no.", path, number, key, value);
+    return *setting || is_one_of(value, (const char *[]){"no", "false", "off", "0", NULL}) ||
+           complain("%s, line %u: %s cannot be '%s'.\nUse yes or no.", path, number, key, value);
 }
 
-void config_read(const char *path)
+bool config_read(const char *path)
 {
     const char *name = path ?: CONFIG_PATH;
     AUTO_FCLOSE FILE *file = fopen(name, "re");
@@ -56,13 +67,14 @@ void config_read(const char *path)
     ssize_t length;
 
     if (!file && !path && errno == ENOENT)
-        return;
+        return true;
     for (unsigned number = 1; file && (length = getline(&line, &capacity, file)) > 0; number++) {
         if (strlen(line) != (size_t)length)
-            errx(1, "%s is not plain text.\nSave it as UTF-8.", name);
-        take_line(line + (strncmp(line, "\xef\xbb\xbf", 3) ? 0 : 3), name, number);
+            return complain("%s is not plain text.\nSave it as UTF-8.", name);
+        if (!take_line(line + (strncmp(line, "\xef\xbb\xbf", 3) ? 0 : 3), name, number))
+            return false;
     }
-    if (!file || ferror(file))
-        errx(1, "cannot read %s: %s.\nCheck its name, and run the agent as root.", name,
-             strerror(errno));
+    return (file && !ferror(file)) ||
+           complain("cannot read %s: %s.\nCheck its name, and run the agent as root.", name,
+                    strerror(errno));
 }

@@ -12,5 +12,5 @@ extern struct config {
 } config;
 
 /* `path` is NULL for the usual file, which need not exist. A file that cannot be read or understood
- * may have been meant to withhold something, so the agent then exits. */
-void config_read(const char *path);
+ * may have been meant to withhold something, so this then complains and returns false. */
+bool config_read(const char *path);

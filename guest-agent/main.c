@@ -162,7 +162,8 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return 2;
     }
-    config_read(config_path);
+    if (!config_read(config_path))
+        return 1;
     signal(SIGPIPE, SIG_IGN);
     sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
               NULL);

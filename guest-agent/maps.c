@@ -108,9 +108,9 @@ static const char *parse_maps_line(char *line, struct mapping *mapping)
 
     line[strcspn(line, "\n")] = '\0';
     mapping->start = strtoull(line, &next, 16);
-    if (strlen(next) < 8)
+    mapping->end = strtoull(next + (*next == '-'), &next, 16);
+    if (strlen(next) < strlen(" rwxp "))
         return NULL;
-    mapping->end = strtoull(next + 1, &next, 16);
 
     const char *permissions = next + 1;
 

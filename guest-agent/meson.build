@@ -6,8 +6,7 @@ if not agent_static and not sanitized
   warning('no static json-c or libelf: the agent will need those libraries in the guest')
 endif
 
-agent = executable(
-  'virt-trace-agent',
+agent_sources = files(
   'config.c',
   'elf-symbols.c',
   'kernel.c',
@@ -16,7 +15,6 @@ agent = executable(
   'log/rings.c',
   'log/sideband.c',
   'log/tasks.c',
-  'main.c',
   'maps.c',
   'module.c',
   'perf-map.c',
@@ -24,6 +22,11 @@ agent = executable(
   'requests.c',
   'symtab.c',
   'util.c',
+)
+agent = executable(
+  'virt-trace-agent',
+  'main.c',
+  agent_sources,
   include_directories: top,
   dependencies: [
     dependency('json-c', static: agent_static, include_type: 'system'),

@@ -142,9 +142,12 @@ static void date_chunk(const struct importer *im, struct vt_chunk *chunk)
 /* Stores the pending bytes in chunks that start at PSBs; all of them, or all whole chunks. */
 static void cut_pending(struct importer *im, bool all)
 {
+    if (!im->pending->len)
+        return;
+
     const uint8_t *at = im->pending->data, *end = at + im->pending->len;
 
-    while (at && (at = vt_packet_find_psb(at, end))) {
+    while ((at = vt_packet_find_psb(at, end))) {
         const uint8_t *next = end - at > VT_CHUNK_USUAL_BYTES
                                   ? vt_packet_find_psb(at + VT_CHUNK_USUAL_BYTES, end)
                                   : NULL;

@@ -5,6 +5,13 @@ fuzz_shared = static_library(
   dependencies: glib,
 )
 fuzz_targets = []
+fuzz_agent = static_library(
+  'fuzz-whole-agent',
+  get_option('fuzzer') ? agent_sources : [],
+  'tenant-world.c',
+  c_args: ['-include', meson.current_source_dir() / 'tenant-world.h'],
+  dependencies: host_dep,
+)
 
 foreach name : [
   'agent',
@@ -17,6 +24,7 @@ foreach name : [
   'perf',
   'qmp',
   'sieve',
+  'tenant',
   'words',
 ]
   # Without libFuzzer it is only compiled, so that the compiler and the linters see it.
@@ -24,8 +32,7 @@ foreach name : [
     fuzz_targets += executable(
       'fuzz-' + name,
       name + '.c',
-      objects: name == 'elf' ? agent.extract_objects('elf-symbols.c', 'symtab.c', 'util.c') : [],
-      link_with: fuzz_shared,
+      link_with: [fuzz_agent, fuzz_shared],
       dependencies: host_dep,
       link_args: '-fsanitize=fuzzer',
     )

@@ -108,6 +108,24 @@ def agent() -> list[bytes]:
     return [reply.split(b",", 1)[1] for reply in replies + more]
 
 
+def tenant() -> list[bytes]:
+    process = "7 (a) b) S" + " 1" * 20 + "\nNSpid:\t7\t1\n0::/a\n"
+    process += "1000-3000 r-xp 00000000 00:00 0 \n5000-6000 rw-p 00000000 00:00 0 [stack]\n"
+    kernel = "ffffffff81000000 T f\nffffffffc0000000 t g\t[m]\nm 4096 0 - Live 0xffffffffc0000000\n"
+    library = elf()[0] + b"\n7000-8000 r-xp 00000000 08:01 1 /lib/a\n" + process.encode()
+    cases: list[tuple[dict[str, object], bytes]] = [
+        ({"op": "hello", "major": 1, "minor": 0}, b"user-names = no # a\nuser-files='yes'\n"),
+        ({"op": "processes", "pids": [7], "cursor": 0}, library),
+        ({"op": "processes", "which": "likely"}, b""),
+        ({"op": "frames", "pid": 7}, process.encode()),
+        ({"op": "symbols", "module": "j-7-7-1-fff"}, b"1000 20 JS:a\n1010 8 \xc3\xa9\r\n"),
+        ({"op": "kernel-symbols", "loaded": True}, kernel.encode()),
+        ({"op": "code", "module": "b-1", "offset": "0x0", "size": "0x10"}, b""),
+        *(({"op": op}, b"") for op in ("watch", "log", "changes")),
+    ]
+    return [as_json({"id": 1} | request)[0] + b"\n" + files for request, files in cases]
+
+
 def qmp() -> list[bytes]:
     cpus = [{"cpu-index": 0, "thread-id": 1}]
     facts = {"name": "a", "UUID": "b", "enabled": True, "running": True, "base-memory": 1}
@@ -144,6 +162,7 @@ TARGETS: dict[str, tuple[Callable[[], list[bytes]], int, int]] = {
     "elf": (elf, 8192, 20000),
     "guest": (guest, 8192, 5000),
     "agent": (agent, 4096, 2000),
+    "tenant": (tenant, 8192, 5000),
     "qmp": (qmp, 8192, 2000),
     "config": (lambda: [(COMPAT / "virt-trace.conf").read_bytes()], 2048, 5000),
     "fleet": (fleet, 2048, 20000),
