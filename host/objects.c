@@ -108,11 +108,14 @@ static size_t count_values(const char *text)
     return count;
 }
 
+bool vt_json_is_within(const char *text, size_t max_values)
+{
+    return !max_values || count_values(text) <= max_values;
+}
+
 json_object *vt_json_parse(const char *text, size_t max_values)
 {
-    bool is_modest = !max_values || count_values(text) <= max_values;
-
-    return *text == '{' && is_modest ? json_tokener_parse(text) : NULL;
+    return *text == '{' && vt_json_is_within(text, max_values) ? json_tokener_parse(text) : NULL;
 }
 
 json_object *vt_json_get(json_object *object, const char *key, json_type type)

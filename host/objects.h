@@ -34,8 +34,10 @@ void vt_json_merge(json_object *object, json_object *from);
 /* On one line. It lasts until the object changes. */
 const char *vt_json_string(json_object *object);
 
-/* NULL unless it is an object, of at most so many values if that is not 0. Each value takes far
- * more memory than its text. */
+/* Whether it has at most so many values, or that is 0. Each takes far more memory than its text. */
+bool vt_json_is_within(const char *text, size_t max_values);
+
+/* NULL unless it is an object, and within that limit. */
 json_object *vt_json_parse(const char *text, size_t max_values);
 
 /* These take anything as `object`, and give NULL, 0 or false unless the member has that type. */

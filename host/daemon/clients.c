@@ -68,11 +68,24 @@ void vt_connection_fail(struct vt_connection *client, const GError *error)
     vt_connection_answer(client, reply, -1);
 }
 
+static void refuse_excess(struct vt_connection *client)
+{
+    g_autoptr(GError) error = NULL;
+
+    vt_fail(&error, VT_EXIT_USAGE,
+            "the request is not plain JSON within the limits of %u MiB and %d values.\nSend less.",
+            MAX_REQUEST_BYTES >> 20, MAX_REQUEST_VALUES);
+    g_clear_handle_id(&client->timer, g_source_remove);
+    vt_connection_fail(client, error);
+}
+
 static void on_message(void *pointer, json_object *message)
 {
     struct vt_connection *client = pointer;
 
     if (!message) {
+        if (client->peer.socket.is_past_limit && !client->has_asked)
+            refuse_excess(client);
         drop(client);
     } else if (!client->has_asked) {
         client->has_asked = true;

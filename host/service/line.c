@@ -111,7 +111,8 @@ json_object *vt_line_receive(struct vt_line_socket *socket)
 
     while (!(end = memchr(input->str + socket->scanned, '\n', input->len - socket->scanned))) {
         socket->scanned = input->len;
-        socket->is_closed |= input->len > socket->max_bytes;
+        socket->is_past_limit |= input->len > socket->max_bytes;
+        socket->is_closed |= socket->is_past_limit;
         if (socket->is_closed || !fill(socket))
             return NULL;
     }
@@ -119,6 +120,7 @@ json_object *vt_line_receive(struct vt_line_socket *socket)
 
     json_object *message = vt_json_parse(input->str, socket->max_values);
 
+    socket->is_past_limit |= !message && !vt_json_is_within(input->str, socket->max_values);
     g_string_erase(input, 0, message ? end + 1 - input->str : -1);
     socket->scanned = 0;
     socket->is_closed |= !message;

@@ -14,6 +14,7 @@ struct vt_line_socket {
     int sent_fd, received_fd; /* -1 if none. The second is the caller's to take */
     bool refuses_fds;         /* one that comes is left unread, and counts as the end */
     bool is_closed;
+    bool is_past_limit; /* and closed for that */
 };
 
 /* Takes over `fd`. */

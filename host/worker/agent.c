@@ -92,9 +92,14 @@ static bool ask_pages(const char *op, const char *fields, page_fn *fn, struct si
     }
 }
 
-static bool has_room(struct vt_agent *agent, size_t count, size_t limit)
+static bool has_room(struct vt_agent *agent, size_t count, size_t limit, const char *things)
 {
-    return count < limit || vt_channel_give_up(&agent->channel, "sent too much", VT_RESTART_AGENT);
+    if (count < limit)
+        return true;
+
+    g_autofree char *what = g_strdup_printf("sent too much: the limit is %zu %s", limit, things);
+
+    return vt_channel_give_up(&agent->channel, what, VT_ASK_AGENT_LESS);
 }
 
 struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits)
@@ -171,7 +176,8 @@ static void process_free(void *pointer)
 
 static bool read_map(struct vt_agent *agent, json_object *item, struct vt_agent_map *map)
 {
-    if (!has_room(agent, agent->n_maps++, MAX_MAPS) || hex_of(item, "start") >= hex_of(item, "end"))
+    if (!has_room(agent, agent->n_maps++, MAX_MAPS, "mappings") ||
+        hex_of(item, "start") >= hex_of(item, "end"))
         return false;
     *map = (struct vt_agent_map){hex_of(item, "start"),      hex_of(item, "end"),
                                  hex_of(item, "offset"),     hex_of(item, "bias"),
@@ -218,7 +224,7 @@ static void add_processes(json_object *reply, struct sink *sink)
     sink->flag = vt_json_get_flag(reply, "all");
     for (size_t i = 0; (entry = vt_json_get_item(reply, "processes", i)); i++)
         if ((int32_t)vt_json_get_number(entry, "pid") > 0 &&
-            has_room(sink->agent, sink->agent->n_processes++, MAX_PROCESSES))
+            has_room(sink->agent, sink->agent->n_processes++, MAX_PROCESSES, "processes"))
             g_ptr_array_add(sink->target, read_process(sink->agent, entry));
 }
 
@@ -241,7 +247,7 @@ static void add_frames(json_object *reply, struct sink *sink)
     for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
         uint64_t gva = strtoull(line, &line, 16), gpa = strtoull(line, NULL, 16);
 
-        if (gpa && has_room(sink->agent, frames->len, MAX_FRAMES))
+        if (gpa && has_room(sink->agent, frames->len, MAX_FRAMES, "pages of code"))
             g_array_append_vals(frames, &(struct vt_agent_frame){gva, gpa}, 1);
     }
 }

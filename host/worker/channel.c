@@ -60,8 +60,12 @@ static bool fill(struct vt_channel *channel, int64_t deadline_us)
         return vt_channel_give_up(channel, "was disconnected",
                                   "Check that the VM is still running");
     channel->received_bytes += got;
-    if (channel->input->len > VT_AGENT_MAX_LINE_BYTES || channel->received_bytes > MAX_TOTAL_BYTES)
-        return vt_channel_give_up(channel, "sent too much", VT_RESTART_AGENT);
+    if (channel->input->len > VT_AGENT_MAX_LINE_BYTES)
+        return vt_channel_give_up(channel, "sent too much: the limit is 1 MiB in a reply",
+                                  VT_RESTART_AGENT);
+    if (channel->received_bytes > MAX_TOTAL_BYTES)
+        return vt_channel_give_up(channel, "sent too much: the limit is 256 MiB in a recording",
+                                  VT_ASK_AGENT_LESS);
     g_string_append_len(channel->input, buffer, got);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "host/objects.h"
 
+#define VT_ASK_AGENT_LESS "Record a shorter window, or with --scope kernel"
 #define VT_RESTART_AGENT "Restart virt-trace-agent in the guest"
 
 struct vt_channel {

@@ -94,6 +94,8 @@ def test_the_door(fleet):
         post(webhook, iter([b" " * 2**16] * 64))
     for body in ("", "[]", "{", '{"alerts": []}', good.replace('"4"', '"5"')):
         assert post(webhook, body)[0] == 400
+    status, reply = post(webhook, json.dumps({"version": "4", "alerts": [0] * 100_001}))
+    assert status == 400 and "limit of 100000 values" in str(reply)
     assert post(webhook, good)[0] == 200
     fleet.nats.kill()
     assert post(webhook, good)[0] == 503

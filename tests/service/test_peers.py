@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 
+import pytest
 from standins import SPIN
 
 
@@ -34,6 +35,17 @@ def test_descriptors_that_linger_stop_nobody(host):
         with host.connect() as last:
             last.sendall(b"nonsense\n")
             assert last.recv(1) == b""
+
+
+@pytest.mark.parametrize(
+    "item, count", [(b"0,", 10_001), (b" ", 33 << 20)], ids=["values", "bytes"]
+)
+def test_a_request_past_a_limit_is_told_so(host, item, count):
+    host.start()
+    with host.connect() as client, client.makefile() as replies:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(b'{"major": 1, "op": "list", "x": [' + item * count + b"0]}\n")
+        assert "32 MiB and 10000 values" in json.loads(replies.readline())["error"]["message"]
 
 
 def pose_as_qemu(server, tid):

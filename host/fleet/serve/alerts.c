@@ -130,6 +130,13 @@ json_object *vt_alerts_handle(struct vt_bus *bus, const struct vt_alert_rules *r
     g_autoptr(json_object) reply = json_object_new_object();
     json_object *outcomes = vt_json_array(reply, "alerts"), *alert;
 
+    if (!notification && !vt_json_is_within(text, VT_FLEET_MAX_VALUES)) {
+        vt_fail(error, VT_EXIT_USAGE,
+                "this is not plain JSON within the limit of %d values.\nSet max_alerts in "
+                "Alertmanager's webhook_configs.",
+                VT_FLEET_MAX_VALUES);
+        return NULL;
+    }
     if (!vt_json_get(notification, "alerts", json_type_array) ||
         g_strcmp0(vt_json_get_text(notification, "version"), "4")) {
         vt_fail(error, VT_EXIT_USAGE,

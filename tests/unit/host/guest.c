@@ -124,7 +124,7 @@ START_TEST(an_agent_that_talks_nonsense)
     ck_assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
     peer_serve(pair[1], pair[0], "", replies);
     ck_assert_uint_eq(record(pair[0]), 1);
-    ck_assert_ptr_nonnull(strstr(warnings->str, "sent too much"));
+    ck_assert_ptr_nonnull(strstr(warnings->str, "sent too much: the limit is 1 MiB"));
 }
 END_TEST
 
