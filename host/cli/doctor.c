@@ -1,4 +1,5 @@
 #include "host/cli/cli.h"
+#include "host/service/listing.h"
 #include "hv/probe/probe.h"
 
 static bool can_record(GPtrArray *verdicts)
@@ -43,6 +44,13 @@ static void print_text(GPtrArray *verdicts)
                               : "\nTracing will not work until what failed is fixed.");
 }
 
+/* A host can be checked while its configuration is wrong. */
+static struct vt_vm *find(struct vt_cli *cli, struct vt_hv *hv, const char *name, GError **error)
+{
+    return vt_cli_read_config(cli, NULL) ? vt_find_vm(cli->config, hv, name, error)
+                                         : vt_hv_find(hv, name, error);
+}
+
 bool vt_command_doctor(struct vt_cli *cli, GError **error)
 {
     g_autoptr(vt_hv) hv = vt_cli_parse(cli, NULL, error) ? vt_hv_new(cli->uri, "", error) : NULL;
@@ -51,15 +59,15 @@ bool vt_command_doctor(struct vt_cli *cli, GError **error)
         return false;
 
     const char *name = cli->arguments[0];
-    g_autoptr(vt_vm) vm = name ? vt_hv_find(hv, name, error) : NULL;
+    g_autoptr(vt_vm) vm = name ? find(cli, hv, name, error) : NULL;
 
     if (name && !vm) {
         g_prefix_error(error, "cannot check %s: ", name);
         return false;
     }
 
-    g_autoptr(GPtrArray) verdicts =
-        vt_probe_host(name && g_str_has_prefix(name, "qmp:") ? NULL : hv, "");
+    bool is_plain = vm && vm->id < 0 && vm->state != VT_VM_STOPPED;
+    g_autoptr(GPtrArray) verdicts = vt_probe_host(is_plain ? NULL : hv, "");
 
     if (vm)
         g_ptr_array_extend_and_steal(verdicts, vt_probe_vm(vm));

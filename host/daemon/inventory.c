@@ -87,7 +87,7 @@ static gboolean is_called(void *key, void *resident, void *spec)
 {
     const struct vt_vm *vm = ((struct resident *)resident)->vm;
 
-    return g_str_equal(spec, key) || g_str_equal(spec, vm->name) || !g_strcmp0(spec, vm->uuid);
+    return g_str_equal(spec, key) || vt_vm_is_called(vm, spec);
 }
 
 static bool has_alias(const struct vt_vm *vm, const char *spec)

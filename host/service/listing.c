@@ -2,13 +2,9 @@
 
 #include <unistd.h>
 
-GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error)
+static GPtrArray *list_plain(const struct vt_config *config, struct vt_hv *hv)
 {
-    if (!config->host[VT_KEY_QMP_SOCKETS].text)
-        return vt_hv_list(hv, error);
-
-    GPtrArray *vms =
-        vt_hv_list(hv, NULL) ?: g_ptr_array_new_with_free_func((GDestroyNotify)vt_vm_free);
+    GPtrArray *vms = g_ptr_array_new_with_free_func((GDestroyNotify)vt_vm_free);
     g_auto(GStrv) sockets = vt_config_qmp_sockets(config);
 
     for (char **path = sockets; *path; path++) {
@@ -18,8 +14,47 @@ GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError 
         if (vm)
             g_ptr_array_add(vms, vm);
     }
+    return vms;
+}
+
+GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error)
+{
+    if (!config->host[VT_KEY_QMP_SOCKETS].text)
+        return vt_hv_list(hv, error);
+
+    GPtrArray *domains = vt_hv_list(hv, NULL), *vms = list_plain(config, hv);
+
+    if (domains)
+        g_ptr_array_extend_and_steal(vms, domains);
     g_ptr_array_sort(vms, vt_vm_compare_names);
     return vms;
+}
+
+struct vt_vm *vt_find_vm(const struct vt_config *config, struct vt_hv *hv, const char *spec,
+                         GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    struct vt_vm *found = vt_hv_find(hv, spec, &failure);
+
+    if (found)
+        return found;
+
+    g_autoptr(GPtrArray) vms = g_str_has_prefix(spec, "qmp:") ? NULL : list_plain(config, hv);
+    unsigned count = 0, place = 0;
+
+    for (unsigned i = 0; vms && i < vms->len; i++) {
+        if (vt_vm_is_called(vms->pdata[i], spec)) {
+            place = i;
+            count++;
+        }
+    }
+    if (count == 1)
+        return g_ptr_array_steal_index(vms, place);
+    if (count)
+        vt_fail(error, VT_EXIT_FAILED, "several VMs have that name.\nName one as qmp:SOCKET.");
+    else
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return NULL;
 }
 
 static const char *agent_state(const struct vt_vm *vm)

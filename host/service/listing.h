@@ -7,5 +7,9 @@
 /* Those of qmp-sockets, and libvirt's. Where there is that key, there need be no libvirt. */
 GPtrArray *vt_list_vms(const struct vt_config *config, struct vt_hv *hv, GError **error);
 
+/* Also by the name or the UUID of one of qmp-sockets. libvirt's go first. */
+struct vt_vm *vt_find_vm(const struct vt_config *config, struct vt_hv *hv, const char *spec,
+                         GError **error);
+
 /* Adds a VM to a list. */
 void vt_vm_to_json(const struct vt_vm *vm, enum vt_allow allow, json_object *list);

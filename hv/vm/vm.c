@@ -155,6 +155,11 @@ const char *vt_vm_state_name(enum vt_vm_state state)
     return state == VT_VM_RUNNING ? "running" : state == VT_VM_PAUSED ? "paused" : "stopped";
 }
 
+bool vt_vm_is_called(const struct vt_vm *vm, const char *name_or_uuid)
+{
+    return g_str_equal(name_or_uuid, vm->name) || !g_strcmp0(name_or_uuid, vm->uuid);
+}
+
 bool vt_vm_check_alive(const struct vt_vm *vm, GError **error)
 {
     if (vm->state == VT_VM_STOPPED)

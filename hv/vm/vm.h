@@ -83,6 +83,7 @@ void vt_vm_read_tsc_offsets(struct vt_vm *vm);
 
 /* "stopped", "paused" or "running". */
 const char *vt_vm_state_name(enum vt_vm_state state);
+bool vt_vm_is_called(const struct vt_vm *vm, const char *name_or_uuid);
 
 /* UNSUPPORTED if the VM is stopped, confidential or not under KVM; REFUSED if its threads are
  * hidden from this user. A paused VM passes. */

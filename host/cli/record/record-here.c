@@ -122,9 +122,9 @@ static struct vt_vm *find(const struct vt_cli *cli, struct vt_hv *hv,
     g_autoptr(GError) no_pt = NULL;
 
     if (vt_session_check_host(request, &no_pt))
-        return vt_hv_find(hv, cli->arguments[0], error);
+        return vt_find_vm(cli->config, hv, cli->arguments[0], error);
 
-    struct vt_vm *vm = geteuid() ? NULL : vt_hv_find(hv, cli->arguments[0], NULL);
+    struct vt_vm *vm = geteuid() ? NULL : vt_find_vm(cli->config, hv, cli->arguments[0], NULL);
 
     if (!vm)
         g_propagate_error(error, g_steal_pointer(&no_pt));

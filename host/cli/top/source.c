@@ -29,7 +29,7 @@ static GPtrArray *list_vms(const struct vt_top_source *source, GError **error)
     if (!source->spec)
         return vt_list_vms(source->cli->config, source->hv, error);
 
-    struct vt_vm *vm = vt_hv_find(source->hv, source->spec, error);
+    struct vt_vm *vm = vt_find_vm(source->cli->config, source->hv, source->spec, error);
     GPtrArray *vms = vm ? g_ptr_array_new_with_free_func((GDestroyNotify)vt_vm_free) : NULL;
 
     if (vm)
