@@ -5,9 +5,11 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from lab.servers import free_port
 from product import report
 
 STORES = sorted((Path(__file__).parents[1] / "compat").glob("*/store"))
@@ -48,3 +50,12 @@ def test_the_name_of_a_store_is_no_pattern(host):
     shutil.copytree(STORES[-1], host.folder / "[a]")
     host.start(f"max-age = never\nstore-dir = {host.folder}/[a]")
     assert host.ask("captures")["captures"]
+
+
+@pytest.mark.parametrize("store", STORES, ids=lambda path: path.parent.name)
+def test_each_metric_is_still_there(host, store):
+    host.start(f"metrics = {(port := free_port())}")
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+    assert set((store.parent / "metrics.txt").read_text().splitlines()) < set(lines)
