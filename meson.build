@@ -48,6 +48,11 @@ subdir('decoder')
 subdir('host')
 subdir('docs/man')
 
+manual = get_option('datadir') / 'doc/virt-trace'
+install_data('README.md', install_dir: manual)
+install_data('qemu-patches/README.md', install_dir: manual / 'qemu-patches')
+install_subdir('docs', install_dir: manual, exclude_directories: 'man')
+
 check = dependency('check', required: get_option('tests'), include_type: 'system')
 if check.found()
   subdir('tests')
