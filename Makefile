@@ -12,23 +12,23 @@ all: build/build.ninja
 build/build.ninja:
 	meson setup build --prefix=$(PREFIX)
 
-build/sanitized/build.ninja: build/build.ninja
+build/sanitized/build.ninja: | build/build.ninja
 	meson setup build/sanitized -Db_sanitize=address,undefined -Db_lundef=false -Dwerror=true \
 		-Dtests=enabled -Dhtml=enabled
 
-build/threads/build.ninja: build/build.ninja
+build/threads/build.ninja: | build/build.ninja
 	meson setup build/threads -Db_sanitize=thread -Db_lundef=false -Dtests=enabled -Dhtml=disabled
 
-build/fuzz/build.ninja: build/build.ninja
+build/fuzz/build.ninja: | build/build.ninja
 	CC=clang meson setup build/fuzz -Db_sanitize=address,undefined -Db_lundef=false -Dfuzzer=true \
 		-Dtests=enabled -Dhtml=disabled -Dman=disabled -Dc_args=-fsanitize=fuzzer-no-link
 
+# A build that was configured earlier has not found what is installed now.
 setup:
 	@tests/lab/setup
+	@test -e build/build.ninja && meson setup --reconfigure build >/dev/null 2>&1 || true
 
-lab: setup
-	@meson setup --reconfigure build >/dev/null 2>&1 || true
-	@$(MAKE) --no-print-directory all
+lab: setup all
 	@tests/lab/run --prepare
 
 demo: lab
