@@ -2,32 +2,20 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import pytest
 from browser import Browser
 from product import report
+from rows import frame_of, sums
 
 FOLDED = "[folded]"
 
 
-def name_of(row: dict[str, Any]) -> str:
-    module = row["module"] or "unknown"
-    return str(row["name"] or (module if module.startswith("[") else f"[{module}]"))
-
-
 def column(rows: list[dict[str, str]], title: str) -> Counter[str]:
-    sums: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
     for row in rows:
-        sums[row["Function"]] += int(row[title] or 0)
-    return +sums
-
-
-def sums(rows: list[dict[str, Any]], key: str) -> Counter[str]:
-    result: Counter[str] = Counter()
-    for row in rows:
-        result[name_of(row)] += row[key]
-    return +result
+        totals[row["Function"]] += int(row[title] or 0)
+    return +totals
 
 
 def assert_page_equals_report(browser: Browser, capture: Path, *words: str) -> None:
@@ -35,9 +23,9 @@ def assert_page_equals_report(browser: Browser, capture: Path, *words: str) -> N
     truth, rows = report(capture, "--tree", *words), browser.rows()
     assert truth["instructions"]
     assert f": {truth['instructions']:,} instructions" in browser.text("#flame-note")
-    assert column(rows, "Instructions") == sums(truth["tree"], "instructions")
-    assert column(rows, "Calls") >= sums(truth["functions"], "calls")
-    assert column(rows, "Calls") <= sums(truth["tree"], "calls")
+    assert column(rows, "Instructions") == sums(truth["tree"], frame_of, "instructions")
+    assert column(rows, "Calls") >= sums(truth["functions"], frame_of, "calls")
+    assert column(rows, "Calls") <= sums(truth["tree"], frame_of, "calls")
     times = column(rows, "Self")
-    for name, ns in sums(truth["functions"], "self_ns").items():
+    for name, ns in sums(truth["functions"], frame_of, "self_ns").items():
         assert times[name] == pytest.approx(ns, rel=1e-3, abs=50), name

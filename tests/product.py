@@ -2,10 +2,10 @@
 
 import json
 import subprocess
+from pathlib import Path
 
-from lab.common import BUILD
+from lab.common import BUILD, VIRT_TRACE
 
-VIRT_TRACE = BUILD / "host/virt-trace"
 AGENT = BUILD / "guest-agent/virt-trace-agent"
 
 
@@ -21,6 +21,13 @@ def output_of(*words):
 
 def report(capture, *words):
     return json.loads(output_of("report", capture, "--json", *words))
+
+
+def export(capture: Path, format: str, *words: str) -> Path:
+    """Beside the capture, under a name that is new."""
+    path = capture.with_suffix(f".{len(list(capture.parent.iterdir()))}.{format}")
+    output_of("export", capture, "--format", format, "-o", path, *words)
+    return path
 
 
 def assert_error(done, status, *phrases):

@@ -7,13 +7,10 @@ import subprocess
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-from product import report
-from viewers import export, sums
-
-Row = dict[str, Any]
+from product import export, report
+from rows import Row, frame_of, sums
 
 # Debian has it only as a part of a profiler for Perl.
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
@@ -80,11 +77,6 @@ def flame_graph(path: Path) -> Counter[str]:
         assert match, title.text
         widths[match[1]] += int(match[2].replace(",", ""))
     return widths
-
-
-def frame_of(row: Row) -> str:
-    module = row["module"] or "unknown"
-    return str(row["name"] or (module if module.startswith("[") else f"[{module}]"))
 
 
 def assert_pprof_equals_report(capture: Path, *words: str) -> None:

@@ -7,12 +7,6 @@ from product import output_of
 from streams import CODE, LOOP, BASE
 
 
-@pytest.fixture(autouse=True)
-def no_daemon(tmp_path, monkeypatch):
-    """Not even if this machine has one."""
-    monkeypatch.setenv("VIRT_TRACE_RUNTIME_DIR", str(tmp_path / "run"))
-
-
 @pytest.fixture
 def raw(tmp_path):
     """The arguments that import a loop of 30,000 instructions."""

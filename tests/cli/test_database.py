@@ -9,10 +9,9 @@ import hostile
 import pytest
 from crowd import PARTS
 from hostile import NAMES, SECRETS, SHOWN_LABEL, VM
-from product import output_of, report, virt_trace
+from product import export, output_of, report, virt_trace
 from profilers import assert_sqlite_equals_report, sqlite
 from puppet import Puppet
-from viewers import export
 
 TABLES = {"functions", "calls", "exits", "vcpu_states", "gaps"}
 OWN_TABLES = {"about", "warnings"}

@@ -13,8 +13,7 @@ from pathlib import Path
 import hostile
 import pytest
 from hostile import SECRETS
-from product import VIRT_TRACE, assert_error, output_of, virt_trace
-from viewers import export
+from product import VIRT_TRACE, assert_error, export, output_of, virt_trace
 
 FILES = ["html", "pprof", "folded", "sqlite"]
 

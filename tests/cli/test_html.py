@@ -15,12 +15,12 @@ import pytest
 from browser import Browser, chromium
 from crowd import PARTS
 from hostile import MARKUP, NAMES, PID, PROCESS, SECRETS, SHOWN_LABEL, VM
-from pages import FOLDED, assert_page_equals_report, column, sums
-from product import VIRT_TRACE, assert_error, output_of, report, virt_trace
+from pages import FOLDED, assert_page_equals_report, column
+from product import VIRT_TRACE, assert_error, export, output_of, report, virt_trace
 from puppet import Puppet
+from replicas import USUAL, serve
+from rows import frame_of, sums
 from selenium.webdriver import ActionChains, Keys
-from test_diff_view import USUAL, serve
-from viewers import export
 
 LEVEL_PIXELS = 15
 
@@ -328,7 +328,7 @@ def test_what_does_not_fit_is_folded(browser: Browser, tmp_path: Path) -> None:
             truth, rows = report(capture, *part), browser.rows()
             shown = column(rows, "Instructions")
             assert shown.total() == truth["instructions"] and shown[FOLDED]
-    assert shown["hot"] == sums(truth["functions"], "instructions")["hot"]
+    assert shown["hot"] == sums(truth["functions"], frame_of, "instructions")["hot"]
 
 
 def test_short_states_are_pooled(browser: Browser, busy: Path) -> None:
@@ -361,7 +361,7 @@ def test_a_capture_with_no_times(browser: Browser, tmp_path: Path) -> None:
     browser.open(export(capture, "html"))
     assert not browser.one("#timeline").is_displayed() and browser.frames()["only"] > 0.8
     assert "no events of the host" in browser.text("#findings")
-    truth = sums(report(capture)["functions"], "instructions")
+    truth = sums(report(capture)["functions"], frame_of, "instructions")
     assert column(browser.rows(), "Instructions") == truth
 
 

@@ -8,7 +8,7 @@ import hostile
 import pytest
 from crowd import PARTS
 from hostile import NAMES, PID, PROCESS, SECRETS, SHOWN_LABEL, THREAD, TID, VM
-from product import assert_error, output_of, report, virt_trace
+from product import assert_error, export, output_of, report, virt_trace
 from profilers import (
     assert_folded_equals_report,
     assert_pprof_equals_report,
@@ -18,7 +18,6 @@ from profilers import (
     pprof_samples,
 )
 from puppet import Puppet
-from viewers import export
 
 FORMATS = ["pprof", "folded"]
 MAX_DEPTH = 1000

@@ -10,20 +10,12 @@ from pathlib import Path
 import hostile
 import pytest
 from crowd import PARTS
+from ctf import assert_calls_nest, assert_ctf_equals_report, babeltrace, ctf_environment
 from hostile import BEGIN_UNIX_NS, NAMES, PID, PROCESS, SECRETS, SHOWN_LABEL, THREAD, TID, VM
-from product import assert_error, output_of, report, virt_trace
+from perfetto import PERFETTO_MAX_DEPTH, Perfetto
+from product import assert_error, export, output_of, report, virt_trace
 from puppet import START, SYSCALL, SYSRET, Puppet
-from viewers import (
-    PERFETTO_MAX_DEPTH,
-    Perfetto,
-    Row,
-    assert_calls_nest,
-    assert_ctf_equals_report,
-    babeltrace,
-    ctf_environment,
-    export,
-    sums,
-)
+from rows import Row, sums
 
 FORMATS = ["perfetto", "ctf"]
 

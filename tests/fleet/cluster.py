@@ -31,8 +31,8 @@ class Fleet:
         self.stack.callback(client.close)
         return client
 
-    def section(self, name, more=""):
-        return f"[fleet]\nservers = {self.nats.url}\nname = {name}\n{more}"
+    def section(self, name):
+        return f"[fleet]\nservers = {self.nats.url}\nname = {name}\n"
 
     def add_host(self, name, vms, text="", section=None, until="has joined"):
         """`vms` are names, or a mapping of them to their code."""

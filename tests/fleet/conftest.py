@@ -4,9 +4,8 @@ from lab.servers import Nats
 
 
 @pytest.fixture
-def bare(tmp_path, monkeypatch):
+def bare(tmp_path):
     """A fleet without a server. Its operator is on none of its hosts."""
-    monkeypatch.setenv("VIRT_TRACE_RUNTIME_DIR", str(tmp_path / "run"))
     fleet = Fleet(tmp_path)
     with fleet.stack:
         yield fleet

@@ -28,10 +28,11 @@
 #define INSTRUCTIONS 1e8
 #define OUTLIER_SHARE 0.15
 #define APP_SIZE 50
+#define SEED 0
 
 static struct {
     char *servers, *capture, *sha256;
-    int n_hosts, n_vms, n_replicas, outlier, n_tired, seed;
+    int n_hosts, n_vms, n_replicas, outlier, n_tired;
     gboolean is_varied;
     int n_joined;
 } world = {.n_vms = 1, .outlier = -1};
@@ -85,9 +86,9 @@ static void add_row(json_object *list, const char *name, double instructions)
 
 static json_object *make_summary(int vm, const char *request)
 {
-    g_autoptr(GRand) of_replica = g_rand_new_with_seed_array((guint32[]){world.seed, vm}, 2);
+    g_autoptr(GRand) of_replica = g_rand_new_with_seed_array((guint32[]){SEED, vm}, 2);
     g_autoptr(GRand) of_window =
-        g_rand_new_with_seed_array((guint32[]){world.seed, vm, g_str_hash(request)}, 3);
+        g_rand_new_with_seed_array((guint32[]){SEED, vm, g_str_hash(request)}, 3);
     json_object *summary = json_object_new_object(), *list = vt_json_array(summary, "functions");
     double kinds[N_KINDS], weights[N_FUNCTIONS], sum = 0,
                                                  extra = vm == world.outlier ? OUTLIER_SHARE : 0;
@@ -176,7 +177,6 @@ int main(int argc, char **argv)
         {"tired", 0, 0, G_OPTION_ARG_INT, &world.n_tired, "How many hosts have little budget", "N"},
         {"varied", 0, 0, G_OPTION_ARG_NONE, &world.is_varied, "Replicas differ widely", NULL},
         {"capture", 0, 0, G_OPTION_ARG_FILENAME, &world.capture, "Stands for each capture", "FILE"},
-        {"seed", 0, 0, G_OPTION_ARG_INT, &world.seed, "Of the profiles", "N"},
         {0}};
     g_autoptr(GOptionContext) context = g_option_context_new(NULL);
 

@@ -7,19 +7,17 @@ from lab.guest import Guest
 from lab.host import boot
 from lab.kernel import GUEST_PACKAGE, get_kernel
 from lab.local import adopt
-from rig import PROGRAMS, SPARE_MODULES
+from rig import PROGRAMS, SPARE_DOMAIN, SPARE_MODULES
 from service import Daemon
 
 NAMES = """exact-static exact-stripped exact-pie castor pollux helper stacks generated loader phased
 faults caller replica requests"""
 FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
-SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
-<uuid>5ba5e000-0000-4000-8000-00000000000a</uuid>
-<metadata><n:instance xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'>
-<n:name>my server</n:name><n:owner><n:project uuid='0123abcd'>shop</n:project></n:owner>
-</n:instance></metadata>
-<os><type arch='x86_64' machine='pc'>hvm</type></os>
-<devices><controller type='usb' model='none'/></devices></domain>"""
+
+
+@pytest.fixture
+def no_daemon():
+    """Unlike the other suites, this one takes its host as it is."""
 
 
 @pytest.fixture(scope="session")

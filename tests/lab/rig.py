@@ -7,16 +7,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from lab.common import BUILD
+from lab.common import PROGRAMS
 from lab.guest import SOCKETS
 
-PROGRAMS = BUILD / "tests/lab"
 PLAIN = f"qmp:{SOCKETS}/plain.qmp"
 WITHOUT_DEBUGFS = "unshare -m sh -c 'umount /sys/kernel/debug && exec \"$@\"' -"
+WITHOUT_PT = "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices && exec \"$@\"' -"
+COMPLAINTS = "dmesg | grep -E 'BUG|Oops|WARNING: CPU|segfault|traps:'"
 MARK_OF = {"castor": 0x10000000, "pollux": 0x20000000, "stranger": 0x58000000}
+STRANGERS_CONSTANT = (0x7A3C9E1F5B2D8463).to_bytes(8, "little")
 SPARE_MODULES = ("md4", "rmd160")
 LOSSLESS_QUIRKS = "pad long-tnt deferred-tip failed-entry bdm70 skz84 direct-injection".split()
 QUIRKS = [*LOSSLESS_QUIRKS, "overflow"]
+SPARE_DOMAIN = """<domain type='kvm'><name>spare</name><memory unit='MiB'>32</memory>
+<uuid>5ba5e000-0000-4000-8000-00000000000a</uuid>
+<metadata><n:instance xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'>
+<n:name>my server</n:name><n:owner><n:project uuid='0123abcd'>shop</n:project></n:owner>
+</n:instance></metadata>
+<os><type arch='x86_64' machine='pc'>hvm</type></os>
+<devices><controller type='usb' model='none'/></devices></domain>"""
 
 
 def variants(*values):
@@ -110,6 +119,35 @@ def trace_running(host, vm, command, options=""):
         return record_while(host, vm, pids, options)
 
 
+def replica(lab, vm, argument=""):
+    with running(lab, guest_of(vm), f"replica {argument}") as pids, recording(lab, vm) as window:
+        lab.let_run(guest_of(vm), *pids, ticks=40)
+    return window.capture
+
+
+@contextmanager
+def pinned(lab, vm, *cpus, usual="0-1"):
+    """Each vCPU in turn to one of these, and afterwards to the usual ones."""
+
+    def pin(lists):
+        lab.check(f"virsh '{'; '.join(f'vcpupin {vm} {n} {it}' for n, it in enumerate(lists))}'")
+
+    pin(cpus)
+    try:
+        yield
+    finally:
+        pin([usual] * len(cpus))
+
+
+@contextmanager
+def quota(lab, vm, share):
+    lab.check(f"virsh schedinfo {vm} --live --set vcpu_quota={round(100_000 * share)}")
+    try:
+        yield
+    finally:
+        lab.check(f"virsh schedinfo {vm} --live --set vcpu_quota=-1")
+
+
 @contextmanager
 def quirks(lab, *names):
     lab.qmp("x-intel-pt-set-quirks", quirks=names)
@@ -173,6 +211,19 @@ def assert_flow_is_true(verdict):
         assert (facts["undeclared"], facts["wrong_roots"], facts["stray_spans"]) == (0, 0, 0), facts
     for leak in ("foreign_packets", "foreign_addresses", "foreign_pages"):
         assert verdict[leak] == 0, leak
+
+
+def assert_lacks_the_strangers_code(capture):
+    assert STRANGERS_CONSTANT in (PROGRAMS / "stranger").read_bytes()
+    assert STRANGERS_CONSTANT not in capture.read_bytes()
+
+
+def assert_healthy(lab, guest):
+    assert lab.in_guest(guest, f"{COMPLAINTS}; true").strip() == ""
+
+
+def perf_event_holders(lab):
+    return lab.run("find /proc/[0-9]*/fd -lname '*perf_event*'").stdout
 
 
 def nine_of_ten(attempt, repeat):

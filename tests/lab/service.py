@@ -6,6 +6,9 @@ import shlex
 import uuid
 from collections import defaultdict
 
+from lab.common import LabTimeout
+from rig import new_capture
+
 GROUPS = {"virt-trace": 7001, "oncall": 7002}
 
 
@@ -21,6 +24,7 @@ MEMBER = as_user(1001, "virt-trace")
 ONCALL = as_user(1002, "virt-trace", "oncall")
 STRANGER = as_user(1003, "oncall")
 
+ROOMY = "store = 1G\nstore-rate = 100M\nqmp-sockets = /run/lab/*.qmp\n"
 PLACES = "/{etc,var/lib,var/log}/virt-trace/* /run/virt-trace/{paused,balances}"
 
 
@@ -106,6 +110,20 @@ class Daemon:
         assert until in job.stderr.read_text(), job.stderr.read_text()
         return job
 
+    def await_seen(self, what, look, holds):
+        """Returns what `look` has given, once `holds` is true of that."""
+        seen = {}
+
+        def has_come():
+            seen.update(look())
+            return seen and holds(seen)
+
+        try:
+            self.lab.wait_until(has_come, 300, what)
+        except LabTimeout as error:
+            raise AssertionError(f"we waited for {what}: {seen}\n{self.log()}") from error
+        return seen
+
     def await_listed(self, user, *names):
         def listed():
             return set(names) <= {vm["name"] for vm in self.ask(user, "list")["vms"]}
@@ -115,6 +133,25 @@ class Daemon:
     def await_captures(self, count):
         self.lab.wait_until(lambda: len(self.captures()) >= count, 120, "a capture")
         return self.captures()
+
+
+def await_budget(daemon, vm, what, holds):
+    return daemon.await_seen(what, lambda: daemon.budget()[vm], holds)
+
+
+def await_watch(daemon, watch, what, holds):
+    def look():
+        return next(it for it in daemon.watches() if it["id"] == watch["id"])
+
+    return daemon.await_seen(what, look, holds)
+
+
+def fetch(daemon, words, user=ROOT):
+    """Runs a command that writes a capture, and returns that and what it said."""
+    capture = new_capture(daemon.lab)
+    result = daemon.ask(user, f"{words} -o /tmp/{capture.name}")
+    daemon.lab.check(f"cp /tmp/{capture.name} {capture}")
+    return capture, result
 
 
 def recording_of(words):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from lab.host import boot
 from product import output_of, report
-from rig import PROGRAMS, QUIRKS, quirks
+from rig import PROGRAMS, quirks
 
 RECORD = "perf record -q -N -m 64,16M"
 
@@ -41,7 +41,6 @@ def our_flow(capture, engine):
 def test_import_agrees_with_perf_script(
     intel, tmp_path, event, options, program, switched_on, form
 ):
-    assert set(switched_on) <= set(QUIRKS)
     data, capture = intel.work / "perf.data", tmp_path / "perf.vtrace"
     output = f"-o {data}" if form == "file" else f"-o - >{data}"
     with quirks(intel, *switched_on):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from exactness import ROUNDS, assert_exact, assert_names_the_short_lived
 from lab.guest import SOCKETS, Guest
 from lab.host import boot
 from lab.kernel import GUEST_PACKAGE, get_kernel
@@ -19,8 +20,6 @@ from rig import (
     trace,
     trace_running,
 )
-from test_exact import ROUNDS, assert_exact
-from test_names import assert_names_the_short_lived
 from truth import Symbols, nm
 
 pytestmark = pytest.mark.full

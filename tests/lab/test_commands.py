@@ -4,7 +4,7 @@ import json
 
 import pytest
 from product import assert_error, output_of, report
-from rig import PLAIN, new_capture, record, record_while, recording, running, variants
+from rig import PLAIN, new_capture, pinned, record, record_while, recording, running, variants
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
@@ -107,17 +107,13 @@ def test_auto_mode(lab):
     def mode_of(vm):
         return report(record(lab, vm, "--for 10ms"))["mode"]
 
-    web_on = "virsh -q 'vcpupin web 0 {0}; vcpupin web 1 {0}'".format
     assert mode_of("mute") == "thread", "it shares its CPU"
-    try:
-        lab.check(web_on("0"))
+    with pinned(lab, "web", 0, 0):
         assert mode_of("web") == "core", "it has CPU 0 to itself"
         with recording(lab, "mute", "--mode thread"):
             assert mode_of("web") == "thread"
         with recording(lab, "web", "--mode core"):
             assert mode_of("mute") == "core"
-    finally:
-        lab.check(web_on("0,1"))
 
 
 def test_one_vcpu(lab):

@@ -4,16 +4,8 @@ import json
 
 import pytest
 from product import output_of, report
-from rig import PLAIN, guest_of, nine_of_ten, recording, running
-from service import ROOT
-
-TICKS = 40
-
-
-def replica(lab, vm, argument=""):
-    with running(lab, guest_of(vm), f"replica {argument}") as pids, recording(lab, vm) as window:
-        lab.let_run(guest_of(vm), *pids, ticks=TICKS)
-    return window.capture
+from rig import PLAIN, nine_of_ten, replica, running
+from service import ROOMY, ROOT
 
 
 def marked(result):
@@ -52,8 +44,7 @@ def test_two_periods_of_a_profile(lab, daemon):
             )
             return since, next_second()
 
-    room = "store = 1G\nstore-rate = 100M\nqmp-sockets = /run/lab/*.qmp\n"
-    daemon.start(f"{room}slot = 250ms\nround = 5m\n[vm plain]\nprofile = yes")
+    daemon.start(f"{ROOMY}slot = 250ms\nround = 5m\n[vm plain]\nprofile = yes")
     a, b = profile(""), profile("slow")
     periods = "--a-since {} --a-until {} --b-since {} --b-until {}".format(*a, *b)
     result = daemon.ask(ROOT, f"diff plain plain --process replica {periods}")

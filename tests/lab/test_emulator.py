@@ -4,23 +4,13 @@ ends in a dead host, a dead guest or a SIGILL."""
 import time
 
 import pytest
-from rig import PROGRAMS, running
-
-COMPLAINTS = "dmesg | grep -E 'BUG|Oops|WARNING: CPU|segfault|traps:'"
-
-
-def assert_healthy(lab, guest):
-    assert lab.in_guest(guest, f"{COMPLAINTS}; true").strip() == ""
+from rig import PROGRAMS, assert_healthy, pinned, running
 
 
 @pytest.mark.full
 def test_fxrstor_on_one_cpu_leaves_the_other_alone(lab):
-    lab.check("virsh vcpupin web 0 0")
-    try:
-        with running(lab, "web", "taskset 1 helper exits"):
-            done = lab.run(f"taskset -c 1 timeout 10 {PROGRAMS}/helper fxrstor")
-    finally:
-        lab.check("virsh vcpupin web 0 0,1")
+    with pinned(lab, "web", 0), running(lab, "web", "taskset 1 helper exits"):
+        done = lab.run(f"taskset -c 1 timeout 10 {PROGRAMS}/helper fxrstor")
     assert done.returncode == 124
     assert_healthy(lab, "web")
 

@@ -3,33 +3,9 @@
 import re
 
 import pytest
+from exactness import ROUNDS, assert_exact
 from product import output_of, report
-from rig import LOSSLESS_QUIRKS, PLAIN, quirks, running, trace
-from truth import callgrind
-
-ROUNDS = 2000
-
-# What programs/exact.c implies for one round.
-CALLS = {
-    "exact_round": 1,
-    "exact_leaf": 8,
-    "exact_switch": 2,
-    "exact_loop": 2,
-    "exact_tail": 2,
-    "exact_recurse": 15,
-    "exact_library": 2,
-    "exact_library_helper": 6,
-}
-
-
-def assert_exact(capture, program, rounds=ROUNDS, engine="fast"):
-    result = report(capture, "--process", program, "--engine", engine)
-    rows = {row["name"]: row for row in result["functions"] if row["name"] in CALLS}
-    counts = {name: row["instructions"] for name, row in rows.items()}
-    assert counts == {name: callgrind(program, rounds)[name] for name in CALLS}, result["gaps"]
-    assert {name: row["calls"] / rounds for name, row in rows.items()} == CALLS
-    assert sum(row["instructions"] for row in result["functions"]) == result["instructions"]
-    return rows
+from rig import LOSSLESS_QUIRKS, PLAIN, assert_lacks_the_strangers_code, quirks, running, trace
 
 
 @pytest.mark.parametrize("program", ["exact-static", "exact-pie"])
@@ -61,7 +37,7 @@ def test_exact_and_isolated_beside_another_tenant(host, mode):
     assert all(line.endswith(" nr") for line in re.findall(r" pip .*", packets))
     addresses = {int(ip, 16) for ip in re.findall(r"(?:tip\S*|fup) (0x\w+)", packets)}
     assert not [ip for ip in addresses if 0x50000000 <= ip < 0x59000000]
-    assert (0x7A3C9E1F5B2D8463).to_bytes(8, "little") not in capture.read_bytes()
+    assert_lacks_the_strangers_code(capture)
     # The host's kernel lies elsewhere, so its code would be neither readable nor named.
     kernel = [row for row in report(capture)["functions"] if row["module"] == "[kernel]"]
     assert kernel and all(row["name"] for row in kernel)

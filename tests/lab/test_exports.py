@@ -1,6 +1,7 @@
 """The profiles and the database of a real capture."""
 
 from lab.host import Lab
+from product import export
 from profilers import (
     assert_folded_equals_report,
     assert_pprof_equals_report,
@@ -8,7 +9,6 @@ from profilers import (
     sqlite,
 )
 from rig import record, running
-from viewers import export
 
 
 def test_exports_of_two_vcpus_equal_the_report(lab: Lab) -> None:

@@ -15,6 +15,7 @@ from rig import (
     QUIRKS,
     WITHOUT_DEBUGFS,
     assert_flow_is_true,
+    assert_lacks_the_strangers_code,
     quirks,
     record_with_log,
     running,
@@ -155,7 +156,7 @@ class TestSharedCpu:
         assert result["coverage"] > 0.5
         assert ("overflow" in {gap["cause"] for gap in result["gaps"]}) == (quirk == "overflow")
         assert {"castor", "pollux"} <= {row["process"] for row in result["functions"]}
-        assert (0x7A3C9E1F5B2D8463).to_bytes(8, "little") not in capture.read_bytes()
+        assert_lacks_the_strangers_code(capture)
 
     def test_all_quirks_at_once_without_debugfs(self, lab, mode):
         with quirks(lab, *QUIRKS):

@@ -10,14 +10,10 @@ from pathlib import Path
 
 import pytest
 from product import VIRT_TRACE, assert_error, output_of, report
-from rig import Recording, record, recording, running
+from rig import Recording, perf_event_holders, record, recording, running
 
 RAM_RSS = """awk '/^Size:/ {ram = $2 > 200000} ram && /^Rss:/ {kib += $2} END {print kib}' \\
     /proc/$(cat /run/libvirt/qemu/mute.pid)/smaps"""
-
-
-def perf_event_holders(lab):
-    return lab.run("find /proc/[0-9]*/fd -lname '*perf_event*'").stdout
 
 
 def worker_of(lab, window):

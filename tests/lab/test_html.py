@@ -6,9 +6,8 @@ import pytest
 from browser import chromium
 from lab.host import Lab
 from pages import assert_page_equals_report
-from product import output_of
-from test_diff import replica
-from viewers import export
+from product import export, output_of
+from rig import replica
 
 
 @pytest.mark.full

@@ -1,10 +1,9 @@
 """Untidy guests: processes and code that come and go."""
 
 import re
-import sqlite3
-from collections import Counter
 
 import pytest
+from exactness import assert_names_the_short_lived, instructions_by, rows_of
 from lab.kernel import GUEST_PACKAGE, get_kernel
 from product import report
 from rig import (
@@ -22,25 +21,11 @@ from rig import (
     trace,
     trace_running,
 )
-from truth import Symbols, callgrind, callgrind_lines, nm
-
-TWINS = ("castor", "pollux")
+from truth import callgrind, callgrind_lines, nm
 
 
 def names_in(result):
     return {row["name"] for row in result["functions"]}
-
-
-def instructions_by(result, *keys):
-    counts = Counter()
-    for row in result["functions"]:
-        counts[tuple(row[key] for key in keys)] += row["instructions"]
-    return counts
-
-
-def rows_of(capture, query):
-    with sqlite3.connect(capture) as db:
-        return db.execute(query).fetchall()
 
 
 @pytest.mark.parametrize(
@@ -50,37 +35,6 @@ def rows_of(capture, query):
 )
 def test_processes_that_are_gone_at_once(lab, options, prefix):
     assert_names_the_short_lived(lab, "web", options, prefix)
-
-
-def assert_names_the_short_lived(lab, vm, options="", prefix=""):
-    rounds, starts = 10, "".join(f"{PROGRAMS}/{name} 10 & echo {name} $!; " for name in TWINS)
-    with recording(lab, vm, f"--buffer 64M {options}", prefix) as window:
-        log = lab.in_guest(vm, f"(for i in $(seq 12); do {starts} wait; done)")
-    programs = {int(pid): name for name, pid in re.findall(r"(\w+) (\d+)", log)}
-    spaces = rows_of(window.capture, "SELECT DISTINCT root, pid FROM spaces WHERE pid NOT NULL")
-    assert len(programs) == 24 and len({root for root, _ in spaces}) < len(spaces), "no reuse"
-
-    result = report(window.capture)
-    # The shell has neither symbols nor unwind tables.
-    rows = [row for row in result["functions"] if row["module"] not in ("[kernel]", "busybox")]
-    assert not {(twin, "busybox") for twin in TWINS} & set(
-        instructions_by(result, "process", "module")
-    )
-    symbols = {name: set().union(*Symbols(nm(name)).names.values()) for name in TWINS}
-    for row in rows:
-        if row["module"] in TWINS:
-            assert row["module"] == row["process"] == programs[row["pid"]]
-            assert row["name"] in {None, *symbols[row["module"]]} or re.search("[+@]", row["name"])
-    named = sum(row["instructions"] for row in rows if row["name"] and row["pid"])
-    assert named >= 0.95 * sum(row["instructions"] for row in rows)
-
-    ours = Counter({k: n for k, n in instructions_by(result, "pid", "name").items() if k[1]})
-    truth = Counter()
-    for pid, program in programs.items():
-        for name in (f"{program}_step", f"{program}_work"):
-            truth[pid, name] = callgrind(program, rounds)[name]
-            assert ours[pid, name] <= truth[pid, name]
-    assert sum((ours & truth).values()) >= 0.95 * sum(truth.values()), result["gaps"]
 
 
 @pytest.mark.parametrize("stays", ["STAY=1", ""], ids=["stays", "ends"])

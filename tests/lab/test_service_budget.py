@@ -5,28 +5,11 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from lab.common import LabTimeout
 from product import assert_error, report
-from rig import PLAIN, PROGRAMS, record, running
-from service import MEMBER, ONCALL, ROOT, recording_of, result_of
-from test_harmless import perf_event_holders
+from rig import PLAIN, PROGRAMS, perf_event_holders, pinned, record, running
+from service import MEMBER, ONCALL, ROOMY, ROOT, await_budget, recording_of, result_of
 
-ROOMY = "store = 1G\nstore-rate = 100M\nqmp-sockets = /run/lab/*.qmp\n"
 PHASED_PERIOD_S = 2.6
-
-
-def await_budget(daemon, vm, what, holds):
-    seen = {}
-
-    def has_come():
-        seen.update(daemon.budget()[vm])
-        return seen and holds(seen)
-
-    try:
-        daemon.lab.wait_until(has_come, 300, what)
-    except LabTimeout as error:
-        raise AssertionError(f"{seen}\n{daemon.log()}") from error
-    return seen
 
 
 @contextmanager
@@ -105,8 +88,7 @@ def test_a_twentieth_of_the_time_gives_the_whole_profile(lab, daemon):
 
 def test_core_mode_on_a_cpu_of_its_own_until_a_request_needs_threads(lab, daemon):
     """It comes before the tests that start `spare`, which may use any CPU."""
-    lab.check("virsh 'vcpupin web 0 0; vcpupin web 1 0; vcpupin mute 0 0'")
-    try:
+    with pinned(lab, "web", 0, 0), pinned(lab, "mute", 0, usual="1"):
         with running(lab, "plain", "pollux"):
             daemon.start(f"{ROOMY}round = 5m\n[vm plain]\nprofile = yes")
             await_budget(daemon, "plain", "windows", lambda it: it["windows"] >= 3)
@@ -114,8 +96,6 @@ def test_core_mode_on_a_cpu_of_its_own_until_a_request_needs_threads(lab, daemon
             result = daemon.ask(ROOT, "report plain")
             await_budget(daemon, "plain", "a round", lambda it: it["state"] == "sampling")
             assert daemon.ask(ROOT, recording_of("mute --mode thread"))["mode"] == "thread"
-    finally:
-        lab.check("virsh 'vcpupin web 0 0-1; vcpupin web 1 0-1; vcpupin mute 0 1'")
     assert result["functions"][0]["name"] == "pollux_step" and result["decode_errors"] == 0
 
 

@@ -7,9 +7,8 @@ import time
 import pytest
 from lab.packages import promtool
 from product import assert_error
-from rig import PLAIN, running
+from rig import PLAIN, perf_event_holders, running
 from service import MEMBER, ONCALL, ROOT, recording_of, result_of
-from test_harmless import perf_event_holders
 
 pytestmark = pytest.mark.usefixtures("idler")
 

@@ -4,34 +4,15 @@ import re
 from contextlib import contextmanager
 
 import pytest
-from conftest import SPARE_DOMAIN
-from lab.common import LabTimeout
 from product import assert_error, output_of, report
-from rig import PROGRAMS, new_capture, nine_of_ten, running
-from service import MEMBER, ONCALL, ROOT, recording_of
-from test_service_budget import await_budget
+from rig import PROGRAMS, SPARE_DOMAIN, WITHOUT_PT, nine_of_ten, running
+from service import MEMBER, ONCALL, ROOT, await_budget, await_watch, fetch, recording_of
 
 ALARMED_DOMAIN = SPARE_DOMAIN.replace(
     "<devices>",
     "<on_crash>destroy</on_crash><devices>"
     "<panic model='isa'/><watchdog model='ib700' action='none'/>",
 )
-PT_FOLDER = "/sys/bus/event_source/devices/intel_pt/"
-WITHOUT_PT = f"unshare -m sh -c 'mount -t tmpfs none {PT_FOLDER} && exec \"$@\"' -"
-
-
-def await_watch(daemon, watch, what, holds):
-    seen = {}
-
-    def has_come():
-        seen.update(next(it for it in daemon.watches() if it["id"] == watch["id"]))
-        return holds(seen)
-
-    try:
-        daemon.lab.wait_until(has_come, 300, what)
-    except LabTimeout as error:
-        raise AssertionError(f"no {what}: {seen}\n{daemon.log()}") from error
-    return seen
 
 
 def await_state(daemon, watch, state, why=None):
@@ -42,14 +23,6 @@ def hog_until_firing(daemon, watch):
     """Takes CPU 1 for a second at a time."""
     hog = "chrt -f 2 timeout 1 chrt -f 1 taskset -c 1 sh -c 'while :; do :; done' || test $? = 124"
     await_watch(daemon, watch, "firing", lambda it: it["fired"] or daemon.lab.check(hog))
-
-
-def fetch(daemon, words, user=ROOT):
-    """Runs a command that writes a capture, and returns that and what it said."""
-    capture = new_capture(daemon.lab)
-    result = daemon.ask(user, f"{words} -o /tmp/{capture.name}")
-    daemon.lab.check(f"cp /tmp/{capture.name} {capture}")
-    return capture, result
 
 
 def await_firing(daemon, watch, count=1):

@@ -3,8 +3,7 @@ import time
 
 import pytest
 from product import report
-from rig import PLAIN, record, running
-from test_emulator import COMPLAINTS, assert_healthy
+from rig import COMPLAINTS, PLAIN, assert_healthy, record, running
 
 FORKER = "sh -c 'while :; do /busybox/true; : $((x + 1)); done'"
 

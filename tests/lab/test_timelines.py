@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from ctf import assert_calls_nest, assert_ctf_equals_report, babeltrace
 from lab.common import INSIDE
 from lab.guest import SOCKETS
 from lab.host import Lab
 from lab.packages import lttng_tools
-from product import report
+from perfetto import Perfetto
+from product import export, report
 from rig import PLAIN, PROGRAMS, record, recording, running, tidy
-from service import ROOT, Daemon
-from test_service_watch import await_watch, fetch
-from viewers import Perfetto, Row, assert_calls_nest, assert_ctf_equals_report, babeltrace, export
+from rows import Row
+from service import ROOT, Daemon, await_watch, fetch
 
 ROUNDS = 3
 

@@ -2,14 +2,11 @@
 
 import json
 import re
-from contextlib import contextmanager
 
 import pytest
 from product import assert_error
-from rig import PROGRAMS, running
-from service import MEMBER, ONCALL, ROOT, STRANGER
-from test_harmless import perf_event_holders
-from test_service_budget import ROOMY
+from rig import PROGRAMS, perf_event_holders, quota, running
+from service import MEMBER, ONCALL, ROOMY, ROOT, STRANGER
 
 SVM_EXITS = {"hlt": 0x78, "msr": 0x7C}
 
@@ -19,24 +16,10 @@ def by_name(frame):
 
 
 def await_vm(daemon, user, name, what, holds):
-    seen = {}
+    def look():
+        return by_name(daemon.ask(user, "top --interval 1s"))
 
-    def has_come():
-        seen.update(by_name(daemon.ask(user, "top --interval 1s")))
-        print(seen[name])
-        return holds(seen[name])
-
-    daemon.lab.wait_until(has_come, 300, what)
-    return seen
-
-
-@contextmanager
-def quota(lab, vm, share):
-    lab.check(f"virsh schedinfo {vm} --live --set vcpu_quota={int(100_000 * share)}")
-    try:
-        yield
-    finally:
-        lab.check(f"virsh schedinfo {vm} --live --set vcpu_quota=-1")
+    return daemon.await_seen(what, look, lambda vms: holds(vms[name]))
 
 
 def test_exits_are_those_that_perf_counts(lab):

@@ -8,10 +8,9 @@ import pytest
 from lab.guest import Guest
 from lab.kernel import GUEST_PACKAGE, HOST_PACKAGE, get_kernel
 from product import assert_error, output_of
-from rig import PLAIN, PROGRAMS, new_capture, nine_of_ten, running
+from rig import PLAIN, PROGRAMS, WITHOUT_PT, new_capture, nine_of_ten, pinned, quota, running
 from service import MEMBER
 
-WITHOUT_PT = "unshare -m sh -c 'mount -t tmpfs none /sys/bus/event_source/devices && exec \"$@\"' -"
 KEPT = "/tmp/why.vtrace"
 
 
@@ -25,18 +24,6 @@ def first_of(answer, kind):
     brief = {key: answer[key] for key in ("findings", "vcpus", "not_seen")}
     assert [finding["kind"] for finding in answer["findings"][:1]] == [kind], brief
     return answer["findings"][0]
-
-
-@contextmanager
-def pinned(lab, vm, *cpus):
-    def pin(lists):
-        lab.check(f"virsh '{'; '.join(f'vcpupin {vm} {n} {it}' for n, it in enumerate(lists))}'")
-
-    pin(cpus)
-    try:
-        yield
-    finally:
-        pin(["0-1"] * len(cpus))
 
 
 def test_nothing_in_an_idle_guest(lab, repeat):
@@ -99,11 +86,8 @@ def test_a_quota_and_no_neighbour_blamed(lab, repeat):
         assert "neighbour" not in [finding["kind"] for finding in answer["findings"]]
 
     with running(lab, "mute", "stranger"), running(lab, "plain", "castor"):
-        lab.check("virsh schedinfo mute --live --set vcpu_quota=15000")
-        try:
+        with quota(lab, "mute", 0.15):
             nine_of_ten(attempt, repeat)
-        finally:
-            lab.check("virsh schedinfo mute --live --set vcpu_quota=-1")
 
 
 @pytest.mark.parametrize("lock", ["lock", pytest.param("plain-lock", marks=pytest.mark.full)])

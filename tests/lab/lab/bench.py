@@ -7,11 +7,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .common import BUILD
+from .common import VIRT_TRACE
 from .guest import Guest
 from .host import Lab
-
-VIRT_TRACE = BUILD / "host/virt-trace"
 
 # Debian's redis-server is redis-check-rdb under another name.
 WORKLOADS = {

@@ -8,6 +8,8 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parents[3]
 INSIDE = TOP / "tests/lab/inside"
 BUILD = Path(os.environ.get("VT_BUILD") or TOP / "build").resolve()
+VIRT_TRACE = BUILD / "host/virt-trace"
+PROGRAMS = BUILD / "tests/lab"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "virt-trace"
 
 KERNEL_OPTIONS = "console=ttyS0 quiet tsc=reliable panic=-1 no_timer_check cryptomgr.notests"

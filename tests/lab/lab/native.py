@@ -6,26 +6,18 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from .common import BUILD, SYSTEM_PATH, LabError
+from .servers import wait_for
 
 NOBODY = 65534
 URI = "qemu:///session"
 DOMAIN = """<domain type='qemu'><name>{}</name><memory unit='MiB'>16</memory><vcpu>2</vcpu>
 <os><type arch='x86_64' machine='pc'>hvm</type></os>
 <devices><controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
-
-
-def _wait_for(done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + 60
-    while not done():
-        if time.monotonic() > deadline:
-            raise LabError(f"timed out waiting for {what}")
-        time.sleep(0.05)
 
 
 class Session:
@@ -92,7 +84,7 @@ def session(**environment: str) -> Iterator[Session]:
         ):
             process = stack.enter_context(it.start(*argv))
             stack.callback(process.terminate)
-            _wait_for((it.folder / socket).exists, " ".join(argv))
+            wait_for(" ".join(argv), (it.folder / socket).exists, 60)
         it.daemon_pid = process.pid
         stack.callback(it._destroy_all)
         yield it

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .common import BUILD, LabTimeout
+from .common import BUILD, VIRT_TRACE, LabTimeout
 from .packages import alertmanager, nats_server
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Webhook(Server):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         (folder / "token").write_text(f"{self.TOKEN}\n")
-        words = [BUILD / "host/virt-trace", "fleet", "serve", "--servers", nats.url]
+        words = [VIRT_TRACE, "fleet", "serve", "--servers", nats.url]
         words += ["--listen", str(self.port), "--token-file", folder / "token"]
         super().__init__(folder / "webhook.log", "Listening on", *words, *options)
 

@@ -1,25 +1,16 @@
-"""Reads the timelines back through other people's programs: protoc and babeltrace2."""
+"""Reads a Perfetto trace back through protoc."""
 
-import re
 import struct
 import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from product import output_of, report
+from escapes import unescape
+from rows import Row
 
 PERFETTO_MAX_DEPTH = 512
-
-Row = dict[str, Any]
-
-
-def unescape(quoted: str) -> bytes:
-    """babeltrace2 also escapes a question mark."""
-    text = re.sub(r"\\(.)", lambda found: "?" if found[1] == "?" else found[0], quoted[1:-1])
-    return text.encode().decode("unicode_escape").encode("latin-1")
 
 
 def varint(number: int) -> bytes:
@@ -173,80 +164,3 @@ class Perfetto:
             folded = {key[:-3]: ns for key, ns in it.arguments.items() if key.endswith("_ns")}
             times.update(folded or {it.name.split()[0]: it.end - it.begin})
         return +times
-
-
-FIELD = re.compile(r'(\w+) = ("(?:[^"\\]|\\.)*"|-?\w+)')
-EVENT = re.compile(r"\[(\d+)\.(\d{9})\] (?:\S+ )?(\w+:\w+): (.*)")
-
-
-def babeltrace(*folders: Path) -> Iterator[Row]:
-    """Each event as its fields, with `event` and `ns`, in the order that babeltrace2 gives."""
-    command = ["babeltrace2", "--clock-seconds", "--no-delta", "--fields=trace:domain"]
-    with subprocess.Popen([*command, *folders], stdout=subprocess.PIPE, text=True) as reader:
-        for line in reader.stdout or ():
-            found = EVENT.fullmatch(line[:-1])
-            assert found, line
-            seconds, ns, name, fields = found.groups()
-            yield {"event": name.split(":")[1], "ns": int(seconds + ns)} | {
-                key: unescape(value).decode() if value[0] == '"' else int(value, 0)
-                for key, value in FIELD.findall(fields)
-            }
-    assert reader.returncode == 0
-
-
-def ctf_environment(folder: Path) -> dict[str, str]:
-    """As babeltrace2 prints it."""
-    text = subprocess.check_output(["babeltrace2", folder, "-c", "sink.text.details"], text=True)
-    lines = text.split("Environment")[1].split("Stream (")[0].split("\n")[1:-1]
-    return dict(line.lstrip().split(": ", 1) for line in lines)
-
-
-def assert_calls_nest(events: Iterable[Row]) -> None:
-    """In the merged order, each thread returns from what it has last entered. The idle
-    loop, and what stands in for unknown threads, have a stack on each vCPU."""
-    stacks: dict[Hashable, list[str]] = defaultdict(list)
-    for it in events:
-        if it["event"] not in ("call_entry", "call_exit"):
-            continue
-        own_vcpu = it["vcpu"] if it["tid"] <= 0 else None
-        stack = stacks[it["pid"], it["tid"], it["procname"], own_vcpu]
-        if it["event"] == "call_entry":
-            assert it["depth"] == len(stack), it
-            stack.append(it["name"])
-        else:
-            assert (it["name"], it["depth"]) == (stack.pop(), len(stack)), it
-    assert not any(stacks.values())
-
-
-def sums(rows: Iterable[Row], key: Callable[[Row], Any], figure: str) -> Counter[Hashable]:
-    totals = Counter[Hashable]()
-    for row in rows:
-        totals[key(row)] += row[figure]
-    return +totals
-
-
-def assert_ctf_equals_report(events: list[Row], capture: Path, *words: str) -> None:
-    truth = report(capture, "--exits", *words)
-    returns = [it for it in events if it["event"] == "call_exit"]
-    rows = report(capture, *words)["functions"]
-
-    def place(row: Row) -> tuple[str, str]:
-        return row["name"] or "-", row.get("process") or row.get("procname") or "-"
-
-    for figure in ("instructions", "calls"):
-        assert sums(returns, place, figure) == sums(rows, place, figure)
-    self_ns = sum(it["self_ns"] for it in returns) - sum(row["self_ns"] for row in rows)
-    assert abs(self_ns) <= len(rows)
-    assert Counter(it["reason"] for it in events if it["event"] == "vm_exit") == {
-        row["reason"]: row["count"] for row in truth["exit_reasons"]
-    }
-    assert sorted((it["vcpu"], it["cause"]) for it in events if it["event"] == "gap") == sorted(
-        (gap["vcpu"], gap["cause"]) for gap in truth["gaps"]
-    )
-
-
-def export(capture: Path, format: str, *words: str) -> Path:
-    """Beside the capture, under a name that is new."""
-    path = capture.with_suffix(f".{len(list(capture.parent.iterdir()))}.{format}")
-    output_of("export", capture, "--format", format, "-o", path, *words)
-    return path
