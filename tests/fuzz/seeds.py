@@ -121,8 +121,8 @@ def tenant() -> list[bytes]:
         ({"op": "symbols", "module": "j-7-7-1-fff"}, b"1000 20 JS:a\n1010 8 \xc3\xa9\r\n"),
         ({"op": "kernel-symbols", "loaded": True}, kernel.encode()),
         ({"op": "code", "module": "b-1", "offset": "0x0", "size": "0x10"}, b""),
-        *(({"op": op}, b"") for op in ("watch", "log", "changes")),
     ]
+    cases += [({"op": op}, b"") for op in ("watch", "log", "changes")]
     return [as_json({"id": 1} | request)[0] + b"\n" + files for request, files in cases]
 
 
