@@ -50,9 +50,7 @@ def test_three_busy_vms_share_a_small_memory(lab, daemon):
         for vm in programs:
             await_budget(daemon, vm, "windows", lambda it: it["windows"] >= 2)
         await_budget(daemon, "plain", "a round", lambda it: it["state"] == "sampling")
-        result = daemon.ask(ROOT, recording_of("plain"))
-        print(f"The request waited {result['queued_ns'] / 1e9:.2f} s")
-        assert result["queued_ns"] < 2e9 and result["raw_bytes"]
+        assert daemon.ask(ROOT, recording_of("plain"))["raw_bytes"]
         assert all("windows" in it for it in daemon.audit() if it["event"] == "failure")
         assert daemon.ask(ROOT, "budget")["memory_limit_bytes"] == 2 * 2**20
         assert re.search(r"^plain +\w+ +1 ", daemon.run(ROOT, "budget").stdout, re.M)
@@ -60,6 +58,27 @@ def test_three_busy_vms_share_a_small_memory(lab, daemon):
         assert 2**18 < int(watcher.wait().stdout.split()[-1]) <= 2 * 2**20
         assert "cannot profile" not in daemon.log()
         assert_hog_is_felt(lab, daemon)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("vm", ["plain", "mute"], ids=["agent", "memory"])
+def test_a_request_does_not_wait_for_a_round_to_run_out(lab, daemon, vm):
+    """The round has what the request needs. tests/bench/budget times the wait."""
+
+    def ends():
+        return [it for it in daemon.audit() if "windows" in it]
+
+    with running(lab, "plain", "pollux"), running(lab, "mute", "stranger"):
+        daemon.start(f"{ROOMY}memory = 512K\nround = 5m\nslot = 2s\n[vm plain]\nprofile = yes")
+        await_budget(daemon, "plain", "a window", lambda it: it["windows"])
+        assert not ends()
+        result = daemon.ask(ROOT, recording_of(vm))
+        lab.wait_until(ends, 120, "the end of the round")
+    end = ends()[0]
+    halfway_ns = end["windows"][0]["start_unix_ns"] + 150e9
+    assert result["raw_bytes"] and result["start_unix_ns"] < halfway_ns
+    assert max(it["start_unix_ns"] for it in end["windows"]) < result["start_unix_ns"]
+    assert vm != "plain" or "pre-empted" in end["cause"]
 
 
 @pytest.mark.full
