@@ -15,10 +15,11 @@ const char *__tsan_default_options(void)
     return "halt_on_error=1 report_thread_leaks=0";
 }
 
-/* What GLib allocates and copies under its own locks. */
+/* What GLib allocates and copies under its own locks; and libnats's own race over a TLS connection,
+ * which docs/fleet.md describes. Nothing of ours calls libssl. */
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libglib-2.0.so.0\n";
+    return "called_from_lib:libglib-2.0.so.0\nrace:libssl.so\n";
 }
 
 void g_mutex_lock(GMutex *mutex)
