@@ -2,14 +2,12 @@
 
 import json
 import re
-import shutil
 import time
 
 import pytest
 from lab.common import BUILD
 from lab.guest import Guest
 from lab.host import boot
-from lab.kernel import GUEST_PACKAGE, Kernel, get_kernel
 from lab.native import session
 from rig import PROGRAMS
 from service import MEMBER, Daemon, recording_of
@@ -20,17 +18,8 @@ QEMU_USER = 64055
 
 
 def test_it_records_under_systemd_with_qemu_as_its_own_user():
-    with boot(systemd=True, spare_mib=512) as lab:
-        # QEMU has to reach its kernel, its console and its sockets.
-        kernel = get_kernel(GUEST_PACKAGE)
-        shared = Kernel(lab.work / "kernel", kernel.release)
-        shutil.copytree(kernel.root, shared.root, symlinks=True)
-        guest = Guest("web", [str(PROGRAMS / "castor")], user=QEMU_USER)
-        command = guest.prepare(lab.work, shared)
-        lab.check(
-            f"chmod 755 {lab.work}; chmod 777 /run/lab; chmod 666 /dev/kvm {lab.work}/web.console"
-        )
-        lab.start_guests([guest], [command])
+    guest = Guest("web", [str(PROGRAMS / "castor")], user=QEMU_USER)
+    with boot([guest], systemd=True, spare_mib=256) as lab:
         assert int(lab.check("ps -o uid= -p $(</run/libvirt/qemu/web.pid)")) == QEMU_USER
 
         daemon = Daemon(lab)

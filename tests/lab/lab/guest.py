@@ -49,9 +49,17 @@ class Guest:
             return shlex.join(self._qemu_command(kernel.image, initrd, options, work))
         # libvirt gives a new file to root, which fails in a folder that an ordinary user shares.
         self.console(work).touch()
+        image = Path(shutil.copy(kernel.image, work)) if self.user else kernel.image
         xml = work / f"{self.name}.xml"
-        xml.write_text(self._domain_xml(kernel.image, initrd, options, work))
-        return shlex.join(["virsh", "-q", f"define '{xml}'; start {self.name}"])
+        xml.write_text(self._domain_xml(image, initrd, options, work))
+        start = shlex.join(["virsh", "-q", f"define '{xml}'; start {self.name}"])
+        if not self.user:
+            return start
+        # Its QEMU has to reach its kernel, its console and its sockets.
+        shared = shlex.join(["/dev/kvm", str(self.console(work))])
+        return (
+            f"chmod 755 {shlex.quote(str(work))}; chmod 777 {SOCKETS}; chmod 666 {shared}; {start}"
+        )
 
     def _build_initrd(self, output: Path, kernel: Kernel) -> None:
         modules = kernel.modules("virtio_pci", "virtio_console")
