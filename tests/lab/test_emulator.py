@@ -1,5 +1,5 @@
-"""The reproducers of the three nested-SVM bugs that qemu-patches/ fixes. Without its patch, each
-ends in a dead host, a dead guest or a SIGILL."""
+"""The reproducers of QEMU's bugs that qemu-patches/ fixes. Without its patch, each ends in a dead
+host, a dead guest or a SIGILL."""
 
 import time
 
@@ -29,3 +29,14 @@ def test_injected_interrupt_survives_a_kick(lab):
             lab.qmp("cont")
     assert_healthy(lab, "web")
     assert_healthy(lab, "plain")
+
+
+@pytest.mark.full
+def test_the_kernel_patches_code_that_another_cpu_runs(lab):
+    """The switch is a static key in the scheduler. Starting a first VM sets such keys too."""
+    switch = "/proc/sys/kernel/sched_schedstats"
+    flips = f"for _ in $(seq 500); do echo 1 >{switch}; echo 0 >{switch}; done"
+    pipe = "taskset -c 1 dd bs=1 status=none"
+    switching = f'{pipe} if=/dev/zero > >({pipe} of=/dev/null) & trap "kill $!" EXIT'
+    assert lab.run(f"{switching}; taskset -c 0 sh -ec '{flips}'", 120).returncode == 0
+    assert_healthy(lab, "web")
