@@ -2,6 +2,7 @@
 
 #include <glib/gstdio.h>
 #include <stdbool.h>
+#include <utime.h>
 
 #define MAX_BYTES (512u << 20)
 #define MAX_ADDED_BYTES (128u << 20) /* by one recording */
