@@ -16,10 +16,11 @@ const char *__tsan_default_options(void)
 }
 
 /* What GLib allocates and copies under its own locks; and libnats's own race over a TLS connection,
- * which docs/fleet.md describes. Nothing of ours calls libssl. */
+ * which docs/fleet.md describes. Its stacks may stop in either of OpenSSL's libraries, and nothing
+ * of ours calls them. */
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libglib-2.0.so.0\nrace:libssl.so\n";
+    return "called_from_lib:libglib-2.0.so.0\nrace:libssl.so\nrace:libcrypto.so\n";
 }
 
 void g_mutex_lock(GMutex *mutex)
