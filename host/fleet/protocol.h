@@ -25,7 +25,8 @@
  * vt.result.ID.status.HOST    {state, vms?: [KEY], error?: {status, message},
  *                              capture?: {id, sha256, scope, ended_early, size_bytes,
  *                                         start_unix_ns, window_ns}}
- *     Without "vms", it is about an order that could not be read.
+ *     Without "vms", it is about an order that could not be read. A VM's states may repeat and come
+ *     in any order: "accepted" or "recording" never undoes an end.
  * vt.result.ID.summary.HOST   {vm, scope, instructions, self_ns, coverage, decode_errors,
  *                              time: {guest, hypervisor, waiting, throttled, blocked, halted},
  *                              findings: [{kind, share}],

@@ -44,7 +44,9 @@ def test_bad_orders_are_refused_with_a_reason(fleet):
 def test_an_order_of_a_newer_minor_is_carried_out_once(fleet):
     host = fleet.add_host("one", ["web"])
     body = order("one", "web", **NEWER, over_budget=True)
-    first, again = (fleet.client().order("one", "new", body) for _ in range(2))
+    first = fleet.client().order("one", "new", body)
+    fleet.await_calm()  # until then another would join the first, and get no result of its own
+    again = fleet.client().order("one", "new", body)
     assert (first["state"], first["minor"]) == ("done", 0)
     assert again["capture"] == first["capture"]
     assert [it["over_budget"] for it in events(host, "request")] == [False]
