@@ -93,7 +93,7 @@ check-meanwhile: check-emulator check-builds
 	tests/idly ninja -C build/fuzz --quiet fuzz-targets
 
 bench: lab
-	@tests/bench/run
+	@tests/bench/all $(BENCH)
 
 install: all
 	meson configure build --prefix=$(PREFIX)

@@ -1,3 +1,3 @@
-executable('bench-sieve', 'sieve.c', dependencies: support_dep)
+executable('bench-sieve', 'sieve.c', 'target.c', dependencies: support_dep)
 executable('libipt-loop', 'libipt-loop.c', dependencies: decoder_dep)
-executable('bench-planner', 'planner.c', dependencies: host_dep)
+executable('bench-planner', 'planner.c', 'target.c', dependencies: host_dep)

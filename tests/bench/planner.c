@@ -3,6 +3,7 @@
  * window. docs/budgets.md has the methods. */
 
 #include "host/budget/planner.h"
+#include "tests/bench/target.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -76,10 +77,10 @@ static void time_plans(void)
         }
     }
     qsort(times_ms, SLOTS, sizeof *times_ms, compare_doubles);
-    printf(
-        "A plan for %d VMs with %d vCPUs (%.1f windows): %.3f ms, at most %.3f; under 5 ms: %s\n",
-        VMS, VMS * VCPUS, (double)n_windows / SLOTS, times_ms[SLOTS / 2], times_ms[SLOTS - 1],
-        times_ms[SLOTS - 1] < 5 ? "met" : "MISSED");
+    printf("A plan for %d VMs with %d vCPUs has %.1f windows.\n", VMS, VMS * VCPUS,
+           (double)n_windows / SLOTS);
+    bench_target("A plan for " G_STRINGIFY(VMS) " VMs", "under 5 ms", times_ms[SLOTS - 1] < 5,
+                 "%.3f ms, at most %.3f", times_ms[SLOTS / 2], times_ms[SLOTS - 1]);
 }
 
 /* Each VM has a round throughout, and so the same windows are wanted of both. What the planner
@@ -121,9 +122,14 @@ static void replay(const GPtrArray *series, uint64_t each_bytes)
     }
     if (!equal)
         return;
-    printf("%7" G_GUINT64_FORMAT "K %9.2f %12.2f%% %12.2f%% %8.3f  %s\n", each_bytes >> 10,
+    printf("%7" G_GUINT64_FORMAT "K %9.2f %12.2f%% %12.2f%% %8.3f\n", each_bytes >> 10,
            series->len * each_bytes / (wanted / SLOTS), 100 * equal / wanted, 100 * ours / wanted,
-           ours / equal, ours <= equal / 5 ? "met" : "MISSED");
+           ours / equal);
+
+    g_autofree char *name =
+        g_strdup_printf("The planner's loss with %uK for each VM", (unsigned)(each_bytes >> 10));
+
+    bench_target(name, "a fifth of an equal split's", ours <= equal / 5, "%.3f", ours / equal);
 }
 
 int main(void)

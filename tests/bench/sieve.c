@@ -1,6 +1,7 @@
 /* The sieve beside a bare loop over libipt's packet decoder, on one core, on simulated streams. */
 
 #include "decoder/pt/sieve.h"
+#include "tests/bench/target.h"
 #include "tests/unit/support/machine.h"
 
 #include <intel-pt.h>
@@ -71,7 +72,8 @@ static double median_rate(gint64 *times_us, size_t bytes)
     return (double)bytes / median_us;
 }
 
-static bool measure(const char *name, struct machine_options options)
+/* Returns the ratio of the rates. */
+static double measure(const char *name, struct machine_options options)
 {
     gint64 ours_us[ROUNDS], theirs_us[ROUNDS];
     size_t kept_bytes = 0;
@@ -96,7 +98,7 @@ static bool measure(const char *name, struct machine_options options)
 
     printf("%-32s %7.1f %5.0f%% %12.0f %12.0f %7.1f\n", name, bytes / 1e6,
            100.0 * kept_bytes / bytes, ours, theirs, ours / theirs);
-    return ours >= TARGET_RATIO * theirs;
+    return ours / theirs;
 }
 
 int main(void)
@@ -104,15 +106,23 @@ int main(void)
     printf("%-32s %7s %6s %12s %12s %7s\n", "Simulated stream", "MB", "kept", "sieve MB/s",
            "libipt MB/s", "ratio");
 
-    bool met = measure("An exit in 20,000 instructions",
-                       (struct machine_options){.span_instructions = 20000});
+    static const struct {
+        const char *name;
+        struct machine_options options;
+    } streams[] = {
+        {"An exit in 20,000 instructions", {.span_instructions = 20000}},
+        {"An exit in 1,000 instructions", {.span_instructions = 1000}},
+        {"Runs of PAD", {.span_instructions = 20000, .pad = true}},
+        {"Cycle packets", {.span_instructions = 20000, .cyc = true}},
+    };
+    double least = G_MAXDOUBLE;
 
-    met &= measure("An exit in 1,000 instructions",
-                   (struct machine_options){.span_instructions = 1000});
-    met &=
-        measure("Runs of PAD", (struct machine_options){.span_instructions = 20000, .pad = true});
-    met &=
-        measure("Cycle packets", (struct machine_options){.span_instructions = 20000, .cyc = true});
-    printf("The target is a ratio of %d: %s.\n", TARGET_RATIO, met ? "met" : "MISSED");
+    for (size_t i = 0; i < G_N_ELEMENTS(streams); i++) {
+        double ratio = measure(streams[i].name, streams[i].options);
+
+        least = MIN(least, ratio);
+    }
+    bench_target("The sieve alone, against libipt's packet loop",
+                 G_STRINGIFY(TARGET_RATIO) " times", least >= TARGET_RATIO, "%.1f times", least);
     return 0;
 }

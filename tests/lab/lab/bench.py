@@ -1,15 +1,17 @@
-"""What the benchmarks of reading a capture share: real workloads, and a stopwatch."""
+"""What the benchmarks share: real workloads, a stopwatch, and the table of targets."""
 
+import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .common import VIRT_TRACE
+from .common import BUILD, VIRT_TRACE
 from .guest import Guest
-from .host import Lab
+from .host import Lab, boot
 
 # Debian's redis-server is redis-check-rdb under another name.
 WORKLOADS = {
@@ -21,6 +23,8 @@ WORKLOADS = {
     "replace into t select abs(random()) % 5000, hex(i) from n' &",
 }
 PROGRAMS = ("redis-check-rdb", "redis-cli", "redis-benchmark", "sqlite3")
+WORKLOAD_BYTES = 32 << 20
+VERDICTS = {True: "met", False: "MISSED", None: "not measured"}
 
 
 def guest() -> Guest:
@@ -42,6 +46,27 @@ def record(lab: Lab, workload: str, share_of_enough: Callable[[Path], float], ou
     return Path(shutil.move(capture, out))
 
 
+def run_libipt(capture: Path) -> dict[str, float]:
+    """The `bytes` of a capture's trace, and the `seconds` of libipt's block loop over them."""
+    result: dict[str, float] = json.loads(
+        subprocess.check_output([BUILD / "tests/bench/libipt-loop", capture])
+    )
+    return result
+
+
+def workload_captures(folder: Path) -> list[Path]:
+    """A capture of each workload. The benchmarks of one run share them, in the run's own folder."""
+    folder = Path(os.environ.get("VT_BENCH_FOLDER", folder))
+    captures = [folder / f"{name}.vtrace" for name in WORKLOADS]
+    if not all(capture.exists() for capture in captures):
+        with boot([guest()]) as lab:
+            for capture in captures:
+                record(
+                    lab, capture.stem, lambda it: run_libipt(it)["bytes"] / WORKLOAD_BYTES, capture
+                )
+    return captures
+
+
 def measure(*words: str | Path, at_once: int = 1) -> tuple[float, int]:
     """Runs virt-trace. Returns seconds, and the most memory in bytes."""
     command = [str(word) for word in (VIRT_TRACE, *words)]
@@ -56,5 +81,9 @@ def measure(*words: str | Path, at_once: int = 1) -> tuple[float, int]:
     return time.perf_counter() - began, ends[0][2].ru_maxrss << 10
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
+def target(name: str, wanted: str, figure: str, met: bool | None) -> None:
+    """Prints a target's result, and keeps it for the table. `met` is None if not measured."""
+    print(f"{name}: {figure}. The target is {wanted}: {VERDICTS[met]}.", flush=True)
+    if folder := os.environ.get("VT_BENCH_FOLDER"):
+        with open(Path(folder) / "targets", "a", encoding="utf-8") as table:
+            print(name, wanted, figure, VERDICTS[met], sep="\t", file=table)
