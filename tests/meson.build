@@ -2,6 +2,7 @@ subdir('unit')
 subdir('fuzz')
 subdir('fleet')
 subdir('service')
+subdir('replay')
 
 if not sanitized
   subdir('lab')
@@ -39,7 +40,7 @@ foreach name, selection : python.found() ? pytest_runs : {}
     python,
     args: ['-B', '-m', 'pytest', '--junit-xml', report, selection],
     env: {'VT_BUILD': meson.project_build_root(), 'UBSAN_OPTIONS': 'halt_on_error=1'},
-    depends: [virt_trace, agent, daemon, hook, simulator, store_round] + man_pages + (suite in ['lab', 'full'] ? lab_tools : []),
+    depends: [virt_trace, agent, daemon, hook, simulator, store_round, replay] + man_pages + (suite in ['lab', 'full'] ? lab_tools : []),
     workdir: meson.current_source_dir(),
     suite: suite,
     # Only one lab fits a small machine at a time.
