@@ -127,6 +127,9 @@ enum vt_turn_kind {
 #define VT_GAP_MOVED "moved-off-core"
 #define VT_GAP_RESET "guest-reset"
 
+/* PT was turned off, since not all of its trace would fit. The host events go on. */
+#define VT_GAP_THINNED "thinned"
+
 /* Nothing was recorded, host events included. */
 #define VT_GAP_BETWEEN_WINDOWS "between-windows"
 

@@ -21,9 +21,11 @@ struct vt_pt_event {
     size_t aux_bytes;
     enum vt_pt_fill fill;
     GMutex lock; /* keeps a restart from undoing a disable */
-    bool enabled;
+    _Atomic bool enabled;
     uint64_t tail, previous_tail;
     GArray *marks;
+    GArray *pauses; /* struct mark, under the lock */
+    _Atomic bool has_pauses;
 
     /* Of a ring: its head when it was last gauged, and the bytes before that. */
     uint64_t gauged_head;
@@ -86,6 +88,7 @@ struct vt_pt_event *vt_pt_event_open(const struct vt_pt_pmu *pmu,
     };
 
     event->marks = g_array_new(false, false, sizeof(struct mark));
+    event->pauses = g_array_new(false, false, sizeof(struct mark));
     g_mutex_init(&event->lock);
     event->fill = options->fill;
     event->aux_bytes = options->aux_bytes;
@@ -111,6 +114,7 @@ void vt_pt_event_close(struct vt_pt_event *event)
         munmap(event->aux, event->aux_bytes);
     vt_ring_close(&event->ring);
     g_array_unref(event->marks);
+    g_array_unref(event->pauses);
     g_mutex_clear(&event->lock);
     g_free(event);
 }
@@ -169,6 +173,46 @@ static void note_loss(void *context, const struct perf_event_header *record)
 static uint64_t load_head(const struct vt_pt_event *event)
 {
     return __atomic_load_n(&event->ring.page->aux_head, __ATOMIC_ACQUIRE);
+}
+
+uint64_t vt_pt_event_written_bytes(const struct vt_pt_event *event)
+{
+    return load_head(event);
+}
+
+void vt_pt_event_pause(struct vt_pt_event *event)
+{
+    vt_pt_event_disable(event);
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+
+    g_array_append_vals(event->pauses, (&(struct mark){load_head(event), VT_PT_BREAK_PAUSED}), 1);
+    event->has_pauses = true;
+}
+
+static int compare_marks(const void *left, const void *right)
+{
+    const struct mark *a = left, *b = right;
+
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* A later one has to wait, since the losses before it are not known yet. */
+static void mark_pauses(struct vt_pt_event *event, uint64_t head)
+{
+    if (!event->has_pauses)
+        return;
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
+    unsigned count = 0;
+
+    while (count < event->pauses->len &&
+           g_array_index(event->pauses, struct mark, count).offset <= head)
+        count++;
+    g_array_append_vals(event->marks, event->pauses->data, count);
+    g_array_sort(event->marks, compare_marks);
+    g_array_remove_range(event->pauses, 0, count);
+    event->has_pauses = event->pauses->len;
 }
 
 static void hand_over(struct vt_pt_event *event, uint64_t until, const struct vt_pt_sink *sink)
@@ -238,6 +282,10 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
         head = load_head(event);
         vt_ring_drain(&event->ring, note_loss, event);
     }
+
+    bool has_lost = restart || unsure || event->marks->len;
+
+    mark_pauses(event, head);
     for (unsigned i = 0; i < event->marks->len; i++) {
         const struct mark *mark = &g_array_index(event->marks, struct mark, i);
 
@@ -248,7 +296,7 @@ size_t vt_pt_event_drain(struct vt_pt_event *event, const struct vt_pt_sink *sin
     bool broke_last = event->marks->len && event->tail == head;
 
     hand_over(event, head, sink);
-    if ((restart || unsure || event->marks->len) && !broke_last)
+    if (has_lost && !broke_last)
         sink->broke(sink->context, VT_PT_BREAK_FULL);
     g_array_set_size(event->marks, 0);
 

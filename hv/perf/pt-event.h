@@ -54,6 +54,13 @@ int vt_pt_event_fd(const struct vt_pt_event *event);
 void vt_pt_event_enable(struct vt_pt_event *event);
 void vt_pt_event_disable(struct vt_pt_event *event);
 
+/* Of a DRAIN event: disables it, and has a PAUSED break follow what it has written. It may be
+ * enabled again at once. */
+void vt_pt_event_pause(struct vt_pt_event *event);
+
+/* How much it has published so far. Any thread may ask; but not of a RING. */
+uint64_t vt_pt_event_written_bytes(const struct vt_pt_event *event);
+
 /* Hands the sink all that the kernel has published, which it does only when the event stops: at a
  * wake-up, a switch out, a publish or a disable. Returns how many bytes that was.
  *

@@ -13,6 +13,7 @@ enum vt_pt_break {
     VT_PT_BREAK_FULL,        /* the buffer filled, or may have */
     VT_PT_BREAK_PARTIAL,     /* the CPU cannot trace while VMX is on */
     VT_PT_BREAK_OVERWRITTEN, /* a ring wrapped */
+    VT_PT_BREAK_PAUSED,      /* by vt_pt_event_pause() */
 };
 
 struct vt_pt_sink {

@@ -21,6 +21,10 @@ struct vt_pt_source {
     uint64_t opened_tsc, raw_bytes;
     _Atomic uint64_t written_bytes;
 
+    uint64_t started_tsc, off_ticks;
+    _Atomic uint64_t sieved_bytes, sieved_ticks, kept_bytes;
+    _Atomic bool has_filled;
+
     GThread *thread;
     int stop_fd;
 };
@@ -45,6 +49,7 @@ static void store_chunk(void *context, const struct vt_chunk *chunk)
 {
     struct vt_pt_source *source = context;
 
+    source->kept_bytes += chunk->size_bytes;
     for (unsigned i = 0; i < source->vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpu_at(source, i);
 
@@ -59,6 +64,8 @@ static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker =
         g_mutex_locker_new(&source->setup.recording->vcpus_lock);
 
+    if (g_str_equal(cause, VT_GAP_BUFFER_FULL) || g_str_equal(cause, VT_GAP_THINNED))
+        source->off_ticks += end_tsc - begin_tsc;
     for (unsigned i = 0; i < source->vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpu_at(source, i);
 
@@ -86,15 +93,24 @@ static void on_bytes(void *context, const uint8_t *data, size_t size_bytes)
     g_mutex_unlock(&source->setup.recording->vcpus_lock);
     source->raw_bytes += size_bytes;
     vt_sieve_feed(source->sieve, data, size_bytes);
+
+    uint64_t from_tsc = source->started_tsc + source->off_ticks;
+
+    source->sieved_ticks = MAX(vt_sieve_reached_tsc(source->sieve), from_tsc) - from_tsc;
+    source->sieved_bytes += size_bytes;
 }
 
 static void on_break(void *context, enum vt_pt_break cause)
 {
     static const char *const causes[] = {[VT_PT_BREAK_FULL] = VT_GAP_BUFFER_FULL,
                                          [VT_PT_BREAK_PARTIAL] = VT_GAP_NO_PT_IN_VMX,
-                                         [VT_PT_BREAK_OVERWRITTEN] = GAP_OVERWRITTEN};
+                                         [VT_PT_BREAK_OVERWRITTEN] = GAP_OVERWRITTEN,
+                                         [VT_PT_BREAK_PAUSED] = VT_GAP_THINNED};
+    struct vt_pt_source *source = context;
 
-    vt_sieve_break(((struct vt_pt_source *)context)->sieve, causes[cause]);
+    if (cause == VT_PT_BREAK_FULL)
+        source->has_filled = true;
+    vt_sieve_break(source->sieve, causes[cause]);
 }
 
 static size_t drain(struct vt_pt_source *source)
@@ -200,6 +216,7 @@ int vt_pt_source_hold(const struct vt_pt_source *source)
 
 void vt_pt_source_start(struct vt_pt_source *source)
 {
+    source->started_tsc = vt_clock_now_tsc();
     vt_pt_event_enable(source->event);
     if (source->setup.event.fill == VT_PT_FILL_DRAIN || source->setup.is_ring)
         source->thread = g_thread_new("vt-drain", keep_draining, source);
@@ -209,6 +226,33 @@ void vt_pt_source_stop(struct vt_pt_source *source)
 {
     vt_pt_event_disable(source->event);
     eventfd_write(source->stop_fd, 1);
+}
+
+void vt_pt_source_pause(struct vt_pt_source *source)
+{
+    vt_pt_event_pause(source->event);
+}
+
+void vt_pt_source_resume(struct vt_pt_source *source)
+{
+    vt_pt_event_enable(source->event);
+}
+
+struct vt_pt_progress vt_pt_source_progress(struct vt_pt_source *source, bool publishes)
+{
+    struct vt_pt_progress progress = {
+        .vcpu = source->vcpus->len == 1 ? (int)vcpu_at(source, 0)->vcpu->index : -1,
+        .started_tsc = source->started_tsc,
+        .buffer_bytes = source->setup.event.aux_bytes,
+        .sieved_bytes = source->sieved_bytes,
+        .sieved_ticks = source->sieved_ticks,
+        .kept_bytes = source->kept_bytes,
+        .has_filled = source->has_filled};
+
+    if (publishes)
+        vt_pt_event_publish(source->event);
+    progress.written_bytes = MAX(vt_pt_event_written_bytes(source->event), progress.sieved_bytes);
+    return progress;
 }
 
 double vt_pt_source_fills(const struct vt_pt_source *source)

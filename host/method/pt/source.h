@@ -41,6 +41,26 @@ void vt_pt_source_start(struct vt_pt_source *source);
 
 void vt_pt_source_stop(struct vt_pt_source *source);
 
+/* Until it is resumed, its vCPUs have a gap. The sieve then waits for a PSB+, as after any loss, so
+ * it relies on no VMCS from before. Only for VT_PT_FILL_DRAIN. */
+void vt_pt_source_pause(struct vt_pt_source *source);
+void vt_pt_source_resume(struct vt_pt_source *source);
+
+/* How far a source has come since it was started. */
+struct vt_pt_progress {
+    int vcpu; /* -1 if it serves several */
+    uint64_t started_tsc, buffer_bytes;
+    uint64_t written_bytes; /* as far as the kernel has published them */
+    uint64_t sieved_bytes;  /* of those, */
+    uint64_t sieved_ticks;  /* and the time that they cover, without full buffers and pauses */
+    uint64_t kept_bytes;    /* in the chunks that the sieve has handed over */
+    bool has_filled;        /* the sieve has come to a loss for that reason */
+};
+
+/* Any thread may ask; but not of a ring. With `publishes`, it interrupts the traced CPU, so that
+ * `written_bytes` is up to date. */
+struct vt_pt_progress vt_pt_source_progress(struct vt_pt_source *source, bool publishes);
+
 /* How many times its ring has been filled so far. */
 double vt_pt_source_fills(const struct vt_pt_source *source);
 
