@@ -18,18 +18,18 @@ static bool is_recorded(const struct vt_gap *gap)
 }
 
 /* Appends one vCPU's gaps to `kept`, and returns the ticks that they cover. */
-static uint64_t settle_vcpu(const GArray *gaps, unsigned vcpu, uint64_t begin, uint64_t end,
+static uint64_t settle_vcpu(struct vt_gap_range gaps, uint64_t begin, uint64_t end,
                             bool only_events, GArray *kept)
 {
     uint64_t covered = 0, reached = begin;
     unsigned first = kept->len;
 
-    for (unsigned i = 0; i < gaps->len; i++) {
-        struct vt_gap gap = g_array_index(gaps, struct vt_gap, i);
+    for (const struct vt_gap *it = gaps.begin; it < gaps.end; it++) {
+        struct vt_gap gap = *it;
         struct vt_gap *last =
             kept->len > first ? &g_array_index(kept, struct vt_gap, kept->len - 1) : NULL;
 
-        if (gap.vcpu != vcpu || (begin < end && (gap.end_tsc < begin || gap.begin_tsc > end)))
+        if (begin < end && (gap.end_tsc < begin || gap.begin_tsc > end))
             continue;
         gap.begin_tsc = CLAMP(gap.begin_tsc, begin, end);
         gap.end_tsc = CLAMP(gap.end_tsc, gap.begin_tsc, end);
@@ -52,12 +52,13 @@ double vt_gaps_settle(GArray *gaps, const struct vt_capture_info *info,
     g_autoptr(GArray) kept = g_array_new(false, false, sizeof(struct vt_gap));
     struct vt_interval window = vt_selection_window(selection, info);
     uint64_t begin = window.begin_tsc, end = window.end_tsc;
+    g_autoptr(GArray) sorted = vt_gaps_sort_by_vcpu(gaps);
     double covered = 0;
 
-    g_array_sort(gaps, compare_times);
     for (unsigned i = 0; i < selection->vcpus->len; i++)
-        covered += settle_vcpu(gaps, g_array_index(selection->vcpus, unsigned, i), begin, end,
-                               !vt_capture_has_flow(info), kept);
+        covered +=
+            settle_vcpu(vt_gaps_of_vcpu(sorted, g_array_index(selection->vcpus, unsigned, i)),
+                        begin, end, !vt_capture_has_flow(info), kept);
     g_array_set_size(gaps, 0);
     g_array_append_vals(gaps, kept->data, kept->len);
     g_array_sort(gaps, compare_times);

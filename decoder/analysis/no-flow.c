@@ -15,8 +15,6 @@
 #include "decoder/analysis/gaps.h"
 #include "decoder/pt/clock.h"
 
-#include <sqlite3.h>
-
 /* The flow's time is that of the last MTC, which can be late. */
 #define DOUBT_MTC_PERIODS 3
 #define DOUBT_NS 10000
@@ -268,34 +266,17 @@ static void subtract_gaps(const struct vt_no_flow *search, struct event_cursor *
     }
 }
 
-static int compare_gaps(const void *left, const void *right)
+static void take_gaps(const struct vt_no_flow *search, struct event_cursor *cursor,
+                      struct vt_gap_range gaps)
 {
-    const struct vt_gap *a = left, *b = right;
+    for (const struct vt_gap *gap = gaps.begin; gap < gaps.end; gap++) {
+        struct missing_flow loss = {gap->begin_tsc, gap->end_tsc,
+                                    g_str_equal(gap->cause, VT_GAP_HOST_EVENTS)};
 
-    if (a->vcpu != b->vcpu)
-        return a->vcpu < b->vcpu ? -1 : 1;
-    return a->begin_tsc < b->begin_tsc ? -1 : a->begin_tsc > b->begin_tsc;
-}
-
-static void take_gaps(struct vt_no_flow *search, const GArray *gaps)
-{
-    g_autoptr(GArray) sorted = g_array_copy((GArray *)gaps);
-
-    g_array_sort(sorted, compare_gaps);
-    for (unsigned first = 0, end = 0; first < sorted->len; first = end) {
-        const struct vt_gap *all = (const void *)sorted->data;
-        struct event_cursor *cursor = cursor_of(search, all[first].vcpu);
-
-        for (; end < sorted->len && all[end].vcpu == all[first].vcpu; end++) {
-            struct missing_flow loss = {all[end].begin_tsc, all[end].end_tsc,
-                                        g_str_equal(all[end].cause, VT_GAP_HOST_EVENTS)};
-
-            if (cursor && (loss.was_traced || g_str_equal(all[end].cause, VT_GAP_BETWEEN_WINDOWS)))
-                g_array_append_val(cursor->losses, loss);
-        }
-        if (cursor)
-            subtract_gaps(search, cursor, all + first, all + end);
+        if (loss.was_traced || g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS))
+            g_array_append_val(cursor->losses, loss);
     }
+    subtract_gaps(search, cursor, gaps.begin, gaps.end);
 }
 
 static void suspect(struct suspicion *suspicion, uint64_t begin_tsc, uint64_t end_tsc)
@@ -394,35 +375,28 @@ static bool pass_losses(struct vt_no_flow *search, struct event_cursor *cursor, 
     return cursor->next_loss > first;
 }
 
-static bool take_row(void *context, sqlite3_stmt *row)
+static void take_event(void *context, const struct vt_capture_event *event)
 {
     struct vt_no_flow *search = context;
-    struct event_cursor *cursor = cursor_of(search, sqlite3_column_int64(row, 0));
-
-    if (!cursor)
-        return true;
-
-    struct vt_capture_event event = {.tsc = sqlite3_column_int64(row, 1),
-                                     .kind = (const char *)sqlite3_column_text(row, 2) ?: ""};
-    bool follows = !pass_losses(search, cursor, event.tsc) && cursor->has_events;
-    struct segment segment = {.end_tsc = event.tsc,
+    struct event_cursor *cursor = search->last;
+    bool follows = !pass_losses(search, cursor, event->tsc) && cursor->has_events;
+    struct segment segment = {.end_tsc = event->tsc,
                               .state = follows ? cursor->state
-                                               : vt_vcpu_state_before(&event, VT_VCPU_ASLEEP)};
+                                               : vt_vcpu_state_before(event, VT_VCPU_ASLEEP)};
     bool is_in_hole =
         cursor->next_hole < cursor->holes->len &&
-        g_array_index(cursor->holes, struct hole, cursor->next_hole).begin_tsc < event.tsc;
+        g_array_index(cursor->holes, struct hole, cursor->next_hole).begin_tsc < event->tsc;
 
-    if (is_in_hole && segment.state == VT_VCPU_GUEST && g_str_equal(event.kind, VT_EVENT_EXIT)) {
+    if (is_in_hole && segment.state == VT_VCPU_GUEST && event->kind == VT_EVENT_EXIT) {
         segment.is_visit = follows;
-        segment.exit_ip = sqlite3_column_int64(row, 5);
-        if (sqlite3_column_int64(row, 4) & FAILED_ENTRY)
+        segment.exit_ip = event->ip;
+        if (event->reason >= 0 && event->reason & FAILED_ENTRY)
             segment.state = VT_VCPU_HOST;
     }
     advance(search, cursor, segment);
-    cursor->state = vt_vcpu_state_after(&event, segment.state);
+    cursor->state = vt_vcpu_state_after(event, segment.state);
     cursor->has_events = true;
     search->has_entries |= cursor->state == VT_VCPU_GUEST;
-    return true;
 }
 
 /* A vCPU that has flow and no event was on its CPU all the time. An import has no events at all. */
@@ -437,6 +411,7 @@ static void take_rest(struct vt_no_flow *search, struct event_cursor *cursor)
 
 bool vt_no_flow_add_gaps(struct vt_no_flow *search, GArray *gaps, GError **error)
 {
+    g_autoptr(GArray) sorted = vt_gaps_sort_by_vcpu(gaps);
     bool has_holes = false;
 
     for (unsigned i = 0; i < search->n_cursors; i++) {
@@ -446,17 +421,18 @@ bool vt_no_flow_add_gaps(struct vt_no_flow *search, GArray *gaps, GError **error
                  (struct hole){cursor->reached_tsc, UINT64_MAX, cursor->ended_idle, false});
         if (!look_at_chunks(search, cursor, error))
             return false;
+        take_gaps(search, cursor, vt_gaps_of_vcpu(sorted, cursor->vcpu));
+        has_holes |= cursor->holes->len > 0;
     }
-    take_gaps(search, gaps);
-    for (unsigned i = 0; i < search->n_cursors; i++)
-        has_holes |= search->cursors[i].holes->len > 0;
+    /* Also those of a vCPU with no holes, which tell whether the capture has entries. */
+    for (unsigned i = 0; i < search->n_cursors; i++) {
+        struct event_cursor *cursor = search->last = &search->cursors[i];
 
-    /* The table has no index, so all vCPUs share one pass. */
-    if (has_holes &&
-        !vt_capture_read_rows(search->capture, VT_TABLE_HOST_EVENTS, -1, take_row, search, error))
-        return false;
-    for (unsigned i = 0; i < search->n_cursors; i++)
-        take_rest(search, &search->cursors[i]);
+        if (has_holes &&
+            !vt_capture_read_events(search->capture, cursor->vcpu, take_event, search, error))
+            return false;
+        take_rest(search, cursor);
+    }
     g_array_append_vals(gaps, search->found->data, search->found->len);
     if (!search->has_entries)
         g_array_append_vals(gaps, search->found_by_switches->data, search->found_by_switches->len);

@@ -19,7 +19,6 @@ struct load {
     GHashTable *spaces, *modules, *pages; /* by their ids in the file */
     size_t code_bytes;
     void *target;
-    vt_capture_event_fn *event_fn;
     bool (*row_fn)(struct load *load, sqlite3_stmt *row);
 };
 
@@ -99,6 +98,14 @@ static bool load_gap(struct load *load, sqlite3_stmt *row)
     struct vt_gap gap = {number(row, 0), g_intern_string(cause), number(row, 2), number(row, 3)};
 
     g_array_append_val(load->capture->gaps, gap);
+    return true;
+}
+
+static bool load_gaps(struct load *load, GError **error)
+{
+    if (!each_row(load, VT_TABLE_GAPS, load_gap, error))
+        return false;
+    load->capture->gaps_by_vcpu = vt_gaps_sort_by_vcpu(load->capture->gaps);
     return true;
 }
 
@@ -268,8 +275,7 @@ static bool load_all(struct vt_capture *capture, GError **error)
     g_hash_table_insert(capture->spaces, (void *)VT_SHARED_SPACE, capture->image->shared);
     vt_image_add_kernel(capture->image);
     return each_row(&load, VT_TABLE_META, load_meta, error) &&
-           each_row(&load, VT_TABLE_STREAMS, load_stream, error) &&
-           each_row(&load, VT_TABLE_GAPS, load_gap, error) &&
+           each_row(&load, VT_TABLE_STREAMS, load_stream, error) && load_gaps(&load, error) &&
            each_row(&load, VT_TABLE_WARNINGS, load_warning, error) &&
            each_row(&load, VT_TABLE_SPACES, load_space, error) &&
            each_row(&load, VT_TABLE_PAGES, load_page, error) &&
@@ -288,6 +294,7 @@ struct vt_capture *vt_capture_new(const char *path)
 
     capture->path = g_strdup(path);
     g_mutex_init(&capture->damage_lock);
+    g_mutex_init(&capture->grouping_lock);
     capture->vcpus = g_array_new(false, false, sizeof(unsigned));
     capture->gaps = g_array_new(false, false, sizeof(struct vt_gap));
     capture->warnings = g_ptr_array_new_with_free_func(g_free);
@@ -323,6 +330,9 @@ void vt_capture_close(struct vt_capture *capture)
     g_clear_pointer(&capture->checksums, vt_checksums_free);
     g_free(capture->damage);
     g_mutex_clear(&capture->damage_lock);
+    g_mutex_clear(&capture->grouping_lock);
+    for (int table = 0; table < VT_N_TABLES; table++)
+        g_clear_pointer(&capture->grouped[table], vt_vcpu_rows_free);
     vt_capture_info_clear(&capture->info);
     vt_image_free(capture->image);
     g_hash_table_unref(capture->spaces);
@@ -330,6 +340,7 @@ void vt_capture_close(struct vt_capture *capture)
     g_array_unref(capture->threads);
     g_array_unref(capture->vcpus);
     g_array_unref(capture->gaps);
+    g_clear_pointer(&capture->gaps_by_vcpu, g_array_unref);
     g_ptr_array_unref(capture->warnings);
     g_free(capture->path);
     g_free(capture);
@@ -368,24 +379,6 @@ GArray *vt_capture_list_chunks(struct vt_capture *capture, unsigned vcpu, GError
     for (unsigned i = 0; i < stored->len; i++)
         g_array_append_val(chunks, g_array_index(stored, struct vt_stored_chunk, i).chunk);
     return chunks;
-}
-
-static bool pass_event(struct load *load, sqlite3_stmt *row)
-{
-    struct vt_capture_event event = {
-        number(row, 1), raw_text(row, 2), number(row, 3),
-        sqlite3_column_type(row, 4) == SQLITE_NULL ? -1 : (int64_t)number(row, 4), number(row, 5)};
-
-    load->event_fn(load->target, &event);
-    return true;
-}
-
-bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_capture_event_fn *fn,
-                            void *context, GError **error)
-{
-    struct load load = {.capture = capture, .target = context, .event_fn = fn};
-
-    return each_row_of_vcpu(&load, VT_TABLE_HOST_EVENTS, vcpu, pass_event, error);
 }
 
 static bool load_resident(struct load *load, sqlite3_stmt *row)

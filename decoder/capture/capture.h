@@ -27,7 +27,16 @@ struct vt_turn {
     uint8_t kind;
 };
 
-typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *event);
+struct vt_gap_range {
+    const struct vt_gap *begin, *end;
+};
+
+/* Told how far a pass over the host events of `vcpus` has come. It ends with `done` at `total`. */
+struct vt_capture_progress {
+    void (*fn)(void *context, size_t done, size_t total); /* may be NULL */
+    void *context;
+    const GArray *vcpus; /* unsigned, rising */
+};
 
 struct sqlite3_stmt;
 
@@ -37,18 +46,21 @@ typedef bool vt_capture_row_fn(void *context, struct sqlite3_stmt *row);
 struct vt_capture {
     char *path;
     struct vt_capture_info info;
-    GArray *vcpus; /* unsigned, rising */
-    GArray *gaps;  /* struct vt_gap */
+    GArray *vcpus;        /* unsigned, rising */
+    GArray *gaps;         /* struct vt_gap */
+    GArray *gaps_by_vcpu; /* the same, for vt_gaps_of_vcpu() */
     GPtrArray *warnings;
     char *damage;    /* the warning that an edited file has failed a checksum; or NULL */
     GArray *threads; /* struct vt_guest_thread */
     struct vt_image *image;
+    struct vt_capture_progress progress; /* the caller may set it */
 
     struct sqlite3 *db;
     struct vt_checksums *checksums; /* NULL in format 1 */
     bool was_rewritten;             /* by SQLite, so a checksum that fails is only a warning */
-    GMutex damage_lock;
-    GHashTable *spaces, *thread_indexes; /* by their ids in the file */
+    GMutex damage_lock, grouping_lock;
+    struct vt_vcpu_rows *grouped[VT_N_TABLES]; /* NULL until one vCPU's rows are read */
+    GHashTable *spaces, *thread_indexes;       /* by their ids in the file */
 };
 
 typedef struct vt_capture vt_capture;
@@ -66,7 +78,7 @@ bool vt_capture_read_chunks(struct vt_capture *capture, unsigned vcpu, vt_chunk_
 /* A vCPU's struct vt_chunk in order, without their bytes. */
 GArray *vt_capture_list_chunks(struct vt_capture *capture, unsigned vcpu, GError **error);
 
-/* In the order of time. */
+/* In the order of time, from blocks and rows alike. */
 bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_capture_event_fn *fn,
                             void *context, GError **error);
 
@@ -77,6 +89,13 @@ GArray *vt_capture_read_turns(struct vt_capture *capture, unsigned vcpu, GError 
 /* The rows of a table as they are, in order: one vCPU's, or with a negative `vcpu` all. */
 bool vt_capture_read_rows(struct vt_capture *capture, enum vt_table table, int64_t vcpu,
                           vt_capture_row_fn *fn, void *context, GError **error);
+
+/* Of vCPUs (unsigned) that rise. So it is also the place of one that is among them. */
+unsigned vt_vcpus_count_below(const GArray *vcpus, unsigned vcpu);
+
+/* A copy in the order of vCPU and time; and one vCPU's part of such a copy. */
+GArray *vt_gaps_sort_by_vcpu(const GArray *gaps);
+struct vt_gap_range vt_gaps_of_vcpu(const GArray *sorted, unsigned vcpu);
 
 /* Sets an error that says why, and is false. */
 bool vt_capture_fail_damaged(const struct vt_capture *capture, const char *why, GError **error);

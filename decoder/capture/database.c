@@ -10,6 +10,9 @@
 #define COPY_AGAIN "Copy it again from where it was recorded."
 #define MAKE_ONE "Make one with 'virt-trace record' or 'virt-trace import'."
 
+/* Progress is told after so many rows. */
+#define PROGRESS_ROWS 4096
+
 /* Offsets in the header (sqlite.org/fileformat.html, "The Database Header"). */
 enum {
     PAGE_SIZE_AT = 16,
@@ -206,10 +209,119 @@ bool vt_database_mismatch(struct vt_capture *capture, enum vt_table table, GErro
     return true;
 }
 
+/* `status` is SQLITE_ROW if a row was refused. */
+static bool fail_reading(const struct vt_capture *capture, enum vt_table table, int status,
+                         GError **error)
+{
+    if (capture->vcpus->len > VT_MAX_VCPUS)
+        return vt_capture_fail_damaged(
+            capture, "it has more than " G_STRINGIFY(VT_MAX_VCPUS) " vCPUs", error);
+
+    g_autofree char *why =
+        g_strdup_printf("its table '%s' cannot be read (%s)", vt_tables[table].name,
+                        status == SQLITE_ROW ? "a row is invalid" : sqlite3_errstr(status));
+
+    return vt_capture_fail_damaged(capture, why, error);
+}
+
+static bool check_sum(struct vt_capture *capture, enum vt_table table, int64_t vcpu,
+                      struct vt_sum *sum, GError **error)
+{
+    return !capture->checksums || vt_checksums_match(capture->checksums, table, vcpu, sum) ||
+           vt_database_mismatch(capture, table, error);
+}
+
+/* Whether the file has no such table, and no checksum says that it should. */
+static bool is_left_out(const struct vt_capture *capture, enum vt_table table)
+{
+    return vt_tables[table].is_since_format_2 &&
+           sqlite3_table_column_metadata(capture->db, "main", vt_tables[table].name, NULL, NULL,
+                                         NULL, NULL, NULL, NULL) == SQLITE_ERROR &&
+           (!capture->checksums ||
+            vt_checksums_match(capture->checksums, table, VT_ALL_VCPUS, &(struct vt_sum){0}));
+}
+
+/* As the writer numbers them. */
+static uint64_t estimate_rows(sqlite3 *db, enum vt_table table)
+{
+    g_autofree char *sql =
+        g_strdup_printf("SELECT rowid FROM %s ORDER BY rowid DESC LIMIT 1", vt_tables[table].name);
+    g_autoptr(sqlite3_stmt) select = NULL;
+
+    sqlite3_prepare_v2(db, sql, -1, &select, NULL);
+    return select && sqlite3_step(select) == SQLITE_ROW
+               ? CLAMP(sqlite3_column_int64(select, 0), 0, INT32_MAX)
+               : 0;
+}
+
+static struct vt_vcpu_rows *group_rows(struct vt_capture *capture, enum vt_table table,
+                                       GError **error)
+{
+    g_autoptr(vt_vcpu_rows) rows = vt_vcpu_rows_new(table, capture->vcpus, capture->checksums);
+    g_autoptr(sqlite3_stmt) select = NULL;
+
+    if (is_left_out(capture, table))
+        return g_steal_pointer(&rows);
+
+    const struct vt_capture_progress *progress = &capture->progress;
+    uint64_t total = progress->fn ? estimate_rows(capture->db, table) : 0;
+    int status = vt_table_select(capture->db, table, VT_ALL_VCPUS, &select);
+
+    for (uint64_t done = 1; select && (status = sqlite3_step(select)) == SQLITE_ROW; done++) {
+        vt_vcpu_rows_add(rows, select);
+        if (done % PROGRESS_ROWS == 0 && done < total)
+            progress->fn(progress->context, done, total);
+    }
+    if (total > PROGRESS_ROWS)
+        progress->fn(progress->context, total, total);
+    return status == SQLITE_DONE || fail_reading(capture, table, status, error)
+               ? g_steal_pointer(&rows)
+               : NULL;
+}
+
+bool vt_database_start_rows(struct vt_capture *capture, enum vt_table table, unsigned vcpu,
+                            struct vt_row_cursor *cursor, GError **error)
+{
+    g_mutex_lock(&capture->grouping_lock);
+
+    const struct vt_vcpu_rows *rows = capture->grouped[table] =
+        capture->grouped[table] ?: group_rows(capture, table, error);
+
+    g_mutex_unlock(&capture->grouping_lock);
+    if (!rows)
+        return false;
+
+    struct vt_sum sum = vt_vcpu_rows_sum(rows, vcpu);
+
+    vt_row_cursor_init(cursor, rows, vcpu);
+    return check_sum(capture, table, vcpu, &sum, error);
+}
+
+static bool read_grouped_rows(struct vt_capture *capture, enum vt_table table, unsigned vcpu,
+                              vt_capture_row_fn *fn, void *context, GError **error)
+{
+    g_auto(vt_row_cursor) cursor = {0};
+    g_autoptr(sqlite3_stmt) row = NULL;
+
+    if (!vt_database_start_rows(capture, table, vcpu, &cursor, error))
+        return false;
+    while (vt_row_cursor_next(&cursor)) {
+        row = row ?: vt_row_cursor_prepare(&cursor, capture->db);
+
+        int status = row ? vt_row_cursor_replay(&cursor, row) : SQLITE_NOMEM;
+
+        if (status != SQLITE_ROW || !fn(context, row))
+            return fail_reading(capture, table, status, error);
+    }
+    return true;
+}
+
 bool vt_capture_read_rows(struct vt_capture *capture, enum vt_table table, int64_t vcpu,
                           vt_capture_row_fn *fn, void *context, GError **error)
 {
-    if (vt_tables[table].is_since_format_2 && !capture->checksums)
+    if (vcpu >= 0 && !vt_tables[table].index)
+        return read_grouped_rows(capture, table, vcpu, fn, context, error);
+    if (is_left_out(capture, table))
         return true;
 
     g_autoptr(sqlite3_stmt) select = NULL;
@@ -222,16 +334,6 @@ bool vt_capture_read_rows(struct vt_capture *capture, enum vt_table table, int64
         if (!fn(context, select))
             break;
     }
-    if (status == SQLITE_DONE)
-        return !capture->checksums || vt_checksums_match(capture->checksums, table, vcpu, &sum) ||
-               vt_database_mismatch(capture, table, error);
-    if (capture->vcpus->len > VT_MAX_VCPUS)
-        return vt_capture_fail_damaged(
-            capture, "it has more than " G_STRINGIFY(VT_MAX_VCPUS) " vCPUs", error);
-
-    g_autofree char *why =
-        g_strdup_printf("its table '%s' cannot be read (%s)", vt_tables[table].name,
-                        status == SQLITE_ROW ? "a row is invalid" : sqlite3_errstr(status));
-
-    return vt_capture_fail_damaged(capture, why, error);
+    return status == SQLITE_DONE ? check_sum(capture, table, vcpu, &sum, error)
+                                 : fail_reading(capture, table, status, error);
 }

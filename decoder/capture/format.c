@@ -22,10 +22,13 @@ const struct vt_table_format vt_tables[VT_N_TABLES] = {
     [VT_TABLE_STREAMS] = {"streams", VT_ROW_STREAMS, .columns = "vcpu", .order = "vcpu"},
     [VT_TABLE_CHUNKS] = {"chunks", VT_ROW_CHUNKS,
                          .columns = "vcpu, turn, joint, begin_tsc, end_tsc, data",
-                         .order = "vcpu, turn, rowid"},
+                         .order = "vcpu, turn, rowid", .index = "vcpu, turn"},
     [VT_TABLE_GAPS] = {"gaps", VT_ROW_GAPS, .columns = "vcpu, cause, begin_tsc, end_tsc"},
     [VT_TABLE_HOST_EVENTS] = {"host_events", VT_ROW_HOST_EVENTS,
                               .columns = "vcpu, tsc, kind, cpu, reason, ip"},
+    [VT_TABLE_EVENT_BLOCKS] = {"event_blocks", VT_ROW_EVENT_BLOCKS,
+                               .columns = "vcpu, n_events, begin_tsc, end_tsc, data",
+                               .is_since_format_2 = true, .index = "vcpu"},
     [VT_TABLE_RESIDENTS] = {"residents", VT_ROW_RESIDENTS, .columns = "vcpu, tsc, space"},
     [VT_TABLE_HOLDERS] = {"holders", VT_ROW_HOLDERS, .columns = "id, type, name, uuid"},
     [VT_TABLE_WAITS] = {"waits", VT_ROW_WAITS, .columns = "vcpu, begin_tsc, end_tsc, cpu, holder"},
@@ -33,6 +36,9 @@ const struct vt_table_format vt_tables[VT_N_TABLES] = {
     [VT_TABLE_READINGS] = {"readings", VT_ROW_READINGS, .columns = "vcpu, subject, name, value"},
     [VT_TABLE_PROFILE] = {"profile", VT_ROW_PROFILE, .columns = "data", .is_since_format_2 = true},
 };
+
+const char *const vt_event_kind_names[VT_N_EVENT_KINDS] = {"switch-in", "switch-out", "preempted",
+                                                           "entry",     "exit",       "unknown"};
 
 #define TEXT(member) #member, offsetof(struct vt_capture_info, member), 0
 #define NUMBER(key, member) \

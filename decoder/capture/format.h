@@ -32,6 +32,7 @@ enum vt_table {
     VT_TABLE_CHUNKS,
     VT_TABLE_GAPS,
     VT_TABLE_HOST_EVENTS,
+    VT_TABLE_EVENT_BLOCKS,
     VT_TABLE_RESIDENTS,
     VT_TABLE_HOLDERS,
     VT_TABLE_WAITS,
@@ -57,6 +58,7 @@ enum vt_table {
 #define VT_ROW_CHUNKS "(xtxttay)"
 #define VT_ROW_GAPS "(xstt)"
 #define VT_ROW_HOST_EVENTS "(xtsxmxmt)"
+#define VT_ROW_EVENT_BLOCKS "(xtttay)"
 #define VT_ROW_RESIDENTS "(xtx)"
 #define VT_ROW_HOLDERS "(xsmsms)"
 #define VT_ROW_WAITS "(xttxmx)"
@@ -69,7 +71,10 @@ enum vt_table {
 struct vt_table_format {
     const char *name, *row_type, *columns;
     const char *order;      /* in which rows are read and summed; NULL for that of writing */
-    bool is_since_format_2; /* in a file of format 1 it reads as empty */
+    bool is_since_format_2; /* a file without it has no such rows */
+    /* The columns of its index. Without one, a reader that asks for one vCPU's rows keeps all of
+     * them in memory, compressed; so a table of large rows needs one. */
+    const char *index;
 };
 
 extern const struct vt_table_format vt_tables[VT_N_TABLES];
@@ -77,20 +82,28 @@ extern const struct vt_table_format vt_tables[VT_N_TABLES];
 /* Takes a floating row. */
 typedef void vt_row_fn(void *context, enum vt_table table, GVariant *row);
 
-/* The kinds of host event. */
-#define VT_EVENT_SWITCH_IN "switch-in"
-#define VT_EVENT_SWITCH_OUT "switch-out"
-#define VT_EVENT_PREEMPTED "preempted"
-#define VT_EVENT_ENTRY "entry"
-#define VT_EVENT_EXIT "exit"
+/* Of a host event. These numbers are stored. */
+enum vt_event_kind {
+    VT_EVENT_SWITCH_IN = 0,
+    VT_EVENT_SWITCH_OUT = 1,
+    VT_EVENT_PREEMPTED = 2,
+    VT_EVENT_ENTRY = 3,
+    VT_EVENT_EXIT = 4,
+    VT_EVENT_UNKNOWN, /* a row with any other name; never in a block */
+    VT_N_EVENT_KINDS,
+};
+
+extern const char *const vt_event_kind_names[VT_N_EVENT_KINDS];
 
 struct vt_capture_event {
     uint64_t tsc;
-    const char *kind;
+    enum vt_event_kind kind;
     int cpu;
     int64_t reason; /* of an exit; otherwise -1 */
     uint64_t ip;    /* the guest's, at an exit within the scope; otherwise 0 */
 };
+
+typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *event);
 
 /* Who can hold a CPU. */
 #define VT_HOLDER_VM "vm"

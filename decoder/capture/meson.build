@@ -4,9 +4,13 @@ decoder_sources += files(
   'chunks.c',
   'code-rows.c',
   'database.c',
+  'event-block.c',
+  'events.c',
   'format.c',
   'executed-code.c',
   'reader.c',
   'stored-profile.c',
+  'vcpu-rows.c',
+  'vcpus.c',
   'writer.c',
 )

@@ -1,6 +1,7 @@
 #include "decoder/capture/writer.h"
 
 #include "decoder/capture/chunks.h"
+#include "decoder/capture/event-block.h"
 #include "decoder/file.h"
 #include "decoder/text.h"
 
@@ -16,12 +17,15 @@
 /* What SQLite adds to a row, at most. */
 #define ROW_BYTES 56
 
-/* Sixteenths of a limit: at which the window should end, and trace, waits, code and the profile are
- * dropped. */
+G_STATIC_ASSERT(VT_WRITER_EVENT_BYTES_PER_VCPU >= VT_EVENT_BLOCK_MAX_BYTES);
+
+/* Sixteenths of a limit: at which the window should end, and trace, waits, host events, code and
+ * the profile are dropped. */
 enum {
     FULL_AT = 9,
     NO_TRACE_AT = 11,
     NO_WAITS_AT = 12,
+    NO_EVENTS_AT = 13,
     NO_CODE_AT = 14,
     NO_PROFILE_AT = 15
 };
@@ -32,6 +36,8 @@ struct vt_writer {
     GMutex lock;
     sqlite3 *db;
     sqlite3_stmt *inserts[VT_N_TABLES];
+    GMutex packers_lock;
+    GHashTable *packers; /* struct vt_event_packer, by vCPU */
     GPtrArray *warnings;
     GHashTable *frames; /* the checksum of each chunk's, by rowid */
     bool is_copy;       /* it has the original's checksums, but for those of `meta` */
@@ -40,7 +46,7 @@ struct vt_writer {
 
     uint64_t limit_bytes; /* 0 if there is none */
     _Atomic uint64_t used_bytes;
-    _Atomic bool drops_trace, drops_code;
+    _Atomic bool drops_trace, drops_waits, drops_code;
 
     vt_profile_fn *make_profile; /* may be NULL */
     void *profile_context;
@@ -77,6 +83,9 @@ static void create_table(struct vt_writer *writer, enum vt_table table)
     g_autoptr(GString) insert = g_string_new(NULL);
 
     execute(writer, "CREATE TABLE %s (%s)", format->name, format->columns);
+    if (format->index)
+        execute(writer, "CREATE INDEX %s_in_order ON %s (%s)", format->name, format->name,
+                format->index);
     g_string_printf(insert, "INSERT INTO %s VALUES (?", format->name);
     for (size_t i = 1; i < g_variant_type_n_items(G_VARIANT_TYPE(format->row_type)); i++)
         g_string_append(insert, ", ?");
@@ -89,6 +98,8 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
     g_autoptr(vt_writer) writer = g_new0(struct vt_writer, 1);
 
     g_mutex_init(&writer->lock);
+    g_mutex_init(&writer->packers_lock);
+    writer->packers = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)vt_event_packer_free);
     writer->path = g_strdup(path);
     writer->warnings = g_ptr_array_new_with_free_func(g_free);
     writer->frames = g_hash_table_new(NULL, NULL);
@@ -106,7 +117,6 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
             VT_CAPTURE_APPLICATION_ID, VT_CAPTURE_VERSION);
     for (int table = 0; table < VT_N_TABLES; table++)
         create_table(writer, table);
-    execute(writer, "CREATE INDEX chunks_in_order ON chunks (vcpu, turn)");
     execute(writer, "CREATE TABLE " VT_CHECKSUMS_TABLE " (" VT_CHECKSUMS_COLUMNS ")");
     if (writer->errnum) {
         vt_decoder_fail_file(error, "write", path, writer->errnum);
@@ -156,6 +166,8 @@ void vt_writer_free(struct vt_writer *writer)
     if (writer->temporary_path)
         unlink(writer->temporary_path);
     g_mutex_clear(&writer->lock);
+    g_mutex_clear(&writer->packers_lock);
+    g_hash_table_unref(writer->packers);
     g_ptr_array_unref(writer->warnings);
     g_hash_table_unref(writer->frames);
     g_free(writer->temporary_path);
@@ -215,8 +227,7 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
     }
     if (table < VT_TABLE_WARNINGS && would_pass(writer, g_variant_get_size(row), NO_CODE_AT))
         writer->drops_code = true;
-    if (writer->errnum || (table < VT_TABLE_WARNINGS && writer->drops_code) ||
-        (table == VT_TABLE_WAITS && would_pass(writer, 0, NO_WAITS_AT)))
+    if (writer->errnum || (table < VT_TABLE_WARNINGS && writer->drops_code))
         return;
     writer->used_bytes += g_variant_get_size(row) + ROW_BYTES;
     for (size_t i = 0; i < g_variant_n_children(row); i++) {
@@ -241,32 +252,80 @@ void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
         vt_writer_add_gap(writer, chunk->vcpu, VT_GAP_STORE_FULL, chunk->begin_tsc, chunk->end_tsc);
 }
 
-/* Without a GVariant for each: a vCPU can make a million a second. */
+static struct vt_event_packer *packer_of(struct vt_writer *writer, unsigned vcpu)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->packers_lock);
+    struct vt_event_packer *packer = g_hash_table_lookup(writer->packers, GUINT_TO_POINTER(vcpu));
+
+    if (!packer)
+        g_hash_table_insert(writer->packers, GUINT_TO_POINTER(vcpu),
+                            packer = vt_event_packer_new());
+    return packer;
+}
+
+/* A block counts against the limit as it is, until it has been compressed. */
+static void store_block(struct vt_writer *writer, unsigned vcpu, struct vt_event_packer *packer)
+{
+    size_t counted_bytes = vt_event_packer_bytes(packer);
+
+    if (!counted_bytes)
+        return;
+
+    GVariant *row = vt_event_packer_take_row(packer, vcpu);
+
+    writer->used_bytes -= counted_bytes;
+    vt_writer_add_row(writer, VT_TABLE_EVENT_BLOCKS, row);
+}
+
+static void store_last_block(void *vcpu, void *packer, void *writer)
+{
+    store_block(writer, GPOINTER_TO_UINT(vcpu), packer);
+}
+
 void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
                           const struct vt_capture_event *events, size_t count)
 {
-    if (count && !has_room_for_trace(writer, count * ROW_BYTES)) {
-        vt_writer_add_gap(writer, vcpu, VT_GAP_HOST_EVENTS, events[0].tsc, events[count - 1].tsc);
-        return;
+    struct vt_event_packer *packer = packer_of(writer, vcpu);
+
+    for (const struct vt_capture_event *end = events + count; events < end;) {
+        size_t left = end - events, before_bytes = vt_event_packer_bytes(packer);
+
+        if (would_pass(writer, MIN(left * VT_EVENT_MAX_BYTES, VT_EVENT_BLOCK_MAX_BYTES),
+                       NO_EVENTS_AT)) {
+            writer->drops_trace = true;
+            vt_writer_add_gap(writer, vcpu, VT_GAP_HOST_EVENTS, events->tsc, end[-1].tsc);
+            return;
+        }
+        events += vt_event_packer_add(packer, events, left);
+        writer->used_bytes += vt_event_packer_bytes(packer) - before_bytes;
+        if (events < end)
+            store_block(writer, vcpu, packer);
     }
+}
+
+/* Without a GVariant for each: every wake-up of a vCPU makes one. */
+void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
+                         const struct vt_capture_wait *waits, size_t count)
+{
+    if (count && would_pass(writer, count * ROW_BYTES, NO_WAITS_AT))
+        writer->drops_waits = true;
+    if (writer->drops_waits)
+        return;
     writer->used_bytes += count * ROW_BYTES;
 
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
-    sqlite3_stmt *insert = writer->inserts[VT_TABLE_HOST_EVENTS];
+    sqlite3_stmt *insert = writer->inserts[VT_TABLE_WAITS];
 
-    sqlite3_bind_int64(insert, 1, vcpu);
     for (size_t i = 0; i < count && !writer->errnum; i++) {
-        sqlite3_bind_int64(insert, 2, events[i].tsc);
-        sqlite3_bind_text(insert, 3, events[i].kind, -1, SQLITE_STATIC);
-        sqlite3_bind_int(insert, 4, events[i].cpu);
-        sqlite3_bind_null(insert, 5);
-        if (events[i].reason >= 0)
-            sqlite3_bind_int64(insert, 5, events[i].reason);
-        sqlite3_bind_null(insert, 6);
-        if (events[i].ip)
-            sqlite3_bind_int64(insert, 6, events[i].ip);
+        sqlite3_bind_int64(insert, 1, vcpu);
+        sqlite3_bind_int64(insert, 2, waits[i].begin_tsc);
+        sqlite3_bind_int64(insert, 3, waits[i].end_tsc);
+        sqlite3_bind_int(insert, 4, waits[i].cpu);
+        if (waits[i].holder >= 0)
+            sqlite3_bind_int(insert, 5, waits[i].holder);
         check(writer, sqlite3_step(insert));
         sqlite3_reset(insert);
+        sqlite3_clear_bindings(insert);
     }
 }
 
@@ -410,6 +469,10 @@ bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *in
     if (writer->drops_code)
         vt_writer_warn(writer, "the capture has used up its room in the store, so code or names "
                                "are missing. Raise 'store'.");
+    if (writer->drops_waits)
+        vt_writer_warn(writer, "the capture has used up its room in the store, so later waits for "
+                               "a CPU are missing. Raise 'store'.");
+    g_hash_table_foreach(writer->packers, store_last_block, writer);
     add_info(writer, info);
     for (int table = 0; table < VT_N_TABLES && !writer->errnum; table++)
         if (!writer->is_copy || table == VT_TABLE_META)

@@ -27,8 +27,24 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row);
 /* A vt_chunk_fn. */
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk);
 
+/* What the writer holds of a vCPU's events; and what a thread takes for a moment to compress them.
+ */
+#define VT_WRITER_EVENT_BYTES_PER_VCPU (64u << 10)
+#define VT_WRITER_EVENT_BYTES_PER_THREAD (512u << 10)
+
+/* One vCPU's come from one thread at a time, which packs and compresses them. They are stored as
+ * each block fills, and the rest at the commit. */
 void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
                           const struct vt_capture_event *events, size_t count);
+
+struct vt_capture_wait {
+    uint64_t begin_tsc, end_tsc;
+    int cpu;
+    int holder; /* -1 if unknown */
+};
+
+void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
+                         const struct vt_capture_wait *waits, size_t count);
 
 void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu);
 void vt_writer_add_gap(struct vt_writer *writer, unsigned vcpu, const char *cause,

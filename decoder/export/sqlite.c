@@ -9,6 +9,7 @@
 #include <sqlite3.h>
 
 #define CALLS (1u << VT_SQL_CALLS)
+#define HOST_EVENTS (1u << VT_SQL_HOST_EVENTS)
 
 /* Unless it is asked for, `calls` is made only where that takes seconds and some 100 MB. */
 #define MAX_CALLS 1000000
@@ -119,9 +120,16 @@ static bool write_calls_if_few(struct database *it, const struct vt_calls *calls
 static bool write_all(struct database *it, GError **error)
 {
     const struct vt_export *export = it->export;
+    unsigned tables = export->tables ?: VT_SQL_ALL_TABLES & ~CALLS & ~HOST_EVENTS;
     g_autoptr(vt_calls) calls = NULL;
 
-    if (!write_tables(it, export->tables ?: VT_SQL_ALL_TABLES & ~CALLS, &calls, error))
+    if (export->for_tenant && tables & HOST_EVENTS) {
+        tables &= ~HOST_EVENTS;
+        g_ptr_array_add(
+            export->capture->warnings,
+            g_strdup("the table host_events is left out, since it names the host's CPUs."));
+    }
+    if (!write_tables(it, tables, &calls, error))
         return false;
     if (calls)
         vt_export_warn_of_losses(export, calls);

@@ -25,6 +25,8 @@ static const struct {
                             "vcpu INTEGER, state TEXT, start_ns INTEGER, end_ns INTEGER, "
                             "duration_ns INTEGER"},
     [VT_SQL_GAPS] = {"gaps", "vcpu INTEGER, cause TEXT, start_ns INTEGER, end_ns INTEGER"},
+    [VT_SQL_HOST_EVENTS] = {"host_events", "vcpu INTEGER, tsc INTEGER, kind TEXT, cpu INTEGER, "
+                                           "reason INTEGER, ip INTEGER, time_ns INTEGER"},
 };
 
 struct filling {
@@ -41,6 +43,11 @@ struct states {
     struct vt_sheet *sheet;
     unsigned vcpu;
     uint64_t ticks[VT_N_VCPU_STATES]; /* so far */
+};
+
+struct events {
+    struct filling *filling;
+    unsigned vcpu;
 };
 
 const char *vt_sql_table_name(enum vt_sql_table table)
@@ -208,6 +215,36 @@ static bool write_states(struct filling *it, GError **error)
     return true;
 }
 
+static void write_event(void *context, const struct vt_capture_event *event)
+{
+    const struct events *it = context;
+    struct vt_sheet *sheet = &it->filling->sheets[VT_SQL_HOST_EVENTS];
+
+    if (!vt_selection_has_time(it->filling->selection, event->tsc))
+        return;
+    vt_sheet_number(sheet, it->vcpu);
+    vt_sheet_number(sheet, event->tsc);
+    vt_sheet_text(sheet, vt_event_kind_names[event->kind]);
+    vt_sheet_number(sheet, event->cpu);
+    vt_sheet_number_if(sheet, event->reason >= 0, event->reason);
+    vt_sheet_number_if(sheet, event->ip, event->ip);
+    vt_sheet_time(sheet, event->tsc);
+    vt_sheet_end_row(sheet);
+}
+
+static bool write_events(struct filling *it, GError **error)
+{
+    const GArray *vcpus = it->selection->vcpus;
+
+    for (unsigned i = 0; i < vcpus->len; i++) {
+        struct events events = {it, g_array_index(vcpus, unsigned, i)};
+
+        if (!vt_capture_read_events(it->capture, events.vcpu, write_event, &events, error))
+            return false;
+    }
+    return true;
+}
+
 bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
                         struct vt_calls **calls, GError **error)
@@ -226,7 +263,8 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
                 (!it.sheets[VT_SQL_EXITS].insert ||
                  vt_exits_each_at(stops, capture, selection, decoding, write_exit,
                                   &it.sheets[VT_SQL_EXITS], error)) &&
-                (!it.sheets[VT_SQL_VCPU_STATES].insert || write_states(&it, error));
+                (!it.sheets[VT_SQL_VCPU_STATES].insert || write_states(&it, error)) &&
+                (!it.sheets[VT_SQL_HOST_EVENTS].insert || write_events(&it, error));
 
     for (int i = 0; i < VT_N_SQL_TABLES; i++) {
         status = status ?: it.sheets[i].status;

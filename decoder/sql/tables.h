@@ -10,6 +10,7 @@ enum vt_sql_table {
     VT_SQL_EXITS,
     VT_SQL_VCPU_STATES,
     VT_SQL_GAPS,
+    VT_SQL_HOST_EVENTS,
     VT_N_SQL_TABLES,
 };
 

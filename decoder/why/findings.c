@@ -16,22 +16,30 @@ static bool is_same_cause(const struct vt_finding *a, const struct vt_finding *b
             g_str_equal(a->culprit.type, VT_CULPRIT_CGROUP));
 }
 
+bool vt_findings_would_take(const GArray *findings, const struct vt_finding *finding)
+{
+    if (!(finding->share >= VT_FINDING_MIN_SHARE))
+        return false;
+    for (unsigned i = 0; i < findings->len; i++) {
+        const struct vt_finding *other = &g_array_index(findings, struct vt_finding, i);
+
+        if (other->share >= MIN(finding->share, 1) && is_same_cause(other, finding))
+            return false;
+    }
+    return true;
+}
+
 void vt_findings_offer(GArray *findings, const struct vt_finding *finding)
 {
     struct vt_finding offered = *finding;
     unsigned at = 0;
 
     offered.share = MIN(offered.share, 1);
-    if (!(finding->share >= VT_FINDING_MIN_SHARE))
+    if (!vt_findings_would_take(findings, finding))
         return;
-    for (; at < findings->len; at++) {
-        const struct vt_finding *larger = &g_array_index(findings, struct vt_finding, at);
-
-        if (larger->share < offered.share)
-            break;
-        if (is_same_cause(larger, &offered))
-            return;
-    }
+    while (at < findings->len &&
+           g_array_index(findings, struct vt_finding, at).share >= offered.share)
+        at++;
     for (unsigned i = findings->len; i-- > at;)
         if (is_same_cause(&g_array_index(findings, struct vt_finding, i), &offered))
             g_array_remove_index(findings, i);

@@ -52,3 +52,6 @@ bool vt_site_is_idle(const struct vt_site *site);
 /* Adds one to an array of them, if it is large enough. Of those with the same kind and culprit,
  * the largest is kept; and they stay sorted by falling share. */
 void vt_findings_offer(GArray *findings, const struct vt_finding *finding);
+
+/* Whether that would keep it. */
+bool vt_findings_would_take(const GArray *findings, const struct vt_finding *finding);

@@ -90,47 +90,79 @@ static void judge_siblings(struct vt_why *why, const struct vt_split *split)
                                        .overlap = overlap});
 }
 
-/* That of the frame in which it spent longest. A return shows it, if the call came too early. */
-static const char *find_caller(const struct vt_why *why, const char *function)
+/* Finds, for each function that is a key, the frame in which it spent longest. */
+static void find_longest_frames(const GPtrArray *threads, GHashTable *frames)
 {
-    const GPtrArray *threads = why->calls && function ? why->calls->threads.all : NULL;
-    const struct vt_node *best = NULL;
-
-    for (unsigned i = 0; threads && i < threads->len; i++) {
+    for (unsigned i = 0; i < threads->len; i++) {
         const struct vt_node *root = &((struct vt_thread *)threads->pdata[i])->tree->root;
         const struct vt_node *node = root;
+        void *name, *best;
 
         for (unsigned depth = 0; (node = vt_tree_next(root, node, false, &depth));)
-            if (node->parent != root && !g_strcmp0(node->function->name, function) &&
-                (!best || node->own.self_fine > best->own.self_fine))
-                best = node;
+            if (node->parent != root && node->function->name &&
+                g_hash_table_lookup_extended(frames, node->function->name, &name, &best) &&
+                (!best || node->own.self_fine > ((const struct vt_node *)best)->own.self_fine))
+                g_hash_table_insert(frames, name, (void *)node);
     }
-    return best ? best->parent->function->name : NULL;
+}
+
+/* A return shows the caller, if the call came too early. */
+static void name_callers(struct vt_why *why)
+{
+    g_autoptr(GHashTable) frames = g_hash_table_new(g_str_hash, g_str_equal);
+    struct vt_finding *findings = (void *)why->findings->data;
+
+    for (unsigned i = 0; i < why->findings->len; i++)
+        if (findings[i].site.function)
+            g_hash_table_insert(frames, (void *)findings[i].site.function, NULL);
+    if (!why->calls || !g_hash_table_size(frames))
+        return;
+    find_longest_frames(why->calls->threads.all, frames);
+    for (unsigned i = 0; i < why->findings->len; i++) {
+        const char *function = findings[i].site.function;
+        const struct vt_node *frame = function ? g_hash_table_lookup(frames, function) : NULL;
+
+        findings[i].caller = frame ? frame->parent->function->name : NULL;
+    }
+}
+
+static void find_awaited_vcpu(const struct vt_why *why, unsigned index, const GArray *times,
+                              struct vt_finding *finding)
+{
+    for (unsigned i = 0; i < why->n_vcpus; i++) {
+        const struct vt_split *other = &why->splits[i];
+        double most =
+            vt_why_share(why, other->ticks[VT_USE_WAITING] + other->ticks[VT_USE_THROTTLED]);
+
+        if (i == index || most < VT_RULES_MIN_OVERLAP)
+            continue;
+
+        double overlap = vt_why_share(why, vt_intervals_overlap(times, other->waits));
+
+        if (overlap >= VT_RULES_MIN_OVERLAP && overlap > finding->overlap) {
+            finding->overlap = overlap;
+            finding->other_vcpu = other->vcpu;
+        }
+    }
 }
 
 static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, struct vt_site site,
                                      uint64_t ip, const GArray *times)
 {
     struct vt_finding finding = {.kind = VT_FINDING_SPINNING,
-                                 .culprit.type = VT_CULPRIT_FUNCTION,
+                                 .culprit = {.type = VT_CULPRIT_FUNCTION, .name = site.function},
                                  .vcpu = why->splits[index].vcpu,
                                  .site = site,
-                                 .ip = ip,
-                                 .caller = find_caller(why, site.function)};
+                                 .ip = ip};
 
     for (unsigned i = 0; times && i < times->len; i++) {
         const struct vt_interval *time = &g_array_index(times, struct vt_interval, i);
 
         finding.share += vt_why_share(why, time->end_tsc - time->begin_tsc);
     }
-    for (unsigned i = 0; times && i < why->n_vcpus; i++) {
-        double overlap = vt_why_share(why, vt_intervals_overlap(times, why->splits[i].waits));
-
-        if (i != index && overlap >= VT_RULES_MIN_OVERLAP && overlap > finding.overlap) {
-            finding.overlap = overlap;
-            finding.other_vcpu = why->splits[i].vcpu;
-        }
-    }
+    /* That looks at every other vCPU, and of all that spin in one place only one is reported. */
+    if (times && vt_findings_would_take(why->findings, &finding))
+        find_awaited_vcpu(why, index, times, &finding);
     return finding;
 }
 
@@ -206,7 +238,6 @@ static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
                        .vcpu = why->splits[index].vcpu,
                        .site = is_caused ? it->most.site : (struct vt_site){.pid = -1},
                        .ip = is_caused ? it->most.ip : 0,
-                       .caller = is_caused ? find_caller(why, it->most.site.function) : NULL,
                        .reason = it->name,
                        .per_s = vt_why_per_s(why, it->count)});
     }
@@ -299,4 +330,5 @@ void vt_rules_apply(struct vt_why *why)
                                   .culprit.type = VT_CULPRIT_HOST,
                                   .vcpu = split->vcpu});
     }
+    name_callers(why);
 }

@@ -97,7 +97,7 @@ static void on_event(void *context, const struct vt_capture_event *event)
 {
     struct walk *walk = context;
     enum vt_vcpu_state next = vt_vcpu_state_after(event, walk->state);
-    bool is_exit = g_str_equal(event->kind, VT_EVENT_EXIT);
+    bool is_exit = event->kind == VT_EVENT_EXIT;
 
     if (!walk->has_begun)
         walk->state = vt_vcpu_state_before(event, walk->state);
@@ -232,52 +232,56 @@ static void take_out_throttling(struct vt_split *split)
     ticks[VT_USE_WAITING] = rest;
 }
 
-/* A cgroup's time is summed over the CPUs, so its vCPUs share it as they share the waiting. */
-static void find_quota(struct vt_split *split, const struct vt_surroundings *surroundings,
-                       GHashTable *waits_by_cgroup, double ticks_per_ns)
+/* `throttled` is one of the vCPU's readings of throttled periods. A cgroup's time is summed over
+ * the CPUs, so its vCPUs share it as they share the waiting. */
+static void weigh_quota(struct vt_split *split, const struct vt_host_reading *throttled,
+                        const struct vt_surroundings *surroundings, GHashTable *waits_by_cgroup,
+                        double ticks_per_ns)
 {
-    for (unsigned i = 0; i < surroundings->readings->len; i++) {
-        const struct vt_host_reading *it =
-            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+    const char *cgroup = throttled->subject;
+    uint64_t periods =
+        vt_surroundings_value(surroundings, throttled->vcpu, cgroup, VT_READING_PERIODS);
+    double ticks =
+        ticks_per_ns * split->ticks[VT_USE_WAITING] *
+        vt_surroundings_value(surroundings, throttled->vcpu, cgroup, VT_READING_THROTTLED_NS) /
+        MAX((uintptr_t)g_hash_table_lookup(waits_by_cgroup, cgroup), 1);
 
-        if (it->vcpu != (int)split->vcpu || !it->subject || !it->value ||
-            !g_str_equal(it->name, VT_READING_THROTTLED_PERIODS))
-            continue;
-
-        uint64_t periods =
-            vt_surroundings_value(surroundings, it->vcpu, it->subject, VT_READING_PERIODS);
-        double ticks =
-            ticks_per_ns * split->ticks[VT_USE_WAITING] *
-            vt_surroundings_value(surroundings, it->vcpu, it->subject, VT_READING_THROTTLED_NS) /
-            MAX((uintptr_t)g_hash_table_lookup(waits_by_cgroup, it->subject), 1);
-
-        if (split->cgroup && ticks <= split->ticks[VT_USE_THROTTLED])
-            continue;
-        split->cgroup = it->subject;
-        split->ticks[VT_USE_THROTTLED] = ticks;
-        split->throttled_periods = (double)it->value / MAX(periods, it->value);
-    }
+    if (split->cgroup && ticks <= split->ticks[VT_USE_THROTTLED])
+        return;
+    split->cgroup = cgroup;
+    split->ticks[VT_USE_THROTTLED] = ticks;
+    split->throttled_periods = (double)throttled->value / MAX(periods, throttled->value);
 }
 
 void vt_splits_settle(struct vt_split *splits, unsigned count,
                       const struct vt_surroundings *surroundings, double window_ticks)
 {
+    g_autoptr(GHashTable) by_vcpu = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) waits_by_cgroup = g_hash_table_new(NULL, NULL);
+    const GArray *readings = surroundings->readings;
     uint64_t span_ns = vt_surroundings_value(surroundings, -1, NULL, VT_READING_SPAN_NS);
 
-    for (unsigned i = 0; i < surroundings->readings->len; i++) {
-        const struct vt_host_reading *it =
-            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+    for (unsigned i = 0; i < count; i++)
+        g_hash_table_insert(by_vcpu, GINT_TO_POINTER(splits[i].vcpu), &splits[i]);
+    for (unsigned i = 0; i < readings->len; i++) {
+        const struct vt_host_reading *it = &g_array_index(readings, struct vt_host_reading, i);
+        const struct vt_split *split = g_hash_table_lookup(by_vcpu, GINT_TO_POINTER(it->vcpu));
 
-        for (unsigned j = 0; j < count && g_str_equal(it->name, VT_READING_PERIODS); j++)
-            if (it->vcpu == (int)splits[j].vcpu)
-                g_hash_table_insert(
-                    waits_by_cgroup, (void *)it->subject,
-                    (void *)((uintptr_t)g_hash_table_lookup(waits_by_cgroup, it->subject) +
-                             (uintptr_t)splits[j].ticks[VT_USE_WAITING]));
+        if (split && g_str_equal(it->name, VT_READING_PERIODS))
+            g_hash_table_insert(
+                waits_by_cgroup, (void *)it->subject,
+                (void *)((uintptr_t)g_hash_table_lookup(waits_by_cgroup, it->subject) +
+                         (uintptr_t)split->ticks[VT_USE_WAITING]));
+    }
+    for (unsigned i = 0; i < readings->len; i++) {
+        const struct vt_host_reading *it = &g_array_index(readings, struct vt_host_reading, i);
+        struct vt_split *split = g_hash_table_lookup(by_vcpu, GINT_TO_POINTER(it->vcpu));
+
+        if (split && it->subject && it->value &&
+            g_str_equal(it->name, VT_READING_THROTTLED_PERIODS))
+            weigh_quota(split, it, surroundings, waits_by_cgroup, window_ticks / MAX(span_ns, 1));
     }
     for (unsigned i = 0; i < count; i++) {
-        find_quota(&splits[i], surroundings, waits_by_cgroup, window_ticks / MAX(span_ns, 1));
         if (splits[i].cgroup)
             take_out_throttling(&splits[i]);
         g_array_sort(splits[i].holders, compare_held);

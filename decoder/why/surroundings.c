@@ -1,11 +1,12 @@
 #include "decoder/why/surroundings.h"
 
+#include "decoder/flow/index.h"
 #include "decoder/text.h"
 
 #include <sqlite3.h>
 
-/* Readings are searched one by one. A VM of 1,000 vCPUs has fewer. */
-#define MAX_READINGS 20000
+/* A vCPU has two, and three for each cgroup with a quota above it. */
+#define MAX_READINGS (64 * VT_MAX_VCPUS)
 
 struct rows {
     const struct vt_surroundings *surroundings;
@@ -42,35 +43,51 @@ static bool load_reading(void *readings, sqlite3_stmt *row)
     return g_array_append_val(readings, reading)->len <= MAX_READINGS && reading.name;
 }
 
+static guint hash_reading(const void *pointer)
+{
+    const struct vt_host_reading *it = pointer;
+
+    return vt_hash_pair((uintptr_t)it->subject + g_str_hash(it->name), it->vcpu);
+}
+
+static gboolean same_reading(const void *left, const void *right)
+{
+    const struct vt_host_reading *a = left, *b = right;
+
+    return a->vcpu == b->vcpu && a->subject == b->subject && g_str_equal(a->name, b->name);
+}
+
 bool vt_surroundings_read(struct vt_surroundings *surroundings, struct vt_capture *capture,
                           GError **error)
 {
+    GArray *readings = g_array_new(false, false, sizeof(struct vt_host_reading));
+
     *surroundings =
-        (struct vt_surroundings){g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                                 g_array_new(false, false, sizeof(struct vt_host_reading))};
-    return vt_capture_read_rows(capture, VT_TABLE_HOLDERS, -1, load_holder, surroundings->holders,
-                                error) &&
-           vt_capture_read_rows(capture, VT_TABLE_READINGS, -1, load_reading,
-                                surroundings->readings, error);
+        (struct vt_surroundings){g_hash_table_new_full(NULL, NULL, NULL, g_free), readings,
+                                 g_hash_table_new(hash_reading, same_reading)};
+    if (!vt_capture_read_rows(capture, VT_TABLE_HOLDERS, -1, load_holder, surroundings->holders,
+                              error) ||
+        !vt_capture_read_rows(capture, VT_TABLE_READINGS, -1, load_reading, readings, error))
+        return false;
+    for (unsigned i = readings->len; i-- > 0;)
+        g_hash_table_add(surroundings->found, &g_array_index(readings, struct vt_host_reading, i));
+    return true;
 }
 
 void vt_surroundings_clear(struct vt_surroundings *surroundings)
 {
     g_clear_pointer(&surroundings->holders, g_hash_table_unref);
+    g_clear_pointer(&surroundings->found, g_hash_table_unref);
     g_clear_pointer(&surroundings->readings, g_array_unref);
 }
 
 uint64_t vt_surroundings_value(const struct vt_surroundings *surroundings, int vcpu,
                                const char *subject, const char *name)
 {
-    for (unsigned i = 0; i < surroundings->readings->len; i++) {
-        const struct vt_host_reading *it =
-            &g_array_index(surroundings->readings, struct vt_host_reading, i);
+    const struct vt_host_reading *it =
+        g_hash_table_lookup(surroundings->found, &(struct vt_host_reading){vcpu, subject, name, 0});
 
-        if (it->vcpu == vcpu && it->subject == subject && g_str_equal(it->name, name))
-            return it->value;
-    }
-    return 0;
+    return it ? it->value : 0;
 }
 
 static const struct vt_culprit *holder_of(const struct rows *rows, sqlite3_stmt *row, int column)

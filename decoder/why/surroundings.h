@@ -25,6 +25,7 @@ struct vt_host_reading {
 struct vt_surroundings {
     GHashTable *holders; /* struct vt_culprit, by id */
     GArray *readings;
+    GHashTable *found; /* the first of those for each vCPU, subject and name */
 };
 
 bool vt_surroundings_read(struct vt_surroundings *surroundings, struct vt_capture *capture,

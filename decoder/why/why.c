@@ -35,17 +35,13 @@ static void read_disks(struct vt_why *why)
     }
 }
 
-/* Looking for spins takes a pass over every step, so it is done only where one could count. */
-static bool may_spin(const struct vt_why *why, unsigned index)
+/* For long enough that another could spin on it. */
+static bool waits_long(const struct vt_why *why, unsigned index)
 {
-    for (unsigned i = 0; i < why->n_vcpus && has_flow(why); i++) {
-        const double *ticks = why->splits[i].ticks;
+    const double *ticks = why->splits[index].ticks;
 
-        if (i != index && vt_why_share(why, ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]) >=
-                              VT_RULES_MIN_OVERLAP)
-            return true;
-    }
-    return false;
+    return vt_why_share(why, ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]) >=
+           VT_RULES_MIN_OVERLAP;
 }
 
 static bool gather(struct vt_why *why, struct vt_capture *capture,
@@ -63,10 +59,19 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
         if (!vt_split_read(&why->splits[i], capture, &why->surroundings, vcpus[i], window, error))
             return false;
     vt_splits_settle(why->splits, why->n_vcpus, &why->surroundings, why->window_ticks);
+
+    unsigned n_waiting = 0;
+
+    for (unsigned i = 0; i < why->n_vcpus; i++)
+        n_waiting += waits_long(why, i);
     for (unsigned i = 0; i < why->n_vcpus; i++) {
+        /* Looking for spins takes a pass over every step, so it is done only where one could count.
+         */
+        bool may_spin = has_flow(why) && n_waiting > (unsigned)waits_long(why, i);
+
         g_array_append_val(g_array_set_size(vcpu, 0), vcpus[i]);
         if (!vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, error) ||
-            (may_spin(why, i) && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
+            (may_spin && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
             return false;
     }
     if (!has_flow(why) || why->calls)

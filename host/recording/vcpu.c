@@ -47,7 +47,7 @@ void vt_recorded_vcpu_close(struct vt_recorded_vcpu *recorded)
     g_free(recorded);
 }
 
-static const char *name_of(const struct vt_host_event *event)
+static enum vt_event_kind kind_of(const struct vt_host_event *event)
 {
     switch (event->kind) {
     case VT_HOST_EVENT_SWITCH_IN:
@@ -59,7 +59,7 @@ static const char *name_of(const struct vt_host_event *event)
     case VT_HOST_EVENT_KVM_EXIT:
         return VT_EVENT_EXIT;
     default:
-        return NULL;
+        return VT_EVENT_UNKNOWN;
     }
 }
 
@@ -105,9 +105,9 @@ static void on_event(void *context, const struct vt_host_event *event)
         forget_last_site(recorded);
     if (event->kind == VT_HOST_EVENT_LOST)
         vt_spool_add_gap(recorded->spool, VT_GAP_HOST_EVENTS, event->tsc, event->lost_until_tsc);
-    if (name_of(event))
+    if (kind_of(event) != VT_EVENT_UNKNOWN)
         g_array_append_vals(recorded->drained,
-                            (&(struct vt_capture_event){event->tsc, name_of(event), event->cpu,
+                            (&(struct vt_capture_event){event->tsc, kind_of(event), event->cpu,
                                                         exit ? (int64_t)event->exit_reason : -1,
                                                         exit ? note_site(recorded, event) : 0}),
                             1);

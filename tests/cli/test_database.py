@@ -70,7 +70,7 @@ def test_a_large_table_of_calls_is_made_only_if_asked_for(tmp_path: Path) -> Non
     assert tables_of(path) == TABLES - {"calls"} | OWN_TABLES
 
     path = export(capture, "sqlite", "--tables", "all")
-    assert tables_of(path) == TABLES | OWN_TABLES
+    assert tables_of(path) == TABLES | OWN_TABLES | {"host_events"}
     assert sqlite(path, "SELECT count(*) AS n FROM calls WHERE parent") == [{"n": 10**6 + 1}]
 
 

@@ -18,6 +18,7 @@ foreach name : [
   'capture',
   'config',
   'elf',
+  'events',
   'fleet',
   'flow',
   'guest',

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from checksums import editing
+from event_blocks import move_into_blocks, pack
 
 COMPAT = Path(__file__).resolve().parents[1] / "compat/1"
 USER, KERNEL = 0x400FC0, 0xFFFFFFFF81000FC0
@@ -170,30 +171,37 @@ def capture() -> list[bytes]:
             db.executescript(
                 """
                 CREATE TABLE checksums (name, vcpu, n_rows, crc, frames);
+                CREATE TABLE event_blocks (vcpu, n_events, begin_tsc, end_tsc, data);
                 CREATE TABLE masks (page, bits);
                 CREATE TABLE shapes (space, address, flags);
                 INSERT INTO masks VALUES (1, x'00ffffff');
                 INSERT INTO shapes SELECT space, address, 5 FROM code;
                 """
             )
+            move_into_blocks(db, "rowid % 8")
         return [(COMPAT / "castor.vtrace").read_bytes(), Path(path).read_bytes()]
+
+
+def events() -> list[bytes]:
+    rows = [(0, "switch-in", 3, None, None), (200, "entry", 3, None, None)]
+    return [pack([*rows, (9000, "exit", 3, 12, KERNEL), (9001, "preempted", 200, None, None)])]
 
 
 def profile() -> list[bytes]:
     """As docs/capture-format.md has it. Each number is below 128, and so takes one byte."""
 
-    def pack(*items: int | str) -> bytes:
+    def put(*items: int | str) -> bytes:
         return b"".join(
             bytes([it]) if isinstance(it, int) else bytes([len(it) + 1]) + it.encode() + b"\0"
             for it in items
         )
 
-    facts = pack(1, 30, 0, 2, 0, 99, 1, 99, 1, 0, 0, "no-code", 5, 9)
-    code = pack(1, "/bin/m", "m", "b1", 3, "main", 0, 1, 8, 0, "f", 0, 1, 9, 0, 0, "", 0, 0, 1)
-    first = pack(0, 8, "m", 0, "/", 0, 0, 1, 0, 1, 0, 0, 2, 1, 0, 3, 1, 3, 2, 2, 0, 0)
-    second = pack(0, 0, 0, 2, 1, 1, 1, 4, 0)
-    columns = pack(3, "instructions", *range(5), "time", *range(5), "later", *range(5))
-    return [facts + code + pack(2) + first + second + columns]
+    facts = put(1, 30, 0, 2, 0, 99, 1, 99, 1, 0, 0, "no-code", 5, 9)
+    code = put(1, "/bin/m", "m", "b1", 3, "main", 0, 1, 8, 0, "f", 0, 1, 9, 0, 0, "", 0, 0, 1)
+    first = put(0, 8, "m", 0, "/", 0, 0, 1, 0, 1, 0, 0, 2, 1, 0, 3, 1, 3, 2, 2, 0, 0)
+    second = put(0, 0, 0, 2, 1, 1, 1, 4, 0)
+    columns = put(3, "instructions", *range(5), "time", *range(5), "later", *range(5))
+    return [facts + code + put(2) + first + second + columns]
 
 
 # The seeds, the longest input, and how many inputs a short run tries.
@@ -201,6 +209,7 @@ TARGETS: dict[str, tuple[Callable[[], list[bytes]], int, int]] = {
     "flow": (flow, 1024, 5000),
     "sieve": (sieve, 2048, 20000),
     "capture": (capture, 81920, 500),
+    "events": (events, 1024, 20000),
     "profile": (profile, 1024, 10000),
     "perf": (perf, 4096, 1000),
     "elf": (elf, 8192, 20000),

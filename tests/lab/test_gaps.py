@@ -1,5 +1,6 @@
 """What can take trace away behind our back: a host CPU that goes offline, and a nested guest."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import contextmanager
@@ -27,6 +28,11 @@ def processes(result):
 def rows(capture, sql):
     with sqlite3.connect(capture) as db:
         return db.execute(sql).fetchall()
+
+
+def queried(capture, sql):
+    answer = json.loads(output_of("query", capture, sql, "--json"))
+    return [tuple(row.values()) for row in answer["rows"]]
 
 
 def let_one_run(lab, vm, program, ticks=5):
@@ -87,7 +93,7 @@ def test_why_sees_who_has_a_cpu_that_has_come_back(lab, hotplug):
     result = report(capture)
     assert any("went offline" in warning for warning in result["warnings"])
     assert "pollux" in processes(result) and not causes(result) & {"cpu-offline", "no-flow"}
-    ((left_at,),) = rows(capture, "SELECT max(tsc) FROM host_events WHERE cpu = 0")
+    ((left_at,),) = queried(capture, "SELECT max(tsc) FROM host_events WHERE cpu = 0")
     after = f"FROM waits JOIN holders ON holder = id WHERE cpu = 1 AND begin_tsc > {left_at}"
     assert ("mute",) in rows(capture, f"SELECT name {after}")
 
@@ -133,7 +139,7 @@ def test_a_nested_guest_that_runs_as_the_window_opens_is_never_kept(lab):
     for capture in (*captures, blind):
         packets = output_of("dump", capture, "--packets")
         assert f" {NESTED_IP:#x}\n" not in packets and f" {NESTED_IP + 2:#x}\n" not in packets
-        assert not rows(capture, f"SELECT * FROM host_events WHERE ip - {NESTED_IP} IN (0, 2)")
+        assert not queried(capture, f"SELECT * FROM host_events WHERE ip - {NESTED_IP} IN (0, 2)")
     for result in map(report, captures):
         assert "nested-guest" in causes(result) and "nest" in processes(result)
         assert "no-flow" not in causes(result)

@@ -103,9 +103,8 @@ def test_each_grant_shows_no_more_than_it_allows(lab, daemon):
         return json.loads(lab.check(f"{MEMBER} virt-trace why {vm} --for 1s -o {capture} --json"))
 
     def addresses():
-        return set(
-            lab.check(f"sqlite3 {capture} 'SELECT DISTINCT sign(ip) FROM host_events'").split()
-        )
+        sql = "SELECT DISTINCT sign(ip) FROM host_events WHERE ip"
+        return set(lab.check(f"virt-trace query {capture} '{sql}' 2>/dev/null").split()[1:])
 
     capture = "/tmp/member.vtrace"
     daemon.start("[vm mute]\nallow = none")

@@ -32,6 +32,7 @@ foreach path : [
   'decoder/code-rows',
   'decoder/damage',
   'decoder/diff',
+  'decoder/events',
   'decoder/flow',
   'decoder/guest-clock',
   'decoder/instruction',

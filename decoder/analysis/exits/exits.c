@@ -122,11 +122,11 @@ static void on_event(void *context, const struct vt_capture_event *event)
 {
     struct exit_walk *walk = context;
     const struct vt_capture_info *info = &walk->capture->info;
-    bool is_exit = g_str_equal(event->kind, VT_EVENT_EXIT);
-    bool is_entry = g_str_equal(event->kind, VT_EVENT_ENTRY);
+    bool is_exit = event->kind == VT_EVENT_EXIT;
+    bool is_entry = event->kind == VT_EVENT_ENTRY;
 
     advance(walk, event->tsc);
-    walk->is_on_cpu = is_exit || g_str_equal(event->kind, VT_EVENT_SWITCH_IN);
+    walk->is_on_cpu = is_exit || event->kind == VT_EVENT_SWITCH_IN;
     if (is_exit || is_entry)
         close_exit(walk);
     if (is_entry)

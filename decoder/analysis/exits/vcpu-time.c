@@ -39,29 +39,29 @@ static void advance(struct time_reader *reader, uint64_t tsc)
 enum vt_vcpu_state vt_vcpu_state_before(const struct vt_capture_event *first,
                                         enum vt_vcpu_state if_away)
 {
-    if (g_str_equal(first->kind, VT_EVENT_SWITCH_IN))
+    if (first->kind == VT_EVENT_SWITCH_IN)
         return if_away;
-    return g_str_equal(first->kind, VT_EVENT_EXIT) ? VT_VCPU_GUEST : VT_VCPU_HOST;
+    return first->kind == VT_EVENT_EXIT ? VT_VCPU_GUEST : VT_VCPU_HOST;
 }
 
 enum vt_vcpu_state vt_vcpu_state_after(const struct vt_capture_event *event,
                                        enum vt_vcpu_state before)
 {
-    if (g_str_equal(event->kind, VT_EVENT_EXIT) || g_str_equal(event->kind, VT_EVENT_SWITCH_IN))
+    if (event->kind == VT_EVENT_EXIT || event->kind == VT_EVENT_SWITCH_IN)
         return VT_VCPU_HOST;
-    if (g_str_equal(event->kind, VT_EVENT_ENTRY))
+    if (event->kind == VT_EVENT_ENTRY)
         return VT_VCPU_GUEST;
-    if (g_str_equal(event->kind, VT_EVENT_PREEMPTED))
+    if (event->kind == VT_EVENT_PREEMPTED)
         return VT_VCPU_PREEMPTED;
-    return g_str_equal(event->kind, VT_EVENT_SWITCH_OUT) ? VT_VCPU_ASLEEP : before;
+    return event->kind == VT_EVENT_SWITCH_OUT ? VT_VCPU_ASLEEP : before;
 }
 
 static void on_event(void *context, const struct vt_capture_event *event)
 {
     struct time_reader *reader = context;
     bool inside = event->tsc >= reader->begin_tsc && event->tsc < reader->end_tsc;
-    bool exit = g_str_equal(event->kind, VT_EVENT_EXIT);
-    bool in = g_str_equal(event->kind, VT_EVENT_SWITCH_IN);
+    bool exit = event->kind == VT_EVENT_EXIT;
+    bool in = event->kind == VT_EVENT_SWITCH_IN;
 
     if (!reader->has_begun)
         reader->state = vt_vcpu_state_before(event, reader->state);
@@ -75,14 +75,12 @@ static void on_event(void *context, const struct vt_capture_event *event)
 GArray *vt_vcpu_losses(const struct vt_capture *capture, unsigned vcpu)
 {
     GArray *losses = g_array_new(false, false, sizeof(uint64_t));
+    struct vt_gap_range gaps = vt_gaps_of_vcpu(capture->gaps_by_vcpu, vcpu);
 
-    for (unsigned i = 0; i < capture->gaps->len; i++) {
-        const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
-
-        if (gap->vcpu == vcpu && (g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) ||
-                                  g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS)))
+    for (const struct vt_gap *gap = gaps.begin; gap < gaps.end; gap++)
+        if (g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) ||
+            g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS))
             g_array_append_val(losses, gap->begin_tsc);
-    }
     return losses;
 }
 

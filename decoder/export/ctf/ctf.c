@@ -232,19 +232,16 @@ static int compare_turns(const void *left, const void *right)
 }
 
 /* With a turn of nobody's for each gap in the flow. */
-static GArray *read_turns(const struct ctf_export *job, unsigned vcpu, const GArray *gaps,
+static GArray *read_turns(const struct ctf_export *job, unsigned vcpu, struct vt_gap_range gaps,
                           GError **error)
 {
     GArray *turns = vt_capture_read_turns(job->export->capture, vcpu, error);
 
     if (!turns)
         return NULL;
-    for (unsigned i = 0; i < gaps->len; i++) {
-        const struct vt_gap *gap = &g_array_index(gaps, struct vt_gap, i);
-
-        if (gap->vcpu == vcpu && !g_str_equal(gap->cause, VT_GAP_HOST_EVENTS))
+    for (const struct vt_gap *gap = gaps.begin; gap < gaps.end; gap++)
+        if (!g_str_equal(gap->cause, VT_GAP_HOST_EVENTS))
             g_array_append_vals(turns, (&(struct vt_turn){.tsc = gap->begin_tsc, .thread = -1}), 1);
-    }
     g_array_sort(turns, compare_turns);
     return turns;
 }
@@ -252,12 +249,13 @@ static GArray *read_turns(const struct ctf_export *job, unsigned vcpu, const GAr
 static bool write_vcpus(struct ctf_export *job, const GArray *gaps, GError **error)
 {
     const struct vt_export *export = job->export;
+    g_autoptr(GArray) sorted = vt_gaps_sort_by_vcpu(gaps);
     g_autoptr(GHashTable) all_turns = job->turns =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 
     for (unsigned i = 0; i < export->selection->vcpus->len; i++) {
         unsigned vcpu = g_array_index(export->selection->vcpus, unsigned, i);
-        GArray *turns = read_turns(job, vcpu, gaps, error);
+        GArray *turns = read_turns(job, vcpu, vt_gaps_of_vcpu(sorted, vcpu), error);
 
         if (!turns)
             return false;

@@ -69,16 +69,11 @@ static void add_span(void *context, const struct vt_vcpu_span *span)
 }
 
 /* Even a gap of no known length has a place. */
-static void add_gaps(struct vt_html_vcpus *vcpus, struct vcpu_row *row, const GArray *gaps)
+static void add_gaps(struct vt_html_vcpus *vcpus, struct vcpu_row *row, struct vt_gap_range gaps)
 {
     const struct vt_capture_info *info = &vcpus->export->capture->info;
 
-    for (unsigned i = 0; i < gaps->len; i++) {
-        const struct vt_gap *gap = &g_array_index(gaps, struct vt_gap, i);
-
-        if (gap->vcpu != row->vcpu)
-            continue;
-
+    for (const struct vt_gap *gap = gaps.begin; gap < gaps.end; gap++) {
         uint64_t begin_ns = vt_capture_time_ns(info, gap->begin_tsc);
 
         vt_html_strip_extend(&row->gaps, state_of(vcpus, "traced", NULL), begin_ns);
@@ -93,6 +88,7 @@ struct vt_html_vcpus *vt_html_vcpus_read(const struct vt_export *export, const G
     const GArray *selected = export->selection->vcpus;
     struct vt_interval window = vt_timeline_window(export);
     uint64_t begin_ns = vt_capture_time_ns(&export->capture->info, window.begin_tsc);
+    g_autoptr(GArray) sorted = vt_gaps_sort_by_vcpu(gaps);
     g_autoptr(vt_html_vcpus) vcpus = g_new(struct vt_html_vcpus, 1);
 
     *vcpus = (struct vt_html_vcpus){
@@ -108,7 +104,7 @@ struct vt_html_vcpus *vt_html_vcpus_read(const struct vt_export *export, const G
         row->vcpu = g_array_index(selected, unsigned, i);
         vt_html_strip_init(&row->uses, begin_ns, grain_ns_for(vcpus, MAX_GRAINS));
         vt_html_strip_init(&row->gaps, begin_ns, grain_ns_for(vcpus, MAX_GRAINS));
-        add_gaps(vcpus, row, gaps);
+        add_gaps(vcpus, row, vt_gaps_of_vcpu(sorted, row->vcpu));
     }
     return vt_timeline_vcpus_read(export, add_span, vcpus, error) ? g_steal_pointer(&vcpus) : NULL;
 }

@@ -1,14 +1,12 @@
 #include "host/cli/dump/dump.h"
 
-#include "decoder/text.h"
-
 #include <inttypes.h>
 #include <unistd.h>
 
 static void print_event(void *context, const struct vt_capture_event *event)
 {
     const struct vt_dump *dump = context;
-    g_autofree char *kind = vt_printable(event->kind);
+    const char *kind = vt_event_kind_names[event->kind];
 
     if (!vt_selection_has_time(dump->selection, event->tsc))
         return;
@@ -18,6 +16,10 @@ static void print_event(void *context, const struct vt_capture_event *event)
         vt_json_text(item, "event", kind);
         vt_json_number_if(item, "cpu", event->cpu >= 0, event->cpu);
         vt_json_number_if(item, "reason", event->reason >= 0, event->reason);
+        vt_json_text(item, "ip", NULL);
+        if (event->ip)
+            vt_json_hex(item, "ip", event->ip);
+        json_object_object_add(item, "tsc", json_object_new_uint64(event->tsc));
         vt_json_print(item);
         return;
     }
@@ -59,7 +61,7 @@ bool vt_command_dump(struct vt_cli *cli, GError **error)
         vt_cli_warn(no_flow);
     /* Unless they go to a file, the lines end up on the terminal, and a bar would garble them. */
     if (isatty(STDOUT_FILENO) || lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)
-        reading.decoding.progress = NULL;
+        reading.decoding.progress = reading.capture->progress.fn = NULL;
 
     struct vt_dump dump = {reading.capture,
                            &reading.selection,

@@ -23,7 +23,7 @@ void vt_progress_show(void *pointer, size_t done, size_t total)
     if (done >= total || now_us < progress->due_us)
         return;
     memset(bar, '#', WIDTH * done / total);
-    fprintf(stderr, "\r%s [%-*s] %3zu%%", progress->label, WIDTH, bar, 100 * done / total);
+    fprintf(stderr, "\r%s [%-*s] %3zu%%\033[K", progress->label, WIDTH, bar, 100 * done / total);
     progress->due_us = now_us + INTERVAL_US;
     progress->shown = true;
 }

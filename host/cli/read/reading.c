@@ -218,6 +218,9 @@ bool vt_reading_open_another(struct vt_reading *reading, const struct vt_cli *cl
         return false;
     if (selection->since_tsc > selection->until_tsc)
         return vt_cli_fail_usage(cli, error, "--since is later than --until");
+    if (vt_progress_init(&reading->events_progress, "Reading events"))
+        reading->capture->progress = (struct vt_capture_progress){
+            vt_progress_show, &reading->events_progress, selection->vcpus};
     if (reading->capture->info.shared) {
         const struct vt_capture_info *info = &reading->capture->info;
 
@@ -236,6 +239,7 @@ void vt_json_line(json_object *item, const struct vt_line *line)
 void vt_reading_clear(struct vt_reading *reading)
 {
     vt_progress_clear(&reading->progress);
+    vt_progress_clear(&reading->events_progress);
     close_capture(reading);
     g_strfreev(reading->debug_folders);
     g_free(reading->vcpu_list);

@@ -16,7 +16,7 @@ struct vt_reading {
 
     char *vcpu_list, *process, *since, *until, *engine_name;
     char **debug_folders;
-    struct vt_progress progress;
+    struct vt_progress progress, events_progress;
 };
 
 /* Parses the command's own options and the selection's. */

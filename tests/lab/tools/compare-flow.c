@@ -186,9 +186,9 @@ static void add_visit(void *visits, const struct vt_capture_event *event)
 {
     GArray *array = visits;
 
-    if (g_str_equal(event->kind, VT_EVENT_ENTRY))
+    if (event->kind == VT_EVENT_ENTRY)
         g_array_append_vals(array, &(struct span){event->tsc, UINT64_MAX - slack_ticks}, 1);
-    if (g_str_equal(event->kind, VT_EVENT_EXIT) && array->len)
+    if (event->kind == VT_EVENT_EXIT && array->len)
         g_array_index(array, struct span, array->len - 1).end_tsc = event->tsc;
 }
 

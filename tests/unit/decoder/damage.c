@@ -78,6 +78,8 @@ static void write_capture(const char *path)
         g_variant_new(VT_ROW_READINGS, false, zero, NULL, VT_READING_SPAN_NS, UINT64_C(1000000)));
     vt_writer_add_row(writer, VT_TABLE_SPACES,
                       g_variant_new(VT_ROW_SPACES, one, one << 12, zero, true, one, "p", "/c"));
+    vt_writer_add_events(
+        writer, 1, &(struct vt_capture_event){old->info.end_tsc - 1, VT_EVENT_EXIT, 3, 1, 0}, 1);
     vt_writer_add_gap(writer, 1, VT_GAP_MOVED, 2000, 3000);
     vt_writer_warn(writer, "a warning");
     ck_assert(vt_writer_commit(writer, &old->info, NULL));
