@@ -3,6 +3,7 @@ decoder_sources += files(
   'calls/calls.c',
   'calls/flow-cursor.c',
   'calls/owner.c',
+  'calls/process-trees.c',
   'calls/profiler.c',
   'calls/slices.c',
   'calls/switch-cursor.c',

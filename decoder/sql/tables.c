@@ -139,7 +139,8 @@ static bool write_flow(struct filling *it, GError **error)
     struct vt_decoding decoding =
         sheets[VT_SQL_EXITS].insert ? vt_stops_tap(it->stops, it->decoding) : *it->decoding;
     g_autoptr(vt_calls) calls =
-        vt_calls_follow(it->capture, it->selection, &decoding, rows ? &watcher : NULL, error);
+        rows ? vt_calls_follow(it->capture, it->selection, &decoding, &watcher, error)
+             : vt_calls_follow_processes(it->capture, it->selection, &decoding, error);
 
     if (!calls)
         return false;

@@ -107,8 +107,9 @@ void vt_frames_pop_all(struct vt_stack *stack, bool cut_short)
 /* Whether a frame must now go without its callers. */
 static bool must_cut(struct vt_stack *stack)
 {
-    stack->is_full |=
-        stack->live.n_nodes + stack->recent->n_nodes + stack->results->n_nodes >= MAX_NODES;
+    stack->is_full |= stack->live.n_nodes + stack->recent->n_nodes + stack->results->n_nodes +
+                          stack->n_nodes_given >=
+                      MAX_NODES;
     stack->forest->is_cut |= stack->is_full;
     return stack->is_full;
 }
@@ -121,6 +122,40 @@ void vt_frames_collect(struct vt_stack *stack)
     vt_stack_cache_settle(&stack->cache);
     vt_tree_collect(aside ? aside->pdata[aside->len - 1] : stack->recent, &stack->live,
                     stack->bucket);
+}
+
+static struct vt_node *copy_path(struct vt_tree *tree, const struct vt_node *top)
+{
+    g_autoptr(GPtrArray) path = g_ptr_array_new();
+    struct vt_node *copy = &tree->root;
+
+    for (; top->parent; top = top->parent)
+        g_ptr_array_add(path, (void *)top);
+    for (unsigned i = path->len; i-- > 0;) {
+        const struct vt_node *node = path->pdata[i];
+
+        copy = vt_tree_add_child(tree, copy, node->function, node->kind);
+        copy->watched = node->watched;
+    }
+    return copy;
+}
+
+void vt_frames_shrink(struct vt_stack *stack)
+{
+    /* A doubt points to frames that are no longer open. */
+    if (!stack->live.root.touched || stack->doubt.frame)
+        return;
+    vt_frames_end_doubt(stack);
+    vt_frames_collect(stack);
+
+    /* The old nodes still lead to the root of `live`, and last until their arena is cleared. */
+    struct vt_tree old = stack->live;
+
+    stack->live = (struct vt_tree){0};
+    for (unsigned i = 0; i < stack->n_interruptions; i++)
+        stack->interruptions[i].top = copy_path(&stack->live, stack->interruptions[i].top);
+    stack->at.top = copy_path(&stack->live, stack->at.top);
+    vt_tree_clear(&old);
 }
 
 void vt_frames_set_aside(struct vt_stack *stack)
@@ -152,6 +187,7 @@ void vt_frames_drop(struct vt_stack *stack)
     vt_frames_end_doubt(stack);
     vt_frames_collect(stack);
     stack->n_drops++;
+    stack->adoptions = NULL;
     if (stack->results->n_nodes) {
 
         vt_tree_merge(stack->results, &stack->results->root, &stack->recent->root);
@@ -174,6 +210,7 @@ static struct vt_node *add_node(struct vt_stack *stack, const struct vt_function
     struct vt_node *node = vt_tree_add_child(&stack->live, stack->at.top, function, kind);
     const struct vt_watcher *watcher = &forest->watcher;
 
+    forest->n_new_nodes++;
     node->watched = watched || (forest->is_watched &&
                                 (!watcher->wants || watcher->wants(watcher->context, function)));
 
@@ -247,6 +284,12 @@ void vt_frames_adopt(struct vt_stack *stack, const struct vt_function *function,
     if (base->parent && !must_cut(stack)) {
         vt_frames_collect(stack);
         past = vt_tree_insert_root(stack->recent, function, base->function, kind);
+
+        struct vt_adoption it = {function, base->function, kind, stack->n_drops,
+                                 stack->n_adoptions++};
+
+        if (stack->adoptions)
+            g_array_append_val(stack->adoptions, it);
     }
     vt_frames_spoil(stack);
     push(stack, function, VT_FRAME_UNSEEN_CALL, false);

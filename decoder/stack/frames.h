@@ -43,7 +43,8 @@ struct vt_forest {
     struct vt_functions *functions;
     struct vt_watcher watcher;
     bool is_watched;
-    bool is_cut; /* a stack has had too many nodes, so some frames lack their callers */
+    bool is_cut;        /* a stack has had too many nodes, so some frames lack their callers */
+    size_t n_new_nodes; /* in the live trees, since the caller last zeroed this */
     struct vt_hints *hints;
     struct vt_journal *journal; /* while a run is being worked out */
 };
@@ -66,6 +67,13 @@ struct vt_doubt {
     int floor;
 };
 
+/* What vt_frames_adopt() did to the recent tree. */
+struct vt_adoption {
+    const struct vt_function *caller, *callee;
+    enum vt_frame_kind kind;
+    uint32_t n_drops, number; /* how many drops and adoptions the stack had had */
+};
+
 struct vt_stack {
     struct vt_position at;
     struct vt_forest *forest;
@@ -85,7 +93,9 @@ struct vt_stack {
         struct vt_piece to; /* of no function if nothing is put off */
         enum vt_step_kind how;
     } put_off; /* the branch that led to `suspended_ip` */
-    uint32_t n_drops;
+    uint32_t n_drops, n_adoptions;
+    GArray *adoptions;    /* if the caller sets it, it gets each one up to the next drop */
+    size_t n_nodes_given; /* by which the caller's own tree has grown from this stack's */
     bool is_full;
 
     /* The caller keeps these up to date. */
@@ -109,6 +119,9 @@ void vt_frames_drop(struct vt_stack *stack);
 
 /* Moves the costs out of the live tree, which keeps its shape and its cache entries. */
 void vt_frames_collect(struct vt_stack *stack);
+
+/* Collects the costs, and leaves the live tree only its open frames. The cache must be empty. */
+void vt_frames_shrink(struct vt_stack *stack);
 
 /* The costs from now on go to one more tree of the doubt's, until that ends. */
 void vt_frames_set_aside(struct vt_stack *stack);

@@ -206,15 +206,44 @@ static void finish_node(struct vt_node *node, GPtrArray *children)
         ((struct vt_node *)children->pdata[i])->sibling = node->child;
 }
 
-void vt_tree_finish(struct vt_tree *tree)
+/* Parents come before their children. */
+static GPtrArray *list_nodes(struct vt_tree *tree)
 {
-    g_autoptr(GPtrArray) nodes = g_ptr_array_sized_new(tree->n_nodes + 1);
-    g_autoptr(GPtrArray) children = g_ptr_array_new();
+    GPtrArray *nodes = g_ptr_array_sized_new(tree->n_nodes + 1);
     unsigned depth = 0;
 
     for (struct vt_node *node = &tree->root; node;
          node = vt_tree_next(&tree->root, node, false, &depth))
         g_ptr_array_add(nodes, node);
+    return nodes;
+}
+
+static bool is_empty_leaf(const struct vt_node *node)
+{
+    return !node->child && !node->longest_fine &&
+           !memcmp(&node->own, &(struct vt_costs){0}, sizeof node->own);
+}
+
+void vt_tree_prune(struct vt_tree *tree, struct vt_costs *sum)
+{
+    g_autoptr(GPtrArray) nodes = list_nodes(tree);
+
+    for (unsigned i = nodes->len; i-- > 0;) {
+        for (struct vt_node **link = &((struct vt_node *)nodes->pdata[i])->child; *link;) {
+            vt_costs_add(sum, &(*link)->own);
+            if (is_empty_leaf(*link))
+                *link = (*link)->sibling;
+            else
+                link = &(*link)->sibling;
+        }
+    }
+}
+
+void vt_tree_finish(struct vt_tree *tree)
+{
+    g_autoptr(GPtrArray) nodes = list_nodes(tree);
+    g_autoptr(GPtrArray) children = g_ptr_array_new();
+
     for (unsigned i = nodes->len; i-- > 0;)
         finish_node(nodes->pdata[i], children);
 }

@@ -135,6 +135,9 @@ static inline void vt_node_touch(struct vt_node *node)
         node->touched = true;
 }
 
+/* Drops the nodes in and beneath which nothing has counted. Adds the costs of all to `sum`. */
+void vt_tree_prune(struct vt_tree *tree, struct vt_costs *sum);
+
 /* Works out the totals, drops the nodes that have none, and sorts the rest by their instructions,
  * on which the engines agree. */
 void vt_tree_finish(struct vt_tree *tree);

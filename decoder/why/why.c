@@ -76,7 +76,7 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
     }
     if (!has_flow(why) || why->calls)
         return true;
-    why->calls = why->own_calls = vt_calls_follow(capture, selection, decoding, NULL, error);
+    why->calls = why->own_calls = vt_calls_follow_processes(capture, selection, decoding, error);
     return why->calls;
 }
 

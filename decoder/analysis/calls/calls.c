@@ -7,6 +7,9 @@
 /* How far one cursor may get ahead of the others when nobody watches, so that it stays in cache. */
 #define LEAD_TICKS 100000000
 
+/* Each stack worker takes 1 KB for every thread, its own or not. */
+#define MAX_THREADS_OF_ALL_WORKERS 40000
+
 static void cursor_clear(void *cursor)
 {
     g_hash_table_unref(((struct vt_vcpu_cursor *)cursor)->stand_ins);
@@ -95,6 +98,8 @@ static void *follow(void *context)
         thread->tree = vt_stack_finish(&thread->stack);
         if (worker->slices)
             vt_slices_close(worker->slices, thread);
+        if (worker->process_trees)
+            vt_process_trees_take_last(worker->process_trees, thread);
         vt_tree_finish(thread->tree);
     }
     return NULL;
@@ -111,6 +116,7 @@ static void gather(struct vt_calls *calls, struct vt_stack_worker *other)
 
         if (theirs->is_ours) {
             ours->tree = theirs->tree;
+            ours->own = theirs->own;
             theirs->tree = empty;
         }
     }
@@ -137,14 +143,30 @@ static void run_workers(struct vt_stack_worker *workers, unsigned count, struct 
         g_thread_join(threads[i]);
 }
 
-static struct vt_calls *follow_all(struct vt_capture *capture, const struct vt_selection *selection,
-                                   const struct vt_decoding *decoding,
-                                   const struct vt_watcher *watcher, struct vt_slices *slices,
-                                   const struct vt_time_buckets *buckets, GError **error)
+static unsigned count_workers(const struct vt_capture *capture, unsigned jobs)
+{
+    unsigned most = MAX_THREADS_OF_ALL_WORKERS / MAX(capture->threads->len, 1);
+
+    return CLAMP(MIN(jobs, most), 1, VT_MAX_STACK_WORKERS);
+}
+
+/* What a pass keeps besides the trees. Each may be NULL. */
+struct extras {
+    const struct vt_watcher *watcher;
+    struct vt_slices *slices;
+    const struct vt_time_buckets *buckets;
+    struct vt_process_trees *process_trees;
+    struct vt_calls *first_pass; /* whose functions it takes over */
+};
+
+static struct vt_calls *follow_once(struct vt_capture *capture,
+                                    const struct vt_selection *selection,
+                                    const struct vt_decoding *decoding, struct extras extras,
+                                    GError **error)
 {
     /* A thread's stack on one vCPU depends on what it did on the others. */
     const GArray *vcpus = capture->threads->len ? capture->vcpus : selection->vcpus;
-    unsigned count = watcher ? 1 : CLAMP(decoding->jobs, 1, VT_MAX_STACK_WORKERS);
+    unsigned count = extras.watcher ? 1 : count_workers(capture, decoding->jobs);
     g_autoptr(vt_turn_table) table = vt_turn_table_read(capture, vcpus, count, error);
 
     if (!table)
@@ -154,16 +176,18 @@ static struct vt_calls *follow_all(struct vt_capture *capture, const struct vt_s
     g_autofree struct vt_stack_worker *workers = g_new0(struct vt_stack_worker, count);
     g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
 
-    calls->functions = vt_functions_new(capture->image);
+    calls->functions = extras.first_pass ? g_steal_pointer(&extras.first_pass->functions)
+                                         : vt_functions_new(capture->image);
     for (unsigned i = 0; i < count; i++) {
         struct vt_threads *threads = &workers[i].threads;
 
-        vt_threads_init(threads, capture, calls->functions, selection, watcher);
+        vt_threads_init(threads, capture, calls->functions, selection, extras.watcher);
         threads->worker = i;
         threads->n_workers = count;
         threads->workers = table->workers;
-        workers[i].slices = slices;
-        workers[i].buckets = buckets;
+        workers[i].slices = extras.slices;
+        workers[i].buckets = extras.buckets;
+        workers[i].process_trees = extras.process_trees;
         add_cursors(&workers[i], vcpus, table);
     }
 
@@ -174,8 +198,8 @@ static struct vt_calls *follow_all(struct vt_capture *capture, const struct vt_s
 
     if (reader)
         run_workers(workers, count, reader);
-    if (slices)
-        vt_slices_finish(slices);
+    if (extras.slices)
+        vt_slices_finish(extras.slices);
     calls->threads = workers[0].threads;
     calls->vcpus = workers[0].vcpus;
     calls->decode_errors = workers[0].decode_errors;
@@ -205,7 +229,25 @@ struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_sel
                                  const struct vt_decoding *decoding,
                                  const struct vt_watcher *watcher, GError **error)
 {
-    return follow_all(capture, selection, decoding, watcher, NULL, NULL, error);
+    return follow_once(capture, selection, decoding, (struct extras){.watcher = watcher}, error);
+}
+
+struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
+                                           const struct vt_selection *selection,
+                                           const struct vt_decoding *decoding, GError **error)
+{
+    g_autoptr(vt_process_trees) trees = vt_process_trees_new(capture);
+    struct extras extras = {.process_trees = trees};
+    struct vt_calls *calls = follow_once(capture, selection, decoding, extras, error);
+
+    if (calls && vt_process_trees_start_over(trees)) {
+        extras.first_pass = calls;
+        calls = follow_once(capture, selection, decoding, extras, error);
+        vt_calls_free(extras.first_pass);
+    }
+    if (calls)
+        vt_process_trees_finish(trees, &calls->threads);
+    return calls;
 }
 
 struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
@@ -214,7 +256,8 @@ struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
                                         const struct vt_watcher *watcher, struct vt_slices *slices,
                                         GError **error)
 {
-    return follow_all(capture, selection, decoding, watcher, slices, NULL, error);
+    return follow_once(capture, selection, decoding,
+                       (struct extras){.watcher = watcher, .slices = slices}, error);
 }
 
 struct vt_calls *vt_calls_follow_bucketed(struct vt_capture *capture,
@@ -222,13 +265,13 @@ struct vt_calls *vt_calls_follow_bucketed(struct vt_capture *capture,
                                           const struct vt_decoding *decoding,
                                           const struct vt_time_buckets *buckets, GError **error)
 {
-    return follow_all(capture, selection, decoding, NULL, NULL, buckets, error);
+    return follow_once(capture, selection, decoding, (struct extras){.buckets = buckets}, error);
 }
 
 void vt_calls_free(struct vt_calls *calls)
 {
     vt_threads_finish(&calls->threads);
-    vt_functions_free(calls->functions);
+    g_clear_pointer(&calls->functions, vt_functions_free);
     g_array_unref(calls->gaps);
     g_free(calls->vcpus);
     g_free(calls);

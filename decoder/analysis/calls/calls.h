@@ -38,7 +38,13 @@ struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_sel
                                  const struct vt_decoding *decoding,
                                  const struct vt_watcher *watcher, GError **error);
 
-/* The same, and fills `slices`, which may be NULL. */
+/* The same with no watcher, for a view that needs no tree of a thread. One thread of each process
+ * has the tree of all, which takes far less memory where there are thousands. */
+struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
+                                           const struct vt_selection *selection,
+                                           const struct vt_decoding *decoding, GError **error);
+
+/* The same as the first, and fills `slices`, which may be NULL. */
 struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
                                         const struct vt_selection *selection,
                                         const struct vt_decoding *decoding,

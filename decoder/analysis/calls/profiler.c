@@ -72,7 +72,16 @@ static void copy_tree(struct vt_profiler *profiler, struct vt_profile_node *last
     }
 }
 
-struct vt_profile *vt_threads_profile(const struct vt_threads *threads)
+static void add_total(struct vt_profiler *profiler, struct vt_profile_node *root,
+                      const struct vt_costs *own)
+{
+    const struct vt_function *any = vt_profiler_function(profiler, &vt_unknown_callers);
+
+    copy_values(profiler->profile, vt_profile_add_node(profiler->profile, root, any, VT_FRAME_CALL),
+                &(struct vt_node){.own = *own});
+}
+
+static struct vt_profile *profile_of(const struct vt_threads *threads, bool has_stacks)
 {
     struct vt_profiler profiler = vt_profiler_start(threads->capture);
     g_autoptr(GHashTable) processes = g_hash_table_new(NULL, NULL);
@@ -81,7 +90,7 @@ struct vt_profile *vt_threads_profile(const struct vt_threads *threads)
     for (unsigned i = 0; i < threads->all->len; i++) {
         const struct vt_thread *thread = threads->all->pdata[i];
 
-        if (!thread->tree->root.child && !thread->decode_errors)
+        if (has_stacks && !thread->tree->root.child && !thread->decode_errors)
             continue;
         if (!g_hash_table_contains(processes, thread->process))
             g_hash_table_insert(processes, (void *)thread->process,
@@ -93,9 +102,23 @@ struct vt_profile *vt_threads_profile(const struct vt_threads *threads)
             .name = thread->name,
             .vcpu = vcpus->len == 1 ? (int)g_array_index(vcpus, unsigned, 0) : thread->only_vcpu,
             .decode_errors = thread->decode_errors};
+        struct vt_profile_node *root = &vt_profile_add_thread(profiler.profile, &model)->root;
 
-        copy_tree(&profiler, &vt_profile_add_thread(profiler.profile, &model)->root, thread->tree);
+        if (has_stacks)
+            copy_tree(&profiler, root, thread->tree);
+        else
+            add_total(&profiler, root, &thread->own);
     }
     profiler.profile->is_cut = threads->forest.is_cut;
     return vt_profiler_finish(&profiler);
+}
+
+struct vt_profile *vt_threads_profile(const struct vt_threads *threads)
+{
+    return profile_of(threads, true);
+}
+
+struct vt_profile *vt_threads_totals(const struct vt_threads *threads)
+{
+    return profile_of(threads, false);
 }

@@ -22,3 +22,6 @@ struct vt_profile *vt_profiler_finish(struct vt_profiler *profiler);
 
 /* The profile of threads whose trees are finished. */
 struct vt_profile *vt_threads_profile(const struct vt_threads *threads);
+
+/* After vt_calls_follow_processes(): a profile with no stacks, of what each thread did in all. */
+struct vt_profile *vt_threads_totals(const struct vt_threads *threads);

@@ -2,6 +2,11 @@
 
 #include <inttypes.h>
 
+struct numbered_process {
+    struct vt_process process;
+    unsigned number;
+};
+
 static void thread_free(void *pointer)
 {
     struct vt_thread *thread = pointer;
@@ -19,7 +24,9 @@ static struct vt_process *find_process(struct vt_threads *threads, struct vt_pro
     struct vt_process *process = g_hash_table_lookup(threads->processes, identity);
 
     if (!process) {
-        process = g_memdup2(&model, sizeof model);
+        struct numbered_process it = {model, g_hash_table_size(threads->processes)};
+
+        process = g_memdup2(&it, sizeof it);
         g_hash_table_insert(threads->processes, g_steal_pointer(&identity), process);
     }
     return process;
@@ -81,6 +88,7 @@ static struct vt_thread *add_thread(struct vt_threads *threads, struct vt_proces
 
     *thread = (struct vt_thread){
         .process = process,
+        .process_number = ((struct numbered_process *)process)->number,
         .tid = tid,
         .name = name,
         .only_vcpu = -1,

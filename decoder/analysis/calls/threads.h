@@ -14,12 +14,14 @@ struct vt_thread {
     struct vt_stack stack; /* while the flow is followed */
     struct vt_tree *tree;  /* afterwards */
     struct vt_process *process;
-    int64_t tid;      /* -1 for a stand-in */
-    const char *name; /* may be NULL */
-    int only_vcpu;    /* of a stand-in; otherwise -1 */
-    bool is_selected; /* its process is */
+    unsigned process_number; /* the same in each stack worker */
+    int64_t tid;             /* -1 for a stand-in */
+    const char *name;        /* may be NULL */
+    int only_vcpu;           /* of a stand-in; otherwise -1 */
+    bool is_selected;        /* its process is */
     uint64_t decode_errors;
-    intptr_t note; /* the watcher's */
+    struct vt_costs own; /* of all its frames, where they have moved to its process's tree */
+    intptr_t note;       /* the watcher's */
 
     unsigned slice; /* see slices.h */
     size_t turns_ended;

@@ -124,11 +124,26 @@ static void begin_awaited_turn(struct vt_vcpu_cursor *cursor)
     give_turn(cursor, thread, cursor->tsc);
 }
 
+static void forget_caches(struct vt_stack_worker *worker)
+{
+    GPtrArray *threads = worker->threads.all;
+
+    for (unsigned i = 0; i < threads->len; i++)
+        vt_stack_cache_forget(&((struct vt_thread *)threads->pdata[i])->stack.cache);
+    memset(worker->threads.forest.hints, 0, sizeof(struct vt_hints));
+    worker->cache_bytes = 0;
+}
+
 /* Returns false if the cursor must wait. */
 static bool begin_turn(struct vt_vcpu_cursor *cursor, uint64_t tsc)
 {
     const struct vt_turn *turn = vt_switch_cursor_take(&cursor->switches, tsc);
+    struct vt_stack_worker *worker = cursor->worker;
 
+    if (worker->process_trees && vt_process_trees_are_due(&worker->threads)) {
+        forget_caches(worker);
+        vt_process_trees_take(worker->process_trees, &worker->threads);
+    }
     cursor->tsc = MAX(cursor->tsc, tsc);
     cursor->owner.awaits_proof = false;
     if (cursor->thread) {
@@ -288,16 +303,6 @@ static bool walk(struct vt_vcpu_cursor *cursor, const struct vt_stretch *stretch
 
     return buckets ? walk_with(cursor, stretch, run, buckets)
                    : walk_with(cursor, stretch, run, NULL);
-}
-
-static void forget_caches(struct vt_stack_worker *worker)
-{
-    GPtrArray *threads = worker->threads.all;
-
-    for (unsigned i = 0; i < threads->len; i++)
-        vt_stack_cache_forget(&((struct vt_thread *)threads->pdata[i])->stack.cache);
-    memset(worker->threads.forest.hints, 0, sizeof(struct vt_hints));
-    worker->cache_bytes = 0;
 }
 
 /* Walks a whole run, and keeps a cache entry for it. */

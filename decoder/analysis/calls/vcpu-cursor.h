@@ -4,6 +4,7 @@
  * can stop anywhere, since a thread may have an earlier turn to finish on another. */
 
 #include "decoder/analysis/calls/calls.h"
+#include "decoder/analysis/calls/process-trees.h"
 #include "decoder/analysis/calls/switch-cursor.h"
 #include "decoder/analysis/decode-gaps.h"
 
@@ -15,8 +16,9 @@ struct vt_stack_worker {
     GArray *gaps;
     double coverage_in_gaps; /* what the flow inside joined gaps adds to the coverage */
     uint64_t decode_errors;
-    struct vt_slices *slices;              /* may be NULL */
-    const struct vt_time_buckets *buckets; /* likewise */
+    struct vt_slices *slices;               /* may be NULL */
+    const struct vt_time_buckets *buckets;  /* likewise */
+    struct vt_process_trees *process_trees; /* likewise */
 
     GArray *cursors;
     struct vt_journal journal;

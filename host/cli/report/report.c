@@ -26,7 +26,7 @@ static bool count_vcpus_under(struct vt_report *report, struct vt_reading *readi
         selection.vcpus = g_array_append_vals(one, &g_array_index(report->vcpus, unsigned, i), 1);
 
         g_autoptr(vt_calls) calls =
-            vt_calls_follow(reading->capture, &selection, &reading->decoding, NULL, error);
+            vt_calls_follow_processes(reading->capture, &selection, &reading->decoding, error);
 
         if (!calls)
             return false;
@@ -58,6 +58,11 @@ static void *read_times(void *context)
     return error;
 }
 
+static bool needs_trees_of_threads(const struct vt_views *views)
+{
+    return views->by == VT_BY_THREAD && (views->tree || views->under);
+}
+
 /* The host's events have nothing to do with the flow, so they can be read meanwhile. */
 static bool follow(struct vt_report *report, const struct vt_decoding *decoding,
                    const struct vt_watcher *watcher, GError **error)
@@ -67,7 +72,10 @@ static bool follow(struct vt_report *report, const struct vt_decoding *decoding,
     GThread *helper =
         decoding->jobs > 1 ? g_thread_try_new("vt-events", read_times, report, NULL) : NULL;
 
-    report->calls = vt_calls_follow(report->capture, report->selection, decoding, watcher, error);
+    report->calls =
+        watcher || needs_trees_of_threads(&report->views)
+            ? vt_calls_follow(report->capture, report->selection, decoding, watcher, error)
+            : vt_calls_follow_processes(report->capture, report->selection, decoding, error);
 
     g_autoptr(GError) failure = helper ? g_thread_join(helper) : read_times(report);
 
@@ -93,6 +101,8 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
         return fail_no_function(reading, report->views.under, error);
     if (report->slowest && !report->slowest->n_calls)
         return fail_no_function(reading, report->slowest->function, error);
+    if (!watcher && report->views.by == VT_BY_THREAD && !needs_trees_of_threads(&report->views))
+        report->views.thread_totals = vt_threads_totals(&report->calls->threads);
     vt_views_fill(&report->views, report->profile, NULL);
     report->has_vcpu_costs =
         report->has_flow && (!report->views.under || report->views.by == VT_BY_VCPU);

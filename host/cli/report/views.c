@@ -5,7 +5,9 @@
 /* An estimate's rows are in the order of their shares. */
 static GPtrArray *rows_of(const struct vt_views *views, enum vt_grouping grouping)
 {
-    GPtrArray *rows = vt_profile_rows_unsorted(views->profile, grouping);
+    bool are_totals = grouping == VT_BY_THREAD && views->thread_totals;
+    GPtrArray *rows =
+        vt_profile_rows_unsorted(are_totals ? views->thread_totals : views->profile, grouping);
 
     vt_rows_sort(rows, views->estimate ? vt_profile_main_column(views->profile) : VT_COLUMN_TIME);
     return rows;
@@ -27,4 +29,5 @@ void vt_views_clear(struct vt_views *views)
 {
     g_clear_pointer(&views->functions, g_ptr_array_unref);
     g_clear_pointer(&views->groups, g_ptr_array_unref);
+    g_clear_pointer(&views->thread_totals, vt_profile_free);
 }

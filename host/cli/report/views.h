@@ -12,6 +12,7 @@ struct vt_views {
     const char *under;
 
     struct vt_profile *profile;
+    struct vt_profile *thread_totals;   /* if `profile` does not tell threads apart; it is owned */
     const struct vt_estimate *estimate; /* NULL unless the profile is this one's */
     GPtrArray *functions;
     GPtrArray *groups; /* NULL if it is by function */

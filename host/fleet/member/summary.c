@@ -95,7 +95,7 @@ json_object *vt_summary_make(struct vt_capture *capture, GError **error)
 {
     struct vt_selection selection = vt_capture_own_window(capture);
     const struct vt_decoding decoding = {.engine = VT_ENGINE_FAST};
-    g_autoptr(vt_calls) calls = vt_calls_follow(capture, &selection, &decoding, NULL, error);
+    g_autoptr(vt_calls) calls = vt_calls_follow_processes(capture, &selection, &decoding, error);
     g_autoptr(json_object) summary = json_object_new_object();
 
     if (!calls)

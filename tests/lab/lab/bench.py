@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from checksums import editing
+
 from .common import BUILD, VIRT_TRACE
 from .guest import Guest
 from .host import Lab, boot
@@ -65,6 +67,26 @@ def workload_captures(folder: Path) -> list[Path]:
                     lab, capture.stem, lambda it: run_libipt(it)["bytes"] / WORKLOAD_BYTES, capture
                 )
     return captures
+
+
+def repeat(capture: Path, copies: int, out: Path) -> Path:
+    """The same trace again and again, with a gap before each copy."""
+    shutil.copy(capture, out)
+    with editing(out) as db:
+        db.execute("ATTACH ? AS one", (str(capture),))
+        for copy in range(1, copies):
+            db.execute(
+                "INSERT INTO chunks SELECT vcpu, turn + (? << 48), iif(rowid IN"
+                " (SELECT min(rowid) FROM one.chunks GROUP BY vcpu), 2, joint), begin_tsc, end_tsc,"
+                " data FROM one.chunks",
+                (copy,),
+            )
+            db.execute(
+                "INSERT INTO turns SELECT vcpu, tsc, kind, thread, number + (? << 32)"
+                " FROM one.turns",
+                (copy,),
+            )
+    return out
 
 
 def measure(*words: str | Path, at_once: int = 1) -> tuple[float, int]:
