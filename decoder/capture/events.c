@@ -49,7 +49,7 @@ static void pass(struct reading *reading, const struct vt_capture_event *event)
                                    (info->end_tsc - info->begin_tsc));
 }
 
-static enum vt_event_kind kind_of(const struct vt_value *value)
+static enum vt_event_kind kind_of(const struct vt_row_value *value)
 {
     enum vt_event_kind kind = 0;
 
@@ -62,7 +62,7 @@ static enum vt_event_kind kind_of(const struct vt_value *value)
 
 static void pass_rows_until(struct reading *reading, uint64_t tsc)
 {
-    const struct vt_value *values = reading->rows->values;
+    const struct vt_row_value *values = reading->rows->values;
 
     for (; reading->has_row && (uint64_t)values[TSC].number <= tsc;
          reading->has_row = vt_row_cursor_next(reading->rows))

@@ -195,7 +195,7 @@ bool vt_row_cursor_next(struct vt_row_cursor *cursor)
     const uint8_t *at = cursor->at;
 
     for (unsigned i = 0; i < cursor->n_columns; i++) {
-        struct vt_value *value = &cursor->values[i];
+        struct vt_row_value *value = &cursor->values[i];
 
         value->type = *at++;
 
@@ -223,7 +223,7 @@ sqlite3_stmt *vt_row_cursor_prepare(const struct vt_row_cursor *cursor, sqlite3 
     return statement;
 }
 
-static int bind(sqlite3_stmt *statement, int place, const struct vt_value *value)
+static int bind(sqlite3_stmt *statement, int place, const struct vt_row_value *value)
 {
     double real;
 

@@ -8,7 +8,7 @@
 
 #define VT_VCPU_ROWS_MAX_COLUMNS 16
 
-struct vt_value {
+struct vt_row_value {
     int type;          /* SQLite's */
     int64_t number;    /* as sqlite3_column_int64() gives it */
     const char *bytes; /* of a text, a blob or a real; a NUL follows them */
@@ -29,7 +29,7 @@ struct vt_sum vt_vcpu_rows_sum(const struct vt_vcpu_rows *rows, unsigned vcpu);
 /* Gives one vCPU's rows in the order in which they were added. */
 struct vt_row_cursor {
     unsigned n_columns;
-    struct vt_value values[VT_VCPU_ROWS_MAX_COLUMNS]; /* they last until the next row */
+    struct vt_row_value values[VT_VCPU_ROWS_MAX_COLUMNS]; /* they last until the next row */
 
     const struct vt_vcpu_part *part; /* NULL if there are no rows */
     unsigned next_frame;
