@@ -5,26 +5,7 @@
 #define FRAME_HEADER_MAX_BYTES 18 /* RFC 8878 */
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_blob, sqlite3_blob_close)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_CCtx, ZSTD_freeCCtx)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
-
-GVariant *vt_chunk_pack(const struct vt_chunk *chunk)
-{
-    g_autoptr(ZSTD_CCtx) zstd = ZSTD_createCCtx();
-    size_t capacity = ZSTD_compressBound(chunk->size_bytes);
-    void *packed = g_malloc(capacity);
-
-    ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(zstd, ZSTD_c_checksumFlag, 1);
-
-    size_t size = ZSTD_compress2(zstd, packed, capacity, chunk->bytes, chunk->size_bytes);
-
-    g_assert(!ZSTD_isError(size));
-    return g_variant_new(
-        "(xtxtt@ay)", (int64_t)chunk->vcpu, chunk->turn, (int64_t)chunk->joint, chunk->begin_tsc,
-        chunk->end_tsc,
-        g_variant_new_from_data(G_VARIANT_TYPE_BYTESTRING, packed, size, true, g_free, packed));
-}
 
 size_t vt_chunk_peek_bytes(sqlite3 *db, const struct vt_stored_chunk *stored)
 {

@@ -1,12 +1,9 @@
 #pragma once
 
-/* Private to decoder/capture/: the packed form of a chunk, and reading chunks in order. */
+/* Private to decoder/capture/: reading chunks in order. */
 
 #include "decoder/capture/capture.h"
 #include "decoder/capture/checksums.h"
-
-/* A floating row of the table `chunks`. */
-GVariant *vt_chunk_pack(const struct vt_chunk *chunk);
 
 /* A chunk whose bytes are still in the file. */
 struct vt_stored_chunk {

@@ -1,6 +1,7 @@
 decoder_sources += files(
   'capture.c',
   'checksums.c',
+  'chunk-packer.c',
   'chunks.c',
   'code-rows.c',
   'database.c',

@@ -244,7 +244,15 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
 
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
 {
-    g_autoptr(GVariant) row = g_variant_ref_sink(vt_chunk_pack(chunk));
+    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new();
+
+    vt_writer_add_packed_chunk(writer, chunk, vt_chunk_packer_pack(packer, chunk));
+}
+
+void vt_writer_add_packed_chunk(struct vt_writer *writer, const struct vt_chunk *chunk,
+                                GVariant *packed)
+{
+    g_autoptr(GVariant) row = g_variant_ref_sink(packed);
 
     if (has_room_for_trace(writer, g_variant_get_size(row)))
         vt_writer_add_row(writer, VT_TABLE_CHUNKS, row);

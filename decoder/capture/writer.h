@@ -3,6 +3,7 @@
 /* Writes a capture under a temporary name, mode 0600, and renames it when it is whole. Any thread
  * may add to it. The first failure is kept, and what is added after it is dropped. */
 
+#include "decoder/capture/chunk-packer.h"
 #include "decoder/capture/format.h"
 #include "decoder/error.h"
 #include "decoder/pt/chunk.h"
@@ -23,6 +24,10 @@ void vt_writer_free(struct vt_writer *writer);
 
 /* A vt_row_fn on a writer. The row must have its table's type. */
 void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row);
+
+/* Takes over the row that vt_chunk_packer_pack() has made of the chunk. */
+void vt_writer_add_packed_chunk(struct vt_writer *writer, const struct vt_chunk *chunk,
+                                GVariant *packed);
 
 /* A vt_chunk_fn. */
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk);

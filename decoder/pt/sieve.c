@@ -24,6 +24,8 @@ struct vt_sieve {
     enum vt_scope scope;
     GHashTable *vcpus;
     bool follows_thread;
+    size_t chunk_limit_bytes; /* 0 if there is none */
+    struct vcpu *last_vcpu;   /* that had a span */
 
     /* The input. */
     struct vt_cpu_state state;
@@ -88,10 +90,19 @@ static struct vcpu *vcpu_of(struct vt_sieve *sieve, unsigned index)
     if (!vcpu) {
         vcpu = g_new0(struct vcpu, 1);
         vcpu->out = (struct vt_stream_writer){
-            .chunk.vcpu = index, .fn = sieve->hooks.chunk, .context = sieve->hooks.context};
+            .chunk.vcpu = index,
+            .usual_bytes = sieve->chunk_limit_bytes * 3 / 4 ?: VT_CHUNK_USUAL_BYTES,
+            .most_bytes = sieve->chunk_limit_bytes * 15 / 16 ?: 2 * VT_CHUNK_USUAL_BYTES,
+            .fn = sieve->hooks.chunk,
+            .context = sieve->hooks.context};
         g_hash_table_insert(sieve->vcpus, GUINT_TO_POINTER(index), vcpu);
     }
     return vcpu;
+}
+
+void vt_sieve_limit_chunks(struct vt_sieve *sieve, size_t most_bytes)
+{
+    sieve->chunk_limit_bytes = most_bytes;
 }
 
 void vt_sieve_follow_thread(struct vt_sieve *sieve)
@@ -134,6 +145,22 @@ static void cut_all(struct vt_sieve *sieve, enum vt_chunk_joint joint)
     g_hash_table_iter_init(&iter, sieve->vcpus);
     while (g_hash_table_iter_next(&iter, NULL, &vcpu))
         vt_stream_writer_cut(&((struct vcpu *)vcpu)->out, joint, now(sieve));
+}
+
+/* Frees the chunks of the vCPUs that are not running, if they take more than so much. */
+static void release_others(struct vt_sieve *sieve, size_t most_bytes)
+{
+    GHashTableIter iter;
+    size_t held_bytes = 0;
+    void *vcpu;
+
+    for (g_hash_table_iter_init(&iter, sieve->vcpus); g_hash_table_iter_next(&iter, NULL, &vcpu);)
+        held_bytes += vcpu == sieve->vcpu ? 0 : ((struct vcpu *)vcpu)->out.capacity;
+    if (held_bytes <= most_bytes)
+        return;
+    for (g_hash_table_iter_init(&iter, sieve->vcpus); g_hash_table_iter_next(&iter, NULL, &vcpu);)
+        if (vcpu != sieve->vcpu)
+            vt_stream_writer_release(&((struct vcpu *)vcpu)->out);
 }
 
 void vt_sieve_start_after_gap(struct vt_sieve *sieve)
@@ -208,6 +235,10 @@ static void ask_owner(struct vt_sieve *sieve)
     if (sieve->vcpu && sieve->vcpu->out.chunk.turn != owner.turn) {
         vt_stream_writer_cut(&sieve->vcpu->out, VT_CHUNK_FRESH, now(sieve));
         sieve->vcpu->out.chunk.turn = owner.turn;
+    }
+    if (sieve->vcpu && sieve->vcpu != sieve->last_vcpu && sieve->chunk_limit_bytes) {
+        release_others(sieve, sieve->chunk_limit_bytes / 2);
+        sieve->last_vcpu = sieve->vcpu;
     }
 }
 
@@ -633,6 +664,8 @@ void vt_sieve_finish(struct vt_sieve *sieve, uint64_t end_tsc)
         lose(sieve, VT_GAP_NO_SYNC);
     end_span(sieve);
     cut_all(sieve, VT_CHUNK_FRESH);
+    sieve->vcpu = NULL;
+    release_others(sieve, 0);
     if (sieve->loss && sieve->loss_is_real)
         sieve->hooks.gap(sieve->hooks.context, sieve->loss, sieve->loss_tsc,
                          MAX(end_tsc, sieve->loss_tsc));

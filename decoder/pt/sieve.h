@@ -72,6 +72,10 @@ void vt_sieve_free(struct vt_sieve *sieve);
  * when the thread comes to a CPU that has it loaded already. */
 void vt_sieve_follow_thread(struct vt_sieve *sieve);
 
+/* Before it is fed: a chunk is to have about so much at most, and all that it holds half as much
+ * again. Otherwise each vCPU has one of up to twice VT_CHUNK_USUAL_BYTES. */
+void vt_sieve_limit_chunks(struct vt_sieve *sieve, size_t most_bytes);
+
 /* Gives KVM's own figures for a vCPU's TSC. */
 void vt_sieve_set_guest_clock(struct vt_sieve *sieve, unsigned vcpu,
                               const struct vt_guest_clock *clock);
@@ -91,7 +95,7 @@ void vt_sieve_break(struct vt_sieve *sieve, const char *cause);
 /* The time of the last packet; 0 if none has told it. */
 uint64_t vt_sieve_reached_tsc(const struct vt_sieve *sieve);
 
-/* Hands over the last chunks and gaps. */
+/* Hands over the last chunks and gaps, and frees their memory. */
 void vt_sieve_finish(struct vt_sieve *sieve, uint64_t end_tsc);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_sieve, vt_sieve_free)

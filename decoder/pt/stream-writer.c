@@ -5,14 +5,24 @@
 /* A decoder that meets an error loses all up to the next PSB. */
 #define PSB_SPACING_BYTES 2048
 
-/* Where the next `size` bytes go. A chunk is cut well before it would outgrow its first buffer,
- * whose pages cost nothing until they are used. */
+#define LEAST_CAPACITY_BYTES 4096
+
+/* It doubles, but only as far as a chunk usually gets: a PSB comes soon after `most_bytes`. */
+static void grow(struct vt_stream_writer *out, size_t needed_bytes)
+{
+    size_t enough_bytes = out->most_bytes + out->most_bytes / 15;
+
+    out->capacity = MAX(2 * needed_bytes, LEAST_CAPACITY_BYTES);
+    if (needed_bytes <= enough_bytes)
+        out->capacity = MIN(out->capacity, enough_bytes);
+    out->buffer = g_realloc(out->buffer, out->capacity);
+}
+
+/* Where the next `size` bytes go. */
 static inline uint8_t *room_for(struct vt_stream_writer *out, size_t size)
 {
-    if (G_UNLIKELY(out->chunk.size_bytes + size > out->capacity)) {
-        out->capacity = MAX(2 * (out->chunk.size_bytes + size), 3 * VT_CHUNK_USUAL_BYTES);
-        out->buffer = g_realloc(out->buffer, out->capacity);
-    }
+    if (G_UNLIKELY(out->chunk.size_bytes + size > out->capacity))
+        grow(out, out->chunk.size_bytes + size);
     return out->buffer + out->chunk.size_bytes;
 }
 
@@ -89,7 +99,7 @@ static void hand_over(struct vt_stream_writer *out, enum vt_chunk_joint joint)
 void vt_stream_writer_enter(struct vt_stream_writer *out, const struct vt_cpu_state *state,
                             uint64_t ip)
 {
-    if (out->chunk.size_bytes >= VT_CHUNK_USUAL_BYTES)
+    if (out->chunk.size_bytes >= out->usual_bytes)
         hand_over(out, VT_CHUNK_FRESH);
     /* A process whose code is missing must not cost the next one its flow. Under PAE paging two
      * processes can differ in bits 11:5 alone, so all bits count. */
@@ -116,7 +126,7 @@ void vt_stream_writer_sync(struct vt_stream_writer *out, const struct vt_cpu_sta
                            uint64_t ip)
 {
     out->chunk.end_tsc = state->clock.tsc;
-    if (out->chunk.size_bytes >= 2 * VT_CHUNK_USUAL_BYTES)
+    if (out->chunk.size_bytes >= out->most_bytes)
         hand_over(out, VT_CHUNK_CONTINUES);
     put_psb(out, state->clock.tsc);
     put_state(out, state);
@@ -135,4 +145,13 @@ void vt_stream_writer_cut(struct vt_stream_writer *out, enum vt_chunk_joint join
         out->enabled = false;
     }
     hand_over(out, joint);
+}
+
+void vt_stream_writer_release(struct vt_stream_writer *out)
+{
+    if (out->enabled)
+        return;
+    hand_over(out, VT_CHUNK_FRESH);
+    g_clear_pointer(&out->buffer, g_free);
+    out->capacity = 0;
 }

@@ -16,6 +16,7 @@ struct vt_stream_writer {
     struct vt_chunk chunk;
     uint8_t *buffer;
     size_t capacity;
+    size_t usual_bytes, most_bytes; /* from which a chunk is cut at an entry, and at a PSB */
     size_t psb_offset;
     uint64_t last_ip, entered_root;
     unsigned bus_ratio;
@@ -44,3 +45,6 @@ void vt_stream_writer_sync(struct vt_stream_writer *out, const struct vt_cpu_sta
 /* Hands over the chunk; the next follows it with `joint`. If tracing is on, this is a loss, and
  * an OVF keeps a decoder from running on past the last packet. */
 void vt_stream_writer_cut(struct vt_stream_writer *out, enum vt_chunk_joint joint, uint64_t tsc);
+
+/* Hands over the chunk and frees its memory, unless tracing is on. */
+void vt_stream_writer_release(struct vt_stream_writer *out);

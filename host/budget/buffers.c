@@ -1,5 +1,7 @@
 #include "host/budget/buffers.h"
 
+#include "host/recording/work.h"
+
 #include <math.h>
 
 /* Of a vCPU that has had no window yet. */
@@ -41,9 +43,15 @@ static uint64_t power_of_two(double bytes, uint64_t least, uint64_t most)
     return least;
 }
 
+/* With the memory that the round works in, which does not depend on its PT buffers. */
 static uint64_t rings_bytes(const struct vt_spending *spending)
 {
-    return spending->n_chosen * (spending->events_bytes + VT_PLAN_VCPU_EXTRA_BYTES);
+    struct vt_request round = {.events_bytes = spending->events_bytes, .fill = VT_PT_FILL_STOP};
+
+    if (!spending->n_chosen)
+        return 0;
+    return spending->n_chosen * (spending->events_bytes + VT_PLAN_VCPU_EXTRA_BYTES) +
+           vt_work_plan(&round, spending->n_chosen).counted_bytes;
 }
 
 static uint64_t held_bytes(const struct vt_tenant *tenant)

@@ -1,11 +1,13 @@
 host_sources += files(
+  'compressors.c',
   'lock.c',
+  'placement.c',
   'plan.c',
   'recording.c',
   'request.c',
   'sched-events.c',
   'setup.c',
-  'spool.c',
+  'spare-cpus.c',
   'state.c',
   'surroundings/contention.c',
   'surroundings/counters.c',
@@ -15,4 +17,6 @@ host_sources += files(
   'vcpu.c',
   'wakes.c',
   'window.c',
+  'work.c',
+  'write-queue.c',
 )

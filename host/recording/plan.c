@@ -2,6 +2,7 @@
 
 #include "host/error.h"
 #include "host/method/method.h"
+#include "host/recording/work.h"
 
 #include <unistd.h>
 
@@ -30,7 +31,8 @@ static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, 
     if (request->surroundings)
         bytes += sysconf(_SC_NPROCESSORS_ONLN) *
                  (vt_plan_surroundings_bytes(request, n_vcpus) + VT_PERF_PAGE_BYTES);
-    return bytes + vt_method_of(request)->memory_bytes(request, n_vcpus, n_cpus);
+    return bytes + vt_work_plan(request, n_vcpus).counted_bytes +
+           vt_method_of(request)->memory_bytes(request, n_vcpus, n_cpus);
 }
 
 cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm)

@@ -149,7 +149,8 @@ bool vt_recording_run_ring(const struct vt_request *request, struct vt_vm *vm,
     if (!vt_recording_open(&recording, error))
         return false;
     for (unsigned i = 0; i < recording.vcpus->len; i++)
-        vt_recorded_vcpu_make_ring(vt_recording_vcpu(&recording, i), ring->event, hooks->context);
+        vt_recorded_vcpu_make_ring(vt_recording_vcpu(&recording, i), recording.work.ring_events,
+                                   ring->event, hooks->context);
     if (!recording.method->open_window(&recording, error))
         return false;
     vt_recording_run_window(&recording);

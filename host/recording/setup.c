@@ -14,10 +14,12 @@ void vt_recording_close(struct vt_recording *recording)
     recording->method->close(recording);
     g_clear_pointer(&recording->supervisor, vt_supervisor_free);
     g_clear_pointer(&recording->ram, vt_ram_close);
+    vt_recording_flush_vcpus(recording);
+    g_clear_pointer(&recording->placement, vt_placement_free);
     g_ptr_array_unref(recording->vcpus);
-    g_mutex_clear(&recording->vcpus_lock);
+    g_mutex_clear(&recording->exit_sites.lock);
     g_array_unref(recording->guest_clocks);
-    g_hash_table_unref(recording->exit_sites);
+    g_hash_table_unref(recording->exit_sites.set);
     g_queue_clear_full(&recording->commands.scheduled_windows, g_free);
     if (recording->pidfd >= 0)
         close(recording->pidfd);
@@ -36,31 +38,59 @@ static const struct vt_vcpu *find_vcpu(const struct vt_vm *vm, unsigned index, G
     return NULL;
 }
 
-static bool open_vcpus(struct vt_recording *recording, GError **error)
+/* Of struct vt_vcpu; NULL on failure. */
+static GPtrArray *choose_vcpus(const struct vt_recording *recording, GError **error)
 {
     const GArray *chosen = recording->request->vcpus;
-    unsigned count = chosen ? chosen->len : recording->vm->n_vcpus;
+    g_autoptr(GPtrArray) vcpus = g_ptr_array_new();
+
+    for (unsigned i = 0; i < (chosen ? chosen->len : recording->vm->n_vcpus); i++) {
+        const struct vt_vcpu *vcpu =
+            chosen ? find_vcpu(recording->vm, g_array_index(chosen, unsigned, i), error)
+                   : &recording->vm->vcpus[i];
+
+        if (!vcpu)
+            return NULL;
+        g_ptr_array_add(vcpus, (void *)vcpu);
+    }
+    return g_steal_pointer(&vcpus);
+}
+
+static void start_threads(struct vt_recording *recording, GPtrArray *vcpus)
+{
+    recording->placement =
+        vt_placement_start(recording->vm, vcpus, recording->is_round || recording->ring);
+    recording->work = vt_work_plan(recording->request, vcpus->len);
+    recording->write_queue = vt_write_queue_new(recording->writer, &recording->work);
+    recording->compressors =
+        vt_compressors_new(recording->write_queue, recording->placement, &recording->work);
+}
+
+static bool open_vcpus(struct vt_recording *recording, GError **error)
+{
+    g_autoptr(GPtrArray) vcpus = choose_vcpus(recording, error);
     g_autoptr(GError) missing = NULL;
     struct vt_tracepoints tracepoints;
 
+    if (!vcpus)
+        return false;
+    start_threads(recording, vcpus);
     recording->has_tracepoints = vt_tracepoints_load(&tracepoints, "", &missing);
     if (missing)
         vt_writer_warn(recording->writer, "VM entries and exits are not recorded: %s",
                        missing->message);
-    for (unsigned i = 0; i < count; i++) {
-        const struct vt_vcpu *vcpu =
-            chosen ? find_vcpu(recording->vm, g_array_index(chosen, unsigned, i), error)
-                   : &recording->vm->vcpus[i];
-        struct vt_recorded_vcpu *recorded =
-            vcpu ? vt_recorded_vcpu_open(
-                       vcpu, &recording->clock, recording->has_tracepoints ? &tracepoints : NULL,
-                       vt_plan_events_bytes(recording->request, count), recording->writer, error)
-                 : NULL;
+    for (unsigned i = 0; i < vcpus->len; i++) {
+        const struct vt_vcpu *vcpu = vcpus->pdata[i];
+        struct vt_recorded_vcpu *recorded = vt_recorded_vcpu_open(
+            vcpu, &recording->clock, recording->has_tracepoints ? &tracepoints : NULL,
+            vt_plan_events_bytes(recording->request, vcpus->len),
+            (struct vt_spool){recording->compressors, recording->write_queue, vcpu->index}, error);
 
         if (!recorded)
             return false;
         recorded->scope = recording->request->scope;
         g_ptr_array_add(recording->vcpus, recorded);
+        vt_writer_add_stream(recording->writer, vcpu->index);
     }
     if (recording->request->surroundings)
         vt_recording_name_exits(recording);
@@ -84,6 +114,11 @@ static bool wait_for_guest(struct vt_recording *recording, GError **error)
     }
 }
 
+static void see_worker(void *placement, pid_t pid)
+{
+    vt_placement_set_worker(placement, pid);
+}
+
 static bool start_worker(struct vt_recording *recording, GError **error)
 {
     const struct vt_request *request = recording->request;
@@ -93,7 +128,7 @@ static bool start_worker(struct vt_recording *recording, GError **error)
         return false;
     recording->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
         recording->vm, recording->job, request->only_function, request->kallsyms, vt_writer_add_row,
-        recording->writer, recording->ram, recording->writer});
+        recording->writer, recording->ram, recording->writer, see_worker, recording->placement});
     return wait_for_guest(recording, error);
 }
 
@@ -136,8 +171,8 @@ bool vt_recording_open(struct vt_recording *recording, GError **error)
     recording->pidfd = vt_vm_open_pidfd(recording->vm);
     recording->vcpus = g_ptr_array_new_with_free_func((GDestroyNotify)vt_recorded_vcpu_close);
     recording->guest_clocks = g_array_new(false, false, sizeof(struct vt_guest_clock));
-    recording->exit_sites = g_hash_table_new(NULL, NULL);
-    g_mutex_init(&recording->vcpus_lock);
+    recording->exit_sites.set = g_hash_table_new(NULL, NULL);
+    g_mutex_init(&recording->exit_sites.lock);
     if (!(method->holds_agent ? vt_vm_check_traceable : vt_vm_check_alive)(recording->vm, error) ||
         (method->is_exclusive && !vt_check_not_paused(error)) ||
         (recording->lock = vt_lock_open(error)) < 0 || !vt_recording_lock_vm(recording, error) ||
@@ -165,7 +200,7 @@ static void close_vcpus(struct vt_recording *recording)
                                                        recording->info->end_tsc,
                                                        (const void *)recording->guest_clocks->data,
                                                        recording->guest_clocks->len},
-                                   recording->exit_sites);
+                                   recording->exit_sites.set);
     g_ptr_array_set_size(recording->vcpus, 0);
 }
 
@@ -189,6 +224,7 @@ static void wait_for_worker(struct vt_recording *recording)
 /* The buffers go before the slow part. */
 void vt_recording_finish(struct vt_recording *recording)
 {
+    vt_placement_set_urgency(recording->placement, VT_URGENCY_NONE);
     recording->method->finish(recording);
     close_vcpus(recording);
     recording->hooks->closed(recording->hooks->context, recording->info);

@@ -1,22 +1,32 @@
 #pragma once
 
-/* Compresses and writes one vCPU's data on a thread of its own, so that the drain need not wait for
- * the disk. All that is added is copied. */
+/* One vCPU's way to the capture, through the threads and the bounded memory that all vCPUs of a
+ * recording share. All that is added is copied. */
 
-#include "decoder/capture/writer.h"
+#include "host/recording/compressors.h"
 
-typedef struct vt_spool vt_spool;
-
-struct vt_spool *vt_spool_new(struct vt_writer *writer, unsigned vcpu);
-
-/* Waits until all has been written. */
-void vt_spool_free(struct vt_spool *spool);
+struct vt_spool {
+    struct vt_compressors *compressors;
+    struct vt_write_queue *queue;
+    unsigned vcpu;
+};
 
 /* Waits while the backlog is too large. */
-void vt_spool_add_chunk(struct vt_spool *spool, const struct vt_chunk *chunk);
+static inline void vt_spool_add_chunk(struct vt_spool *spool, const struct vt_chunk *chunk)
+{
+    vt_compressors_add(spool->compressors, chunk);
+}
 
-/* These never wait: with too large a backlog, events become a gap. Texts must be static. */
-void vt_spool_add_events(struct vt_spool *spool, const struct vt_capture_event *events,
-                         size_t count);
-void vt_spool_add_gap(struct vt_spool *spool, const char *cause, uint64_t begin_tsc,
-                      uint64_t end_tsc);
+/* Never waits while a window is open: with too large a backlog, events then become a gap. */
+static inline void vt_spool_add_events(struct vt_spool *spool,
+                                       const struct vt_capture_event *events, size_t count)
+{
+    vt_write_queue_add_events(spool->queue, spool->vcpu, events, count);
+}
+
+/* Never waits. `cause` must be static. */
+static inline void vt_spool_add_gap(struct vt_spool *spool, const char *cause, uint64_t begin_tsc,
+                                    uint64_t end_tsc)
+{
+    vt_write_queue_add_gap(spool->queue, spool->vcpu, cause, begin_tsc, end_tsc);
+}

@@ -8,21 +8,26 @@
 void vt_recording_name_exits(struct vt_recording *recording)
 {
     for (unsigned i = 0; i < recording->vcpus->len; i++)
-        vt_recording_vcpu(recording, i)->exit_sites = recording->exit_sites;
+        vt_recording_vcpu(recording, i)->exit_sites = &recording->exit_sites;
 }
 
 void vt_recording_drain_vcpus(struct vt_recording *recording)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recording->vcpus_lock);
+    for (unsigned i = 0; i < recording->vcpus->len; i++) {
+        struct vt_recorded_vcpu *recorded = vt_recording_vcpu(recording, i);
 
-    for (unsigned i = 0; i < recording->vcpus->len; i++)
-        vt_recorded_vcpu_drain(vt_recording_vcpu(recording, i));
+        vt_placement_begin_urgent(recording->placement);
+        g_mutex_lock(&recorded->lock);
+        vt_recorded_vcpu_drain(recorded);
+        g_mutex_unlock(&recorded->lock);
+    }
+    vt_placement_end_urgent(recording->placement);
 }
 
 void vt_recording_flush_vcpus(struct vt_recording *recording)
 {
-    for (unsigned i = 0; i < recording->vcpus->len; i++)
-        vt_recorded_vcpu_flush(vt_recording_vcpu(recording, i));
+    g_clear_pointer(&recording->compressors, vt_compressors_free);
+    g_clear_pointer(&recording->write_queue, vt_write_queue_free);
 }
 
 void vt_recording_poll_commands(struct vt_recording *recording)

@@ -25,8 +25,11 @@ struct vt_recording {
 
     struct vt_clock clock;
     bool has_tracepoints;
-    GPtrArray *vcpus;  /* struct vt_recorded_vcpu */
-    GMutex vcpus_lock; /* a method's threads drain them too */
+    GPtrArray *vcpus; /* struct vt_recorded_vcpu */
+    struct vt_placement *placement;
+    struct vt_work work;
+    struct vt_compressors *compressors; /* and the queue: the vCPUs' spools lead through both */
+    struct vt_write_queue *write_queue;
     struct vt_recording_commands commands;
     int lock, pidfd;
 
@@ -34,9 +37,9 @@ struct vt_recording {
     struct vt_worker_job job;
     struct vt_ram *ram;
     struct vt_supervisor *supervisor;
-    const GArray *function_ranges; /* struct vt_pt_range: where `only_function` lies */
-    GHashTable *exit_sites; /* the kernel's addresses at exits, which no flow may have named */
-    GArray *guest_clocks;   /* struct vt_guest_clock: what the method learnt in the last window */
+    const GArray *function_ranges;   /* struct vt_pt_range: where `only_function` lies */
+    struct vt_exit_sites exit_sites; /* which no flow may have named */
+    GArray *guest_clocks; /* struct vt_guest_clock: what the method learnt in the last window */
 
     /* Of the last window. */
     struct vt_clock_anchor opened;

@@ -3,14 +3,12 @@
 #include "hv/load.h"
 
 #define MAX_SITES 65536
-
-/* A ring keeps between this many events and twice as many. */
-#define RING_EVENTS 100000
+#define MAX_INTERVALS 128
 
 struct vt_recorded_vcpu *vt_recorded_vcpu_open(const struct vt_vcpu *vcpu,
                                                const struct vt_clock *clock,
                                                const struct vt_tracepoints *tracepoints,
-                                               size_t ring_bytes, struct vt_writer *writer,
+                                               size_t ring_bytes, struct vt_spool spool,
                                                GError **error)
 {
     struct vt_host_events_options options = {vcpu->tid, tracepoints, ring_bytes};
@@ -26,21 +24,17 @@ struct vt_recorded_vcpu *vt_recorded_vcpu_open(const struct vt_vcpu *vcpu,
         .events = events,
         .scope = VT_SCOPE_HOST,
         .node = VT_ANY_NODE,
-        .spool = vt_spool_new(writer, vcpu->index),
+        .spool = g_memdup2(&spool, sizeof spool),
         .drained = g_array_new(false, false, sizeof(struct vt_capture_event))};
     vt_timeline_init(&recorded->timeline, vcpu->index, tracepoints);
-    vt_writer_add_stream(writer, vcpu->index);
+    g_mutex_init(&recorded->lock);
     return recorded;
-}
-
-void vt_recorded_vcpu_flush(struct vt_recorded_vcpu *recorded)
-{
-    g_clear_pointer(&recorded->spool, vt_spool_free);
 }
 
 void vt_recorded_vcpu_close(struct vt_recorded_vcpu *recorded)
 {
-    vt_recorded_vcpu_flush(recorded);
+    g_free(recorded->spool);
+    g_mutex_clear(&recorded->lock);
     vt_host_events_close(recorded->events);
     vt_timeline_finish(&recorded->timeline);
     g_array_unref(recorded->drained);
@@ -63,15 +57,28 @@ static enum vt_event_kind kind_of(const struct vt_host_event *event)
     }
 }
 
+static void add_site(struct vt_recorded_vcpu *recorded, uint64_t gva)
+{
+    uint64_t *recent = &recorded->recent_sites[(gva ^ gva >> 8) % VT_RECENT_SITES];
+
+    if (*recent == gva)
+        return;
+    *recent = gva;
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorded->exit_sites->lock);
+
+    if (g_hash_table_size(recorded->exit_sites->set) < MAX_SITES)
+        g_hash_table_add(recorded->exit_sites->set, (void *)gva);
+}
+
 /* A nested guest's addresses would get its host's names. */
 static uint64_t note_site(struct vt_recorded_vcpu *recorded, const struct vt_host_event *exit)
 {
     if (recorded->scope == VT_SCOPE_HOST || !vt_scope_holds(recorded->scope, exit->guest_ip) ||
         vt_timeline_may_be_nested(&recorded->timeline, exit->tsc, exit->tsc))
         return 0;
-    if (recorded->exit_sites && exit->guest_ip >> 63 &&
-        g_hash_table_size(recorded->exit_sites) < MAX_SITES)
-        g_hash_table_add(recorded->exit_sites, (void *)exit->guest_ip);
+    if (recorded->exit_sites && exit->guest_ip >> 63)
+        add_site(recorded, exit->guest_ip);
     return exit->guest_ip;
 }
 
@@ -89,11 +96,49 @@ static void forget_last_site(struct vt_recorded_vcpu *recorded)
     }
 }
 
+static const struct vt_capture_event *drained_at(const struct vt_recorded_vcpu *recorded,
+                                                 unsigned index)
+{
+    return &g_array_index(recorded->drained, struct vt_capture_event, index);
+}
+
+static void spool_drained(struct vt_recorded_vcpu *recorded)
+{
+    if (recorded->drained->len)
+        vt_spool_add_events(recorded->spool, drained_at(recorded, 0), recorded->drained->len);
+    g_array_set_size(recorded->drained, 0);
+}
+
+static void overwrite(struct vt_recorded_vcpu *recorded)
+{
+    size_t count = recorded->drained->len - recorded->ring_events;
+
+    recorded->n_overwritten += count;
+    g_array_remove_range(recorded->drained, 0, count);
+    recorded->events_since_tsc = drained_at(recorded, 0)->tsc;
+}
+
+/* A batch ends before an entry where it can, since forget_last_site() goes back to the last exit.
+ */
+static void make_room(struct vt_recorded_vcpu *recorded, bool is_entry)
+{
+    GArray *on_cpu = recorded->timeline.on_cpu;
+    unsigned count = recorded->drained->len;
+
+    if (recorded->listener && count >= 2 * recorded->ring_events)
+        overwrite(recorded);
+    if (!recorded->listener && count >= VT_WORK_BATCH_EVENTS / (is_entry ? 2 : 1))
+        spool_drained(recorded);
+    if (!recorded->keeps_intervals && on_cpu->len >= MAX_INTERVALS)
+        g_array_remove_range(on_cpu, 0, on_cpu->len - 1);
+}
+
 static void on_event(void *context, const struct vt_host_event *event)
 {
     struct vt_recorded_vcpu *recorded = context;
     bool exit = event->kind == VT_HOST_EVENT_KVM_EXIT;
 
+    make_room(recorded, event->kind == VT_HOST_EVENT_KVM_ENTRY);
     if (!recorded->skips_timeline)
         vt_timeline_add(&recorded->timeline, event);
     if (recorded->listener)
@@ -113,38 +158,19 @@ static void on_event(void *context, const struct vt_host_event *event)
                             1);
 }
 
-static const struct vt_capture_event *drained_at(const struct vt_recorded_vcpu *recorded,
-                                                 unsigned index)
-{
-    return &g_array_index(recorded->drained, struct vt_capture_event, index);
-}
-
-/* In thread mode, only the last interval on a CPU is ever looked at. */
-static void overwrite(struct vt_recorded_vcpu *recorded)
-{
-    GArray *on_cpu = recorded->timeline.on_cpu;
-
-    if (recorded->drained->len < 2 * RING_EVENTS)
-        return;
-    recorded->n_overwritten += recorded->drained->len - RING_EVENTS;
-    g_array_remove_range(recorded->drained, 0, recorded->drained->len - RING_EVENTS);
-    recorded->events_since_tsc = drained_at(recorded, 0)->tsc;
-    if (on_cpu->len)
-        g_array_remove_range(on_cpu, 0, on_cpu->len - 1);
-}
-
-void vt_recorded_vcpu_make_ring(struct vt_recorded_vcpu *recorded,
+void vt_recorded_vcpu_make_ring(struct vt_recorded_vcpu *recorded, size_t n_events,
                                 vt_recorded_vcpu_event_fn *listener, void *context)
 {
     /* Only the addresses of exits and a trace need the timeline, and this scope has neither. */
     recorded->skips_timeline = recorded->scope == VT_SCOPE_HOST;
+    recorded->ring_events = n_events;
     recorded->listener = listener;
     recorded->context = context;
 }
 
 double vt_recorded_vcpu_fills(const struct vt_recorded_vcpu *recorded)
 {
-    return (double)(recorded->n_overwritten + recorded->drained->len) / RING_EVENTS;
+    return (double)(recorded->n_overwritten + recorded->drained->len) / recorded->ring_events;
 }
 
 void vt_recorded_vcpu_spool_ring(struct vt_recorded_vcpu *recorded, uint64_t since_tsc)
@@ -161,12 +187,6 @@ void vt_recorded_vcpu_spool_ring(struct vt_recorded_vcpu *recorded, uint64_t sin
 void vt_recorded_vcpu_drain(struct vt_recorded_vcpu *recorded)
 {
     vt_host_events_drain(recorded->events, on_event, recorded);
-    if (recorded->listener) {
-        overwrite(recorded);
-        return;
-    }
-    if (recorded->drained->len)
-        vt_spool_add_events(recorded->spool, (const void *)recorded->drained->data,
-                            recorded->drained->len);
-    g_array_set_size(recorded->drained, 0);
+    if (!recorded->listener)
+        spool_drained(recorded);
 }

@@ -82,7 +82,10 @@ static void stop_window(struct vt_recording *recording)
     recording->stopped_tsc = vt_clock_now_tsc();
     for (unsigned i = 0; i < recording->vcpus->len; i++)
         vt_host_events_disable(vt_recording_vcpu(recording, i)->events);
+    vt_write_queue_set_window(recording->write_queue, false);
     vt_recording_drain_vcpus(recording);
+    if (!vt_recording_is_round(recording))
+        vt_placement_set_urgency(recording->placement, VT_URGENCY_NONE);
     if (recording->ring)
         recording->ring->frozen(recording->hooks->context, recording->info);
     recording->method->flush(recording);
@@ -95,6 +98,9 @@ void vt_recording_run_window(struct vt_recording *recording)
 
     if (!info->end_tsc)
         recording->slew = vt_clock_slew_now();
+    if (recording->request->surroundings)
+        vt_placement_set_urgency(recording->placement, VT_URGENCY_EVENTS);
+    vt_write_queue_set_window(recording->write_queue, true);
     for (unsigned i = 0; i < recording->vcpus->len; i++)
         vt_host_events_enable(vt_recording_vcpu(recording, i)->events);
 

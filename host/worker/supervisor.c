@@ -267,6 +267,12 @@ static bool set_link(struct vt_supervisor *sv, int link)
     return !sv->cancelled;
 }
 
+static void tell_of_worker(const struct vt_supervisor *sv, pid_t pid)
+{
+    if (sv->options.see_worker)
+        sv->options.see_worker(sv->options.worker_context, pid);
+}
+
 /* Returns whether to try again. */
 static bool run_worker(struct vt_supervisor *sv, int try)
 {
@@ -291,7 +297,9 @@ static bool run_worker(struct vt_supervisor *sv, int try)
     close(pair[1]);
     close(agent);
     if (started) {
+        tell_of_worker(sv, pid);
         converse(sv, &job);
+        tell_of_worker(sv, 0);
         vt_child_kill(pid);
     }
 

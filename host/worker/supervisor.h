@@ -21,6 +21,10 @@ struct vt_supervisor_options {
     /* NULL to list functions. */
     struct vt_ram *ram;
     struct vt_writer *writer;
+
+    /* Gets the pid of each worker as it starts, and 0 before it is ended. May be NULL. */
+    void (*see_worker)(void *context, pid_t pid);
+    void *worker_context;
 };
 
 typedef struct vt_supervisor vt_supervisor;

@@ -118,7 +118,6 @@ static bool start_source(struct vt_pt_recording *pt, int cpu, GPtrArray *vcpus)
     if (!CPU_ISSET(cpu, &pt->planned_cpus))
         setup.event.aux_bytes = MIN(setup.event.aux_bytes, LATE_BUFFER_BYTES);
     setup.is_after_gap = true;
-    CPU_CLR(cpu, &setup.drain_cpus);
 
     struct vt_pt_source *source = vt_pt_source_open(&setup, cpu, vcpus, NULL);
 
@@ -148,9 +147,9 @@ static void trace_online_cpu(struct vt_pt_recording *pt, int cpu)
         vt_cpu_watch_retry(&pt->hotplug.watch, cpu);
 }
 
-static int last_cpu_of(struct vt_pt_recording *pt, const struct vt_pt_vcpu *traced)
+static int last_cpu_of(const struct vt_pt_vcpu *traced)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pt->recording->vcpus_lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&traced->recorded->lock);
     const GArray *on_cpu = traced->recorded->timeline.on_cpu;
     const struct vt_cpu_interval *last =
         on_cpu->len ? &g_array_index(on_cpu, struct vt_cpu_interval, on_cpu->len - 1) : NULL;
@@ -162,7 +161,7 @@ static int last_cpu_of(struct vt_pt_recording *pt, const struct vt_pt_vcpu *trac
  * takes it back when that CPU returns, so otherwise tracing has to go where the vCPU is. */
 static void follow_moved_vcpu(struct vt_pt_recording *pt, const struct vt_pt_vcpu *traced)
 {
-    int cpu = last_cpu_of(pt, traced);
+    int cpu = last_cpu_of(traced);
 
     if (cpu < 0 || CPU_ISSET(cpu, &traced->traced_cpus) || CPU_ISSET(cpu, &pt->hotplug.refused) ||
         pt->sources->len >= CPU_COUNT(&pt->planned_cpus) + MAX_LATE_CPUS * pt->vcpus->len)

@@ -12,13 +12,15 @@ void vt_nesting_check_start(struct vt_pt_recording *pt)
 
 static GPtrArray *unchecked_vcpus(struct vt_pt_recording *pt)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pt->recording->vcpus_lock);
     GPtrArray *vcpus = g_ptr_array_new();
 
-    for (unsigned i = 0; i < pt->vcpus->len; i++)
-        if (vt_pt_recording_vcpu(pt, i)->recorded->timeline.has_vmcs &&
-            !vt_pt_recording_vcpu(pt, i)->is_vmcs_checked)
-            g_ptr_array_add(vcpus, vt_pt_recording_vcpu(pt, i));
+    for (unsigned i = 0; i < pt->vcpus->len; i++) {
+        struct vt_pt_vcpu *traced = vt_pt_recording_vcpu(pt, i);
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&traced->recorded->lock);
+
+        if (traced->recorded->timeline.has_vmcs && !traced->is_vmcs_checked)
+            g_ptr_array_add(vcpus, traced);
+    }
     return vcpus;
 }
 

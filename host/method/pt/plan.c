@@ -2,6 +2,7 @@
 
 #include "host/error.h"
 #include "host/recording/plan.h"
+#include "host/recording/work.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define ALL_BUFFERS_BYTES (512 * MIB)
@@ -44,7 +45,8 @@ uint64_t vt_pt_plan_memory_bytes(const struct vt_request *request, unsigned n_vc
     uint64_t more_events = request->mode == VT_MODE_THREAD ? 0 : MAX(n_cpus, n_vcpus) - n_vcpus;
 
     return n_vcpus * vt_pt_plan_buffer_bytes(request, n_vcpus, n_vcpus) +
-           more_events * (VT_PLAN_VCPU_EXTRA_BYTES + VT_PT_MIN_AUX_BYTES);
+           more_events * (VT_PLAN_VCPU_EXTRA_BYTES + VT_PT_MIN_AUX_BYTES +
+                          vt_work_sieve_bytes(VT_WORK_MIN_CHUNK_BYTES));
 }
 
 /* Addresses that are canonical with four levels of paging, as the host's kernel may insist. */

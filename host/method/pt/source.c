@@ -10,6 +10,13 @@
 
 #define GAP_OVERWRITTEN "overwritten"
 
+#define RECENT_ROOTS 64
+#define RECENT_TICKS 2000000
+
+struct recent_root {
+    uint64_t root, tsc;
+};
+
 struct vt_pt_source {
     struct vt_pt_source_setup setup;
     int cpu;
@@ -18,6 +25,7 @@ struct vt_pt_source {
     GHashTable *foreign;
     struct vt_pt_event *event;
     struct vt_sieve *sieve;
+    struct recent_root recent_roots[RECENT_ROOTS];
     uint64_t opened_tsc, raw_bytes;
     _Atomic uint64_t written_bytes;
 
@@ -37,12 +45,19 @@ static struct vt_pt_vcpu *vcpu_at(const struct vt_pt_source *source, unsigned in
 static struct vt_owner find_owner(void *context, const struct vt_span *span)
 {
     struct vt_pt_source *source = context;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker =
-        g_mutex_locker_new(&source->setup.recording->vcpus_lock);
 
-    if (source->cpu == VT_ANY_CPU)
-        return vt_timeline_thread_owner(source->timelines->pdata[0], span);
-    return vt_timeline_core_owner(source->timelines, source->foreign, source->cpu, span);
+    /* Every source has its vCPUs in the recording's order. */
+    for (unsigned i = 0; i < source->vcpus->len; i++)
+        g_mutex_lock(&vcpu_at(source, i)->recorded->lock);
+
+    struct vt_owner owner =
+        source->cpu == VT_ANY_CPU
+            ? vt_timeline_thread_owner(source->timelines->pdata[0], span)
+            : vt_timeline_core_owner(source->timelines, source->foreign, source->cpu, span);
+
+    for (unsigned i = 0; i < source->vcpus->len; i++)
+        g_mutex_unlock(&vcpu_at(source, i)->recorded->lock);
+    return owner;
 }
 
 static void store_chunk(void *context, const struct vt_chunk *chunk)
@@ -61,13 +76,12 @@ static void store_chunk(void *context, const struct vt_chunk *chunk)
 static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
 {
     struct vt_pt_source *source = context;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker =
-        g_mutex_locker_new(&source->setup.recording->vcpus_lock);
 
     if (g_str_equal(cause, VT_GAP_BUFFER_FULL) || g_str_equal(cause, VT_GAP_THINNED))
         source->off_ticks += end_tsc - begin_tsc;
     for (unsigned i = 0; i < source->vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpu_at(source, i);
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&traced->recorded->lock);
 
         if (g_str_equal(cause, GAP_OVERWRITTEN))
             traced->recorded->trace_since_tsc = end_tsc + 1;
@@ -76,10 +90,16 @@ static void store_gap(void *context, const char *cause, uint64_t begin_tsc, uint
     }
 }
 
+/* Each entry has a root, and all sources share the supervisor's lock. */
 static void see_root(void *context, uint64_t root, uint64_t tsc)
 {
-    vt_supervisor_see_root(((struct vt_pt_source *)context)->setup.recording->supervisor, root,
-                           tsc);
+    struct vt_pt_source *source = context;
+    struct recent_root *recent = &source->recent_roots[(root >> 12 ^ root >> 18) % RECENT_ROOTS];
+
+    if (recent->root == root && tsc - recent->tsc < RECENT_TICKS)
+        return;
+    *recent = (struct recent_root){root, tsc};
+    vt_supervisor_see_root(source->setup.recording->supervisor, root, tsc);
 }
 
 /* The host events are drained after the bytes were published, so they cover them. */
@@ -87,10 +107,13 @@ static void on_bytes(void *context, const uint8_t *data, size_t size_bytes)
 {
     struct vt_pt_source *source = context;
 
-    g_mutex_lock(&source->setup.recording->vcpus_lock);
-    for (unsigned i = 0; i < source->vcpus->len; i++)
-        vt_recorded_vcpu_drain(vcpu_at(source, i)->recorded);
-    g_mutex_unlock(&source->setup.recording->vcpus_lock);
+    vt_write_queue_yield(source->setup.recording->write_queue);
+    for (unsigned i = 0; i < source->vcpus->len; i++) {
+        struct vt_recorded_vcpu *recorded = vcpu_at(source, i)->recorded;
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorded->lock);
+
+        vt_recorded_vcpu_drain(recorded);
+    }
     source->raw_bytes += size_bytes;
     vt_sieve_feed(source->sieve, data, size_bytes);
 
@@ -133,9 +156,7 @@ static void *keep_draining(void *context)
                              {vt_pt_event_fd(source->event), POLLIN, 0}};
     uint64_t wait_ns = VT_PT_TIMER_MIN_NS;
 
-    /* On a traced CPU, draining would itself make trace to drain. */
-    if (CPU_COUNT(&source->setup.drain_cpus))
-        sched_setaffinity(0, sizeof(cpu_set_t), &source->setup.drain_cpus);
+    vt_placement_add_background(source->setup.recording->placement);
     for (;;) {
         int ready = ppoll(waits, G_N_ELEMENTS(waits), &(struct timespec){0, wait_ns}, NULL);
 
@@ -146,7 +167,19 @@ static void *keep_draining(void *context)
         wait_ns = vt_pt_timer_next_ns(wait_ns, (source->setup.is_ring ? measure : drain)(source),
                                       source->setup.event.aux_bytes);
     }
+    /* The rest, while the other sources do the same. */
+    if (!source->setup.is_ring)
+        drain(source);
+    vt_placement_remove_background(source->setup.recording->placement);
     return NULL;
+}
+
+/* In core mode, the sieves of more CPUs share what was planned for the vCPUs. */
+static size_t chunk_bytes_for(const struct vt_work *work, uint64_t aux_bytes)
+{
+    if (aux_bytes >= work->drained_bytes)
+        return work->chunk_bytes;
+    return MAX(work->chunk_bytes * aux_bytes / work->drained_bytes, VT_WORK_MIN_CHUNK_BYTES);
 }
 
 struct vt_pt_source *vt_pt_source_open(const struct vt_pt_source_setup *setup, int cpu,
@@ -180,6 +213,8 @@ struct vt_pt_source *vt_pt_source_open(const struct vt_pt_source_setup *setup, i
     source->sieve = vt_sieve_new(
         &setup->recording->info->params, setup->recording->request->scope, source->opened_tsc,
         &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});
+    vt_sieve_limit_chunks(source->sieve,
+                          chunk_bytes_for(&setup->recording->work, options.aux_bytes));
     if (cpu == VT_ANY_CPU)
         vt_sieve_follow_thread(source->sieve);
     for (unsigned i = 0; i < vcpus->len; i++) {

@@ -20,8 +20,7 @@ struct vt_pt_source_setup {
     const struct vt_pt_pmu *pmu;
     struct vt_pt_event_options event; /* but for its thread and CPU */
     bool is_after_gap;                /* the vCPUs have had a window before */
-    bool is_ring;         /* it is not drained, and vt_pt_source_fills() will be asked */
-    cpu_set_t drain_cpus; /* where the thread may run; empty for anywhere */
+    bool is_ring; /* it is not drained, and vt_pt_source_fills() will be asked */
 };
 
 typedef struct vt_pt_source vt_pt_source;

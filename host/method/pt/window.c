@@ -44,10 +44,8 @@ static bool open_cores(struct vt_pt_recording *pt, GError **error)
 
     setup->event.aux_bytes = vt_pt_plan_buffer_bytes(pt->recording->request, pt->vcpus->len,
                                                      CPU_COUNT(&pt->planned_cpus));
-    if (!sched_getaffinity(0, sizeof setup->drain_cpus, &setup->drain_cpus))
-        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-            if (CPU_ISSET(cpu, &pt->planned_cpus))
-                CPU_CLR(cpu, &setup->drain_cpus);
+    for (unsigned i = 0; i < pt->vcpus->len; i++)
+        vt_pt_recording_vcpu(pt, i)->recorded->keeps_intervals = true;
 
     cpu_set_t online = vt_hotplug_open_window(pt);
 
