@@ -17,6 +17,10 @@ pytest_runs = {
   'service': ['service', '-n', '3', '--dist', 'loadfile'],
   'fleet': ['fleet', '-n', '4'],
 }
+# The replay's tests of memory need a build without sanitizers, which `make check` has for the lab.
+foreach suite : sanitized ? ['service'] : ['lab', 'full']
+  pytest_runs += {suite + '-replay': ['replay']}
+endforeach
 if not sanitized
   on_other_kernels = ['-m', 'kernels']
   pytest_runs += {

@@ -12,15 +12,14 @@
 /* A buffer of this size holds 18 ms of a busy vCPU, which keeps one compressor busy. */
 #define BYTES_PER_COMPRESSOR (8 * MIB)
 
-#define PACKER_BYTES (64u << 10)
 #define MAX_RING_EVENTS 100000
 
 static uint64_t sum_up(const struct vt_work *work, const struct vt_request *request,
                        unsigned n_vcpus)
 {
     uint64_t n_events = request->fill == VT_PT_FILL_RING ? 2 * work->ring_events : 0;
-    uint64_t each_vcpu =
-        PACKER_BYTES + (n_events + VT_WORK_BATCH_EVENTS) * sizeof(struct vt_capture_event);
+    uint64_t each_vcpu = VT_WRITER_EVENT_BYTES_PER_VCPU +
+                         (n_events + VT_WORK_BATCH_EVENTS) * sizeof(struct vt_capture_event);
     uint64_t bytes = n_vcpus * each_vcpu + work->events_bytes;
 
     if (!vt_method_of(request)->is_exclusive)

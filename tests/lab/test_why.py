@@ -32,6 +32,20 @@ def test_nothing_in_a_busy_guest(lab, repeat):
         nine_of_ten(attempt, repeat)
 
 
+@pytest.mark.parametrize("cpus", [("0-1", "0-1"), (0, 0)], ids=["unpinned", "pinned"])
+def test_with_a_cpu_to_spare_a_vcpu_does_not_wait_behind_us(lab, repeat, cpus):
+    def attempt():
+        answer = json.loads(lab.check(f"virt-trace why web --over-budget -o {KEPT} --json"))
+        busiest = max(answer["vcpus"], key=lambda vcpu: vcpu["guest_ns"])
+        ours = [it for it in busiest["holders"] if re.match("virt-trace|vt-", it["name"] or "")]
+        print(busiest)
+        assert answer["pt"] and busiest["guest_ns"] > 0.5 * answer["window_ns"]
+        assert sum(it["ns"] for it in ours) < 0.02 * answer["window_ns"]
+
+    with pinned(lab, "web", *cpus), running(lab, "web", "taskset 1 castor"):
+        nine_of_ten(attempt, repeat)
+
+
 def test_a_greedy_neighbour_beside_a_quiet_one(lab, repeat):
     schedstat = "cat /proc/uptime /proc/$(</run/lab/plain.pid)/task/*/schedstat"
 

@@ -64,7 +64,7 @@ static int open_schedstat(const char *path)
     int fd = memfd_create("schedstat", MFD_CLOEXEC);
     int64_t us = g_get_monotonic_time();
 
-    dprintf(fd, "%.0f 0 %" PRId64 "\n", 1e3 * us * vcpu->busy,
+    dprintf(fd, "%.0f 0 %" PRId64 "\n", 1e6 + 1e3 * us * vcpu->busy,
             vcpu->busy > 0 && vcpu->busy < 1 ? us / 10000 : 1);
     lseek(fd, 0, SEEK_SET);
     return fd;

@@ -1,12 +1,12 @@
+replay_stream = files('host.c', 'schedule.c', 'stream.c')
+
 # It is preloaded into any build of the product, so it has no sanitizer of its own.
 replay = shared_module(
   'replay',
   'events.c',
-  'host.c',
   'libc.c',
   'records.c',
-  'schedule.c',
-  'stream.c',
+  replay_stream,
   include_directories: top,
   dependencies: glib,
   gnu_symbol_visibility: 'hidden',

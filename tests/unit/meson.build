@@ -65,6 +65,7 @@ foreach path : [
   'host/plan',
   'host/planner',
   'host/scheduler',
+  'host/spool',
   'host/store',
   'host/timeline',
   'host/trigger',

@@ -65,8 +65,15 @@ static struct vt_sieve *new_sieve(struct output *out, const struct vt_pt_params 
     *out = (struct output){g_ptr_array_new_with_free_func((GDestroyNotify)g_byte_array_unref),
                            g_array_new(false, false, sizeof(struct interval)),
                            g_hash_table_new(NULL, NULL)};
-    return vt_sieve_new(params, scope, tsc,
-                        &(struct vt_sieve_hooks){owner_of, keep_chunk, keep_gap, keep_root, out});
+
+    struct vt_sieve *sieve =
+        vt_sieve_new(params, scope, tsc,
+                     &(struct vt_sieve_hooks){owner_of, keep_chunk, keep_gap, keep_root, out});
+
+    /* For about half of the seeds. */
+    if (tsc & 4)
+        vt_sieve_limit_chunks(sieve, 2048);
+    return sieve;
 }
 
 /* In pieces of any size, each in memory of its own; with cuts, some pieces are lost. */
@@ -465,11 +472,61 @@ START_TEST(survives_damage)
 }
 END_TEST
 
+static struct vt_owner any_guest(G_GNUC_UNUSED void *context, const struct vt_span *span)
+{
+    return (struct vt_owner){VT_OWNER_TARGET, machine_world_of_vmcs(span->vmcs), 0};
+}
+
+static void keep_by_vcpu(void *streams, const struct vt_chunk *chunk)
+{
+    ck_assert_uint_le(chunk->size_bytes, 32768);
+    g_byte_array_append(((GByteArray **)streams)[chunk->vcpu], chunk->bytes, chunk->size_bytes);
+}
+
+/* Each of the machine's guests stands for a vCPU. */
+START_TEST(vcpus_that_share_a_cpu_share_the_limit_on_chunks)
+{
+    struct machine_options options = options_for(2);
+    GByteArray *streams[N_WORLDS];
+
+    options.n_instructions *= 10;
+    for (int world = 0; world < N_WORLDS; world++)
+        streams[world] = g_byte_array_new();
+
+    g_autoptr(machine) run = machine_run(&options);
+    g_autoptr(vt_sieve) sieve =
+        vt_sieve_new(&run->params, VT_SCOPE_ALL, run->begin_tsc,
+                     &(struct vt_sieve_hooks){any_guest, keep_by_vcpu, NULL, NULL, streams});
+    size_t held_bytes = 0;
+
+    vt_sieve_limit_chunks(sieve, 32768);
+    feed(sieve, run->stream, 1, false);
+    for (int world = 0; world < N_WORLDS; world++)
+        held_bytes -= streams[world]->len;
+    vt_sieve_finish(sieve, run->end_tsc);
+    g_byte_array_unref(streams[HOST]);
+    for (enum world world = TARGET; world < N_WORLDS; world++) {
+        g_autoptr(GByteArray) stream = streams[world];
+        g_autoptr(decoded) flow = decode_with_stock_libipt(stream->data, stream->len, run->image);
+        g_autoptr(GArray) truth = g_array_new(false, false, sizeof(struct executed));
+
+        for (unsigned i = 0; i < run->executed->len; i++)
+            if (machine_world_of(g_array_index(run->executed, struct executed, i).ip) == world)
+                g_array_append_val(truth, g_array_index(run->executed, struct executed, i));
+        ck_assert_uint_eq(flow->ips->len, truth->len);
+        ck_assert(truth->len && matches_at(truth, 0, flow->ips));
+        held_bytes += stream->len;
+    }
+    ck_assert_uint_le(held_bytes, 32768 * 3 / 2);
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("sieve", libipt_agrees_with_the_machine, keeps_exactly_the_target,
                     declares_what_overflows_and_cuts_lose, a_nested_guest_is_a_gap,
                     filtered_entry_and_exit_with_bdm70, only_a_threads_vmcs_can_be_stale,
                     survives_damage, an_overflow_inside_a_cyc_is_seen,
-                    the_low_bits_of_cr3_are_stored_and_reported);
+                    the_low_bits_of_cr3_are_stored_and_reported,
+                    vcpus_that_share_a_cpu_share_the_limit_on_chunks);
 }
