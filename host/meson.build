@@ -47,6 +47,7 @@ host_sources = files(
   'cli/import.c',
   'cli/json.c',
   'cli/list.c',
+  'cli/memory.c',
   'cli/read/diff-print.c',
   'cli/read/diff.c',
   'cli/read/export-html.c',

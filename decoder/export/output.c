@@ -19,9 +19,10 @@ struct vt_output {
     int errnum;
 };
 
-/* Those that have a temporary name. The lock covers what is done to the names. */
+/* Those that have a temporary name. The lock covers what is done to the names. A thread that
+ * holds it may run out of memory, and then abandons them all. */
 static GSList *unfinished;
-static GMutex lock;
+static GRecMutex lock;
 
 static void unlist(struct vt_output *output)
 {
@@ -38,7 +39,7 @@ static void remove_temporary(const struct vt_output *output)
 
 void vt_output_abandon_all(void)
 {
-    g_mutex_lock(&lock);
+    g_rec_mutex_lock(&lock);
     for (const GSList *item = unfinished; item; item = item->next)
         remove_temporary(item->data);
 }
@@ -89,7 +90,7 @@ struct vt_output *vt_output_new_file(const char *path, GError **error)
         return NULL;
     }
 
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&lock);
     int fd = vt_file_begin(output->target, &output->temporary, error);
 
     if (fd < 0)
@@ -129,7 +130,7 @@ struct vt_output *vt_output_new_folder(const char *path, GError **error)
     g_autofree char *parent =
         output->is_within ? g_strdup(output->target) : g_path_get_dirname(output->target);
     g_autofree char *temporary = g_build_filename(parent, ".virt-trace-XXXXXX", NULL);
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&lock);
 
     if (!g_mkdtemp(temporary)) {
         vt_decoder_fail_file(error, "write", path, errno);
@@ -143,7 +144,7 @@ struct vt_output *vt_output_new_folder(const char *path, GError **error)
 struct vt_output *vt_output_add(struct vt_output *folder, const char *name)
 {
     struct vt_output *member = output_new(name);
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&lock);
 
     member->top = folder;
     member->temporary = g_build_filename(folder->temporary, name, NULL);
@@ -237,7 +238,7 @@ bool vt_output_commit(struct vt_output *output, GError **error)
     for (unsigned i = 0; members && i < members->len; i++)
         vt_output_close(members->pdata[i]);
 
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&lock);
 
     if (!output->errnum && output->temporary &&
         (members && output->is_within ? move_members_up(output)
@@ -256,7 +257,7 @@ void vt_output_free(struct vt_output *output)
 {
     vt_output_close(output);
     if (output->top == output && output->temporary) {
-        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+        G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&lock);
 
         remove_temporary(output);
         unlist(output);

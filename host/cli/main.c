@@ -1,5 +1,6 @@
 #include "host/worker/main.h"
 #include "host/cli/cli.h"
+#include "host/cli/memory.h"
 #include "host/worker/link.h"
 
 #include <errno.h>
@@ -100,6 +101,7 @@ int main(int argc, char **argv)
 
     if (argc == 1 && g_str_equal(argv[0], VT_WORKER_NAME))
         return vt_worker_main();
+    vt_memory_fail_with_message();
     /* Only for the encoding of GLib's help: all that we print ourselves is the same everywhere. */
     setlocale(LC_CTYPE, "C.UTF-8");
     /* A limit on file size is then a failed write, like a full disk. */

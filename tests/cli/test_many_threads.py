@@ -1,11 +1,10 @@
 """With thousands of threads, a report moves their costs into one tree for each process."""
 
-import json
 import random
 from collections import Counter
 
 import pytest
-from product import output_of
+from product import report
 from puppet import SYSCALL, SYSRET, USER, Puppet
 
 THREADS, LISTED = 96, 10_000
@@ -56,10 +55,6 @@ def capture(tmp_path_factory):
         for n in range(LISTED)
     ]
     return guest.save(tmp_path_factory.mktemp("threads") / "many.vtrace")
-
-
-def report(capture, *words):
-    return json.loads(output_of("report", capture, "--json", *words))
 
 
 @pytest.mark.parametrize("jobs", [1, 3])

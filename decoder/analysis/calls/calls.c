@@ -8,7 +8,7 @@
 #define LEAD_TICKS 100000000
 
 /* Each stack worker takes 1 KB for every thread, its own or not. */
-#define MAX_THREADS_OF_ALL_WORKERS 40000
+#define MAX_THREADS_OF_ALL_WORKERS 30000
 
 static void cursor_clear(void *cursor)
 {

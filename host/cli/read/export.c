@@ -151,6 +151,12 @@ static void withhold(struct vt_capture *capture, json_object *warnings)
     vt_why_withhold(capture);
 }
 
+static void start_clock(const struct vt_export *export)
+{
+    if (!g_str_equal(export->path, VT_OUTPUT_STDOUT) || vt_progress_spares_stdout())
+        vt_progress_start_clock("Exporting");
+}
+
 static bool write_capture(const struct vt_cli *cli, const struct format *format,
                           struct vt_reading *reading, struct vt_export *export,
                           json_object *warnings, GError **error)
@@ -165,6 +171,7 @@ static bool write_capture(const struct vt_cli *cli, const struct format *format,
 
     if (export->for_tenant)
         withhold(export->capture, warnings);
+    start_clock(export);
     if (!(format->write ? format->write(export, error)
                         : vt_export_profile(export, format->write_profile, error)))
         return false;
@@ -184,6 +191,7 @@ static bool write_period(const struct vt_cli *cli, const struct format *format,
                        "profile.\nUse html, pprof or folded; or export one round as @ID, from "
                        "'virt-trace captures list --rounds'.",
                        format->name);
+    start_clock(export);
     return vt_export_period(cli, reading, export, format->write_profile, warnings, error);
 }
 
@@ -201,6 +209,7 @@ static bool run(const struct vt_cli *cli, const struct format *format, struct vt
     if (!(vt_period_is_meant(cli->arguments[0]) ? write_period : write_capture)(
             cli, format, reading, export, warnings, error))
         return false;
+    vt_progress_stop_clock();
     vt_progress_clear(&reading->progress);
     for (size_t i = 0; i < json_object_array_length(warnings); i++)
         vt_reading_warn(reading, json_object_get_string(json_object_array_get_idx(warnings, i)));

@@ -18,3 +18,13 @@ void vt_progress_show(void *pointer, size_t done, size_t total);
 
 /* Takes the bar off the screen. */
 void vt_progress_clear(struct vt_progress *progress);
+
+/* For steps whose length is not known: while no bar is shown, a line has the label and the seconds
+ * so far. Nothing else may be written to the terminal until it is stopped. */
+void vt_progress_start_clock(const char *label);
+
+/* Does nothing if it does not run. */
+void vt_progress_stop_clock(void);
+
+/* Whether stdout can be written while the clock runs. A pipe may lead to a pager. */
+bool vt_progress_spares_stdout(void);

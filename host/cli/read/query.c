@@ -57,6 +57,12 @@ static void keep_cells(GPtrArray *kept, char **cells, struct column *columns)
     g_ptr_array_add(kept, cells);
 }
 
+static void begin_output(void)
+{
+    if (!vt_progress_spares_stdout())
+        vt_progress_stop_clock();
+}
+
 static void print_text(struct vt_query *query, sqlite3_stmt *row, GError **error)
 {
     g_autofree struct column *columns = g_new0(struct column, sqlite3_column_count(row));
@@ -69,6 +75,7 @@ static void print_text(struct vt_query *query, sqlite3_stmt *row, GError **error
             columns[i].has_text |= sqlite3_column_type(row, i) == SQLITE_TEXT;
         keep_cells(kept, cells_of(row, false), columns);
     }
+    begin_output();
     for (unsigned i = 0; !*error && i < kept->len; i++)
         print_cells(kept->pdata[i], columns);
     while (more && !ferror(stdout) && vt_query_next(query, error)) {
@@ -128,6 +135,7 @@ static void print_json(struct vt_query *query, sqlite3_stmt *row, const GPtrArra
     list = vt_json_array(result, "columns");
     for (char **key = keys; *key; key++)
         vt_json_append_text(list, *key);
+    begin_output();
     vt_json_print_open(result);
     vt_json_open_list("rows");
     for (size_t count = 0; more && !ferror(stdout); more = vt_query_next(query, error)) {
@@ -145,14 +153,17 @@ bool vt_command_query(struct vt_cli *cli, GError **error)
 {
     VT_AUTO_READING reading = {0};
     g_autoptr(vt_query) query = NULL;
-    sqlite3_stmt *row;
 
     sqlite3_hard_heap_limit64(MAX_SQL_MEMORY_BYTES);
     if (!vt_reading_parse(&reading, cli, NULL, error) ||
-        !(query = vt_query_new(cli->arguments[1], error)) ||
-        !vt_reading_open(&reading, cli, error) ||
-        !(row =
-              vt_query_start(query, reading.capture, &reading.selection, &reading.decoding, error)))
+        !(query = vt_query_new(cli->arguments[1], error)) || !vt_reading_open(&reading, cli, error))
+        return false;
+    vt_progress_start_clock("Running the query");
+
+    sqlite3_stmt *row =
+        vt_query_start(query, reading.capture, &reading.selection, &reading.decoding, error);
+
+    if (!row)
         return false;
     if (cli->json) {
         print_json(query, row, reading.capture->warnings, error);
@@ -160,6 +171,7 @@ bool vt_command_query(struct vt_cli *cli, GError **error)
     }
     print_text(query, row, error);
     fflush(stdout);
+    vt_progress_stop_clock();
     for (unsigned i = 0; i < reading.capture->warnings->len; i++)
         vt_reading_warn(&reading, reading.capture->warnings->pdata[i]);
     return !*error;

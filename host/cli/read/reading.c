@@ -1,5 +1,6 @@
 #include "host/cli/read/reading.h"
 
+#include "host/cli/memory.h"
 #include "host/service/client.h"
 #include "hv/vm/provider.h"
 
@@ -209,6 +210,7 @@ bool vt_reading_open_another(struct vt_reading *reading, const struct vt_cli *cl
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
                        path, path);
     close_capture(reading);
+    vt_memory_keep_within_host(reading->decoding.jobs);
     *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
     reading->capture =
         is_stored ? vt_reading_open_stored(path, error) : vt_capture_open(path, error);
@@ -238,6 +240,7 @@ void vt_json_line(json_object *item, const struct vt_line *line)
 
 void vt_reading_clear(struct vt_reading *reading)
 {
+    vt_progress_stop_clock();
     vt_progress_clear(&reading->progress);
     vt_progress_clear(&reading->events_progress);
     close_capture(reading);
