@@ -1,6 +1,17 @@
 #include "decoder/capture/executed-code.h"
 
 #include "decoder/capture/code-rows.h"
+#include "decoder/flow/seen.h"
+
+struct job {
+    struct vt_seen *seen; /* NULL until it has work */
+    struct vt_batch batch;
+};
+
+struct order {
+    struct vt_executed_code *executed;
+    struct vt_marks *marks;
+};
 
 struct vt_executed_code {
     struct vt_image *image;
@@ -10,6 +21,8 @@ struct vt_executed_code {
     GPtrArray *unknown; /* each step of VT_STEP_UNKNOWN_INSTRUCTION once */
     const uint64_t *sites;
     size_t n_sites;
+    struct job *jobs;
+    unsigned n_jobs;
 
     vt_row_fn *fn;
     void *context;
@@ -32,6 +45,11 @@ struct vt_executed_code *vt_executed_code_new(struct vt_image *image,
 
 void vt_executed_code_free(struct vt_executed_code *executed)
 {
+    for (unsigned i = 0; i < executed->n_jobs; i++) {
+        g_clear_pointer(&executed->jobs[i].seen, vt_seen_free);
+        vt_batch_finish(&executed->jobs[i].batch);
+    }
+    g_free(executed->jobs);
     vt_codebook_free(executed->book);
     g_ptr_array_unref(executed->ran);
     g_hash_table_unref(executed->stored);
@@ -79,6 +97,45 @@ struct vt_feeder *vt_executed_code_feeder(struct vt_executed_code *executed,
     return vt_feeder_new(
         &(struct vt_flow_options){VT_ENGINE_FAST, executed->book, residents, n_residents, 0},
         note_stretch, executed);
+}
+
+static void take_chunk(void *context, const struct vt_chunk_task *task)
+{
+    g_autofree struct order *order = context;
+    struct vt_executed_code *executed = order->executed;
+    struct job *job = &executed->jobs[task->job];
+    g_autoptr(vt_flow) flow = NULL;
+
+    job->seen = job->seen ?: vt_seen_new(executed->book);
+    if (!vt_seen_read(job->seen, &task->chunk, task->room, task->next, &job->batch))
+        flow =
+            vt_flow_new(&(struct vt_flow_options){.engine = VT_ENGINE_FAST, .book = executed->book},
+                        &task->chunk, task->room, task->next);
+    for (bool more = true; more;) {
+        more = flow && vt_flow_read(flow, &job->batch);
+        vt_chunk_task_await_turn(task);
+        executed->marks = order->marks;
+        for (size_t i = 0; i < job->batch.n_stretches; i++)
+            note_stretch(executed, &job->batch.stretches[i]);
+    }
+}
+
+void vt_executed_code_add(struct vt_executed_code *executed, struct vt_chunk_pool *pool,
+                          const struct vt_packed_chunk *chunk, const struct vt_packed_chunk *next,
+                          struct vt_marks *marks)
+{
+    struct order order = {executed, marks};
+
+    if (!executed->jobs) {
+        executed->n_jobs = vt_chunk_pool_jobs(pool);
+        executed->jobs = g_new0(struct job, executed->n_jobs);
+    }
+    vt_chunk_pool_add(pool, chunk, next, take_chunk, g_memdup2(&order, sizeof order));
+}
+
+const GPtrArray *vt_executed_code_blocks(const struct vt_executed_code *executed)
+{
+    return executed->ran;
 }
 
 static void put(const struct vt_executed_code *executed, enum vt_table table, GVariant *row)

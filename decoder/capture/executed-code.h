@@ -2,9 +2,13 @@
 
 /* Decodes streams to learn which code ran, and gives the rows that store that much of an image. */
 
+#include "decoder/capture/chunk-pool.h"
 #include "decoder/capture/format.h"
 #include "decoder/flow/feeder.h"
 #include "decoder/sideband/marks.h"
+
+/* The address space that each of a pool's jobs needs: its stack, chunks, batch and tables. */
+#define VT_EXECUTED_CODE_JOB_BYTES ((size_t)24 << 20)
 
 typedef struct vt_executed_code vt_executed_code;
 
@@ -18,6 +22,16 @@ void vt_executed_code_free(struct vt_executed_code *executed);
 struct vt_feeder *vt_executed_code_feeder(struct vt_executed_code *executed,
                                           const struct vt_space_switch *residents,
                                           size_t n_residents, struct vt_marks *marks);
+
+/* The same for streams whose PIPs say which space runs, on all of a pool's jobs, and passing over
+ * what a job has seen before. Add one vCPU's chunks after the other's, and drain the pool before
+ * the marks or the code are used. `next` is NULL after a vCPU's last. */
+void vt_executed_code_add(struct vt_executed_code *executed, struct vt_chunk_pool *pool,
+                          const struct vt_packed_chunk *chunk, const struct vt_packed_chunk *next,
+                          struct vt_marks *marks);
+
+/* Each struct vt_block that has run, once. */
+const GPtrArray *vt_executed_code_blocks(const struct vt_executed_code *executed);
 
 /* Gives every space, and of their pages, maps, modules and symbols, those that ran. Of a page that
  * may hold data, it gives only the bytes that ran. */

@@ -2,6 +2,7 @@ decoder_sources += files(
   'capture.c',
   'checksums.c',
   'chunk-packer.c',
+  'chunk-pool.c',
   'chunks.c',
   'code-rows.c',
   'database.c',

@@ -413,6 +413,63 @@ void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn 
         check(writer, SQLITE_IOERR);
 }
 
+static sqlite3_stmt *select_by_id(struct vt_writer *writer, const char *sql, int64_t id)
+{
+    sqlite3_stmt *select = NULL;
+
+    if (!writer->errnum)
+        check(writer, sqlite3_prepare_v2(writer->db, sql, -1, &select, NULL));
+    if (select)
+        sqlite3_bind_int64(select, 1, id);
+    return select;
+}
+
+static bool has_row(struct vt_writer *writer, sqlite3_stmt *select)
+{
+    int status = select ? sqlite3_step(select) : SQLITE_DONE;
+
+    if (status != SQLITE_ROW)
+        check(writer, status);
+    return status == SQLITE_ROW;
+}
+
+GArray *vt_writer_list_chunks(struct vt_writer *writer, int64_t after_id)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    GArray *chunks = g_array_new(false, true, sizeof(struct vt_listed_chunk));
+    g_autoptr(sqlite3_stmt) select = select_by_id(
+        writer,
+        "SELECT rowid, vcpu, turn, joint, begin_tsc, end_tsc FROM chunks WHERE rowid > ? "
+        "ORDER BY rowid",
+        after_id);
+
+    while (has_row(writer, select)) {
+        /* In place, so that the padding is zeros when it is sent. */
+        g_array_set_size(chunks, chunks->len + 1);
+
+        struct vt_listed_chunk *it =
+            &g_array_index(chunks, struct vt_listed_chunk, chunks->len - 1);
+
+        it->id = sqlite3_column_int64(select, 0);
+        it->chunk.vcpu = sqlite3_column_int(select, 1);
+        it->chunk.turn = sqlite3_column_int64(select, 2);
+        it->chunk.joint = sqlite3_column_int(select, 3);
+        it->chunk.begin_tsc = sqlite3_column_int64(select, 4);
+        it->chunk.end_tsc = sqlite3_column_int64(select, 5);
+    }
+    return chunks;
+}
+
+GBytes *vt_writer_read_frame(struct vt_writer *writer, int64_t id)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    g_autoptr(sqlite3_stmt) select =
+        select_by_id(writer, "SELECT data FROM chunks WHERE rowid = ?", id);
+    const void *frame = has_row(writer, select) ? sqlite3_column_blob(select, 0) : NULL;
+
+    return g_bytes_new(frame, frame ? sqlite3_column_bytes(select, 0) : 0);
+}
+
 void vt_writer_forget_code(struct vt_writer *writer)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);

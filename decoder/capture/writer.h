@@ -73,6 +73,17 @@ void vt_writer_drop_trace(struct vt_writer *writer, unsigned vcpu, const char *c
 /* Reads back a vCPU's chunks, once no other thread adds any. */
 void vt_writer_read_chunks(struct vt_writer *writer, unsigned vcpu, vt_chunk_fn *fn, void *context);
 
+/* A chunk without its bytes. Its id may go to another once it has been dropped. */
+struct vt_listed_chunk {
+    struct vt_chunk chunk;
+    int64_t id;
+};
+
+/* These two may be called while chunks are added. The first gives the struct vt_listed_chunk whose
+ * ids are above `after_id`, by id. The second gives a frame as it is stored, or an empty one. */
+GArray *vt_writer_list_chunks(struct vt_writer *writer, int64_t after_id);
+GBytes *vt_writer_read_frame(struct vt_writer *writer, int64_t id);
+
 /* Drops the rows that describe code, other than warnings. */
 void vt_writer_forget_code(struct vt_writer *writer);
 

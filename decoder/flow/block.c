@@ -168,7 +168,7 @@ static void decode_block(struct vt_blocks *blocks, struct vt_block *model)
 
 static struct vt_block *build(struct vt_blocks *blocks, struct vt_block *model)
 {
-    struct original place = {vt_space_shared_page(model->space, model->ip), model};
+    struct original place = {vt_image_shared_page(blocks->image, model->space, model->ip), model};
     const struct vt_block *original = place.page ? find_original(blocks, &place) : NULL;
 
     if (original) {

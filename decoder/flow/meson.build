@@ -12,4 +12,5 @@ decoder_sources += files(
   'instruction.c',
   'libipt.c',
   'scan.c',
+  'seen.c',
 )

@@ -57,6 +57,7 @@ struct vt_image *vt_image_new(void)
         g_hash_table_new_full(hash_address, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
     image->strays = g_hash_table_new(hash_address, NULL);
     g_mutex_init(&image->strays_lock);
+    g_rw_lock_init(&image->pages_lock);
     image->shared = new_space(image);
     return image;
 }
@@ -66,6 +67,7 @@ void vt_image_free(struct vt_image *image)
     g_hash_table_unref(image->roots);
     g_hash_table_unref(image->strays);
     g_mutex_clear(&image->strays_lock);
+    g_rw_lock_clear(&image->pages_lock);
     g_ptr_array_unref(image->spaces);
     g_ptr_array_unref(image->modules);
     g_free(image);
@@ -255,25 +257,45 @@ void vt_space_share_page(struct vt_space *space, uint64_t gva, const struct vt_s
     g_hash_table_insert(space->pages, (void *)gva, g_rc_box_acquire(page));
 }
 
-const struct vt_page *vt_space_shared_page(const struct vt_space *space, uint64_t gva)
+/* Returns whether the page is there, or was wanted in vain. One that is there no longer changes. */
+static bool look_up(struct vt_image *image, const struct vt_space *space, uint64_t gva, void **page)
 {
-    const struct vt_page *page = vt_space_page(space, gva);
+    G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) locker =
+        image->loader.page ? g_rw_lock_reader_locker_new(&image->pages_lock) : NULL;
 
-    return page && page->is_shared ? page : NULL;
+    *page = NULL;
+    return g_hash_table_lookup_extended(space->pages, (void *)vt_page_floor(gva), NULL, page);
+}
+
+static struct vt_page *load(struct vt_image *image, struct vt_space *space, uint64_t gva)
+{
+    G_GNUC_UNUSED g_autoptr(GRWLockWriterLocker) locker =
+        g_rw_lock_writer_locker_new(&image->pages_lock);
+
+    if (!g_hash_table_contains(space->pages, (void *)gva)) {
+        g_hash_table_insert(space->pages, (void *)gva, NULL);
+        image->loader.page(image->loader.context, space, gva);
+    }
+    return vt_space_page(space, gva);
+}
+
+const struct vt_page *vt_image_shared_page(struct vt_image *image, const struct vt_space *space,
+                                           uint64_t gva)
+{
+    void *page;
+
+    look_up(image, space, gva, &page);
+    return page && ((struct vt_page *)page)->is_shared ? page : NULL;
 }
 
 size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gva, uint8_t *buffer,
                      size_t size_bytes)
 {
     struct vt_space *home = vt_image_home(image, space, gva);
-    void *key = (void *)vt_page_floor(gva);
-
-    if (image->loader.page && !g_hash_table_contains(home->pages, key)) {
-        g_hash_table_insert(home->pages, key, NULL);
-        image->loader.page(image->loader.context, home, vt_page_floor(gva));
-    }
-
-    struct vt_page *page = g_hash_table_lookup(home->pages, key);
+    void *found;
+    struct vt_page *page = look_up(image, home, gva, &found) || !image->loader.page
+                               ? found
+                               : load(image, home, vt_page_floor(gva));
 
     if (!page)
         return 0;
@@ -289,7 +311,8 @@ size_t vt_image_read(struct vt_image *image, struct vt_space *space, uint64_t gv
 bool vt_image_is_withheld(const struct vt_image *image, struct vt_space *space, uint64_t gva)
 {
     const struct vt_space *home = vt_image_home(image, space, gva);
-    const struct vt_page *page = vt_space_page(home, gva);
+    /* Nothing is withheld from an image that is still being made. */
+    const struct vt_page *page = image->loader.page ? NULL : vt_space_page(home, gva);
 
     return page && page->withheld && vt_bit_is_set(page->withheld, gva % VT_PAGE_BYTES) &&
            !vt_space_has_unknown_instruction(home, gva);

@@ -28,7 +28,7 @@ struct vt_page {
     /* A bit for each byte that the recording had, and left out since it did not run; or NULL. */
     uint8_t *withheld;
     _Atomic bool was_read;
-    bool is_shared; /* by more than one place */
+    _Atomic bool is_shared; /* by more than one place */
     uint8_t origins;
 };
 
@@ -93,7 +93,8 @@ struct vt_space {
     void *source; /* the loader's own */
 };
 
-/* Fetches what an image lacks, while it is being made. */
+/* Fetches what an image lacks, while it is being made. Pages are fetched one at a time, and threads
+ * that decode meanwhile must reach them only through the vt_image_ functions. */
 struct vt_image_loader {
     /* Called once for each page that is wanted; it calls vt_space_add_code() if it can. */
     void (*page)(void *context, struct vt_space *space, uint64_t gva);
@@ -111,6 +112,7 @@ struct vt_image {
     GHashTable *strays;             /* the spaces of roots that only the trace knows of */
     GMutex strays_lock;
     struct vt_image_loader loader;
+    GRWLock pages_lock; /* used only with a loader */
 };
 
 typedef struct vt_image vt_image;
@@ -196,7 +198,8 @@ static inline struct vt_page *vt_space_page(const struct vt_space *space, uint64
 }
 
 /* The page at `gva`, if it appears elsewhere too. */
-const struct vt_page *vt_space_shared_page(const struct vt_space *space, uint64_t gva);
+const struct vt_page *vt_image_shared_page(struct vt_image *image, const struct vt_space *space,
+                                           uint64_t gva);
 
 static inline const struct vt_map *vt_space_find_map(const struct vt_space *space, uint64_t gva)
 {

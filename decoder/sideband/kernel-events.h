@@ -1,25 +1,21 @@
 #pragma once
 
-/* Finds, from packets alone, what a guest's kernel did that puts its own code or that of its
- * processes in doubt. Returns are not compressed, so a function that calls another shows in a TIP.
- */
+/* What a guest's kernel did that puts its own code or that of its processes in doubt. */
 
-#include "decoder/image/module.h"
-#include "decoder/pt/chunk.h"
-#include "decoder/pt/params.h"
+#include "decoder/sideband/survey.h"
 
 /* With page-table isolation, Linux keeps the root for user mode in the page after the kernel's. */
 #define VT_USER_ROOT_BIT UINT64_C(0x1000)
 
 typedef struct vt_kernel_events vt_kernel_events;
 
-/* `kernel` has the kernel's symbols, or is NULL if the trace lacks some of the kernel's flow. */
-struct vt_kernel_events *vt_kernel_events_new(struct vt_module *kernel,
+/* `watched` is what the surveys look for: nothing, if the trace lacks some of the kernel's flow. */
+struct vt_kernel_events *vt_kernel_events_new(const struct vt_watched *watched,
                                               const struct vt_pt_params *params);
 void vt_kernel_events_free(struct vt_kernel_events *events);
 
-/* Give it one vCPU's chunks after the other's, and then settle it. They are the sieve's. */
-void vt_kernel_events_scan(struct vt_kernel_events *events, const struct vt_chunk *chunk);
+/* Give it one vCPU's chunks after the other's, and then settle it. */
+void vt_kernel_events_add(struct vt_kernel_events *events, const struct vt_survey *survey);
 void vt_kernel_events_settle(struct vt_kernel_events *events);
 
 /* Whether the kernel's flow was searched at all; and whether it was between two times. */
@@ -45,6 +41,12 @@ bool vt_kernel_events_has_exit(const struct vt_kernel_events *events, uint64_t r
                                uint64_t begin_tsc, uint64_t end_tsc);
 bool vt_kernel_events_has_start(const struct vt_kernel_events *events, uint64_t root,
                                 uint64_t begin_tsc, uint64_t end_tsc);
+
+/* The times at which functions of one of the kinds for a boot ran, in order. */
+GArray *vt_kernel_events_times(const struct vt_kernel_events *events, enum vt_watched_kind kind);
+
+/* The time up to which each of the guest's vCPUs has trace; 0 if one has none. */
+uint64_t vt_kernel_events_heard_tsc(const struct vt_kernel_events *events, size_t n_vcpus);
 
 /* When the kernel patched its own code or unloaded a module, as far as the trace shows. */
 struct vt_kernel_patching {

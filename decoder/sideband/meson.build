@@ -4,6 +4,7 @@ decoder_sources += files(
   'marks.c',
   'schedule.c',
   'root-owners.c',
+  'survey.c',
   'timebase.c',
-  'visits.c',
+  'watched.c',
 )

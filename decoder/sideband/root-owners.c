@@ -128,9 +128,9 @@ static bool runs_on(const struct vt_root_owners *root_owners, const struct claim
                                                         BRIEF_PERIODS * root_owners->mtc_ticks;
 }
 
-void vt_root_owners_add(void *pointer, unsigned vcpu, const struct vt_visit *visit)
+void vt_root_owners_add(struct vt_root_owners *root_owners, unsigned vcpu,
+                        const struct vt_visit *visit)
 {
-    struct vt_root_owners *root_owners = pointer;
     struct claim claim = {.root_owner.visits = *visit};
 
     if (vcpu != root_owners->vcpu) {

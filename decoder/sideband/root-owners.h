@@ -5,8 +5,8 @@
  * that are gone long before anyone could look at them. */
 
 #include "decoder/sideband/schedule.h"
+#include "decoder/sideband/survey.h"
 #include "decoder/sideband/timebase.h"
-#include "decoder/sideband/visits.h"
 
 /* Visits to one root that follow each other. */
 struct vt_root_owner {
@@ -23,8 +23,9 @@ struct vt_root_owners *vt_root_owners_new(const struct vt_schedule *schedule, in
                                           const struct vt_timebase *base, uint64_t mtc_ticks);
 void vt_root_owners_free(struct vt_root_owners *root_owners);
 
-/* A vt_visit_fn on the root owners. Give it one vCPU's visits after the other's. */
-void vt_root_owners_add(void *pointer, unsigned vcpu, const struct vt_visit *visit);
+/* Give it one vCPU's visits after the other's. */
+void vt_root_owners_add(struct vt_root_owners *root_owners, unsigned vcpu,
+                        const struct vt_visit *visit);
 
 /* Returns the struct vt_root_owner, by root and then by time. `holders` has, by root, the programs
  * that are known to have had it after the window. */

@@ -155,7 +155,8 @@ static bool open_method(struct vt_recording *recording, GError **error)
 
     recording->job = (struct vt_worker_job){.tsc_hz = recording->clock.tsc_hz,
                                             .scope = recording->request->scope,
-                                            .is_round = vt_recording_is_round(recording)};
+                                            .is_round = vt_recording_is_round(recording),
+                                            .is_ring = recording->ring};
     return method->open(recording, error) &&
            (!method->holds_agent || start_worker(recording, error)) &&
            method->prepare(recording, error);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <linux/capability.h>
+#include <malloc.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -14,7 +15,7 @@
 
 /* The sanitizers reserve terabytes of address space. */
 #if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
-#define MEMORY_BYTES RLIM_INFINITY
+#define MEMORY_BYTES (RLIM_INFINITY / 2)
 #else
 #define MEMORY_BYTES (UINT64_C(2) << 30)
 #endif
@@ -61,7 +62,7 @@ static bool filter_system_calls(void)
         SCMP_SYS(sendto),
     };
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    bool done = filter;
+    bool done = filter && !seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
 
     for (size_t i = 0; done && i < sizeof allowed / sizeof *allowed; i++)
         done = !seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
@@ -70,8 +71,19 @@ static bool filter_system_calls(void)
     return done;
 }
 
+bool vt_confine_with_threads(size_t more_bytes, void (*start)(void *context), void *context)
+{
+    if (!limit(RLIMIT_AS, MEMORY_BYTES + more_bytes) || !limit(RLIMIT_CORE, 0) ||
+        !limit(RLIMIT_FSIZE, 0) || !vt_drop_privileges())
+        return false;
+    /* A thread's own arena would take 64 MiB of address space, and need mprotect(). */
+    mallopt(M_ARENA_MAX, 1);
+    if (start)
+        start(context);
+    return filter_system_calls();
+}
+
 bool vt_confine(void)
 {
-    return limit(RLIMIT_AS, MEMORY_BYTES) && limit(RLIMIT_CORE, 0) && limit(RLIMIT_FSIZE, 0) &&
-           vt_drop_privileges() && filter_system_calls();
+    return vt_confine_with_threads(0, NULL, NULL);
 }

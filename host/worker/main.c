@@ -1,11 +1,12 @@
 #include "host/worker/main.h"
 
-#include "decoder/capture/executed-code.h"
 #include "decoder/stack/functions.h"
 #include "host/worker/confine.h"
 #include "host/worker/guest/guest.h"
 #include "host/worker/link.h"
+#include "host/worker/trace.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -15,8 +16,22 @@ static const struct vt_agent_limits agent_limits = {
 /* Of that, before a window for which no symbols are needed. */
 #define PREPARATION_MS 15000
 
+/* More gain nothing, since one thread hands them their chunks. A watch's worker waits for hours,
+ * and then has little trace. */
+#define MAX_JOBS 64
+#define MAX_RING_JOBS 4
+
+/* How soon new chunks are asked for while the window is open, and how soon if some are waiting. */
+#define POLL_US 20000
+#define HASTY_POLL_US 1000
+
+/* The jobs read pages, while the first thread fetches chunks. */
+static GRecMutex link_lock;
+
 static void tell(unsigned kind, GVariant *body)
 {
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&link_lock);
+
     if (!vt_link_send(VT_WORKER_LINK_FD, kind, body))
         _exit(1);
 }
@@ -33,6 +48,8 @@ static GVariant *hear(void)
 
 static GVariant *ask(unsigned kind, GVariant *body)
 {
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) locker = g_rec_mutex_locker_new(&link_lock);
+
     tell(kind, body);
     return hear();
 }
@@ -45,6 +62,14 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
     return g_variant_get_size(bytes);
 }
 
+static void read_row(uint64_t gpa, size_t n_pages, uint8_t *pages)
+{
+    g_autoptr(GVariant) bytes =
+        ask(VT_MESSAGE_READ_ROW, g_variant_new("(tu)", gpa, (uint32_t)n_pages));
+
+    g_variant_store(bytes, pages);
+}
+
 static void digest_pages(G_GNUC_UNUSED void *context, const uint64_t *gpas, size_t count,
                          struct vt_digest *digests)
 {
@@ -53,6 +78,22 @@ static void digest_pages(G_GNUC_UNUSED void *context, const uint64_t *gpas, size
             g_variant_new_fixed_array(G_VARIANT_TYPE_UINT64, gpas, count, sizeof *gpas));
 
     g_variant_store(bytes, digests);
+}
+
+static GArray *list_chunks(int64_t after_id)
+{
+    g_autoptr(GVariant) bytes = ask(VT_MESSAGE_LIST, g_variant_new_int64(after_id));
+
+    return g_array_append_vals(g_array_new(false, false, sizeof(struct vt_listed_chunk)),
+                               g_variant_get_data(bytes),
+                               g_variant_get_size(bytes) / sizeof(struct vt_listed_chunk));
+}
+
+static GBytes *fetch_chunk(int64_t id)
+{
+    g_autoptr(GVariant) frame = ask(VT_MESSAGE_FETCH, g_variant_new_int64(id));
+
+    return g_variant_get_data_as_bytes(frame);
 }
 
 static char *recall(const char *key)
@@ -143,19 +184,52 @@ static GVariant *find_function(struct vt_guest *guest, const char *name,
     return g_variant_builder_end(&ranges);
 }
 
-/* Returns the sites. */
-static GVariant *follow_window(struct vt_guest *guest)
+/* Returns whether there were any. */
+static bool see_roots(struct vt_guest *guest, GVariant *roots)
 {
-    for (;;) {
-        g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
-        GVariantIter iter;
-        uint64_t root, tsc;
+    GVariantIter iter;
+    uint64_t root, tsc;
 
-        if (!g_variant_iter_init(&iter, roots))
-            break;
-        while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
-            vt_guest_see_root(guest, root, tsc);
+    for (g_variant_iter_init(&iter, roots); g_variant_iter_next(&iter, "(tt)", &root, &tsc);)
+        vt_guest_see_root(guest, root, tsc);
+    return g_variant_n_children(roots);
+}
+
+static void follow_roots(struct vt_guest *guest)
+{
+    for (bool is_open = true; is_open;) {
+        g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
+
+        is_open = see_roots(guest, roots);
     }
+}
+
+static void follow_roots_and_trace(struct vt_guest *guest, struct vt_trace *trace)
+{
+    for (uint32_t timeout_us = POLL_US;;) {
+        g_autoptr(GVariant) news = ask(VT_MESSAGE_POLL, g_variant_new_uint32(timeout_us));
+        g_autoptr(GVariant) roots = NULL;
+        gboolean has_closed;
+
+        g_variant_get(news, "(b@a(tt))", &has_closed, &roots);
+        if (has_closed)
+            return;
+        see_roots(guest, roots);
+        timeout_us = vt_trace_follow(trace) ? HASTY_POLL_US : POLL_US;
+
+        int64_t due_us = vt_guest_keep_up(guest);
+
+        timeout_us = MIN(timeout_us, due_us);
+    }
+}
+
+/* Returns the sites. */
+static GVariant *follow_window(struct vt_guest *guest, struct vt_trace *trace)
+{
+    if (vt_guest_wants_early_surveys(guest))
+        follow_roots_and_trace(guest, trace);
+    else
+        follow_roots(guest);
 
     g_autoptr(GVariant) message = ask(VT_MESSAGE_WHEN, NULL);
     g_autoptr(GVariant) clocks = NULL;
@@ -169,42 +243,6 @@ static GVariant *follow_window(struct vt_guest *guest)
     return sites;
 }
 
-/* One vCPU's after the other's. */
-static void read_chunks(vt_chunk_fn *fn, void *context)
-{
-    for (;;) {
-        g_autoptr(GVariant) message = ask(VT_MESSAGE_DECODE, NULL);
-        g_autoptr(GVariant) bytes = NULL;
-        struct vt_chunk chunk = {0};
-
-        g_variant_get(message, "(uut@ay)", &chunk.vcpu, &chunk.joint, &chunk.begin_tsc, &bytes);
-        chunk.bytes = g_variant_get_fixed_array(bytes, &chunk.size_bytes, 1);
-        if (!chunk.size_bytes)
-            return;
-        fn(context, &chunk);
-    }
-}
-
-struct decoding {
-    struct vt_executed_code *executed;
-    struct vt_log *log; /* NULL unless it can be matched with the flow */
-    struct vt_feeder *feeder;
-    unsigned vcpu;
-};
-
-static void decode_chunk(void *context, const struct vt_chunk *chunk)
-{
-    struct decoding *it = context;
-
-    if (chunk->vcpu != it->vcpu)
-        g_clear_pointer(&it->feeder, vt_feeder_finish);
-    it->vcpu = chunk->vcpu;
-    if (!it->feeder)
-        it->feeder = vt_executed_code_feeder(it->executed, NULL, 0,
-                                             it->log ? vt_log_marks(it->log, it->vcpu) : NULL);
-    vt_feeder_add(it->feeder, chunk);
-}
-
 static bool was_reset(const struct vt_guest *guest)
 {
     g_autoptr(GVariant) answer =
@@ -214,42 +252,69 @@ static bool was_reset(const struct vt_guest *guest)
 }
 
 /* Returns false if the guest was reset, which is then the cause of all that is missing. */
-static bool keep_what_ran(struct vt_guest *guest, const struct vt_worker_job *job, GVariant *sites,
-                          bool has_switches)
+static bool keep_what_ran(struct vt_guest *guest, struct vt_trace *trace,
+                          const struct vt_worker_job *job, GVariant *sites, bool has_switches)
 {
     struct vt_image *image = vt_guest_image(guest);
 
-    if (vt_guest_wants_scan(guest))
-        read_chunks(vt_guest_scan, guest);
+    vt_trace_survey(trace);
     if (was_reset(guest))
         return false;
     vt_guest_settle(guest);
 
     g_autoptr(vt_executed_code) executed = vt_executed_code_new(image, &job->params);
-    struct decoding decoding = {.executed = executed};
+    struct vt_log *log =
+        has_switches && vt_landmarks_find(image).switch_ip ? vt_guest_log(guest) : NULL;
 
     vt_executed_code_want_sites(executed, g_variant_get_data(sites), g_variant_n_children(sites));
-    if (has_switches && vt_landmarks_find(image).switch_ip)
-        decoding.log = vt_guest_log(guest);
-    read_chunks(decode_chunk, &decoding);
-    g_clear_pointer(&decoding.feeder, vt_feeder_finish);
+    vt_trace_decode(trace, executed, log);
     vt_executed_code_store(executed, send_row, NULL);
     if (was_reset(guest))
         return false;
-    if (decoding.log)
-        vt_log_store_turns(decoding.log, job->tsc_hz, send_row, NULL);
+    if (log)
+        vt_log_store_turns(log, job->tsc_hz, send_row, NULL);
     vt_guest_warn(guest, warn);
     return true;
 }
 
+static unsigned count_jobs(const struct vt_worker_job *job)
+{
+    cpu_set_t cpus;
+
+    if (job->list_functions || job->without_pt || job->is_round)
+        return 1;
+    /* That fails on a host with more CPUs than a set can hold. */
+    return MIN(sched_getaffinity(0, sizeof cpus, &cpus) ? MAX_JOBS : CPU_COUNT(&cpus),
+               job->is_ring ? MAX_RING_JOBS : MAX_JOBS);
+}
+
+struct jobs {
+    unsigned count;
+    struct vt_chunk_pool *pool;
+};
+
+static void start_jobs(void *context)
+{
+    struct jobs *jobs = context;
+
+    jobs->pool = vt_chunk_pool_new(jobs->count);
+}
+
+/* NULL if it fails. */
+static struct vt_chunk_pool *confine(const struct vt_worker_job *job)
+{
+    struct jobs jobs = {count_jobs(job), NULL};
+
+    if (vt_confine_with_threads((jobs.count - 1) * VT_EXECUTED_CODE_JOB_BYTES, start_jobs, &jobs))
+        return jobs.pool;
+    warn("the worker could not confine itself, so it did not start. Use a kernel with seccomp.");
+    return NULL;
+}
+
+/* The job comes from the parent, and nothing of the guest's is read before the confinement. */
 int vt_worker_main(void)
 {
     prctl(PR_SET_NAME, "vt-worker");
-    if (!vt_confine()) {
-        warn(
-            "the worker could not confine itself, so it did not start. Use a kernel with seccomp.");
-        return 1;
-    }
 
     g_autoptr(GVariant) message = hear();
     g_autoptr(GVariant) bytes = NULL;
@@ -259,6 +324,11 @@ int vt_worker_main(void)
 
     g_variant_get(message, "(@ay@a(uix)m&sm&s)", &bytes, &vcpus, &function, &kallsyms);
     g_variant_store(bytes, &job);
+
+    g_autoptr(vt_chunk_pool) pool = confine(&job);
+
+    if (!pool)
+        return 1;
 
     g_autoptr(vt_agent) agent =
         vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
@@ -277,6 +347,7 @@ int vt_worker_main(void)
                                                 .has_kernel_flow = has_kernel_flow,
                                                 .kallsyms = kallsyms,
                                                 .read = read_page,
+                                                .read_row = read_row,
                                                 .digest = digest_pages,
                                                 .shelf = {recall, keep}});
     bool tells_trouble = true;
@@ -291,10 +362,12 @@ int vt_worker_main(void)
         tell(VT_MESSAGE_READY, ranges);
         vt_agent_allow(agent, agent_limits.total_ms);
 
-        g_autoptr(GVariant) sites = follow_window(guest);
+        g_autoptr(vt_trace) trace = vt_trace_new(
+            &(struct vt_trace_source){list_chunks, fetch_chunk}, pool, guest, &job.params);
+        g_autoptr(GVariant) sites = follow_window(guest, trace);
 
         /* Without all of the kernel's flow, there are no switches to match a log with. */
-        tells_trouble &= keep_what_ran(guest, &job, sites, has_kernel_flow && !job.is_round);
+        tells_trouble &= keep_what_ran(guest, trace, &job, sites, has_kernel_flow && !job.is_round);
     }
     if (tells_trouble)
         warn(vt_agent_trouble(agent));

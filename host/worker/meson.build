@@ -5,6 +5,7 @@ host_sources += files(
   'cache.c',
   'channel.c',
   'confine.c',
+  'guest/boot.c',
   'guest/code.c',
   'guest/cpus.c',
   'guest/frames.c',
@@ -20,8 +21,10 @@ host_sources += files(
   'guest/snapshot.c',
   'guest/spaces.c',
   'guest/tables.c',
+  'guest/versions.c',
   'link.c',
   'main.c',
   'round-profile.c',
   'supervisor.c',
+  'trace.c',
 )

@@ -12,8 +12,7 @@
 #define TRIES 3
 #define SILENCE_S 45
 #define BASE_TIME_US (180 * G_USEC_PER_SEC)
-#define TIME_PER_CHUNK_US (2 * G_USEC_PER_SEC)
-#define PASSES 2
+#define TIME_PER_CHUNK_US (4 * G_USEC_PER_SEC)
 #define MAX_ROWS_BYTES (UINT64_C(1) << 30)
 #define MAX_ROOTS (1u << 20)
 
@@ -43,7 +42,7 @@ struct vt_supervisor {
     int link;              /* -1 between workers */
 
     /* Of the worker at work. */
-    bool broken, done, wants_chunk, told_closed;
+    bool broken, done, told_closed, has_listed;
     int64_t deadline_us;
     uint64_t rows_bytes;
 };
@@ -73,6 +72,28 @@ static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
 
     sv->ram_bytes += found ? sizeof page : 0;
     answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(page, found ? sizeof page : 0));
+}
+
+static void answer_read_row(struct vt_supervisor *sv, GVariant *body)
+{
+    G_STATIC_ASSERT(VT_LINK_MAX_PAGES <= VT_RAM_MAX_PAGES);
+    uint64_t gpa;
+    uint32_t count;
+
+    g_variant_get(body, "(tu)", &gpa, &count);
+    count = CLAMP(count, 1, VT_LINK_MAX_PAGES);
+
+    size_t size_bytes = (size_t)count * VT_PAGE_BYTES;
+    g_autofree uint8_t *pages = g_malloc(size_bytes);
+    bool whole = vt_ram_read_pages(sv->options.ram, gpa, count, pages) == VT_RAM_OK;
+
+    for (size_t at = 0; at < size_bytes; at += VT_PAGE_BYTES) {
+        if (whole || vt_ram_read_page(sv->options.ram, gpa + at, pages + at) == VT_RAM_OK)
+            sv->ram_bytes += VT_PAGE_BYTES;
+        else
+            memset(pages + at, 0, VT_PAGE_BYTES);
+    }
+    answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(pages, size_bytes));
 }
 
 /* Pages that lie in a row are read at once, unless one of them is missing. */
@@ -118,11 +139,12 @@ static void become_ready(struct vt_supervisor *sv, GVariant *ranges)
     g_cond_broadcast(&sv->changed);
 }
 
-static void answer_wait(struct vt_supervisor *sv)
+static GVariant *await_roots(struct vt_supervisor *sv, int64_t until_us)
 {
     g_mutex_lock(&sv->lock);
-    while (!sv->pending->len && !sv->window_closed && !sv->cancelled)
-        g_cond_wait(&sv->changed, &sv->lock);
+    while (!sv->pending->len && !sv->window_closed && !sv->cancelled &&
+           g_cond_wait_until(&sv->changed, &sv->lock, until_us))
+        ;
 
     GVariant *roots = g_variant_new_fixed_array(G_VARIANT_TYPE("(tt)"), sv->pending->data,
                                                 sv->pending->len, sizeof(struct seen_root));
@@ -131,7 +153,37 @@ static void answer_wait(struct vt_supervisor *sv)
     g_array_set_size(sv->pending, 0);
     g_mutex_unlock(&sv->lock);
     sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
-    answer(sv, VT_MESSAGE_ROOTS, roots);
+    return roots;
+}
+
+static void answer_wait(struct vt_supervisor *sv)
+{
+    answer(sv, VT_MESSAGE_ROOTS, await_roots(sv, INT64_MAX));
+}
+
+static void answer_poll(struct vt_supervisor *sv, uint32_t timeout_us)
+{
+    GVariant *roots = await_roots(sv, g_get_monotonic_time() + timeout_us);
+
+    answer(sv, VT_MESSAGE_NEWS, g_variant_new("(b@a(tt))", sv->told_closed, roots));
+}
+
+static void answer_list(struct vt_supervisor *sv, int64_t after_id)
+{
+    g_autoptr(GArray) chunks = vt_writer_list_chunks(sv->options.writer, after_id);
+
+    if (sv->told_closed && !sv->has_listed)
+        sv->deadline_us += (int64_t)chunks->len * TIME_PER_CHUNK_US;
+    sv->has_listed = sv->told_closed;
+    answer(sv, VT_MESSAGE_CHUNKS,
+           vt_link_bytes(chunks->data, chunks->len * sizeof(struct vt_listed_chunk)));
+}
+
+static void answer_fetch(struct vt_supervisor *sv, int64_t id)
+{
+    g_autoptr(GBytes) frame = vt_writer_read_frame(sv->options.writer, id);
+
+    answer(sv, VT_MESSAGE_FRAME, g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, frame, true));
 }
 
 static void answer_recall(struct vt_supervisor *sv, const char *key)
@@ -171,10 +223,10 @@ static void declare_reset(struct vt_supervisor *sv)
              "and no names. Record again once it is up.");
 }
 
-/* Serves the worker until it ends, or asks for a chunk. */
+/* Serves the worker until it ends. */
 static void serve(struct vt_supervisor *sv)
 {
-    while (!sv->broken && !sv->done && !sv->wants_chunk) {
+    while (!sv->broken && !sv->done) {
         unsigned kind;
         g_autoptr(GVariant) body = vt_link_receive(sv->link, VT_LINK_MAX_BYTES, &kind);
 
@@ -185,12 +237,20 @@ static void serve(struct vt_supervisor *sv)
             sv->options.row(sv->options.context, kind, body);
         } else if (kind == VT_MESSAGE_READ) {
             answer_read(sv, g_variant_get_uint64(body));
+        } else if (kind == VT_MESSAGE_READ_ROW && sv->options.ram) {
+            answer_read_row(sv, body);
         } else if (kind == VT_MESSAGE_DIGEST && g_variant_n_children(body) <= VT_LINK_MAX_DIGESTS) {
             answer_digest(sv, body);
         } else if (kind == VT_MESSAGE_READY) {
             become_ready(sv, body);
         } else if (kind == VT_MESSAGE_WAIT && !sv->told_closed && sv->options.writer) {
             answer_wait(sv);
+        } else if (kind == VT_MESSAGE_POLL && !sv->told_closed && sv->options.writer) {
+            answer_poll(sv, g_variant_get_uint32(body));
+        } else if (kind == VT_MESSAGE_LIST && sv->options.writer) {
+            answer_list(sv, g_variant_get_int64(body));
+        } else if (kind == VT_MESSAGE_FETCH && sv->options.writer) {
+            answer_fetch(sv, g_variant_get_int64(body));
         } else if (kind == VT_MESSAGE_WHEN && sv->told_closed) {
             answer(sv, VT_MESSAGE_WINDOW, sv->window);
         } else if (kind == VT_MESSAGE_RESET && sv->told_closed) {
@@ -201,24 +261,9 @@ static void serve(struct vt_supervisor *sv)
             keep(sv, body);
         } else {
             sv->done = kind == VT_MESSAGE_DONE;
-            sv->wants_chunk = kind == VT_MESSAGE_DECODE;
-            sv->broken = !sv->done && !sv->wants_chunk;
+            sv->broken = !sv->done;
         }
     }
-}
-
-static void send_chunk(void *context, const struct vt_chunk *chunk)
-{
-    struct vt_supervisor *sv = context;
-
-    if (!sv->wants_chunk)
-        return;
-    sv->wants_chunk = false;
-    sv->deadline_us += TIME_PER_CHUNK_US;
-    answer(sv, VT_MESSAGE_CHUNK,
-           g_variant_new("(uut@ay)", chunk->vcpu, chunk->joint, chunk->begin_tsc,
-                         vt_link_bytes(chunk->bytes, chunk->size_bytes)));
-    serve(sv);
 }
 
 static GVariant *describe_vcpus(const struct vt_vm *vm)
@@ -237,7 +282,7 @@ static void converse(struct vt_supervisor *sv, const struct vt_worker_job *job)
 {
     const struct vt_vm *vm = sv->options.vm;
 
-    sv->broken = sv->done = sv->wants_chunk = sv->told_closed = false;
+    sv->broken = sv->done = sv->has_listed = sv->told_closed = false;
     sv->rows_bytes = 0;
     vt_cache_abandon(sv->cache);
     sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
@@ -245,11 +290,6 @@ static void converse(struct vt_supervisor *sv, const struct vt_worker_job *job)
            g_variant_new("(@ay@a(uix)msms)", vt_link_bytes(job, sizeof *job), describe_vcpus(vm),
                          sv->options.only_function, sv->options.kallsyms));
     serve(sv);
-    for (int pass = 0; sv->told_closed && pass < PASSES; pass++) {
-        for (unsigned i = 0; i < vm->n_vcpus && sv->wants_chunk; i++)
-            vt_writer_read_chunks(sv->options.writer, vm->vcpus[i].index, send_chunk, sv);
-        send_chunk(sv, &(struct vt_chunk){0});
-    }
 }
 
 /* Returns false if the work was cancelled. A new worker has to hear of every root again. */

@@ -1,6 +1,7 @@
 #include "host/worker/guest/guest.h"
 
 #include "decoder/pt/clock.h"
+#include "host/worker/guest/boot.h"
 #include "host/worker/guest/code.h"
 #include "host/worker/guest/cpus.h"
 #include "host/worker/guest/kernel-code.h"
@@ -22,12 +23,15 @@ struct vt_guest {
     struct vt_roots roots;
     struct vt_code code;
     struct vt_kernel_code *kernel_code;
+    struct vt_boot *boot; /* NULL if a kernel was up before the window */
     struct vt_log *log;
     uint64_t ready_tsc; /* tracing began after this */
 
+    struct vt_watched *watched; /* NULL until the kernel has its symbols */
+
     /* After the window. */
     uint64_t end_tsc;
-    bool knows_cpus;
+    bool knows_cpus, followed_boot;
     struct vt_kernel_events *events;
     struct vt_root_owners *root_owners;
     struct vt_layouts *layouts;
@@ -40,7 +44,9 @@ static void load_page(void *context, struct vt_space *space, uint64_t gva)
 
     if (!vt_scope_holds(guest->job->scope, gva))
         return;
-    if (gva >> 63)
+    if (guest->boot && space->source == guest->boot)
+        vt_boot_load(guest->boot, space, gva);
+    else if (gva >> 63)
         vt_kernel_code_load(guest->kernel_code, space, gva);
     else if (space->source)
         vt_code_load(&guest->code, space, gva);
@@ -58,6 +64,15 @@ static void load_symbols(void *context, struct vt_module *module)
 static bool has_user_space(const struct vt_guest *guest)
 {
     return guest->job->scope != VT_SCOPE_KERNEL;
+}
+
+/* Whether chunks come while the window is open, and are likely to need a survey. */
+static bool streams(const struct vt_guest *guest)
+{
+    const struct vt_worker_job *job = guest->job;
+
+    return !job->list_functions && !job->without_pt && !job->is_round && !job->is_ring &&
+           (has_user_space(guest) || !guest->log);
 }
 
 struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
@@ -87,11 +102,18 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
     /* The log comes first, so that it has whatever changes after a process was described. */
     if (!guest->job->list_functions && !guest->job->without_pt)
         guest->log = vt_log_start(agent, has_user_space(guest));
+    if (streams(guest) && guest->has_kernel_flow)
+        vt_modules_recall_kernel(&guest->modules, guest->job->has_agent);
     if (has_user_space(guest))
         vt_process_table_take_early(&guest->process_table, options->wants_all_maps);
     if (has_user_space(guest) && !guest->job->list_functions)
         vt_process_table_copy_code(&guest->process_table);
     guest->kernel_code = vt_kernel_code_new(&guest->modules, guest->job, options->digest);
+    if (streams(guest) && guest->has_kernel_flow && options->read_row &&
+        !vt_agent_facts(agent)->paging_levels && !vt_tables_find_kernel(&guest->tables))
+        guest->boot = vt_boot_new(&guest->modules,
+                                  &(struct vt_ram_reader){options->read_row, options->digest},
+                                  guest->mtc_ticks);
     guest->ready_tsc = vt_clock_now_tsc();
     return guest;
 }
@@ -103,6 +125,7 @@ void vt_guest_free(struct vt_guest *guest)
     g_clear_pointer(&guest->root_owners, vt_root_owners_free);
     g_clear_pointer(&guest->events, vt_kernel_events_free);
     g_clear_pointer(&guest->log, vt_log_free);
+    g_clear_pointer(&guest->boot, vt_boot_free);
     vt_kernel_code_free(guest->kernel_code);
     vt_code_finish(&guest->code);
     vt_roots_finish(&guest->roots);
@@ -110,6 +133,7 @@ void vt_guest_free(struct vt_guest *guest)
     vt_modules_finish(&guest->modules);
     vt_image_free(guest->modules.image);
     vt_tables_finish(&guest->tables);
+    g_free(guest->watched);
     g_free(guest);
 }
 
@@ -142,6 +166,8 @@ GArray *vt_guest_all_maps(struct vt_guest *guest)
 void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc)
 {
     vt_tables_refresh(&guest->tables);
+    if (guest->boot)
+        vt_boot_see_root(guest->boot, root);
     if (has_user_space(guest))
         vt_roots_see(&guest->roots, root, tsc);
     else
@@ -149,14 +175,40 @@ void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc)
     vt_kernel_code_see_root(guest->kernel_code);
 }
 
+const struct vt_watched *vt_guest_watched(struct vt_guest *guest)
+{
+    static const struct vt_watched nothing;
+
+    if (!guest->watched && guest->has_kernel_flow && guest->modules.kernel->sorted) {
+        guest->watched = g_new(struct vt_watched, 1);
+        vt_watched_init(guest->watched, guest->modules.kernel);
+    }
+    return guest->watched ?: &nothing;
+}
+
+bool vt_guest_wants_early_surveys(struct vt_guest *guest)
+{
+    return streams(guest) &&
+           (!guest->has_kernel_flow || guest->modules.kernel->sorted || guest->boot);
+}
+
+void vt_guest_see_survey(struct vt_guest *guest, const struct vt_survey *survey)
+{
+    if (guest->boot && has_user_space(guest))
+        vt_boot_see_survey(guest->boot, survey);
+}
+
+int64_t vt_guest_keep_up(struct vt_guest *guest)
+{
+    return guest->boot ? vt_boot_keep_up(guest->boot) : INT64_MAX;
+}
+
 static void watch_kernel(struct vt_guest *guest)
 {
-    struct vt_module *kernel =
-        guest->has_kernel_flow && vt_guest_wants_scan(guest) ? guest->modules.kernel : NULL;
-
-    if (kernel)
-        load_symbols(guest, kernel);
-    guest->code.events = guest->events = vt_kernel_events_new(kernel, &guest->job->params);
+    if (guest->has_kernel_flow && vt_guest_wants_surveys(guest))
+        load_symbols(guest, guest->modules.kernel);
+    guest->code.events = guest->events =
+        vt_kernel_events_new(vt_guest_watched(guest), &guest->job->params);
 }
 
 /* The log ends last, so that it has whatever changes before a process is looked at. */
@@ -167,6 +219,8 @@ void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
     struct vt_log *log = guest->log;
 
     guest->end_tsc = window->end_tsc;
+    if (guest->boot)
+        vt_boot_end_window(guest->boot);
     vt_kernel_code_end_window(guest->kernel_code, log);
     if (has_user_space(guest)) {
         vt_process_table_take_late(&guest->process_table, window->end_tsc);
@@ -189,18 +243,20 @@ void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
                                     vt_timebase_ns(&log->base, guest->ready_tsc));
 }
 
-bool vt_guest_wants_scan(const struct vt_guest *guest)
+bool vt_guest_wants_surveys(const struct vt_guest *guest)
 {
     return has_user_space(guest) || vt_kernel_code_wants_scan(guest->kernel_code);
 }
 
-void vt_guest_scan(void *pointer, const struct vt_chunk *chunk)
+void vt_guest_add_survey(struct vt_guest *guest, const struct vt_survey *survey)
 {
-    struct vt_guest *guest = pointer;
+    for (unsigned i = 0; has_user_space(guest) && i < survey->visits->len; i++) {
+        const struct vt_visit *visit = &g_array_index(survey->visits, struct vt_visit, i);
 
-    if (has_user_space(guest))
-        vt_visits_find(chunk, &guest->job->params, vt_root_owners_add, guest->root_owners);
-    vt_kernel_events_scan(guest->events, chunk);
+        if (!guest->boot || !vt_boot_has_visit(guest->boot, visit))
+            vt_root_owners_add(guest->root_owners, survey->chunk.vcpu, visit);
+    }
+    vt_kernel_events_add(guest->events, survey);
 }
 
 /* A guest whose agent has greeted us was past its boot. */
@@ -216,12 +272,16 @@ void vt_guest_settle(struct vt_guest *guest)
 {
     vt_tables_refresh(&guest->tables);
     vt_kernel_events_settle(guest->events);
+    guest->followed_boot =
+        guest->boot && vt_boot_settle(guest->boot, guest->events,
+                                      vt_kernel_events_heard_tsc(guest->events, guest->n_vcpus));
     guest->origins = vt_spaces_build(&(struct vt_spaces_input){
         &guest->modules, &guest->roots, guest->root_owners, guest->events, guest->layouts,
         guest->layouts ? &guest->log->base : NULL, guest->job->tsc_hz, guest->mtc_ticks});
     if (guest->job->scope == VT_SCOPE_USER)
         return;
-    vt_kernel_code_settle(guest->kernel_code, vt_kernel_events_patching(guest->events));
+    if (!guest->followed_boot)
+        vt_kernel_code_settle(guest->kernel_code, vt_kernel_events_patching(guest->events));
     load_symbols(guest, guest->modules.kernel);
 }
 
@@ -245,6 +305,9 @@ void vt_guest_warn(const struct vt_guest *guest, void (*warn)(const char *text))
         warn(guest->modules.trouble);
     if (vt_kernel_code_trouble(guest->kernel_code))
         warn(vt_kernel_code_trouble(guest->kernel_code));
+    if (guest->followed_boot)
+        warn("the guest booted in the window. Its kernel's code is a gap where and while it was "
+             "being patched, and so are its modules. Record again once it is up to see those.");
     if (guest->code.n_unsteady)
         warn(unsteady);
     if (guest->code.n_patched)

@@ -3,6 +3,7 @@
 /* Builds the image of a live guest: code from its RAM, and names from its agent. The functions come
  * in the order in which a recording calls them. */
 
+#include "decoder/sideband/survey.h"
 #include "host/worker/guest/log.h"
 #include "host/worker/guest/modules.h"
 #include "host/worker/guest/snapshot.h"
@@ -17,6 +18,7 @@ struct vt_guest_options {
     bool has_kernel_flow; /* the trace is to have all of it */
     const char *kallsyms; /* may be NULL */
     vt_read_page_fn *read;
+    void (*read_row)(uint64_t gpa, size_t n_pages, uint8_t *pages); /* NULL to follow no boot */
     vt_digest_fn *digest;
     struct vt_shelf shelf;
 };
@@ -39,11 +41,22 @@ GArray *vt_guest_all_maps(struct vt_guest *guest);
 /* The root was in use at `tsc`, a moment ago. */
 void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc);
 
+/* What surveys are to look for now. It lasts as long as the guest, and never changes; but a later
+ * call may give another. */
+const struct vt_watched *vt_guest_watched(struct vt_guest *guest);
+
+/* Whether surveys are of use while the window is open. They may then be shown, in any order. */
+bool vt_guest_wants_early_surveys(struct vt_guest *guest);
+void vt_guest_see_survey(struct vt_guest *guest, const struct vt_survey *survey);
+
+/* Reads code that may not last, if that is due. Returns the microseconds until it is. */
+int64_t vt_guest_keep_up(struct vt_guest *guest);
+
 void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window);
 
-/* If it is wanted, a vt_chunk_fn on a guest, for one vCPU's chunks after the other's. */
-bool vt_guest_wants_scan(const struct vt_guest *guest);
-void vt_guest_scan(void *pointer, const struct vt_chunk *chunk);
+/* If they are wanted, one for each chunk, and one vCPU's after the other's. */
+bool vt_guest_wants_surveys(const struct vt_guest *guest);
+void vt_guest_add_survey(struct vt_guest *guest, const struct vt_survey *survey);
 
 /* Whether the trace or the agent has shown that. */
 bool vt_guest_was_reset(const struct vt_guest *guest);

@@ -103,17 +103,22 @@ static void add_loaded(struct vt_modules *modules, uint64_t start)
     g_array_append_val(modules->image->shared->maps, map);
 }
 
+static void take_agents_kernel(struct vt_modules *modules)
+{
+    const GArray *symbols = modules->kernel->symbols;
+    const struct vt_symbol *last = &g_array_index(symbols, struct vt_symbol, symbols->len - 1);
+
+    modules->agent_names_kernel = true;
+    add_loaded(modules, last->address + last->size_bytes);
+}
+
 static void load_kernel(struct vt_modules *modules)
 {
     struct vt_module *kernel = modules->kernel;
     uint64_t end = 0;
 
-    modules->agent_names_kernel = fetch(modules, kernel) && kernel->symbols->len;
-    if (modules->agent_names_kernel) {
-        const struct vt_symbol *last =
-            &g_array_index(kernel->symbols, struct vt_symbol, kernel->symbols->len - 1);
-
-        add_loaded(modules, last->address + last->size_bytes);
+    if (fetch(modules, kernel) && kernel->symbols->len) {
+        take_agents_kernel(modules);
         return;
     }
     g_array_set_size(kernel->symbols, 0);
@@ -121,6 +126,31 @@ static void load_kernel(struct vt_modules *modules)
     vt_module_sort(kernel);
     if (end)
         add_loaded(modules, end);
+}
+
+void vt_modules_take_kernel(struct vt_modules *modules, uint64_t end_gva)
+{
+    vt_module_sort(modules->kernel);
+    add_loaded(modules, end_gva);
+}
+
+void vt_modules_recall_kernel(struct vt_modules *modules, bool has_agent)
+{
+    struct vt_module *kernel = modules->kernel;
+    g_autofree char *key = shelf_key(modules, kernel);
+    g_autofree char *kept = key ? modules->shelf.get(key) : NULL;
+    uint64_t end = 0;
+
+    if (kept && *kept)
+        vt_agent_parse_symbols(kept, kernel);
+    else if (!has_agent && !modules->kallsyms)
+        vt_kernel_names_find(modules->tables, NULL, kernel, &end);
+    if (end)
+        vt_modules_take_kernel(modules, end);
+    else if (kernel->symbols->len)
+        take_agents_kernel(modules);
+    else
+        kernel->sorted = false;
 }
 
 static void load_loaded(struct vt_modules *modules)

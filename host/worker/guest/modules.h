@@ -41,3 +41,10 @@ bool vt_modules_is_anonymous(const struct vt_modules *modules, const struct vt_m
 
 /* Does nothing the second time. Loading the kernel's may add a map to the shared space. */
 void vt_modules_load_symbols(struct vt_modules *modules, struct vt_module *module);
+
+/* The caller has added the kernel's symbols. What it loads lies from `end_gva` on. */
+void vt_modules_take_kernel(struct vt_modules *modules, uint64_t end_gva);
+
+/* Loads the kernel's only if that costs the guest nothing: from the shelf, or else without an agent
+ * from RAM. */
+void vt_modules_recall_kernel(struct vt_modules *modules, bool has_agent);

@@ -9,6 +9,7 @@ struct builder {
 
     /* Of the root in hand. */
     uint64_t root;
+    uint64_t free_tsc; /* before this, it was of what booted the kernel */
     struct vt_space *space;
 };
 
@@ -21,7 +22,8 @@ static bool add_space(struct builder *b, uint64_t begin_tsc, const struct vt_ori
     if ((is_full || !origin) && (b->space ? !b->space->source : is_full))
         return false;
     b->space = vt_image_add_space(image, b->root,
-                                  b->space ? MAX(begin_tsc, b->space->begin_tsc) : begin_tsc);
+                                  b->space ? MAX(begin_tsc, b->space->begin_tsc)
+                                           : MAX(begin_tsc, b->free_tsc));
     b->space->has_code = true;
     if (origin && !is_full)
         g_ptr_array_add(b->origins, b->space->source = g_memdup2(origin, sizeof *origin));
@@ -260,7 +262,10 @@ static void add_unvisited(struct builder *b, const struct vt_sighting *sighting)
 
 static void start_root(struct builder *b, uint64_t root)
 {
+    const GPtrArray *uses = g_hash_table_lookup(b->in->modules->image->roots, (void *)root);
+
     b->root = root;
+    b->free_tsc = uses ? ((const struct vt_space *)uses->pdata[uses->len - 1])->begin_tsc : 0;
     b->space = NULL;
 }
 
@@ -296,9 +301,9 @@ static bool isolates_tables(const struct vt_roots *roots)
 }
 
 /* The kernel's copy of a root changes hands with the user's. */
-static void add_kernel_twins(struct vt_image *image)
+static void add_kernel_twins(struct vt_image *image, unsigned first)
 {
-    for (unsigned i = 1, count = image->spaces->len; i < count; i++) {
+    for (unsigned i = first, count = image->spaces->len; i < count; i++) {
         const struct vt_space *user = image->spaces->pdata[i];
 
         if (!(user->root & VT_USER_ROOT_BIT))
@@ -322,6 +327,7 @@ GPtrArray *vt_spaces_build(const struct vt_spaces_input *input)
     g_autoptr(GArray) root_owners = settle(&b);
     const struct vt_root_owner *all = (const void *)root_owners->data;
     const GPtrArray *sightings = input->roots->sightings;
+    unsigned first = input->modules->image->spaces->len;
     bool isolated = isolates_tables(input->roots);
 
     for (size_t i = 0, next = 0; i < root_owners->len; i = next) {
@@ -332,7 +338,7 @@ GPtrArray *vt_spaces_build(const struct vt_spaces_input *input)
         add_root_owners(&b, all + i, next - i);
     }
     if (isolated)
-        add_kernel_twins(input->modules->image);
+        add_kernel_twins(input->modules->image, first);
     for (unsigned i = 0; i < sightings->len; i++) {
         const struct vt_sighting *sighting = sightings->pdata[i];
 

@@ -287,7 +287,7 @@ START_TEST(processes_that_share_a_page_still_share_it)
 
     g_autoptr(vt_capture) capture = store(image, &params, stream, &file);
     const struct vt_page *page =
-        vt_space_shared_page(vt_image_space_at(capture->image, 0x20000, 0), 0x5000);
+        vt_image_shared_page(capture->image, vt_image_space_at(capture->image, 0x20000, 0), 0x5000);
 
     ck_assert(page && !has_secret(file));
     ck_assert_mem_eq(page->bytes, "\x90\xff\xe0\0\0\0\0\0\0\0\x90\x90\0", 13);

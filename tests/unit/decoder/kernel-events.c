@@ -19,17 +19,17 @@ enum {
 static const char *const names[] = {"mem_write", "mem_writer", "do_exit.cold", "schedule_tail",
                                     "uprobe_notify_resume"};
 
+static struct vt_watched watched;
+
 static struct vt_kernel_events *new_events(void)
 {
     struct vt_module *kernel = vt_module_new(0, VT_KERNEL_MODULE, NULL);
 
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         vt_module_add_symbol(kernel, KERNEL + i * FUNCTION_BYTES, FUNCTION_BYTES, names[i]);
-
-    struct vt_kernel_events *events = vt_kernel_events_new(kernel, &(struct vt_pt_params){0});
-
+    vt_watched_init(&watched, kernel);
     vt_module_free(kernel);
-    return events;
+    return vt_kernel_events_new(&watched, &(struct vt_pt_params){0});
 }
 
 /* User code at `gva` enters the kernel, and a call returns into the function. */
@@ -51,7 +51,10 @@ static void scan(struct vt_kernel_events *events, struct vt_chunk chunk, uint64_
                                (uint32_t)(KERNEL + 9) + function * FUNCTION_BYTES));
     chunk.bytes = stream->data;
     chunk.size_bytes = stream->len;
-    vt_kernel_events_scan(events, &chunk);
+
+    g_autoptr(vt_survey) survey = vt_survey_new(&chunk, &(struct vt_pt_params){0}, &watched);
+
+    vt_kernel_events_add(events, survey);
 }
 
 START_TEST(each_has_its_time_and_root)

@@ -1,8 +1,10 @@
 #include "host/worker/confine.h"
+#include "decoder/capture/chunk-pool.h"
 #include "tests/unit/unit.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -50,7 +52,56 @@ START_TEST(opens_no_file_or_socket)
 }
 END_TEST
 
+#define N_JOBS 64
+
+static struct vt_chunk_pool *pool;
+static _Atomic unsigned n_confined;
+
+static void start_pool(G_GNUC_UNUSED void *context)
+{
+    pool = vt_chunk_pool_new(N_JOBS);
+}
+
+static void *do_nothing(G_GNUC_UNUSED void *context)
+{
+    return NULL;
+}
+
+static void try_in_job(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const struct vt_chunk_task *task)
+{
+    g_autofree void *memory = g_try_malloc(100000);
+    pthread_t thread;
+
+    n_confined += memory && refused(syscall(SYS_open, "/dev/null", O_RDONLY)) &&
+                  pthread_create(&thread, NULL, do_nothing, NULL);
+}
+
+static int try_in_threads(void)
+{
+    if (!vt_confine_with_threads((size_t)N_JOBS << 20, start_pool, NULL))
+        return 1;
+    if (vt_chunk_pool_jobs(pool) != N_JOBS)
+        return 2;
+    for (unsigned i = 0; i < 4 * N_JOBS; i++)
+        vt_chunk_pool_add(pool, &(struct vt_packed_chunk){0}, NULL, try_in_job, NULL);
+    vt_chunk_pool_drain(pool);
+    return n_confined == 4 * N_JOBS ? 0 : 3;
+}
+
+START_TEST(its_threads_are_confined_too_and_can_start_no_more)
+{
+    pid_t child = fork();
+    int status;
+
+    if (!child)
+        syscall(SYS_exit_group, try_in_threads());
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("confine", opens_no_file_or_socket);
+    return VT_SUITE("confine", opens_no_file_or_socket,
+                    its_threads_are_confined_too_and_can_start_no_more);
 }

@@ -67,7 +67,12 @@ static void scan_visit(struct vt_guest *guest, uint64_t root)
                        VT_OPCODE_TIP_PGD};
 
     memcpy(bytes, vt_psb, VT_PSB_BYTES);
-    vt_guest_scan(guest, &(struct vt_chunk){.bytes = bytes, .size_bytes = sizeof bytes});
+
+    g_autoptr(vt_survey) survey =
+        vt_survey_new(&(struct vt_chunk){.bytes = bytes, .size_bytes = sizeof bytes},
+                      &(struct vt_pt_params){0}, vt_guest_watched(guest));
+
+    vt_guest_add_survey(guest, survey);
 }
 
 /* Returns how many of the two roots' code could be read. */

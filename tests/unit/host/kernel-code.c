@@ -31,6 +31,7 @@ static struct vt_worker_job job = {.params = {.cpuid_0x15_eax = 1, .cpuid_0x15_e
 static struct vt_tables tables;
 static struct vt_modules modules;
 static struct vt_kernel_code *code;
+static struct vt_watched watched;
 static struct vt_kernel_events *events;
 static struct vt_log agent_log;
 static struct vt_window window;
@@ -104,7 +105,8 @@ static void end_window(const struct vt_log *log)
 {
     vt_kernel_code_end_window(code, log);
     vt_kernel_code_take_log(code, log, &window);
-    events = vt_kernel_events_new(modules.kernel, &job.params);
+    vt_watched_init(&watched, modules.kernel);
+    events = vt_kernel_events_new(&watched, &job.params);
 }
 
 static void settle(void)
@@ -118,9 +120,12 @@ static void run_at(uint64_t time, uint64_t ip)
 
     encode(stream, PACKET_WITH(tsc, tsc, (window.begin_tsc + time) & VT_TSC_MASK));
     encode(stream, PACKET_IP(tip, ip));
-    vt_kernel_events_scan(events, &(struct vt_chunk){.begin_tsc = window.begin_tsc,
-                                                     .bytes = stream->data,
-                                                     .size_bytes = stream->len});
+
+    struct vt_chunk chunk = {
+        .begin_tsc = window.begin_tsc, .bytes = stream->data, .size_bytes = stream->len};
+    g_autoptr(vt_survey) survey = vt_survey_new(&chunk, &job.params, &watched);
+
+    vt_kernel_events_add(events, survey);
 }
 
 static int byte_at(uint64_t time, uint64_t gva)

@@ -46,8 +46,12 @@ static void scan_call(struct vt_guest *guest, uint64_t tsc, uint64_t function)
     encode(stream, PACKET(psbend));
     encode(stream, PACKET_IP(tip_pge, CODE_GVA));
     encode(stream, PACKET_IP(tip, function));
-    vt_guest_scan(guest, &(struct vt_chunk){
-                             .begin_tsc = tsc, .bytes = stream->data, .size_bytes = stream->len});
+
+    struct vt_chunk chunk = {.begin_tsc = tsc, .bytes = stream->data, .size_bytes = stream->len};
+    g_autoptr(vt_survey) survey =
+        vt_survey_new(&chunk, &(struct vt_pt_params){0}, vt_guest_watched(guest));
+
+    vt_guest_add_survey(guest, survey);
 }
 
 /* Whether its code can be had, if it has called these before and after the look. */
