@@ -3,7 +3,7 @@ hv_deps = [
   json_c,
   dependency('libvirt', include_type: 'system').partial_dependency(compile_args: true),
   dependency('dl'),
-  dependency('libxml-2.0', include_type: 'system'),
+  dependency('libxml-2.0', include_type: 'system').partial_dependency(compile_args: true, includes: true),
   dependency('libtraceevent', include_type: 'system'),
 ]
 

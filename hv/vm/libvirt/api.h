@@ -1,13 +1,16 @@
 #pragma once
 
 /* Private to hv/vm/: libvirt, loaded when it is first needed. With the fifty libraries that it
- * brings, linking it would add more to each start than decoding a small capture takes. */
+ * brings, linking it would add more to each start than decoding a small capture takes.
+ * libxml2 is one of those, and its functions are found through libvirt. */
 
 #include "hv/error.h"
 #include "hv/library.h"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
+#include <libxml/parser.h>
+#include <libxml/xpath.h>
 
 #define VT_LIBVIRT_FUNCTIONS(each)            \
     each(virConnectClose);                    \
@@ -42,7 +45,14 @@
     each(virGetLastErrorMessage);             \
     each(virSetErrorFunc);                    \
     each(virTypedParamsGetString);            \
-    each(virTypedParamsGetULLong)
+    each(virTypedParamsGetULLong);            \
+    each(xmlFreeDoc);                         \
+    each(xmlReadMemory);                      \
+    each(xmlXPathConvertString);              \
+    each(xmlXPathEval);                       \
+    each(xmlXPathFreeContext);                \
+    each(xmlXPathFreeObject);                 \
+    each(xmlXPathNewContext)
 
 extern struct vt_libvirt {
     VT_LIBVIRT_FUNCTIONS(VT_LIBRARY_MEMBER);

@@ -3,8 +3,6 @@
 #include "hv/files.h"
 #include "hv/vm/libvirt/libvirt.h"
 
-#include <libxml/parser.h>
-#include <libxml/xpath.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,12 +22,12 @@ G_GNUC_PRINTF(2, 3) static char *text_at(xmlXPathContextPtr xpath, const char *f
     g_autofree char *expression = g_strdup_vprintf(format, args);
     va_end(args);
 
-    xmlXPathObjectPtr result = xmlXPathEval((const xmlChar *)expression, xpath);
-    xmlChar *value = xmlXPathCastToString(result);
+    xmlXPathObjectPtr result = vt_libvirt.xmlXPathConvertString(
+        vt_libvirt.xmlXPathEval((const xmlChar *)expression, xpath));
+    const xmlChar *value = result ? result->stringval : NULL;
     char *text = value && *value ? g_strdup((const char *)value) : NULL;
 
-    xmlFree(value);
-    xmlXPathFreeObject(result);
+    vt_libvirt.xmlXPathFreeObject(result);
     return text;
 }
 
@@ -83,13 +81,16 @@ static char **read_labels(xmlXPathContextPtr xpath)
 
 bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
 {
-    xmlDocPtr document = xmlReadMemory(xml, strlen(xml), NULL, NULL,
-                                       XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
+    if (!vt_libvirt_load(NULL))
+        return false;
+
+    xmlDocPtr document = vt_libvirt.xmlReadMemory(
+        xml, strlen(xml), NULL, NULL, XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
 
     if (!document)
         return false;
 
-    xmlXPathContextPtr xpath = xmlXPathNewContext(document);
+    xmlXPathContextPtr xpath = vt_libvirt.xmlXPathNewContext(document);
 
     vm->name = text_at(xpath, "/domain/name");
     vm->uuid = text_at(xpath, "/domain/uuid");
@@ -111,8 +112,8 @@ bool vt_vm_read_xml(struct vt_vm *vm, const char *xml)
         holds(xpath, "/domain/devices/controller[@type='virtio-serial']");
     read_memory(&vm->private->memory, xpath);
 
-    xmlXPathFreeContext(xpath);
-    xmlFreeDoc(document);
+    vt_libvirt.xmlXPathFreeContext(xpath);
+    vt_libvirt.xmlFreeDoc(document);
     return vm->name;
 }
 
