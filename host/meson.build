@@ -53,6 +53,7 @@ host_sources = files(
   'cli/read/export-html.c',
   'cli/read/export-period.c',
   'cli/read/export.c',
+  'cli/read/heap.c',
   'cli/read/interrupt.c',
   'cli/read/period.c',
   'cli/read/progress.c',

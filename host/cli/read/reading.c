@@ -1,19 +1,20 @@
 #include "host/cli/read/reading.h"
 
 #include "host/cli/memory.h"
+#include "host/cli/read/heap.h"
 #include "host/service/client.h"
 #include "hv/vm/provider.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <unistd.h>
 
 /* A host has tenants to run. */
 #define USUAL_JOBS 8
 #define MAX_JOBS 64
 
-bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
-                      GError **error)
+    bool
+    vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
+                     GError **error)
 {
     static const char *const engines[] = {"fast", "libipt", NULL};
     int jobs = MIN(g_get_num_processors(), USUAL_JOBS);
@@ -38,9 +39,7 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
         return false;
     if (jobs < 1)
         return vt_cli_fail_usage(cli, error, "--jobs must be at least 1");
-    /* Chunks and profiles come and go by the megabyte, and each would be faulted in anew. */
-    mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    vt_heap_prepare();
     reading->decoding.jobs = MIN(jobs, MAX_JOBS);
     reading->decoding.context = &reading->progress;
     if (vt_progress_init(&reading->progress, "Decoding"))
