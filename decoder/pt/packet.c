@@ -46,18 +46,22 @@ const uint8_t *vt_packet_skip_time(const uint8_t *at, const uint8_t *end)
     return at;
 }
 
-static struct vt_packet sized(enum vt_packet_type type, const uint8_t *at, const uint8_t *end,
-                              unsigned opcode_bytes, unsigned size)
+__attribute__((always_inline)) static inline struct vt_packet
+sized(enum vt_packet_type type, const uint8_t *at, const uint8_t *end, unsigned opcode_bytes,
+      unsigned size)
 {
     struct vt_packet packet = {.type = type, .size = size};
     unsigned payload_bytes = size - opcode_bytes;
 
     if (end - at < size)
         return (struct vt_packet){.type = VT_PACKET_SHORT};
-    if (payload_bytes && payload_bytes < 8 && end - at >= opcode_bytes + 8)
-        packet.payload = vt_load_u64(at + opcode_bytes) & UINT64_MAX >> (64 - 8 * payload_bytes);
+    if (end - at < opcode_bytes + 8)
+        for (unsigned i = 0; i < payload_bytes; i++)
+            packet.payload |= (uint64_t)at[opcode_bytes + i] << 8 * i;
+    else if (payload_bytes < 8)
+        packet.payload = vt_load_u64(at + opcode_bytes) & ~(UINT64_MAX << 8 * payload_bytes);
     else
-        memcpy(&packet.payload, at + opcode_bytes, payload_bytes < 8 ? payload_bytes : 8);
+        packet.payload = vt_load_u64(at + opcode_bytes);
     return packet;
 }
 

@@ -7,6 +7,25 @@ struct numbered_process {
     unsigned number;
 };
 
+struct stand_in_key {
+    const struct vt_process *process;
+    unsigned vcpu;
+};
+
+static guint hash_stand_in(const void *pointer)
+{
+    const struct stand_in_key *key = pointer;
+
+    return vt_hash_pair((uintptr_t)key->process, key->vcpu);
+}
+
+static gboolean is_same_stand_in(const void *left, const void *right)
+{
+    const struct stand_in_key *a = left, *b = right;
+
+    return a->process == b->process && a->vcpu == b->vcpu;
+}
+
 static void thread_free(void *pointer)
 {
     struct vt_thread *thread = pointer;
@@ -63,8 +82,7 @@ void vt_threads_init(struct vt_threads *threads, const struct vt_capture *captur
         .facts = vt_owner_facts_of(capture),
         .processes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
         .by_space = g_hash_table_new(NULL, NULL),
-        .stand_ins =
-            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+        .stand_ins = g_hash_table_new_full(hash_stand_in, is_same_stand_in, g_free, NULL),
         .known = g_new0(struct vt_thread *, capture->threads->len)};
     for (unsigned i = 0; i < spaces->len; i++)
         process_of(threads, spaces->pdata[i]);
@@ -119,15 +137,14 @@ struct vt_thread *vt_threads_stand_in(struct vt_threads *threads, struct vt_spac
                                       unsigned vcpu)
 {
     struct vt_process *process = process_of(threads, space);
-    uintptr_t words[] = {(uintptr_t)process, vcpu};
-    g_autoptr(GBytes) key = g_bytes_new(words, sizeof words);
-    struct vt_thread *thread = g_hash_table_lookup(threads->stand_ins, key);
+    struct stand_in_key key = {process, vcpu};
+    struct vt_thread *thread = g_hash_table_lookup(threads->stand_ins, &key);
 
     if (!thread) {
         thread = add_thread(threads, process, -1, NULL,
                             g_hash_table_size(threads->stand_ins) % threads->n_workers);
         thread->only_vcpu = vcpu;
-        g_hash_table_insert(threads->stand_ins, g_steal_pointer(&key), thread);
+        g_hash_table_insert(threads->stand_ins, g_memdup2(&key, sizeof key), thread);
     }
     return thread;
 }
