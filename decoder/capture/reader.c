@@ -6,6 +6,10 @@
 /* Chunks that are decoded and not yet taken by all, for each job. */
 #define AHEAD 6
 #define AHEAD_BYTES (32u << 20)
+#define FIRST_BATCH_BYTES (4u << 20)
+
+/* Of the chunks that one job decodes together. */
+#define TOGETHER_BYTES (VT_FLOW_MAX_TOGETHER * VT_CHUNK_USUAL_BYTES)
 
 /* In the batches that the streams hold, together. */
 #define HELD_RUNS (1u << 20)
@@ -63,6 +67,7 @@ struct vt_reader {
     GMutex lock; /* for the tasks' states, and all below */
     GCond changed;
     size_t first_untouched, first_rest, n_ahead, ahead_bytes;
+    size_t n_decoding, batch_bytes; /* those will each be about as large as the last */
     GPtrArray *spare_batches, *rests;
     const char *fault;
     _Atomic bool has_mismatch; /* a chunk is whole, but is not the one that was written there */
@@ -133,6 +138,7 @@ static size_t bytes_of(const struct vt_batch *batch)
     return batch->runs_capacity * sizeof(void *) +
            batch->stretches_capacity * sizeof *batch->stretches;
 }
+
 static void leave_rest(struct vt_reader *reader, struct chunk_task *task)
 {
     struct chunk_task *rest = g_new(struct chunk_task, 1);
@@ -142,36 +148,6 @@ static void leave_rest(struct vt_reader *reader, struct chunk_task *task)
                                 .flow = g_steal_pointer(&task->flow),
                                 .is_rest = true};
     g_ptr_array_add(reader->rests, task->next = rest);
-}
-
-static void decode(struct vt_reader *reader, struct chunk_task *task)
-{
-    GPtrArray *spares = reader->spare_batches;
-
-    task->decoding = BUSY;
-    task->batch =
-        spares->len ? g_ptr_array_steal_index(spares, spares->len - 1) : g_new0(struct vt_batch, 1);
-    reader->n_ahead++;
-    if (!task->is_rest)
-        load(reader, task);
-    if (!task->is_rest && task->next && task->next->runs_on_from)
-        load(reader, task->next);
-    if (!reader->fault) {
-        g_mutex_unlock(&reader->lock);
-        if (!task->is_rest)
-            open_flow(reader, task);
-        if (!vt_flow_read(task->flow, task->batch)) {
-            g_clear_pointer(&task->flow, vt_flow_free);
-            g_clear_pointer(&task->bytes, g_free);
-        }
-        g_free((void *)g_steal_pointer(&task->seam.bytes));
-        g_mutex_lock(&reader->lock);
-    }
-    if (task->flow)
-        leave_rest(reader, task);
-    reader->ahead_bytes += bytes_of(task->batch);
-    task->decoding = DONE;
-    g_cond_broadcast(&reader->changed);
 }
 
 static bool has_room(const struct vt_reader *reader)
@@ -188,16 +164,105 @@ static struct chunk_task *first_untouched(const GPtrArray *tasks, size_t *first)
     return *first < tasks->len ? tasks->pdata[*first] : NULL;
 }
 
-/* Returns whether there was room, and anything to decode. */
-static bool decode_ahead(struct vt_reader *reader)
+/* NULL if there is no room, or nothing left to decode. */
+static struct chunk_task *next_ahead(struct vt_reader *reader)
 {
     struct chunk_task *task = first_untouched(reader->rests, &reader->first_rest)
                                   ?: first_untouched(reader->tasks, &reader->first_untouched);
 
-    if (!task || !has_room(reader))
-        return false;
-    decode(reader, task);
-    return true;
+    return has_room(reader) ? task : NULL;
+}
+
+static void begin_task(struct vt_reader *reader, struct chunk_task *task)
+{
+    GPtrArray *spares = reader->spare_batches;
+
+    task->decoding = BUSY;
+    task->batch =
+        spares->len ? g_ptr_array_steal_index(spares, spares->len - 1) : g_new0(struct vt_batch, 1);
+    reader->n_ahead++;
+    reader->n_decoding++;
+    if (!task->is_rest)
+        load(reader, task);
+    if (!task->is_rest && task->next && task->next->runs_on_from)
+        load(reader, task->next);
+}
+
+static void end_task(struct vt_reader *reader, struct chunk_task *task)
+{
+    if (task->flow)
+        leave_rest(reader, task);
+    reader->batch_bytes = bytes_of(task->batch);
+    reader->ahead_bytes += reader->batch_bytes;
+    reader->n_decoding--;
+    task->decoding = DONE;
+}
+
+/* Whether a job that has begun `count` tasks may take one more. Near the end it takes fewer, so
+ * that no other job is left idle. */
+static bool may_take_more(const struct vt_reader *reader, unsigned count, size_t trace_bytes)
+{
+    size_t n_left = reader->tasks->len - reader->first_untouched;
+    unsigned jobs = MAX(reader->decoding.jobs, 1);
+
+    return count < VT_FLOW_MAX_TOGETHER && trace_bytes < TOGETHER_BYTES &&
+           count * 2 * (jobs - 1) <= n_left &&
+           reader->ahead_bytes + reader->n_decoding * reader->batch_bytes < AHEAD_BYTES;
+}
+
+/* This alone is called without the lock. */
+static void read_flows(const struct vt_reader *reader, struct chunk_task *const *tasks,
+                       unsigned count)
+{
+    struct vt_flow *flows[VT_FLOW_MAX_TOGETHER];
+    struct vt_batch *batches[VT_FLOW_MAX_TOGETHER];
+    bool more[VT_FLOW_MAX_TOGETHER];
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!tasks[i]->is_rest)
+            open_flow(reader, tasks[i]);
+        flows[i] = tasks[i]->flow;
+        batches[i] = tasks[i]->batch;
+    }
+    vt_flow_read_together(flows, batches, more, count);
+    for (unsigned i = 0; i < count; i++) {
+        if (!more[i]) {
+            g_clear_pointer(&tasks[i]->flow, vt_flow_free);
+            g_clear_pointer(&tasks[i]->bytes, g_free);
+        }
+        g_free((void *)g_steal_pointer(&tasks[i]->seam.bytes));
+    }
+}
+
+/* Decodes the task, and with it some that will be wanted next. */
+static void decode(struct vt_reader *reader, struct chunk_task *task)
+{
+    struct chunk_task *tasks[VT_FLOW_MAX_TOGETHER];
+    unsigned count = 0;
+    size_t trace_bytes = 0;
+
+    do {
+        begin_task(reader, tasks[count++] = task);
+        trace_bytes += task->stored.chunk.size_bytes;
+    } while ((task = next_ahead(reader)) && may_take_more(reader, count, trace_bytes));
+    if (!reader->fault) {
+        g_mutex_unlock(&reader->lock);
+        read_flows(reader, tasks, count);
+        g_mutex_lock(&reader->lock);
+    }
+    for (unsigned i = 0; i < count; i++)
+        end_task(reader, tasks[i]);
+    g_cond_broadcast(&reader->changed);
+}
+
+/* Returns whether there was room, and anything to decode. */
+static bool decode_ahead(struct vt_reader *reader)
+{
+    struct chunk_task *task = next_ahead(reader);
+
+    if (task)
+        decode(reader, task);
+    return task;
 }
 
 static void decode_ahead_or_wait(struct vt_reader *reader)
@@ -276,6 +341,7 @@ struct vt_reader *vt_reader_new(struct vt_capture *capture, struct vt_codebook *
 
     reader->capture = capture;
     reader->book = book;
+    reader->batch_bytes = FIRST_BATCH_BYTES;
     reader->decoding = *decoding;
     reader->streams = g_new0(struct reader_stream, vcpus->len);
     reader->n_streams = vcpus->len;

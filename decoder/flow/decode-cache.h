@@ -15,5 +15,7 @@ struct vt_fast;
 struct vt_decode_cache *vt_decode_cache_new(void);
 void vt_decode_cache_free(struct vt_decode_cache *cache);
 
-/* Takes packets from a settled engine, up to one that needs vt_fast_step(). */
-void vt_decode_cache_follow(struct vt_decode_cache *cache, struct vt_fast *e);
+/* Runs each engine until its flow must pause, or its stream ends. It leaves out one that has only a
+ * few bytes to go. */
+void vt_decode_cache_follow(struct vt_decode_cache *cache, struct vt_fast *const *engines,
+                            unsigned count);

@@ -117,8 +117,6 @@ struct cache_entry *vt_decode_table_add(struct vt_decode_cache *cache,
         entry->run.n_instructions += runs[i]->n_instructions;
         entry->run.is_marked |= runs[i]->is_marked;
     }
-    entry->n_instructions = entry->run.n_instructions;
-    entry->is_marked = entry->run.is_marked;
     memcpy(returns_of(entry), returns, n_returns * sizeof *returns);
     vt_index_add(&cache->all, entry);
     atomic_store_explicit(&cache->used_bytes, cache->arena.used_bytes, memory_order_relaxed);

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Private to decode-cache.c: the states and entries that are known, which all threads share. */
+/* Private to the fast engine: the states and entries that are known, which all threads share. */
 
 #include "decoder/flow/arena.h"
 #include "decoder/flow/block.h"
@@ -32,11 +32,9 @@ struct key {
 struct cache_entry {
     __m128i vectors[VECTORS];
     const struct decoder_state *from, *to;
-    struct cache_entry *_Atomic next; /* a window that has come after it */
     uint8_t key_bytes, taken_bytes;
     uint8_t n_pops, n_pushes;
-    uint32_t n_instructions : 31, is_marked : 1; /* the run's, which is in the next cache line */
-    struct vt_run run;
+    struct vt_run run; /* its counts are in the first cache line, and its steps after that */
 };
 
 struct vt_decode_cache {

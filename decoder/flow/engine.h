@@ -18,6 +18,8 @@ struct vt_engine_ops {
     /* Decodes until the flow must pause, and returns whether there is more. */
     bool (*decode)(void *engine);
     void (*destroy)(void *engine);
+    /* May be NULL. It comes before decode(), and does as much of its work as it can. */
+    void (*decode_together)(struct vt_flow *const *flows, unsigned count);
 };
 
 extern const struct vt_engine_ops vt_fast_engine, vt_libipt_engine;

@@ -550,22 +550,26 @@ static void *create(struct vt_flow *flow)
     return e;
 }
 
+static void decode_together(struct vt_flow *const *flows, unsigned count)
+{
+    struct vt_fast *engines[VT_FLOW_MAX_TOGETHER];
+
+    for (unsigned i = 0; i < count; i++) {
+        engines[i] = flows[i]->engine;
+        engines[i]->psb_run = flows[i]->n_runs;
+    }
+    vt_decode_cache_follow(flows[0]->book->cache, engines, count);
+}
+
 static bool decode(void *engine)
 {
     struct vt_fast *e = engine;
-    struct vt_flow *flow = e->flow;
 
-    e->psb_run = flow->n_runs;
-    while (e->at < flow->end) {
-        if (vt_flow_must_pause(flow))
+    for (; e->at < e->flow->end; vt_fast_step(e))
+        if (vt_flow_must_pause(e->flow))
             return true;
-        if (vt_fast_is_settled(e))
-            vt_decode_cache_follow(flow->book->cache, e);
-        if (e->at < flow->end)
-            vt_fast_step(e);
-    }
     finish(e);
     return false;
 }
 
-const struct vt_engine_ops vt_fast_engine = {create, decode, g_free};
+const struct vt_engine_ops vt_fast_engine = {create, decode, g_free, decode_together};

@@ -111,7 +111,13 @@ static void follow_changes(struct vt_flow *flow, uint64_t tsc)
 
 struct vt_space *vt_flow_space_of_root(const struct vt_flow *flow, uint64_t root)
 {
-    return vt_image_space_at(flow->book->image, root, MAX(flow->now_tsc, flow->near_tsc));
+    struct vt_space *space = flow->space;
+    uint64_t tsc = MAX(flow->now_tsc, flow->near_tsc);
+
+    /* Each PSB+ repeats the root. */
+    if (root && space->root == vt_page_floor(root) && space->begin_tsc <= tsc && !space->next)
+        return space;
+    return vt_image_space_at(flow->book->image, root, tsc);
 }
 
 void vt_flow_set_root(struct vt_flow *flow, uint64_t root)
@@ -204,7 +210,7 @@ static void hide_seam(struct vt_flow *flow)
         vt_flow_event(flow, VT_STEP_RESUME, flow->closing.ip);
 }
 
-bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch)
+static void begin_batch(struct vt_flow *flow, struct vt_batch *batch)
 {
     flow->batch = batch;
     batch->n_stretches = 0;
@@ -218,7 +224,12 @@ bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch)
     flow->owes_gap = false;
     if (flow->resident)
         follow_residents(flow);
+}
 
+/* Returns whether more is to come. */
+static bool end_batch(struct vt_flow *flow)
+{
+    struct vt_batch *batch = flow->batch;
     bool more = flow->ops->decode(flow->engine);
 
     if (!more && flow->closing.is_on)
@@ -230,5 +241,24 @@ bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch)
     memset(batch->runs + flow->n_runs, 0, VT_LOOKAHEAD * sizeof(void *));
     for (size_t i = 0, first = 1; i < batch->n_stretches; first += batch->stretches[i++].n_runs)
         batch->stretches[i].runs = batch->runs + first;
+    return more;
+}
+
+void vt_flow_read_together(struct vt_flow *const *flows, struct vt_batch *const *batches,
+                           bool *more, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        begin_batch(flows[i], batches[i]);
+    if (flows[0]->ops->decode_together)
+        flows[0]->ops->decode_together(flows, count);
+    for (unsigned i = 0; i < count; i++)
+        more[i] = end_batch(flows[i]);
+}
+
+bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch)
+{
+    bool more;
+
+    vt_flow_read_together(&flow, &batch, &more, 1);
     return more;
 }

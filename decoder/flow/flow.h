@@ -89,5 +89,12 @@ void vt_flow_free(struct vt_flow *flow);
 /* Fills the batch anew, and returns whether more is to come. */
 bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch);
 
+#define VT_FLOW_MAX_TOGETHER 6
+
+/* The same for several flows of one codebook and engine. This is faster than one after the other,
+ * since one goes on while another waits for memory. */
+void vt_flow_read_together(struct vt_flow *const *flows, struct vt_batch *const *batches,
+                           bool *more, unsigned count);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_codebook, vt_codebook_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_flow, vt_flow_free)

@@ -48,6 +48,17 @@ static inline void *vt_index_next(const struct vt_index_slots *table, uint64_t h
     }
 }
 
+/* The item that a search is likely to give first, with no branch. It can be any other, or NULL. */
+static inline void *vt_index_guess(const struct vt_index_slots *table, uint64_t hash)
+{
+    uint64_t first = atomic_load_explicit(&table->slots[hash & table->mask], memory_order_acquire);
+    uint64_t second =
+        atomic_load_explicit(&table->slots[(hash + 1) & table->mask], memory_order_acquire);
+    uint64_t differs = -(uint64_t)((first ^ hash) > VT_INDEX_POINTER);
+
+    return (void *)((first ^ ((first ^ second) & differs)) & VT_INDEX_POINTER);
+}
+
 static inline const struct vt_index_slots *vt_index_table(const struct vt_index *index)
 {
     return atomic_load_explicit(&index->table, memory_order_acquire);

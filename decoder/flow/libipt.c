@@ -476,4 +476,4 @@ static void destroy(void *pointer)
     g_free(engine);
 }
 
-const struct vt_engine_ops vt_libipt_engine = {create, decode, destroy};
+const struct vt_engine_ops vt_libipt_engine = {create, decode, destroy, NULL};

@@ -2,6 +2,7 @@ decoder_sources += files(
   'arena.c',
   'block.c',
   'decode-cache.c',
+  'decode-entry.c',
   'decode-table.c',
   'deferral.c',
   'errata.c',
