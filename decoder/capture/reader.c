@@ -152,7 +152,7 @@ static void leave_rest(struct vt_reader *reader, struct chunk_task *task)
 
 static bool has_room(const struct vt_reader *reader)
 {
-    return reader->n_ahead < (size_t)AHEAD * MAX(reader->decoding.jobs, 2) &&
+    return reader->n_ahead < (size_t)AHEAD * MAX(reader->decoding.jobs, 1) &&
            reader->ahead_bytes < AHEAD_BYTES;
 }
 

@@ -6,6 +6,7 @@
 #include "decoder/flow/lock.h"
 
 #define MAX_INSTRUCTIONS 255
+#define USUAL_BLOCK_BYTES 128
 
 /* Only a forged stream has this many; those that follow lose their addresses. */
 #define MAX_EVENTS (1u << 20)
@@ -148,12 +149,17 @@ static struct vt_block *add(struct vt_blocks *blocks, const struct vt_block *mod
 static void decode_block(struct vt_blocks *blocks, struct vt_block *model)
 {
     uint8_t lengths[MAX_INSTRUCTIONS];
+    uint8_t code[USUAL_BLOCK_BYTES];
+    size_t code_bytes = vt_image_read(blocks->image, model->space, model->ip, code, sizeof code);
     unsigned count = 0;
 
     while (model->kind == VT_STEP_PLAIN && count < MAX_INSTRUCTIONS &&
            vt_page_floor(model->next_ip) == vt_page_floor(model->ip)) {
+        size_t at = model->next_ip - model->ip;
         struct vt_instruction instruction =
-            decode(blocks, model->space, model->next_ip, model->mode);
+            at + VT_MAX_INSTRUCTION_BYTES <= code_bytes
+                ? vt_instruction_decode(code + at, VT_MAX_INSTRUCTION_BYTES, model->mode)
+                : decode(blocks, model->space, model->next_ip, model->mode);
 
         if (!instruction.size_bytes)
             break;

@@ -23,7 +23,7 @@ enum vt_engine {
 struct vt_stretch {
     uint64_t begin_tsc, end_tsc;
     uint64_t pace;              /* fine ticks for each instruction */
-    struct vt_run *const *runs; /* as hints, one before and VT_LOOKAHEAD after can be read too */
+    struct vt_run *const *runs; /* as hints, VT_LOOKAHEAD more can be read too */
     uint32_t n_runs;
     bool is_marked; /* one of them is */
 };

@@ -2,6 +2,10 @@
 
 #define FIRST_SLOTS 4
 
+/* Growing reads every item again, so a small table grows in large steps. */
+#define SMALL_SLOTS 16384
+#define SLOTS_AHEAD 32
+
 static struct vt_index_slots *new_table(size_t count)
 {
     struct vt_index_slots *table = g_malloc0(sizeof *table + count * sizeof *table->slots);
@@ -40,11 +44,14 @@ void vt_index_add(struct vt_index *index, void *item)
     struct vt_index_slots *table = index->table;
 
     if (2 * ++index->count > table->mask) {
-        struct vt_index_slots *larger = new_table(2 * (table->mask + 1));
+        struct vt_index_slots *larger =
+            new_table((table->mask < SMALL_SLOTS ? 4 : 2) * (table->mask + 1));
 
         for (size_t i = 0; i <= table->mask; i++) {
             const void *old = (const void *)(table->slots[i] & VT_INDEX_POINTER);
 
+            __builtin_prefetch(
+                (const void *)(table->slots[(i + SLOTS_AHEAD) & table->mask] & VT_INDEX_POINTER));
             if (old)
                 place(larger, index->hash(old), old);
         }

@@ -38,7 +38,19 @@ static const char map_1[16][17] = {
     "mmBmBBBm........", "mmmmmmmmmmmmmmmm", "mmmmmmmmmmmmmmmm", "mmmmmmmmmmmmmmmm",
 };
 
-#define IS_ONE_OF(byte, bytes) (memchr(bytes, byte, sizeof(bytes) - 1) != NULL)
+/* Unlike memchr(), this compiles to a few tests of bits. */
+__attribute__((always_inline)) static inline bool is_among(unsigned byte, const char *bytes,
+                                                           size_t count)
+{
+    bool is_found = false;
+
+#pragma GCC unroll 32
+    for (size_t i = 0; i < count; i++)
+        is_found |= byte == (uint8_t)bytes[i];
+    return is_found;
+}
+
+#define IS_ONE_OF(byte, bytes) is_among(byte, bytes, sizeof(bytes) - 1)
 
 #define GONE_IN_64_BIT_MODE \
     "\x06\x07\x0e\x16\x17\x1e\x1f\x27\x2f\x37\x3f\x60\x61\x62\x82\x9a\xc4\xc5\xce\xd4\xd5\xea"

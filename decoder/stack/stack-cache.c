@@ -3,6 +3,10 @@
 /* A state is a node's address with `how` in its low bits. */
 #define HOW_BITS ((uintptr_t) _Alignof(struct vt_node) - 1)
 
+/* Few runs leave or enter more. Every entry has room for this many of each, and all are timed, used
+ * or not: that is faster than a loop whose end the CPU cannot foresee. */
+#define USUAL_FRAMES 4u
+
 /* A frame from before the run, which it leaves. */
 struct pop {
     uint64_t longest_fine;
@@ -121,19 +125,10 @@ static uintptr_t state_of(const struct vt_position *position)
     return (uintptr_t)position->top | position->how;
 }
 
-/* The run before tells much about the callers. */
-static inline struct vt_stack_cache_entry **hint_for(const struct vt_stack_cache *cache,
-                                                     struct vt_run *const *run)
-{
-    uintptr_t key = (uintptr_t)run[0] + 3 * (uintptr_t)run[-1] + (uintptr_t)cache;
-
-    return &cache->hints->slots[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - VT_HINT_BITS)];
-}
-
-static inline uint16_t *pushes_of(struct vt_stack_cache_entry *entry)
+static inline uint16_t *pushes_of(struct vt_stack_cache_entry *entry, unsigned n_pops)
 {
     return (uint16_t *)(void *)((char *)entry + offsetof(struct vt_stack_cache_entry, pops) +
-                                entry->n_pops * sizeof(struct pop));
+                                MAX(n_pops, USUAL_FRAMES) * sizeof(struct pop));
 }
 
 size_t vt_stack_cache_add(struct vt_stack_cache *cache, const struct vt_position *from,
@@ -143,10 +138,11 @@ size_t vt_stack_cache_add(struct vt_stack_cache *cache, const struct vt_position
     if (journal->spoilt)
         return 0;
 
-    size_t own_bytes = sizeof(struct vt_stack_cache_entry) + journal->n_pops * sizeof(struct pop) +
-                       journal->n_open * sizeof(uint16_t);
+    size_t own_bytes = sizeof(struct vt_stack_cache_entry) +
+                       MAX(journal->n_pops, USUAL_FRAMES) * sizeof(struct pop) +
+                       MAX(journal->n_open, USUAL_FRAMES) * sizeof(uint16_t);
     size_t charges_bytes = journal->n_charges * sizeof *journal->charges;
-    struct vt_stack_cache_entry *entry = vt_arena_take(&cache->arena, own_bytes, 32);
+    struct vt_stack_cache_entry *entry = vt_arena_take(&cache->arena, own_bytes, 64);
     struct entry_counters *counters =
         vt_arena_take(&cache->counters, sizeof *counters + charges_bytes, 8);
 
@@ -157,13 +153,16 @@ size_t vt_stack_cache_add(struct vt_stack_cache *cache, const struct vt_position
                                            .n_instructions = run->n_instructions,
                                            .n_pops = journal->n_pops,
                                            .n_pushes = journal->n_open};
+    memset(entry->pops, 0, USUAL_FRAMES * sizeof(struct pop));
+    memset(pushes_of(entry, entry->n_pops), 0, USUAL_FRAMES * sizeof(uint16_t));
     for (unsigned i = 0; i < journal->n_pops; i++)
         entry->pops[i] = (struct pop){0, journal->pops[i]};
     for (unsigned i = 0; i < journal->n_open; i++)
-        pushes_of(entry)[i] = journal->open[i].offset;
+        pushes_of(entry, entry->n_pops)[i] = journal->open[i].offset;
     counters->n_charges = journal->n_charges;
     memcpy(counters->charges, journal->charges, charges_bytes);
     vt_index_add(&cache->all, entry);
+    vt_hints_add(cache->hints, vt_hint_hash(cache, run), entry->from, entry->to, entry);
 
     return own_bytes + charges_bytes + 64;
 }
@@ -181,70 +180,95 @@ static inline struct vt_stack_cache_entry *find(const struct vt_stack_cache *cac
     return entry;
 }
 
-static inline void time_frames(struct vt_stack_cache_entry *entry, struct vt_position *at,
-                               uint64_t pace)
+/* Times that many pops and pushes, which may be more than the entry has. */
+__attribute__((always_inline)) static inline void time_frames(struct vt_stack_cache_entry *entry,
+                                                              struct vt_position *at, uint64_t pace,
+                                                              unsigned n_pops, unsigned n_pushes)
 {
-    const uint16_t *pushes = pushes_of(entry);
+    const uint16_t *pushes = pushes_of(entry, n_pops);
+    size_t kept = at->depth - entry->n_pops;
 
-    for (struct pop *pop = entry->pops; pop < entry->pops + entry->n_pops; pop++) {
-        uint64_t length = at->clock_fine + pop->stamp.offset * pace - at->entered_fine[--at->depth];
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < n_pops; i++) {
+        struct pop *pop = &entry->pops[i];
+        uint64_t length =
+            at->clock_fine + pop->stamp.offset * pace - at->entered_fine[at->depth - 1 - i];
 
         pop->longest_fine = MAX(pop->longest_fine, length);
     }
-    for (unsigned i = 0; i < entry->n_pushes; i++)
-        at->entered_fine[at->depth++] = at->clock_fine + pushes[i] * pace;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < n_pushes; i++)
+        at->entered_fine[kept + i] = at->clock_fine + pushes[i] * pace;
+    at->depth = kept + entry->n_pushes;
     at->clock_fine += entry->n_instructions * pace;
+}
+
+/* Returns the tag of the state after the runs that it has followed. */
+static uint16_t restart_hints(struct vt_stack_cache *cache, struct vt_run *const *run,
+                              uintptr_t state)
+{
+    uint16_t tag = vt_hint_tag(state);
+
+    for (unsigned i = 0; i < VT_HINT_RUNS; i++)
+        tag = vt_hints_follow(cache->hints, cache, run + i, tag);
+    return tag;
 }
 
 size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *position,
                            const struct vt_stretch *stretch, size_t first, bool counting,
                            uint64_t *done)
 {
-    struct vt_run *const *run = stretch->runs + first, *const *end =
-                                                           stretch->runs + stretch->n_runs;
-    const struct vt_index_slots *table = vt_index_table(&cache->all);
+    struct vt_run *const *run = stretch->runs + first;
+    struct vt_run *const *end = stretch->runs + stretch->n_runs;
+    struct vt_hints *hints = cache->hints;
     struct vt_position at = *position;
     uintptr_t state = state_of(position);
     uint64_t pace = counting ? stretch->pace : 0, instructions = 0;
+    uint16_t tag = hints->next_run == run && hints->state == state
+                       ? hints->last_tag
+                       : restart_hints(cache, run, state);
 
     for (; run < end; run++) {
-        struct vt_stack_cache_entry **hint = hint_for(cache, run), *entry = *hint;
-        const char *soon = (const char *)*hint_for(cache, run + VT_LOOKAHEAD / 2);
+        struct vt_stack_cache_entry *entry = *vt_hints_entry_for(hints, run);
 
-        __builtin_prefetch(hint_for(cache, run + VT_LOOKAHEAD));
-        const struct vt_stack_cache_entry *near = *hint_for(cache, run + 3);
-
-        if (near)
-            vt_index_prefetch(table, hash_of(near->to, run[4]));
-        __builtin_prefetch(soon);
-        __builtin_prefetch((const void *)((uintptr_t)soon + 64));
-        if (!entry || entry->run != *run || entry->from != state) {
+        __builtin_prefetch(vt_hint_set_of(hints, vt_hint_hash(cache, run[VT_LOOKAHEAD])));
+        if (G_LIKELY(entry && entry->run == *run && entry->from == state)) {
+            tag = vt_hints_follow(hints, cache, run + VT_HINT_RUNS, tag);
+        } else {
             entry = find(cache, state, *run);
             if (!entry)
                 break;
-            *hint = entry;
+            vt_hints_add(hints, vt_hint_hash(cache, *run), state, entry->to, entry);
+            tag = restart_hints(cache, run + 1, entry->to);
         }
-
         if (G_UNLIKELY(!entry->hits)) {
             entry->counters->next_unsettled = cache->unsettled;
             cache->unsettled = entry;
             entry->hits = 1;
         }
-        if (G_UNLIKELY(at.depth + entry->n_pushes >= at.capacity)) {
-            *position = at;
-            vt_position_grow(position, entry->n_pushes);
-            at = *position;
+        if (G_UNLIKELY(at.depth + entry->n_pushes + USUAL_FRAMES >= at.capacity)) {
+            position->depth = at.depth;
+            vt_position_grow(position, entry->n_pushes + USUAL_FRAMES);
+            at.entered_fine = position->entered_fine;
+            at.capacity = position->capacity;
         }
         entry->hits += counting;
         entry->paces += pace;
         entry->slowest_pace = MAX(entry->slowest_pace, pace);
-        time_frames(entry, &at, pace);
+        if (at.depth >= USUAL_FRAMES && MAX(entry->n_pops, entry->n_pushes) <= USUAL_FRAMES)
+            time_frames(entry, &at, pace, USUAL_FRAMES, USUAL_FRAMES);
+        else
+            time_frames(entry, &at, pace, entry->n_pops, entry->n_pushes);
         instructions += entry->n_instructions;
         state = entry->to;
     }
-    at.top = (struct vt_node *)(state & ~HOW_BITS);
-    at.how = state & HOW_BITS;
-    *position = at;
+    hints->next_run = run;
+    hints->state = state;
+    hints->last_tag = tag;
+    position->top = (struct vt_node *)(state & ~HOW_BITS);
+    position->how = state & HOW_BITS;
+    position->clock_fine = at.clock_fine;
+    position->depth = at.depth;
     *done += instructions;
     return run - stretch->runs;
 }

@@ -6,7 +6,7 @@
  * state, through a run, to another state. Taking it only counts that it was taken, and at what
  * pace; its nodes are charged when the cache entries are settled. */
 
-#include "decoder/flow/index.h"
+#include "decoder/stack/hints.h"
 #include "decoder/stack/tree.h"
 
 /* Where a stack is, and its thread's clock, which runs only while it counts. */
@@ -36,7 +36,6 @@ struct vt_charge {
 };
 
 #define VT_JOURNAL_ENTRIES 127
-#define VT_HINT_BITS 18
 
 /* What a run did, while it is being worked out. */
 struct vt_journal {
@@ -45,13 +44,6 @@ struct vt_journal {
     unsigned n_charges, n_pops, n_open;
     uint32_t done; /* instructions */
     bool spoilt;   /* it depended on more than the state, or did more than a cache entry can */
-};
-
-/* The cache entries that were last taken for some runs. They tell what to fetch from memory ahead
- * of time, when the state is not yet known. Stacks share them, and forget their cache entries
- * together. */
-struct vt_hints {
-    struct vt_stack_cache_entry *slots[1 << VT_HINT_BITS];
 };
 
 struct vt_stack_cache {

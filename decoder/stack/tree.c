@@ -29,7 +29,7 @@ void vt_tree_free(struct vt_tree *tree)
 struct vt_node *vt_tree_add_child(struct vt_tree *tree, struct vt_node *parent,
                                   const struct vt_function *function, unsigned kind)
 {
-    struct vt_node *node = vt_arena_take(&tree->arena, sizeof *node, _Alignof(struct vt_node));
+    struct vt_node *node = vt_arena_take(&tree->arena, sizeof *node, 64);
 
     *node = (struct vt_node){
         .parent = parent, .sibling = parent->child, .function = function, .kind = kind};
