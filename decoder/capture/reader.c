@@ -4,9 +4,9 @@
 #include "decoder/capture/database.h"
 
 /* Chunks that are decoded and not yet taken by all, for each job. */
-#define AHEAD 6
-#define AHEAD_BYTES (32u << 20)
-#define FIRST_BATCH_BYTES (4u << 20)
+#define AHEAD VT_FLOW_MAX_TOGETHER
+#define AHEAD_BYTES (48u << 20)
+#define FIRST_BATCH_BYTES (2u << 20)
 
 /* Of the chunks that one job decodes together. */
 #define TOGETHER_BYTES (VT_FLOW_MAX_TOGETHER * VT_CHUNK_USUAL_BYTES)

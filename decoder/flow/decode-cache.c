@@ -27,8 +27,10 @@ struct stream {
 static inline const struct decoder_state *tick(struct vt_decode_cache *cache, struct vt_fast *e,
                                                const struct decoder_state *state)
 {
+    const struct vt_space *space = e->flow->space, *kernel = e->flow->kernel;
+
     vt_flow_tick(e->flow, e->clock.tsc);
-    if (G_LIKELY(e->flow->space == state->space && e->flow->kernel == state->kernel))
+    if (G_LIKELY(e->flow->space == space && e->flow->kernel == kernel))
         return state;
     store_state(e, state);
     return vt_decode_entry_state(cache, e);

@@ -68,6 +68,7 @@ static void end_entry(struct vt_decode_cache *cache, struct vt_fast *e, const st
 
     struct cache_entry model = {.from = start->state,
                                 .to = to,
+                                .is_on = to->is_on,
                                 .key_bytes = key_bytes,
                                 .taken_bytes = e->at - start->at,
                                 .n_pops = n_pops,

@@ -11,7 +11,7 @@ struct stream_position {
     const struct decoder_state *state;
     struct vt_run **out;
     uint64_t n_instructions;
-    bool is_marked;
+    bool is_marked, is_on;
 };
 
 static inline struct stream_position load_cursor(const struct vt_fast *e,
@@ -22,8 +22,9 @@ static inline struct stream_position load_cursor(const struct vt_fast *e,
     /* For what one window can hold. */
     if (G_UNLIKELY(flow->n_runs + WINDOW_BYTES >= flow->batch->runs_capacity))
         vt_flow_grow(flow);
-    return (struct stream_position){e->at, state, flow->batch->runs + flow->n_runs,
-                                    flow->n_instructions, flow->is_marked};
+    return (struct stream_position){
+        e->at,           state,        flow->batch->runs + flow->n_runs, flow->n_instructions,
+        flow->is_marked, flow->running};
 }
 
 static inline void store_output(struct vt_fast *e, const struct stream_position *cursor)
@@ -32,7 +33,7 @@ static inline void store_output(struct vt_fast *e, const struct stream_position 
     e->flow->n_runs = cursor->out - e->flow->batch->runs;
     e->flow->n_instructions = cursor->n_instructions;
     e->flow->is_marked = cursor->is_marked;
-    e->flow->running = cursor->state->is_on;
+    e->flow->running = cursor->is_on;
 }
 
 static inline void store_state(struct vt_fast *e, const struct decoder_state *state)
@@ -80,6 +81,7 @@ __attribute__((always_inline)) static inline bool take_if(struct cache_entry *en
     cursor->state = entry->to;
     cursor->n_instructions += entry->run.n_instructions;
     cursor->is_marked |= entry->run.is_marked;
+    cursor->is_on = entry->is_on;
     *cursor->out++ = &entry->run;
     return true;
 }

@@ -4,7 +4,7 @@
 
 /* How often a window must come, and how many candidates are counted at a time. */
 #define SIGHTINGS 3
-#define N_CANDIDATES (1u << 16)
+#define N_CANDIDATES (1u << 15)
 
 /* Past the first, only single packets become entries; past the second, nothing does. */
 #define WINDOWS_BUDGET_BYTES (40u << 20)
@@ -89,9 +89,9 @@ const struct decoder_state *vt_decode_table_state(struct vt_decode_cache *cache,
 
 bool vt_decode_table_admits(struct vt_decode_cache *cache, uint64_t hash)
 {
-    _Atomic uint32_t *candidate = &cache->candidates[hash % N_CANDIDATES];
-    uint32_t tag = hash >> 32 & ~UINT32_C(0xff);
-    uint32_t count = atomic_load_explicit(candidate, memory_order_relaxed) ^ tag;
+    _Atomic uint16_t *candidate = &cache->candidates[hash % N_CANDIDATES];
+    uint16_t tag = hash >> 32 & ~3u;
+    uint16_t count = atomic_load_explicit(candidate, memory_order_relaxed) ^ tag;
 
     count = count < SIGHTINGS ? count + 1 : 1;
     atomic_store_explicit(candidate, tag | count, memory_order_relaxed);

@@ -34,13 +34,14 @@ struct cache_entry {
     const struct decoder_state *from, *to;
     uint8_t key_bytes, taken_bytes;
     uint8_t n_pops, n_pushes;
+    bool is_on;        /* a copy from `to`, which is then never read */
     struct vt_run run; /* its counts are in the first cache line, and its steps after that */
 };
 
 struct vt_decode_cache {
     struct vt_index states, all;
     _Atomic size_t used_bytes;
-    _Atomic uint32_t *candidates; /* bits of a hash, and in the lowest a count */
+    _Atomic uint16_t *candidates; /* bits of a hash, and in the lowest a count */
 
     GMutex lock; /* for adding */
     struct vt_arena arena;

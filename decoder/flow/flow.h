@@ -89,7 +89,7 @@ void vt_flow_free(struct vt_flow *flow);
 /* Fills the batch anew, and returns whether more is to come. */
 bool vt_flow_read(struct vt_flow *flow, struct vt_batch *batch);
 
-#define VT_FLOW_MAX_TOGETHER 6
+#define VT_FLOW_MAX_TOGETHER 12
 
 /* The same for several flows of one codebook and engine. This is faster than one after the other,
  * since one goes on while another waits for memory. */

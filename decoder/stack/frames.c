@@ -55,6 +55,8 @@ static inline void pop(struct vt_stack *stack, bool cut_short)
     vt_node_touch(node);
     node->longest_fine = MAX(node->longest_fine, vt_frames_age_fine(stack));
     stack->at.top = node->parent;
+    vt_node_prefetch(node->parent->parent);
+    vt_node_prefetch(node->sibling);
     stack->at.depth--;
     if (G_UNLIKELY(node->parent->function == &vt_unknown_callers)) {
         vt_frames_spoil(stack);
@@ -228,6 +230,7 @@ static void push(struct vt_stack *stack, const struct vt_function *function, uns
         return;
     }
     stack->at.top = node = node ?: add_node(stack, function, kind, watched);
+    vt_node_prefetch(node->child);
     vt_node_touch(node);
     if (stack->at.depth == stack->at.capacity)
         vt_position_grow(&stack->at, 8);

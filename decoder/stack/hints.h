@@ -34,9 +34,10 @@ struct vt_hints {
     uint16_t last_tag; /* of the state after them */
 };
 
+/* It is never 0. */
 static inline uint16_t vt_hint_tag(uintptr_t state)
 {
-    return state * UINT64_C(0x9e3779b97f4a7c15) >> 48;
+    return state * UINT64_C(0x9e3779b97f4a7c15) >> 48 | 1;
 }
 
 /* `owner` tells the stacks apart. */
@@ -83,19 +84,11 @@ static inline void **vt_hints_entry_for(struct vt_hints *hints, struct vt_run *c
     return &hints->entries[(uintptr_t)run / sizeof(void *) % VT_HINT_RUNS];
 }
 
-/* Notes and fetches the entry for a run that begins in the state of `tag`. Returns the next tag. */
-static inline uint16_t vt_hints_follow(struct vt_hints *hints, const void *owner,
-                                       struct vt_run *const *run, uint16_t tag)
+/* 0 if there is none. */
+static inline uint64_t vt_hints_find(struct vt_hints *hints, uint64_t hash, uint16_t tag)
 {
-    uint64_t hash = vt_hint_hash(owner, *run);
     const struct vt_hint_set *set = vt_hint_set_of(hints, hash);
     unsigned way = vt_hint_find_way(set, vt_hint_key(hash, tag));
-    /* Without a hint the run may have to be walked, so it is fetched in place of an entry. */
-    uint64_t hint = way < VT_HINT_WAYS ? set->hints[way] : 0;
-    uintptr_t entry = hint & VT_INDEX_POINTER, wanted = entry ?: (uintptr_t)*run;
 
-    __builtin_prefetch((const void *)wanted);
-    __builtin_prefetch((const void *)(wanted + 64));
-    *vt_hints_entry_for(hints, run) = (void *)entry;
-    return hint >> 48;
+    return way < VT_HINT_WAYS ? set->hints[way] : 0;
 }

@@ -27,7 +27,6 @@ struct vt_stack_cache_entry {
 
 /* What is needed only for settling, and is kept out of the cache's way. */
 struct entry_counters {
-    struct vt_stack_cache_entry *next_unsettled;
     size_t n_charges;
     struct vt_charge charges[];
 };
@@ -94,16 +93,17 @@ void vt_journal_charge(struct vt_journal *journal, struct vt_node *node, unsigne
     journal->spoilt |= journal->done > INT16_MAX;
 }
 
-static inline uint64_t hash_of(uintptr_t state, const struct vt_run *run)
+/* By the state's tag, which is known in time to fetch the slot. */
+static inline uint64_t hash_of(uint16_t tag, const struct vt_run *run)
 {
-    return vt_hash_pair(state, (uintptr_t)run);
+    return vt_hash_pair(tag, (uintptr_t)run);
 }
 
 static uint64_t hash_entry(const void *pointer)
 {
     const struct vt_stack_cache_entry *entry = pointer;
 
-    return hash_of(entry->from, entry->run);
+    return hash_of(vt_hint_tag(entry->from), entry->run);
 }
 
 void vt_stack_cache_init(struct vt_stack_cache *cache, struct vt_hints *hints)
@@ -114,7 +114,7 @@ void vt_stack_cache_init(struct vt_stack_cache *cache, struct vt_hints *hints)
 
 void vt_stack_cache_finish(struct vt_stack_cache *cache)
 {
-
+    g_clear_pointer(&cache->unsettled, g_ptr_array_unref);
     vt_index_finish(&cache->all);
     vt_arena_clear(&cache->arena);
     vt_arena_clear(&cache->counters);
@@ -171,7 +171,7 @@ static inline struct vt_stack_cache_entry *find(const struct vt_stack_cache *cac
                                                 const struct vt_run *run)
 {
     const struct vt_index_slots *table = vt_index_table(&cache->all);
-    uint64_t hash = hash_of(state, run), cursor = hash;
+    uint64_t hash = hash_of(vt_hint_tag(state), run), cursor = hash;
     struct vt_stack_cache_entry *entry;
 
     while ((entry = vt_index_next(table, hash, &cursor)))
@@ -203,6 +203,26 @@ __attribute__((always_inline)) static inline void time_frames(struct vt_stack_ca
     at->clock_fine += entry->n_instructions * pace;
 }
 
+/* Fetches what a run will need if it begins in the state of `tag`. Returns the next tag. Both are 0
+ * after a run that had no hint. */
+static inline uint16_t look_ahead(struct vt_stack_cache *cache, struct vt_run *const *run,
+                                  uint16_t tag)
+{
+    uint64_t hint = tag ? vt_hints_find(cache->hints, vt_hint_hash(cache, *run), tag) : 0;
+    char *entry = (char *)(hint & VT_INDEX_POINTER);
+
+    *vt_hints_entry_for(cache->hints, run) = entry;
+    if (G_LIKELY(entry)) {
+        __builtin_prefetch(entry);
+        __builtin_prefetch(entry + 64);
+    } else if (tag && *run) {
+        vt_index_prefetch(vt_index_table(&cache->all), hash_of(tag, *run));
+        __builtin_prefetch(*run);
+        __builtin_prefetch((*run)->steps);
+    }
+    return hint >> 48;
+}
+
 /* Returns the tag of the state after the runs that it has followed. */
 static uint16_t restart_hints(struct vt_stack_cache *cache, struct vt_run *const *run,
                               uintptr_t state)
@@ -210,7 +230,7 @@ static uint16_t restart_hints(struct vt_stack_cache *cache, struct vt_run *const
     uint16_t tag = vt_hint_tag(state);
 
     for (unsigned i = 0; i < VT_HINT_RUNS; i++)
-        tag = vt_hints_follow(cache->hints, cache, run + i, tag);
+        tag = look_ahead(cache, run + i, tag);
     return tag;
 }
 
@@ -233,7 +253,7 @@ size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *pos
 
         __builtin_prefetch(vt_hint_set_of(hints, vt_hint_hash(cache, run[VT_LOOKAHEAD])));
         if (G_LIKELY(entry && entry->run == *run && entry->from == state)) {
-            tag = vt_hints_follow(hints, cache, run + VT_HINT_RUNS, tag);
+            tag = look_ahead(cache, run + VT_HINT_RUNS, tag);
         } else {
             entry = find(cache, state, *run);
             if (!entry)
@@ -242,8 +262,8 @@ size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *pos
             tag = restart_hints(cache, run + 1, entry->to);
         }
         if (G_UNLIKELY(!entry->hits)) {
-            entry->counters->next_unsettled = cache->unsettled;
-            cache->unsettled = entry;
+            cache->unsettled = cache->unsettled ?: g_ptr_array_new();
+            g_ptr_array_add(cache->unsettled, entry);
             entry->hits = 1;
         }
         if (G_UNLIKELY(at.depth + entry->n_pushes + USUAL_FRAMES >= at.capacity)) {
@@ -273,12 +293,27 @@ size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *pos
     return run - stretch->runs;
 }
 
+/* Entries lead to counters, and those to nodes. Each is fetched some turns before the next. */
+static void prefetch_unsettled(struct vt_stack_cache_entry *const *entries, size_t n_left)
+{
+    if (n_left <= 12)
+        return;
+    __builtin_prefetch(entries[12]);
+    __builtin_prefetch(entries[8]->counters);
+    __builtin_prefetch(entries[8]->counters->charges + 3);
+    for (size_t i = 0; i < entries[4]->counters->n_charges; i++)
+        vt_node_prefetch(entries[4]->counters->charges[i].node);
+}
+
 void vt_stack_cache_settle(struct vt_stack_cache *cache)
 {
-    for (struct vt_stack_cache_entry *it = cache->unsettled; it;
-         it = it->counters->next_unsettled) {
+    GPtrArray *unsettled = cache->unsettled;
+
+    for (unsigned at = 0; unsettled && at < unsettled->len; at++) {
+        struct vt_stack_cache_entry *it = unsettled->pdata[at];
         uint64_t hits = it->hits - 1;
 
+        prefetch_unsettled((void *)(unsettled->pdata + at), unsettled->len - at);
         for (size_t i = 0; i < it->counters->n_charges; i++) {
             const struct vt_charge *charge = &it->counters->charges[i];
             struct vt_node *node = charge->node;
@@ -298,7 +333,8 @@ void vt_stack_cache_settle(struct vt_stack_cache *cache)
         }
         it->hits = it->paces = it->slowest_pace = 0;
     }
-    cache->unsettled = NULL;
+    if (unsettled)
+        g_ptr_array_set_size(unsettled, 0);
 }
 
 void vt_stack_cache_forget(struct vt_stack_cache *cache)

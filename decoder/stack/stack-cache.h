@@ -50,7 +50,7 @@ struct vt_stack_cache {
     struct vt_index all;
     struct vt_arena arena, counters;
     struct vt_hints *hints;
-    struct vt_stack_cache_entry *unsettled; /* a list of those that were taken since */
+    GPtrArray *unsettled; /* the entries that were taken since; may be NULL */
 };
 
 void vt_journal_begin(struct vt_journal *journal);

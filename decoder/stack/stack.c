@@ -562,6 +562,25 @@ void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace)
     }
 }
 
+void vt_stack_prefetch(const struct vt_stack *stack, const struct vt_run *run)
+{
+    vt_node_prefetch(stack->at.top);
+    for (unsigned i = 0; i < run->n_steps; i++) {
+        __builtin_prefetch(run->steps[i]);
+        __builtin_prefetch(&vt_block_alone(run->steps[i])->is_marked);
+    }
+    for (unsigned i = 0; i < run->n_steps; i++)
+        __builtin_prefetch(atomic_load_explicit(&run->steps[i]->note, memory_order_relaxed));
+    vt_node_prefetch(stack->at.top->child);
+    vt_node_prefetch(stack->at.top->parent);
+    for (unsigned i = 0; i < run->n_steps; i++) {
+        const struct vt_piece *piece = run->steps[i]->note;
+
+        if (piece)
+            __builtin_prefetch(&piece->function->traits);
+    }
+}
+
 void vt_stack_lose(struct vt_stack *stack)
 {
     drop_branch(stack);

@@ -15,15 +15,7 @@ void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace)
 
 /* A run that has no cache entry is seldom in the CPU's caches either. This fetches all that its
  * steps will need at once. */
-static inline void vt_stack_prefetch(const struct vt_run *run)
-{
-    for (unsigned i = 0; i < run->n_steps; i++) {
-        __builtin_prefetch(run->steps[i]);
-        __builtin_prefetch(&vt_block_alone(run->steps[i])->is_marked);
-    }
-    for (unsigned i = 0; i < run->n_steps; i++)
-        __builtin_prefetch(atomic_load_explicit(&run->steps[i]->note, memory_order_relaxed));
-}
+void vt_stack_prefetch(const struct vt_stack *stack, const struct vt_run *run);
 
 /* The flow is lost from here on. */
 void vt_stack_lose(struct vt_stack *stack);

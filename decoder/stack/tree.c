@@ -55,6 +55,7 @@ struct vt_node *vt_node_find_child(struct vt_node *parent, const struct vt_funct
                                    int kind)
 {
     for (struct vt_node **link = &parent->child, *node; (node = *link); link = &node->sibling) {
+        vt_node_prefetch(node);
         if (node->function == function && (kind < 0 || node->kind == kind)) {
             *link = node->sibling;
             node->sibling = parent->child;

@@ -129,6 +129,13 @@ static inline struct vt_node *vt_node_returning(struct vt_node *node)
     return node;
 }
 
+/* `node` may be NULL. */
+static inline void vt_node_prefetch(const struct vt_node *node)
+{
+    __builtin_prefetch(node);
+    __builtin_prefetch((const void *)((uintptr_t)node + 64));
+}
+
 static inline void vt_node_touch(struct vt_node *node)
 {
     for (; node && !node->touched; node = node->parent)

@@ -313,7 +313,7 @@ static bool learn(struct vt_vcpu_cursor *cursor, const struct vt_stretch *stretc
     struct vt_stack *stack = &cursor->thread->stack;
     struct vt_position from = stack->at;
 
-    vt_stack_prefetch(run);
+    vt_stack_prefetch(stack, run);
     vt_journal_begin(&worker->journal);
     stack->forest->journal = &worker->journal;
 
