@@ -1,9 +1,11 @@
 #include "host/cli/read/heap.h"
 
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #define HUGE_PAGE_BYTES (2u << 20)
 #define GLIBC_TOP_PAD_BYTES (128 << 10)
@@ -11,13 +13,23 @@
 /* Of addresses: a page takes memory only once it is used. */
 #define RESERVED_BYTES (128 << 20)
 
+/* Under such a limit, what is reserved could be missed elsewhere, as for a thread's stack. */
+static bool is_tight(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit(resource, &limit) || limit.rlim_cur / 4 < RESERVED_BYTES;
+}
+
 /* The decoder's tables are read at random, and a short report spends a quarter of its time in page
  * faults. Huge pages help with both, but only the environment can tell glibc to ask for them. So
- * the heap grows at once, and we ask for that part. If any step fails, the pages stay small. */
+ * the heap grows at once, and we ask for that part. */
 static void reserve_huge_pages(void)
 {
     static char *skipped;
 
+    if (is_tight(RLIMIT_AS) || is_tight(RLIMIT_DATA))
+        return;
     mallopt(M_TOP_PAD, RESERVED_BYTES);
     skipped = malloc(HUGE_PAGE_BYTES / 2);
     mallopt(M_TOP_PAD, GLIBC_TOP_PAD_BYTES);

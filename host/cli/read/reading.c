@@ -12,9 +12,8 @@
 #define USUAL_JOBS 8
 #define MAX_JOBS 64
 
-    bool
-    vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
-                     GError **error)
+bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
+                      GError **error)
 {
     static const char *const engines[] = {"fast", "libipt", NULL};
     int jobs = MIN(g_get_num_processors(), USUAL_JOBS);
