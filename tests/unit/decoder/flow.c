@@ -394,6 +394,29 @@ START_TEST(chunks_join_without_a_seam)
 }
 END_TEST
 
+START_TEST(chunks_that_take_turns_give_what_each_gives_alone)
+{
+    for (uint32_t seed = 0; seed < 64; seed += 3) {
+        g_autoptr(machine) run = random_program(seed, seed & 32);
+        g_autoptr(vt_codebook) book = vt_codebook_new(run->image, &run->params);
+        g_autoptr(vt_codebook) own_book = vt_codebook_new(run->image, &run->params);
+        g_autoptr(decoded) truth =
+            decode_with_stock_libipt(run->stream->data, run->stream->len, run->image);
+        g_autoptr(decoded) alone = decode_in_chunks(VT_ENGINE_FAST, own_book, run->stream,
+                                                    run->stream->len / VT_FLOW_MAX_TOGETHER + 1);
+
+        /* The last rounds take whole windows. */
+        for (int round = 0; round < 4; round++) {
+            g_autoptr(decoded) flow = decode_together(book, run->stream);
+
+            ck_assert_msg(same_ips(flow, truth) && !memcmp(flow->times->data, alone->times->data,
+                                                           flow->times->len * sizeof(uint64_t)),
+                          "seed %u, round %d", seed, round);
+        }
+    }
+}
+END_TEST
+
 /* The machine's code, less one piece in so many. */
 static struct vt_image *image_with_holes(struct machine *run, GRand *random, int one_in)
 {
@@ -614,6 +637,7 @@ Suite *vt_test_suite(void)
         a_stream_that_is_cut_anywhere_gives_the_start_of_its_flow, a_fault_on_missing_code_is_none,
         an_endless_jump_ends, engines_equal_stock_libipt_on_random_programs,
         a_stream_that_comes_again_takes_fewer_runs_and_gives_the_same, chunks_join_without_a_seam,
+        chunks_that_take_turns_give_what_each_gives_alone,
         a_library_is_decoded_once_wherever_it_is_mapped,
         instructions_are_dated_within_two_mtc_periods,
         time_that_was_cut_out_does_not_lengthen_cycles, damage_neither_crashes_nor_hangs);

@@ -110,6 +110,52 @@ struct decoded *decode_in_chunks(enum vt_engine engine, struct vt_codebook *book
     return result;
 }
 
+/* The caller frees their bytes. The last chunk is followed by one that has none. */
+static unsigned cut_for_together(const GByteArray *stream, struct vt_chunk *chunks)
+{
+    const uint8_t *end = stream->data + stream->len;
+    size_t chunk_bytes = stream->len / VT_FLOW_MAX_TOGETHER + 1;
+    unsigned count = 0;
+
+    for (const uint8_t *at = stream->data, *next; at; at = next, count++) {
+        next = (size_t)(end - at) > chunk_bytes ? vt_packet_find_psb(at + chunk_bytes, end) : NULL;
+        chunks[count] = (struct vt_chunk){.joint = count ? VT_CHUNK_CONTINUES : VT_CHUNK_FRESH,
+                                          .size_bytes = (next ?: end) - at};
+        chunks[count].bytes = memcpy(g_malloc(chunks[count].size_bytes + VT_SEAM_MAX_BYTES), at,
+                                     chunks[count].size_bytes);
+    }
+    chunks[count] = (struct vt_chunk){0};
+    return count;
+}
+
+struct decoded *decode_together(struct vt_codebook *book, const GByteArray *stream)
+{
+    struct vt_chunk chunks[VT_FLOW_MAX_TOGETHER + 1];
+    struct vt_flow *flows[VT_FLOW_MAX_TOGETHER];
+    struct vt_batch *batches[VT_FLOW_MAX_TOGETHER];
+    bool more[VT_FLOW_MAX_TOGETHER];
+    unsigned count = cut_for_together(stream, chunks);
+    struct decoded *result = decoded_new();
+
+    for (unsigned i = 0; i < count; i++) {
+        flows[i] = vt_flow_new(&(struct vt_flow_options){.book = book}, &chunks[i],
+                               (uint8_t *)chunks[i].bytes + chunks[i].size_bytes,
+                               chunks[i + 1].bytes ? &chunks[i + 1] : NULL);
+        batches[i] = g_new0(struct vt_batch, 1);
+    }
+    vt_flow_read_together(flows, batches, more, count);
+    for (unsigned i = 0; i < count; i++) {
+        g_assert(!more[i]);
+        for (size_t j = 0; j < batches[i]->n_stretches; j++)
+            add_stretch(result, &batches[i]->stretches[j]);
+        vt_batch_finish(batches[i]);
+        g_free(batches[i]);
+        vt_flow_free(flows[i]);
+        g_free((void *)chunks[i].bytes);
+    }
+    return result;
+}
+
 struct decoded *decode_with_engine(enum vt_engine engine, const struct vt_pt_params *params,
                                    const GByteArray *stream, struct vt_image *image)
 {

@@ -22,6 +22,9 @@ struct decoded *decode_with_engine(enum vt_engine engine, const struct vt_pt_par
 struct decoded *decode_in_chunks(enum vt_engine engine, struct vt_codebook *book,
                                  const GByteArray *stream, size_t chunk_bytes);
 
+/* Cuts it into VT_FLOW_MAX_TOGETHER chunks at most, and reads those together. */
+struct decoded *decode_together(struct vt_codebook *book, const GByteArray *stream);
+
 void decoded_free(struct decoded *flow);
 
 bool same_ips(const struct decoded *a, const struct decoded *b);
