@@ -2,7 +2,11 @@
 
 #include <zstd.h>
 
-#define LEVEL 1
+#define USUAL_LEVEL 1
+
+/* It leaves literals as they are. Lower levels gain little time, and lose much of the ratio. */
+#define HURRIED_LEVEL (-1)
+#define HURRIED_MIN_MATCH 7
 
 struct vt_chunk_packer {
     ZSTD_CCtx *zstd;
@@ -10,14 +14,16 @@ struct vt_chunk_packer {
     size_t capacity;
 };
 
-struct vt_chunk_packer *vt_chunk_packer_new(void)
+struct vt_chunk_packer *vt_chunk_packer_new(bool hurries)
 {
     struct vt_chunk_packer *packer = g_new0(struct vt_chunk_packer, 1);
 
     packer->zstd = ZSTD_createCCtx();
     if (!packer->zstd)
         g_error("failed to allocate a compressor");
-    ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_compressionLevel, LEVEL);
+    ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_compressionLevel,
+                           hurries ? HURRIED_LEVEL : USUAL_LEVEL);
+    ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_minMatch, hurries ? HURRIED_MIN_MATCH : 0);
     ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_checksumFlag, 1);
     return packer;
 }

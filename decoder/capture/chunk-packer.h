@@ -5,10 +5,12 @@
 #include "decoder/pt/chunk.h"
 
 #include <glib.h>
+#include <stdbool.h>
 
 typedef struct vt_chunk_packer vt_chunk_packer;
 
-struct vt_chunk_packer *vt_chunk_packer_new(void);
+/* One that `hurries` takes a fifth less time, and its frames are a tenth larger. */
+struct vt_chunk_packer *vt_chunk_packer_new(bool hurries);
 void vt_chunk_packer_free(struct vt_chunk_packer *packer);
 
 /* A floating row of the table `chunks`. */

@@ -244,7 +244,7 @@ void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)
 
 void vt_writer_add_chunk(void *writer, const struct vt_chunk *chunk)
 {
-    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new();
+    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new(false);
 
     vt_writer_add_packed_chunk(writer, chunk, vt_chunk_packer_pack(packer, chunk));
 }

@@ -1,11 +1,15 @@
 /* Reading packet by packet is bound by latency: each length waits for a load, which waits for the
  * length before. So this classifies 56 bytes at once, as if each began a packet, into masks with a
  * bit for each byte. Finding which bytes really do is then arithmetic on the masks,
- * and only the last TIPs and the timing packets of a block are read at all. */
+ * and only the last TIPs and the timing packets are read at all. */
 
 #include "decoder/pt/skim.h"
 
-#include <emmintrin.h>
+#include <glib.h>
+#include <immintrin.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define WITH_AVX2 __attribute__((target("avx2,bmi,bmi2,lzcnt")))
 
 /* The masks have room for a packet that begins in the block and ends after it. */
 #define BLOCK_BYTES 56
@@ -24,53 +28,89 @@ struct masks {
     uint64_t tips[UPDATE_48 + 1];
 };
 
-static inline uint64_t where(__m128i bytes, uint8_t value)
-{
-    return (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(value)));
-}
+/* What is carried from block to block. */
+struct run {
+    uint64_t half_mask, half;
+    uint64_t payload;                        /* of a packet that began in the block before */
+    const uint8_t *last_tips[UPDATE_48 + 1]; /* of each form; NULL if there was none */
+    struct vt_pt_clock *clock;
+};
 
-static inline uint64_t with_bit(__m128i bytes, int bit)
+INLINE uint64_t equal_sse2(const uint8_t *at, int value)
 {
-    return (unsigned)_mm_movemask_epi8(_mm_slli_epi16(bytes, 7 - bit));
-}
-
-static inline struct masks classify(const uint8_t *at)
-{
-    struct masks masks = {0};
+    uint64_t mask = 0;
 
 #pragma GCC unroll 4
-    for (int i = 0; i < 64; i += 16) {
-        __m128i bytes = _mm_loadu_si128((const void *)(at + i));
+    for (int i = 0; i < 64; i += 16)
+        mask |= (uint64_t)_mm_movemask_epi8(
+                    _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(at + i)), _mm_set1_epi8(value)))
+                << i;
+    return mask;
+}
 
-        masks.odd |= with_bit(bytes, 0) << i;
-        masks.cyc |= with_bit(bytes, 1) << i;
-        masks.cyc_continues |= with_bit(bytes, 2) << i;
-        masks.extended |= where(bytes, 2) << i;
-        masks.high |= with_bit(bytes, 7) << i;
+INLINE uint64_t with_bit_sse2(const uint8_t *at, int bit)
+{
+    uint64_t mask = 0;
+
 #pragma GCC unroll 4
-        for (int form = UPDATE_16; form <= UPDATE_48; form++)
-            masks.tips[form] |= where(bytes, VT_OPCODE_TIP | form << 5) << i;
-        masks.mtc |= where(bytes, VT_OPCODE_MTC) << i;
+    for (int i = 0; i < 64; i += 16)
+        mask |= (uint64_t)_mm_movemask_epi8(
+                    _mm_slli_epi16(_mm_loadu_si128((const void *)(at + i)), 7 - bit))
+                << i;
+    return mask;
+}
+
+WITH_AVX2 INLINE uint64_t join(__m256i low, __m256i high)
+{
+    return (uint32_t)_mm256_movemask_epi8(low) | (uint64_t)_mm256_movemask_epi8(high) << 32;
+}
+
+WITH_AVX2 INLINE uint64_t equal_avx2(const uint8_t *at, int value)
+{
+    return join(
+        _mm256_cmpeq_epi8(_mm256_loadu_si256((const void *)at), _mm256_set1_epi8(value)),
+        _mm256_cmpeq_epi8(_mm256_loadu_si256((const void *)(at + 32)), _mm256_set1_epi8(value)));
+}
+
+WITH_AVX2 INLINE uint64_t with_bit_avx2(const uint8_t *at, int bit)
+{
+    return join(_mm256_slli_epi16(_mm256_loadu_si256((const void *)at), 7 - bit),
+                _mm256_slli_epi16(_mm256_loadu_si256((const void *)(at + 32)), 7 - bit));
+}
+
+#define CLASSIFY(at, equal, with_bit)                                              \
+    (struct masks)                                                                 \
+    {                                                                              \
+        .odd = with_bit(at, 0), .high = with_bit(at, 7), .extended = equal(at, 2), \
+        .mtc = equal(at, VT_OPCODE_MTC), .cyc = with_bit(at, 0) & with_bit(at, 1), \
+        .cyc_continues = with_bit(at, 0) & with_bit(at, 1) & with_bit(at, 2),      \
+        .tips = {0, equal(at, VT_OPCODE_TIP | UPDATE_16 << 5),                     \
+                 equal(at, VT_OPCODE_TIP | UPDATE_32 << 5),                        \
+                 equal(at, VT_OPCODE_TIP | EXTEND_48 << 5),                        \
+                 equal(at, VT_OPCODE_TIP | UPDATE_48 << 5)},                       \
     }
-    masks.cyc &= masks.odd;
-    masks.cyc_continues &= masks.cyc;
-    return masks;
-}
 
-static inline unsigned highest(uint64_t mask)
+INLINE unsigned highest(uint64_t mask)
 {
     return 63 - __builtin_clzll(mask);
 }
 
-/* A TIP counts only if no later one replaces as many bits. Whether it does is not predictable. */
-static inline void follow_tips(const uint8_t *at, uint64_t tips, unsigned form, uint64_t *later,
-                               uint64_t *last_ip)
+/* A TIP counts only if no later one replaces as many bits. */
+INLINE uint64_t follow_tips(const struct run *run, uint64_t ip)
 {
-    unsigned index = highest((tips & *later) | 1);
-    uint64_t ip = vt_ip_expand(*last_ip, form, vt_load_u64(at + index + 1));
+    static const unsigned forms[] = {EXTEND_48, UPDATE_48, UPDATE_32, UPDATE_16};
+    uintptr_t latest = 0;
 
-    *last_ip ^= (*last_ip ^ ip) & -(uint64_t)((tips & *later) != 0);
-    *later &= -(UINT64_C(1) << index);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        const uint8_t *tip = run->last_tips[forms[i]];
+
+        if ((uintptr_t)tip > latest) {
+            ip = vt_ip_expand(ip, forms[i], vt_load_u64(tip + 1));
+            latest = (uintptr_t)tip;
+        }
+    }
+    return ip;
 }
 
 /* An MTC sets the time anew, so only the CYCs after the last one count. */
@@ -91,53 +131,86 @@ static void follow_time(const uint8_t *at, uint64_t mtcs, uint64_t cycs, struct 
         vt_pt_clock_cyc(clock, cycles);
 }
 
-/* Returns how many bytes it passed: fewer than a block if a packet of another kind comes. */
-static inline unsigned skim_block(const uint8_t *at, uint64_t half_mask, uint64_t half,
-                                  uint64_t *last_ip, struct vt_pt_clock *clock)
+struct sizes {
+    uint64_t two_or_more, three_or_more, five_or_more, seven;
+};
+
+INLINE uint64_t correct(uint64_t starts, const struct sizes *sizes, uint64_t payload)
 {
-    struct masks masks = classify(at);
+    uint64_t five = starts & sizes->five_or_more, seven = starts & sizes->seven;
+
+    return ~(payload | (starts & sizes->two_or_more) << 1 | (starts & sizes->three_or_more) << 2 |
+             five << 3 | five << 4 | seven << 5 | seven << 6);
+}
+
+/* Returns how many bytes it passed: fewer than a block if a packet of another kind comes. */
+INLINE unsigned skim_block(const uint8_t *at, struct masks masks, struct run *run)
+{
     /* What looks like a CYC that ends in 0x02, and another, may be an OVF (erratum SKD007). */
     uint64_t not_plain = (masks.odd | (masks.extended & masks.cyc >> 1)) >> 1;
     uint64_t two_bytes = masks.mtc | (masks.cyc_continues & ~not_plain);
     uint64_t one_byte = (~masks.odd & ~masks.extended) | (masks.cyc & ~masks.cyc_continues);
-    uint64_t other_half = !half_mask ? 0 : half ? ~(masks.high >> 6) : masks.high >> 6;
-    uint64_t seven_bytes = masks.tips[UPDATE_48] | (masks.tips[EXTEND_48] & ~other_half);
-    uint64_t five_or_more = seven_bytes | masks.tips[UPDATE_32];
-    uint64_t three_or_more = five_or_more | masks.tips[UPDATE_16];
-    uint64_t two_or_more = three_or_more | two_bytes;
-    uint64_t starts = ~UINT64_C(0);
+    uint64_t other_half =
+        (masks.high >> 6 ^ -(uint64_t) !!run->half) & -(uint64_t) !!run->half_mask;
+    struct sizes sizes;
+
+    sizes.seven = (masks.tips[UPDATE_48] | (masks.tips[EXTEND_48] & ~other_half)) & BLOCK_MASK;
+    sizes.five_or_more = sizes.seven | (masks.tips[UPDATE_32] & BLOCK_MASK);
+    sizes.three_or_more = sizes.five_or_more | (masks.tips[UPDATE_16] & BLOCK_MASK);
+    sizes.two_or_more = sizes.three_or_more | (two_bytes & BLOCK_MASK);
 
     /* A byte starts a packet unless it is in the payload of one that does. Guess that all do, and
-     * correct the guess until it holds: that takes two or three rounds. */
-    for (uint64_t guess = 0; guess != starts;) {
-        uint64_t from = (guess = starts) & BLOCK_MASK;
+     * correct the guess until it holds. Two rounds are nearly always enough, and cost less than
+     * a branch that is mispredicted. */
+    uint64_t guess = correct(correct(~run->payload, &sizes, run->payload), &sizes, run->payload);
+    uint64_t starts;
 
-        starts =
-            ~((from & two_or_more) << 1 | (from & three_or_more) << 2 | (from & five_or_more) << 3 |
-              (from & five_or_more) << 4 | (from & seven_bytes) << 5 | (from & seven_bytes) << 6);
-    }
+    while (G_UNLIKELY((starts = correct(guess, &sizes, run->payload)) != guess))
+        guess = starts;
 
-    unsigned passed = __builtin_ctzll(starts & ~((one_byte | two_or_more) & BLOCK_MASK));
+    unsigned passed = __builtin_ctzll(starts & ~((one_byte & BLOCK_MASK) | sizes.two_or_more));
 
+    run->payload = ~starts >> BLOCK_BYTES;
     starts &= (UINT64_C(1) << passed) - 1;
+#pragma GCC unroll 4
+    for (int form = UPDATE_16; form <= UPDATE_48; form++) {
+        uint64_t tips = masks.tips[form] & starts;
+        uintptr_t tip = (uintptr_t)(at + highest(tips | 1)) & -(uintptr_t) !!tips;
 
-    uint64_t later = starts, ip = *last_ip;
-
-    follow_tips(at, masks.tips[EXTEND_48], EXTEND_48, &later, &ip);
-    follow_tips(at, masks.tips[UPDATE_48], UPDATE_48, &later, &ip);
-    follow_tips(at, masks.tips[UPDATE_32], UPDATE_32, &later, &ip);
-    follow_tips(at, masks.tips[UPDATE_16], UPDATE_16, &later, &ip);
-    *last_ip = ip;
+        run->last_tips[form] = (const uint8_t *)MAX(tip, (uintptr_t)run->last_tips[form]);
+    }
     if ((masks.mtc | masks.cyc) & starts)
-        follow_time(at, masks.mtc & starts, masks.cyc & starts, clock);
+        follow_time(at, masks.mtc & starts, masks.cyc & starts, run->clock);
     return passed;
+}
+
+/* Blocks lie at fixed places, so that one can be classified before the last is done. */
+#define SKIM(equal, with_bit)                                                       \
+    struct run run = {.half_mask = half_mask, .half = half, .clock = clock};        \
+    unsigned passed = BLOCK_BYTES;                                                  \
+                                                                                    \
+    for (; passed >= BLOCK_BYTES && end - at >= 2 * BLOCK_BYTES; at += BLOCK_BYTES) \
+        passed = skim_block(at, CLASSIFY(at, equal, with_bit), &run);               \
+    *last_ip = follow_tips(&run, *last_ip);                                         \
+    return at + ((int)passed - BLOCK_BYTES)
+
+WITH_AVX2 static const uint8_t *skim_avx2(const uint8_t *at, const uint8_t *end, uint64_t half_mask,
+                                          uint64_t half, uint64_t *last_ip,
+                                          struct vt_pt_clock *clock)
+{
+    SKIM(equal_avx2, with_bit_avx2);
+}
+
+const uint8_t *vt_skim_sse2(const uint8_t *at, const uint8_t *end, uint64_t half_mask,
+                            uint64_t half, uint64_t *last_ip, struct vt_pt_clock *clock)
+{
+    SKIM(equal_sse2, with_bit_sse2);
 }
 
 const uint8_t *vt_skim(const uint8_t *at, const uint8_t *end, uint64_t half_mask, uint64_t half,
                        uint64_t *last_ip, struct vt_pt_clock *clock)
 {
-    for (unsigned passed = BLOCK_BYTES; passed >= BLOCK_BYTES && end - at >= 2 * BLOCK_BYTES;
-         at += passed)
-        passed = skim_block(at, half_mask, half, last_ip, clock);
-    return at;
+    bool is_wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+
+    return (is_wide ? skim_avx2 : vt_skim_sse2)(at, end, half_mask, half, last_ip, clock);
 }

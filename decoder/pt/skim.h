@@ -9,3 +9,7 @@
  * `end`. The last IP must have those bits to begin with. */
 const uint8_t *vt_skim(const uint8_t *at, const uint8_t *end, uint64_t half_mask, uint64_t half,
                        uint64_t *last_ip, struct vt_pt_clock *clock);
+
+/* What that is on a CPU without AVX2. */
+const uint8_t *vt_skim_sse2(const uint8_t *at, const uint8_t *end, uint64_t half_mask,
+                            uint64_t half, uint64_t *last_ip, struct vt_pt_clock *clock);

@@ -17,6 +17,7 @@ struct vt_compressors {
     uint8_t *block;
     size_t block_bytes;
     unsigned max_threads;
+    bool hurries; /* trace is lost if they fall behind */
 
     GMutex lock;
     GCond copied, freed;
@@ -39,6 +40,7 @@ struct vt_compressors *vt_compressors_new(struct vt_write_queue *queue,
         .block = g_malloc(work->plain_bytes),
         .block_bytes = work->plain_bytes,
         .max_threads = MIN(work->n_compressors, g_get_num_processors()),
+        .hurries = work->drained_bytes,
         .threads = g_ptr_array_new_with_free_func((GDestroyNotify)(void (*)(void))g_thread_join)};
     g_mutex_init(&compressors->lock);
     g_cond_init(&compressors->copied);
@@ -107,7 +109,7 @@ static struct item *take(struct vt_compressors *compressors)
 static void *keep_compressing(void *context)
 {
     struct vt_compressors *compressors = context;
-    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new();
+    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new(compressors->hurries);
 
     vt_placement_add_background(compressors->placement);
     g_mutex_lock(&compressors->lock);

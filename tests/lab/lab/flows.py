@@ -30,15 +30,12 @@ class Flow:
         self.code: dict[int, bytes] = {}
         self.last_ip = 0
 
-    def add_ip(self, opcode: int, ip: int | None) -> None:
-        if ip is None:
-            self.packets.append(opcode)
-            return
+    def add_ip(self, opcode: int, ip: int) -> None:
         form = min((max((ip ^ self.last_ip).bit_length(), 1) + 15) // 16, 3)
         self.packets += bytes([opcode | form << 5]) + ip.to_bytes(8, "little")[: 2 * form]
         self.last_ip = ip
         is_due = not self.pieces or len(self.packets) - self.pieces[-1][0] >= PIECE_BYTES
-        if opcode in (TIP, TIP_PGE) and is_due:
+        if opcode == TIP and is_due:
             self.pieces.append((len(self.packets), ip))
 
     def write(self, path: Path) -> None:
@@ -117,7 +114,8 @@ def read_packets(stream: bytes) -> Iterator[tuple[int, int | None, bytes]]:
 
 
 def add_stream(flow: Flow, stream: bytes) -> None:
-    """Without its times and its own exits, and as far as its first overflow."""
+    """Without its times and its own exits, and as far as its first overflow. A recording has no
+    filter by default, so a branch out of a filter's range leads to where the flow came back."""
     in_psb, stopped_at, has_left = False, None, False
     for opcode, ip, packet in read_packets(stream):
         if (opcode == OVF and len(flow.pieces) > 100) or len(flow.packets) > MOST_BYTES:
@@ -127,14 +125,14 @@ def add_stream(flow: Flow, stream: bytes) -> None:
             continue
         if opcode == FUP:
             stopped_at = ip
-        elif opcode == TIP_PGD and stopped_at:
+        elif opcode == TIP_PGD:
             has_left = True
-        elif opcode in (TIP, TIP_PGE, TIP_PGD):
+        elif opcode in (TIP, TIP_PGE) and ip:
             if stopped_at and not (has_left and ip == stopped_at):
                 flow.add_ip(FUP, stopped_at)
                 flow.add_ip(TIP, ip)
             elif not stopped_at:
-                flow.add_ip(opcode, ip)
+                flow.add_ip(TIP, ip)
             stopped_at, has_left = None, False
         elif opcode in (0, TNT_64):
             flow.packets += packet

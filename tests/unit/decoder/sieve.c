@@ -1,5 +1,5 @@
 #include "decoder/pt/sieve.h"
-#include "decoder/pt/clock.h"
+#include "decoder/pt/skim.h"
 #include "tests/unit/support/decode.h"
 #include "tests/unit/support/encoder.h"
 #include "tests/unit/support/machine.h"
@@ -472,6 +472,36 @@ START_TEST(survives_damage)
 }
 END_TEST
 
+/* The other tests use whichever this CPU has, and hold that to libipt. */
+START_TEST(skimming_is_the_same_without_avx2)
+{
+    struct machine_options options = options_for(2);
+    size_t skimmed_bytes = 0;
+
+    options.pad = options.cyc = true;
+
+    g_autoptr(machine) run = machine_run(&options);
+    const uint8_t *at = run->stream->data, *end = at + run->stream->len;
+    struct vt_pt_clock clock;
+
+    vt_pt_clock_init(&clock, &run->params, run->begin_tsc);
+    for (struct vt_packet packet; at < end; at += packet.size) {
+        struct vt_pt_clock narrow_clock = clock;
+        uint64_t mask = (uint64_t)(end - at) << 63, ip = 0, narrow_ip = 0;
+        const uint8_t *stop = vt_skim(at, end, mask, 0, &ip, &clock);
+
+        ck_assert_ptr_eq(vt_skim_sse2(at, end, mask, 0, &narrow_ip, &narrow_clock), stop);
+        ck_assert(ip == narrow_ip && clock.tsc == narrow_clock.tsc);
+        skimmed_bytes += stop - at;
+        at = stop;
+        packet = vt_packet_read(at, end);
+        ck_assert_uint_gt(packet.size, 0);
+        vt_pt_clock_apply(&clock, &packet);
+    }
+    ck_assert_uint_gt(skimmed_bytes, run->stream->len / 2);
+}
+END_TEST
+
 static struct vt_owner any_guest(G_GNUC_UNUSED void *context, const struct vt_span *span)
 {
     return (struct vt_owner){VT_OWNER_TARGET, machine_world_of_vmcs(span->vmcs), 0};
@@ -523,10 +553,10 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("sieve", libipt_agrees_with_the_machine, keeps_exactly_the_target,
-                    declares_what_overflows_and_cuts_lose, a_nested_guest_is_a_gap,
-                    filtered_entry_and_exit_with_bdm70, only_a_threads_vmcs_can_be_stale,
-                    survives_damage, an_overflow_inside_a_cyc_is_seen,
-                    the_low_bits_of_cr3_are_stored_and_reported,
-                    vcpus_that_share_a_cpu_share_the_limit_on_chunks);
+    return VT_SUITE(
+        "sieve", libipt_agrees_with_the_machine, keeps_exactly_the_target,
+        declares_what_overflows_and_cuts_lose, a_nested_guest_is_a_gap,
+        filtered_entry_and_exit_with_bdm70, only_a_threads_vmcs_can_be_stale, survives_damage,
+        an_overflow_inside_a_cyc_is_seen, the_low_bits_of_cr3_are_stored_and_reported,
+        vcpus_that_share_a_cpu_share_the_limit_on_chunks, skimming_is_the_same_without_avx2);
 }
