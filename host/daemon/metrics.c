@@ -245,7 +245,7 @@ static GString *render(struct vt_metrics *metrics)
             vt_sessions_count(&daemon->scheduler, NULL));
     put_one(out, "store_limit_bytes", "The store's quota.",
             daemon->config->host[VT_KEY_STORE].number);
-    put_one(out, "memory_bytes", "What perf buffers may take, as they are now planned.",
+    put_one(out, "memory_bytes", "What recordings may hold, as they are now planned.",
             vt_scheduler_usage(&daemon->scheduler, VT_PRIORITY_PROFILING).bytes);
     put_one(out, "memory_limit_bytes", "The limit on that.",
             daemon->config->host[VT_KEY_MEMORY].number);
