@@ -4,9 +4,12 @@
 #include "decoder/flow/index.h"
 #include "decoder/pt/segment.h"
 
+#define LOOKAHEAD 64
 #define FIRST_BUCKETS 4096
 #define MAX_BUCKETS (VT_SEEN_MAX_BYTES / 2 / sizeof(struct bucket))
 
+/* A product mixes its high bits best. */
+#define INDEX_SHIFT 46
 #define MIXER UINT64_C(0x9e3779b97f4a7c15)
 
 /* In the place of a segment's lead, which has no odd byte. */
@@ -35,6 +38,7 @@ struct vt_seen {
 
     /* Of the chunk in hand. */
     struct vt_fast *engine;
+    unsigned depth;    /* how far to read ahead, which is in vain past a segment that is new */
     uint64_t salts[2]; /* for each half of the address space */
 };
 
@@ -47,8 +51,10 @@ struct vt_seen *vt_seen_new(struct vt_codebook *book)
 {
     struct vt_seen *seen = g_new(struct vt_seen, 1);
 
-    *seen = (struct vt_seen){
-        .book = book, .segments = new_table(FIRST_BUCKETS), .tnts = new_table(FIRST_BUCKETS)};
+    *seen = (struct vt_seen){.book = book,
+                             .depth = LOOKAHEAD,
+                             .segments = new_table(FIRST_BUCKETS),
+                             .tnts = new_table(FIRST_BUCKETS)};
     return seen;
 }
 
@@ -61,14 +67,12 @@ void vt_seen_free(struct vt_seen *seen)
 
 static inline uint64_t key_of(const struct vt_seen *seen, uint64_t ip, uint64_t packets)
 {
-    unsigned __int128 product = (unsigned __int128)(ip ^ seen->salts[ip >> 63]) * (packets ^ MIXER);
-
-    return (uint64_t)(product >> 64) ^ (uint64_t)product;
+    return ((ip ^ seen->salts[ip >> 63]) * MIXER ^ packets) * MIXER;
 }
 
 static inline struct bucket *bucket_of(const struct table *table, uint64_t key)
 {
-    return &table->buckets[key & table->mask];
+    return &table->buckets[key >> INDEX_SHIFT & table->mask];
 }
 
 static inline bool has_key(const struct table *table, uint64_t key)
@@ -225,68 +229,148 @@ static inline uint64_t without_first_pads(uint64_t lead)
     return lead >> (__builtin_ctzll(lead | UINT64_C(1) << 63) & 56);
 }
 
-/* A call to code that is not traced, and its return: a segment that ends in a TIP.PGD, and then
- * PADs and a TIP.PGE. Returns where that ends, and sets `*ip`. If it is none, or new, returns NULL;
- * if new, it sets the key. */
-static inline const uint8_t *pass_untraced(const struct vt_seen *seen, const uint8_t *at,
-                                           const struct vt_segment *segment, uint64_t last_ip,
-                                           uint64_t *ip, uint64_t *new_key)
-{
-    uint64_t target = vt_segment_ip(segment, at, last_ip);
-    uint64_t key = key_of(seen, *ip, without_first_pads(segment->lead) ^ (target * MIXER) << 1 ^ 1);
+/* Where the segments that have been read ahead end. */
+struct cursor {
+    const uint8_t *at;
+    uint64_t ip, last_ip;
+};
 
-    if (!has_key(&seen->segments, key)) {
-        *new_key = key;
-        return NULL;
-    }
-    at += segment->size_bytes;
+/* An MTC within one of them. */
+struct tick {
+    unsigned index;
+    uint8_t payload;
+    bool follows_tnt;
+};
+
+/* All keys are worked out before any is looked up, so that their waits for memory overlap. */
+struct lookahead {
+    uint64_t keys[LOOKAHEAD], ips[LOOKAHEAD];
+    const uint8_t *ends[LOOKAHEAD];
+    struct tick ticks[LOOKAHEAD];
+    unsigned count, n_ticks;
+};
+
+/* A call to code that is not traced, and its return: a TIP.PGD, PADs and a TIP.PGE. */
+static inline bool read_untraced(const struct vt_segment *segment, struct cursor *cursor,
+                                 uint64_t *packets)
+{
+    uint64_t target = vt_segment_ip(segment, cursor->at, cursor->last_ip);
+    const uint8_t *at = cursor->at + segment->size_bytes;
+
     at += vt_count_pads(at);
 
     struct vt_segment back = {.opcode = *at};
 
     if (!vt_segment_ends_in(&back, VT_OPCODE_TIP_PGE))
-        return NULL;
-    *ip = vt_segment_ip(&back, at, target);
-    return at + vt_ip_packet_size(back.opcode >> 5);
+        return false;
+    *packets = without_first_pads(segment->lead) ^ (target * MIXER) << 1 ^ 1;
+    cursor->last_ip = vt_segment_ip(&back, at, target);
+    cursor->at = at + vt_ip_packet_size(back.opcode >> 5);
+    return true;
+}
+
+/* An MTC falls anywhere, and the segment around it has nearly always come without one. */
+static inline bool read_around_mtc(const struct vt_segment *first, struct cursor *cursor,
+                                   uint64_t *packets, struct lookahead *ahead, unsigned index)
+{
+    const uint8_t *mtc = cursor->at + first->lead_bytes;
+    struct vt_segment second = vt_segment_read(mtc + 2);
+
+    if (!vt_segment_has_usual_tip(&second) || first->lead_bytes + second.lead_bytes > 7)
+        return false;
+    ahead->ticks[ahead->n_ticks++] = (struct tick){index, mtc[1], first->lead != 0};
+    *packets = without_first_pads(first->lead | second.lead << 8 * first->lead_bytes);
+    cursor->last_ip = vt_segment_ip(&second, mtc + 2, cursor->last_ip);
+    cursor->at = mtc + 2 + second.size_bytes;
+    return true;
+}
+
+/* Moves past a segment, and gives what stands for its packets in its key. Returns false if other
+ * packets come first. */
+__attribute__((always_inline)) static inline bool
+read_segment(const struct vt_seen *seen, struct cursor *cursor, uint64_t *packets,
+             struct lookahead *ahead, unsigned index)
+{
+    struct vt_segment segment = vt_segment_read(cursor->at);
+
+    if (G_UNLIKELY(!vt_segment_has_usual_tip(&segment))) {
+        /* A tick may bring other code. */
+        if (segment.opcode == VT_OPCODE_MTC)
+            return seen->engine->flow->change_tsc == UINT64_MAX &&
+                   read_around_mtc(&segment, cursor, packets, ahead, index);
+        segment.lead_bytes += vt_count_pads(cursor->at + segment.lead_bytes);
+        segment.opcode = cursor->at[segment.lead_bytes];
+        segment.size_bytes = segment.lead_bytes + vt_ip_packet_size(segment.opcode >> 5);
+        if (vt_segment_ends_in(&segment, VT_OPCODE_TIP_PGD))
+            return read_untraced(&segment, cursor, packets);
+        if (!vt_segment_has_usual_tip(&segment))
+            return false;
+    }
+    *packets = without_first_pads(segment.lead);
+    cursor->last_ip = vt_segment_ip(&segment, cursor->at, cursor->last_ip);
+    cursor->at += segment.size_bytes;
+    return true;
+}
+
+__attribute__((noinline)) static void read_ahead(const struct vt_seen *seen, const uint8_t *last,
+                                                 struct lookahead *ahead)
+{
+    const struct vt_fast *e = seen->engine;
+    const struct table segments = seen->segments;
+    struct cursor cursor = {e->at, e->ip, e->last_ip};
+    unsigned count = 0, depth = seen->depth;
+
+    ahead->n_ticks = 0;
+    for (uint64_t packets;
+         count < depth && cursor.at <= last && read_segment(seen, &cursor, &packets, ahead, count);
+         count++) {
+        uint64_t key = key_of(seen, cursor.ip, packets);
+
+        __builtin_prefetch(bucket_of(&segments, key));
+        ahead->keys[count] = key;
+        ahead->ips[count] = cursor.ip = cursor.last_ip;
+        ahead->ends[count] = cursor.at;
+    }
+    ahead->count = count;
+}
+
+/* Passes over the first `count` of them. */
+static inline void pass_segments(struct vt_seen *seen, const struct lookahead *ahead,
+                                 unsigned count)
+{
+    struct vt_fast *e = seen->engine;
+
+    for (const struct tick *it = ahead->ticks;
+         it < ahead->ticks + ahead->n_ticks && it->index < count; it++) {
+        if (it->index || it->follows_tnt)
+            pass_to(seen, e->at, e->ip);
+        vt_pt_clock_mtc(&e->clock, it->payload);
+        vt_flow_tick(e->flow, e->clock.tsc);
+    }
+    pass_to(seen, ahead->ends[count - 1], e->last_ip = ahead->ips[count - 1]);
 }
 
 /* Returns the key of the first segment that is new; 0 if other packets come first. */
-__attribute__((noinline)) static uint64_t pass_segments(struct vt_seen *seen, const uint8_t *last)
+static inline uint64_t pass_known_segments(struct vt_seen *seen, const uint8_t *last)
 {
-    struct vt_fast *e = seen->engine;
-    const struct table segments = seen->segments;
-    const uint8_t *at = e->at;
-    uint64_t ip = e->ip, last_ip = e->last_ip, new_key = 0;
+    struct lookahead ahead;
 
-    while (at <= last) {
-        struct vt_segment segment = vt_segment_read(at);
+    for (;;) {
+        unsigned n_known = 0;
 
-        if (G_LIKELY(vt_segment_has_usual_tip(&segment))) {
-            uint64_t key = key_of(seen, ip, without_first_pads(segment.lead));
-
-            if (G_UNLIKELY(!has_key(&segments, key))) {
-                new_key = key;
-                break;
-            }
-            ip = last_ip = vt_segment_ip(&segment, at, last_ip);
-            at += segment.size_bytes;
-            continue;
+        read_ahead(seen, last, &ahead);
+        while (n_known < ahead.count && has_key(&seen->segments, ahead.keys[n_known]))
+            n_known++;
+        if (n_known)
+            pass_segments(seen, &ahead, n_known);
+        if (n_known < ahead.count) {
+            seen->depth = MAX(seen->depth / 2, 1);
+            return ahead.keys[n_known];
         }
-
-        const uint8_t *next = vt_segment_ends_in(&segment, VT_OPCODE_TIP_PGD)
-                                  ? pass_untraced(seen, at, &segment, last_ip, &ip, &new_key)
-                                  : NULL;
-
-        if (!next)
-            break;
-        at = next;
-        last_ip = ip;
+        if (n_known < seen->depth || seen->engine->flow->n_runs >= VT_BATCH_MAX_RUNS)
+            return 0;
+        seen->depth = MIN(2 * seen->depth, LOOKAHEAD);
     }
-    if (at != e->at) {
-        pass_to(seen, at, ip);
-        e->last_ip = last_ip;
-    }
-    return new_key;
 }
 
 static inline void take_mtc(struct vt_seen *seen)
@@ -299,33 +383,6 @@ static inline void take_mtc(struct vt_seen *seen)
     vt_flow_tick(e->flow, e->clock.tsc);
     if (G_UNLIKELY(e->clock.tsc >= change_tsc))
         set_salts(seen);
-}
-
-/* An MTC falls anywhere, and the segment around it has nearly always come without one. */
-static inline bool pass_segment_with_mtc(struct vt_seen *seen, const uint8_t *last)
-{
-    struct vt_fast *e = seen->engine;
-
-    if (e->at > last || e->flow->change_tsc != UINT64_MAX)
-        return false;
-
-    struct vt_segment first = vt_segment_read(e->at);
-    const uint8_t *mtc = e->at + first.lead_bytes;
-    struct vt_segment second = vt_segment_read(mtc + 2);
-
-    if (first.opcode != VT_OPCODE_MTC || !vt_segment_has_usual_tip(&second) ||
-        first.lead_bytes + second.lead_bytes > 7 ||
-        !has_key(&seen->segments,
-                 key_of(seen, e->ip,
-                        without_first_pads(first.lead | second.lead << 8 * first.lead_bytes))))
-        return false;
-    if (first.lead)
-        pass_to(seen, mtc, e->ip);
-    vt_pt_clock_mtc(&e->clock, mtc[1]);
-    vt_flow_tick(e->flow, e->clock.tsc);
-    e->last_ip = vt_segment_ip(&second, mtc + 2, e->last_ip);
-    pass_to(seen, mtc + 2 + second.size_bytes, e->last_ip);
-    return true;
 }
 
 /* Returns false if it has left the packet to the engine, or that has more to do. */
@@ -383,13 +440,9 @@ static void follow(struct vt_seen *seen)
     const uint8_t *last = e->flow->end - VT_SEGMENT_READ_BYTES;
 
     set_salts(seen);
-    while (e->flow->n_runs < VT_BATCH_MAX_RUNS) {
-        uint64_t key = e->state == VT_ON ? pass_segments(seen, last) : 0;
-
-        if ((key || e->state != VT_ON || !pass_segment_with_mtc(seen, last)) &&
-            !take_packets(seen, last, key))
-            return;
-    }
+    while (e->flow->n_runs < VT_BATCH_MAX_RUNS &&
+           take_packets(seen, last, e->state == VT_ON ? pass_known_segments(seen, last) : 0))
+        ;
 }
 
 static bool decode(void *pointer)

@@ -9,7 +9,7 @@
 #include <emmintrin.h>
 
 /* What may be read from a segment's start: itself, PADs and another packet. */
-#define VT_SEGMENT_READ_BYTES 48
+#define VT_SEGMENT_READ_BYTES 64
 
 #define VT_EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (value))
 

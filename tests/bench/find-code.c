@@ -4,6 +4,7 @@
 
 #include "decoder/capture/capture.h"
 #include "decoder/capture/executed-code.h"
+#include "decoder/image/kernel-layout.h"
 #include "decoder/sideband/survey.h"
 
 #include <sqlite3.h>
@@ -132,6 +133,16 @@ static bool agrees(const struct vt_executed_code *found, const struct vt_marks *
     return sum_blocks(all) == sum_blocks(found) && same_marks(marks, found_marks);
 }
 
+/* A capture names only the functions that ran, whereas the worker always has some to look for. */
+static void watch_kernel(void)
+{
+    struct vt_module *kernel = vt_module_new(0, VT_KERNEL_MODULE, NULL);
+
+    vt_module_add_symbol(kernel, VT_KERNEL_FIRST_GVA, VT_PAGE_BYTES, "do_exit");
+    vt_watched_init(&watched, kernel);
+    vt_module_free(kernel);
+}
+
 int main(int argc, char **argv)
 {
     g_autoptr(GError) error = NULL;
@@ -143,13 +154,12 @@ int main(int argc, char **argv)
     }
     read_chunks();
 
-    const struct vt_map *kernel = vt_space_find_map(capture->image->shared, UINT64_C(1) << 63);
     g_autoptr(vt_chunk_pool) pool = vt_chunk_pool_new(strtoul(argv[2], NULL, 10));
     g_autoptr(vt_executed_code) executed =
         vt_executed_code_new(capture->image, &capture->info.params);
     struct vt_marks *marks = vt_marks_new(0);
 
-    vt_watched_init(&watched, kernel ? kernel->module : NULL);
+    watch_kernel();
 
     double unpack_s = run_tasks(pool, only_unpack), began_s = now_s(CLOCK_MONOTONIC);
     double survey_s = run_tasks(pool, survey), blocks_s = find_blocks(pool, executed, marks);
