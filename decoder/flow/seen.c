@@ -5,6 +5,7 @@
 #include "decoder/pt/segment.h"
 
 #define LOOKAHEAD 64
+#define FIRST_TICKS 2
 #define FIRST_BUCKETS 4096
 #define MAX_BUCKETS (VT_SEEN_MAX_BYTES / 2 / sizeof(struct bucket))
 
@@ -334,9 +335,10 @@ __attribute__((noinline)) static void read_ahead(const struct vt_seen *seen, con
     ahead->count = count;
 }
 
-/* Passes over the first `count` of them. */
+/* Passes over the first `count` of them, and counts their ticks. The first ticks in a row of known
+ * segments date what came before, and the last one what comes next. The flow needs no others. */
 static inline void pass_segments(struct vt_seen *seen, const struct lookahead *ahead,
-                                 unsigned count)
+                                 unsigned count, unsigned *n_ticks)
 {
     struct vt_fast *e = seen->engine;
 
@@ -345,7 +347,8 @@ static inline void pass_segments(struct vt_seen *seen, const struct lookahead *a
         if (it->index || it->follows_tnt)
             pass_to(seen, e->at, e->ip);
         vt_pt_clock_mtc(&e->clock, it->payload);
-        vt_flow_tick(e->flow, e->clock.tsc);
+        if (++*n_ticks <= FIRST_TICKS)
+            vt_flow_tick(e->flow, e->clock.tsc);
     }
     pass_to(seen, ahead->ends[count - 1], e->last_ip = ahead->ips[count - 1]);
 }
@@ -353,24 +356,29 @@ static inline void pass_segments(struct vt_seen *seen, const struct lookahead *a
 /* Returns the key of the first segment that is new; 0 if other packets come first. */
 static inline uint64_t pass_known_segments(struct vt_seen *seen, const uint8_t *last)
 {
+    struct vt_fast *e = seen->engine;
     struct lookahead ahead;
+    unsigned n_known, n_ticks = 0;
+    bool is_full;
 
-    for (;;) {
-        unsigned n_known = 0;
-
+    do {
         read_ahead(seen, last, &ahead);
-        while (n_known < ahead.count && has_key(&seen->segments, ahead.keys[n_known]))
+        for (n_known = 0; n_known < ahead.count && has_key(&seen->segments, ahead.keys[n_known]);)
             n_known++;
         if (n_known)
-            pass_segments(seen, &ahead, n_known);
-        if (n_known < ahead.count) {
-            seen->depth = MAX(seen->depth / 2, 1);
-            return ahead.keys[n_known];
-        }
-        if (n_known < seen->depth || seen->engine->flow->n_runs >= VT_BATCH_MAX_RUNS)
-            return 0;
-        seen->depth = MIN(2 * seen->depth, LOOKAHEAD);
+            pass_segments(seen, &ahead, n_known, &n_ticks);
+        is_full = n_known == seen->depth;
+        if (is_full)
+            seen->depth = MIN(2 * seen->depth, LOOKAHEAD);
+    } while (is_full);
+    if (n_ticks > FIRST_TICKS) {
+        vt_flow_tick(e->flow, e->clock.tsc);
+        pass_to(seen, e->at, e->ip);
     }
+    if (n_known == ahead.count)
+        return 0;
+    seen->depth = MAX(seen->depth / 2, 1);
+    return ahead.keys[n_known];
 }
 
 static inline void take_mtc(struct vt_seen *seen)

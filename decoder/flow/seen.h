@@ -17,8 +17,9 @@ typedef struct vt_seen vt_seen;
 struct vt_seen *vt_seen_new(struct vt_codebook *book);
 void vt_seen_free(struct vt_seen *seen);
 
-/* Fills the batch with a chunk's whole flow, less blocks that it has given before. Marked runs and
- * the times of stretches are as vt_flow_read() gives them; counts of instructions mean nothing.
+/* Fills the batch with a chunk's whole flow, less blocks that it has given before. Marked runs, and
+ * the times of the stretches around them, are as vt_flow_read() gives them. Other stretches may be
+ * joined, and counts of instructions mean nothing.
  * Returns false if the chunk has CYCs or compressed returns, or too much that is new for one batch.
  * The caller must then drop the batch and decode the chunk as usual. The arguments are those of
  * vt_flow_new(). */

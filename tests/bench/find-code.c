@@ -167,6 +167,7 @@ int main(int argc, char **argv)
     printf("{\"unpack\": %f, \"survey\": %f, \"blocks\": %f, \"wall\": %f, \"count\": %u}\n",
            unpack_s, survey_s, blocks_s, now_s(CLOCK_MONOTONIC) - began_s,
            vt_executed_code_blocks(executed)->len);
+    fflush(stdout);
     if (agrees(executed, marks))
         return 0;
     fputs("The blocks or the marks are not those of the usual decoder.\n", stderr);

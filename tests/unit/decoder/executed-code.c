@@ -84,7 +84,7 @@ static GArray *cut(const GByteArray *stream)
 
 static struct vt_packed_chunk pack(const struct vt_chunk *chunk)
 {
-    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new();
+    g_autoptr(vt_chunk_packer) packer = vt_chunk_packer_new(false);
     g_autoptr(GVariant) row = g_variant_ref_sink(vt_chunk_packer_pack(packer, chunk));
     g_autoptr(GVariant) data = g_variant_get_child_value(row, g_variant_n_children(row) - 1);
 
