@@ -17,6 +17,9 @@
 /* What SQLite adds to a row, at most. */
 #define ROW_BYTES 56
 
+/* All of a row of `waits`, at most. */
+#define WAIT_BYTES 44
+
 G_STATIC_ASSERT(VT_WRITER_EVENT_BYTES_PER_VCPU >= VT_EVENT_BLOCK_MAX_BYTES);
 
 /* Sixteenths of a limit: at which the window should end, and trace, waits, host events, code and
@@ -315,11 +318,11 @@ void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
 void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
                          const struct vt_capture_wait *waits, size_t count)
 {
-    if (count && would_pass(writer, count * ROW_BYTES, NO_WAITS_AT))
+    if (count && would_pass(writer, count * WAIT_BYTES, NO_WAITS_AT))
         writer->drops_waits = true;
     if (writer->drops_waits)
         return;
-    writer->used_bytes += count * ROW_BYTES;
+    writer->used_bytes += count * WAIT_BYTES;
 
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
     sqlite3_stmt *insert = writer->inserts[VT_TABLE_WAITS];
@@ -335,6 +338,28 @@ void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
         sqlite3_reset(insert);
         sqlite3_clear_bindings(insert);
     }
+}
+
+static void merged_holder(sqlite3_context *call, G_GNUC_UNUSED int n_values, sqlite3_value **values)
+{
+    const int *ids = sqlite3_user_data(call);
+
+    if (sqlite3_value_type(values[0]) != SQLITE_NULL)
+        sqlite3_result_int(call, ids[sqlite3_value_int(values[0])]);
+}
+
+void vt_writer_merge_holders(struct vt_writer *writer, const int *ids)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+
+    check(writer, sqlite3_create_function(writer->db, "merged", 1, SQLITE_UTF8, (void *)ids,
+                                          merged_holder, NULL, NULL));
+    /* The sums have negative holders until the rows that they replace are gone. */
+    execute(
+        writer,
+        "UPDATE waits SET holder = merged(holder) WHERE holder != merged(holder);"
+        "INSERT INTO siblings SELECT vcpu, -merged(holder), sum(ticks) FROM siblings GROUP BY 1, 2;"
+        "DELETE FROM siblings WHERE holder > 0; UPDATE siblings SET holder = -holder");
 }
 
 void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu)

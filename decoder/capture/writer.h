@@ -51,6 +51,10 @@ struct vt_capture_wait {
 void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
                          const struct vt_capture_wait *waits, size_t count);
 
+/* Gives each row of `waits` and `siblings` the holder `ids[holder]`, and sums the rows of
+ * `siblings` that have the same vCPU and holder. */
+void vt_writer_merge_holders(struct vt_writer *writer, const int *ids);
+
 void vt_writer_add_stream(struct vt_writer *writer, unsigned vcpu);
 void vt_writer_add_gap(struct vt_writer *writer, unsigned vcpu, const char *cause,
                        uint64_t begin_tsc, uint64_t end_tsc);

@@ -113,7 +113,8 @@ static bool fit_rings(struct vt_job *job, uint64_t room_bytes, uint64_t *bytes, 
 static bool plan(struct vt_job *job, uint64_t room_bytes, uint64_t *bytes, GError **error)
 {
     struct run *run = run_of(job);
-    uint64_t wakes_bytes = run->group->needs.wants_wakes ? vt_wakes_memory_bytes() : 0;
+    uint64_t wakes_bytes =
+        run->group->needs.wants_wakes ? vt_wakes_memory_bytes(vt_job_count_vcpus(job)) : 0;
 
     run->asked_buffer_bytes = run->group->needs.buffer_bytes;
     run->has_wakes = run->group->needs.wants_wakes;

@@ -9,6 +9,7 @@ host_sources += files(
   'setup.c',
   'spare-cpus.c',
   'state.c',
+  'surroundings/contention-rows.c',
   'surroundings/contention.c',
   'surroundings/counters.c',
   'surroundings/holders.c',

@@ -18,7 +18,7 @@ bool vt_recording_run(const struct vt_request *request, struct vt_vm *vm, struct
     if (!vt_recording_open(&recording, error) || !recording.method->open_window(&recording, error))
         return false;
 
-    struct vt_surroundings_monitor *surroundings =
+    struct vt_surroundings_monitor *surroundings = recording.surroundings =
         request->surroundings
             ? vt_surroundings_monitor_start(
                   vm, request->traceable_pids, &recording.clock,
@@ -27,8 +27,7 @@ bool vt_recording_run(const struct vt_request *request, struct vt_vm *vm, struct
 
     vt_recording_run_window(&recording);
     if (surroundings)
-        vt_surroundings_monitor_finish(surroundings, info->begin_tsc, info->end_tsc,
-                                       hooks->neighbour_named, hooks->context);
+        vt_surroundings_monitor_finish(surroundings, hooks->neighbour_named, hooks->context);
     vt_recording_finish(&recording);
     return true;
 }

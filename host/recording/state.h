@@ -30,6 +30,7 @@ struct vt_recording {
     struct vt_work work;
     struct vt_compressors *compressors; /* and the queue: the vCPUs' spools lead through both */
     struct vt_write_queue *write_queue;
+    struct vt_surroundings_monitor *surroundings; /* only that of `why` has one */
     struct vt_recording_commands commands;
     int lock, pidfd;
 

@@ -5,16 +5,32 @@
 
 #define OPEN UINT64_MAX
 
+/* A list that reaches its limit is halved. `on_cpu` has to outlast the delay of the sieve, which
+ * can be a whole window. A sleep with its exit takes about 230 bytes of the ring, so it has room
+ * for nearly two rings of them. */
+#define RING_BYTES_PER_INTERVAL 128
+#define MAX_OTHERS 512
+#define MAX_EARLIER 256
+
 /* After this exit KVM can resume a nested guest with no tracepoint that says so
  * (vmx_exit_handlers_fastpath()). */
 #define VMX_EXIT_PREEMPTION_TIMER 52
 
-void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nesting)
+uint64_t vt_timeline_bytes(size_t ring_bytes)
+{
+    return (ring_bytes / RING_BYTES_PER_INTERVAL + (3 * MAX_OTHERS + MAX_EARLIER + CPU_SETSIZE)) *
+           sizeof(struct vt_cpu_interval);
+}
+
+void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nesting,
+                      size_t ring_bytes)
 {
     *timeline = (struct vt_timeline){
         .vcpu = vcpu,
         .sees_nesting = sees_nesting,
+        .max_on_cpu = ring_bytes / RING_BYTES_PER_INTERVAL,
         .on_cpu = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
+        .earlier = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .losses = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .nestings = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .doubts = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
@@ -24,6 +40,7 @@ void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nes
 void vt_timeline_finish(struct vt_timeline *timeline)
 {
     g_array_unref(timeline->on_cpu);
+    g_array_unref(timeline->earlier);
     g_array_unref(timeline->losses);
     g_array_unref(timeline->nestings);
     g_array_unref(timeline->doubts);
@@ -55,6 +72,55 @@ static void end(GArray *intervals, uint64_t tsc)
         last_of(intervals)->end_tsc = MAX(tsc, last_of(intervals)->begin_tsc);
 }
 
+/* To take more time for lost, nested or doubtful than was is the safe side. */
+static void join_older_half(GArray *intervals)
+{
+    struct vt_cpu_interval *all = (void *)intervals->data;
+
+    if (intervals->len < MAX_OTHERS - 1)
+        return;
+    for (unsigned i = 1; i <= MAX_OTHERS / 2; i++) {
+        all[0].begin_tsc = MIN(all[0].begin_tsc, all[i].begin_tsc);
+        all[0].end_tsc = MAX(all[0].end_tsc, all[i].end_tsc);
+    }
+    g_array_remove_range(intervals, 1, MAX_OTHERS / 2);
+}
+
+/* `earlier` gets one interval for each CPU among them; or, once it is full, a longer one. */
+static void retire_older_half(struct vt_timeline *timeline)
+{
+    GArray *earlier = timeline->earlier;
+    uint16_t places[CPU_SETSIZE] = {0}; /* in `earlier`, plus 1 */
+
+    for (unsigned i = 0; earlier->len >= MAX_EARLIER && i < earlier->len; i++)
+        places[g_array_index(earlier, struct vt_cpu_interval, i).cpu % CPU_SETSIZE] = i + 1;
+    for (unsigned i = 0; i < timeline->max_on_cpu / 2; i++) {
+        const struct vt_cpu_interval *it =
+            &g_array_index(timeline->on_cpu, struct vt_cpu_interval, i);
+        uint16_t *place = &places[it->cpu % CPU_SETSIZE];
+
+        if (!*place)
+            *place = g_array_append_vals(earlier, it, 1)->len;
+        g_array_index(earlier, struct vt_cpu_interval, *place - 1).end_tsc = it->end_tsc;
+        timeline->earlier_until_tsc = it->end_tsc;
+    }
+    g_array_remove_range(timeline->on_cpu, 0, timeline->max_on_cpu / 2);
+}
+
+static void keep_bounded(struct vt_timeline *timeline)
+{
+    if (timeline->on_cpu->len >= timeline->max_on_cpu)
+        retire_older_half(timeline);
+    join_older_half(timeline->losses);
+    join_older_half(timeline->nestings);
+    join_older_half(timeline->doubts);
+}
+
+static bool is_retired(const struct vt_timeline *timeline, uint64_t tsc)
+{
+    return timeline->earlier->len && tsc <= timeline->earlier_until_tsc;
+}
+
 /* Takes back the VMCS, if it was given to a span on which the events had not yet spoken. */
 static void doubt_vmcs(struct vt_timeline *timeline, uint64_t tsc)
 {
@@ -84,6 +150,7 @@ static void settle(struct vt_timeline *timeline, const struct vt_host_event *eve
 
 void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *event)
 {
+    keep_bounded(timeline);
     if (event->kind == VT_HOST_EVENT_LOST) {
         end(timeline->on_cpu, event->tsc);
         begin(timeline->losses, event->tsc, 0);
@@ -153,7 +220,8 @@ static const struct vt_cpu_interval *find(const GArray *intervals, int cpu, uint
 bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
                            uint64_t to_tsc)
 {
-    return cpu == VT_ANY_CPU || find(timeline->on_cpu, cpu, from_tsc, to_tsc) ||
+    return cpu == VT_ANY_CPU || is_retired(timeline, from_tsc) ||
+           find(timeline->on_cpu, cpu, from_tsc, to_tsc) ||
            find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc);
 }
 
@@ -165,12 +233,12 @@ bool vt_timeline_may_be_nested(const struct vt_timeline *timeline, uint64_t from
             find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc));
 }
 
-void vt_timeline_find_untraced(const struct vt_timeline *timeline, const cpu_set_t *traced,
-                               const GArray *outages, vt_timeline_gap_fn *fn, void *context)
+static void find_untraced(const GArray *intervals, const cpu_set_t *traced, const GArray *outages,
+                          vt_timeline_gap_fn *fn, void *context)
 {
-    for (unsigned i = 0; i < timeline->on_cpu->len; i++) {
+    for (unsigned i = 0; i < intervals->len; i++) {
         const struct vt_cpu_interval *interval =
-            &g_array_index(timeline->on_cpu, struct vt_cpu_interval, i);
+            &g_array_index(intervals, struct vt_cpu_interval, i);
         const char *cause = VT_GAP_MOVED;
 
         for (unsigned j = 0; j < outages->len; j++) {
@@ -188,6 +256,13 @@ void vt_timeline_find_untraced(const struct vt_timeline *timeline, const cpu_set
         if (!CPU_ISSET(interval->cpu, traced))
             fn(context, cause, interval->begin_tsc, interval->end_tsc);
     }
+}
+
+void vt_timeline_find_untraced(const struct vt_timeline *timeline, const cpu_set_t *traced,
+                               const GArray *outages, vt_timeline_gap_fn *fn, void *context)
+{
+    find_untraced(timeline->earlier, traced, outages, fn, context);
+    find_untraced(timeline->on_cpu, traced, outages, fn, context);
 }
 
 static bool owns(const struct vt_timeline *timeline, uint64_t vmcs)
@@ -235,7 +310,8 @@ struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign
 
         if (!owns(timeline, vmcs))
             continue;
-        if (!vt_timeline_may_be_on(timeline, cpu, from_tsc, to_tsc))
+        if (!vt_timeline_may_be_on(timeline, cpu, from_tsc, to_tsc) ||
+            (!interval && is_retired(timeline, from_tsc)))
             return (struct vt_owner){.kind = VT_OWNER_UNKNOWN};
         interval = interval ?: find(timeline->on_cpu, VT_ANY_CPU, 0, to_tsc);
         return adopt(timeline, span, interval ? interval->turn : 0);
@@ -255,7 +331,7 @@ struct vt_owner vt_timeline_core_owner(GPtrArray *timelines, GHashTable *foreign
         if (throughout && !timeline->has_vmcs && !is_foreign && vmcs != VT_NO_VMCS)
             return adopt(timeline, span, interval->turn);
         if (throughout || (vt_timeline_may_be_on(timeline, cpu, from_tsc, to_tsc) && !is_foreign &&
-                           (nested || !timeline->has_vmcs)))
+                           (nested || !timeline->has_vmcs || is_retired(timeline, from_tsc))))
             kind = VT_OWNER_UNKNOWN;
     }
     if (kind == VT_OWNER_FOREIGN)

@@ -22,6 +22,9 @@ struct vt_timeline {
     unsigned vcpu;
     bool sees_nesting;                  /* it has KVM's tracepoints */
     GArray *on_cpu, *losses, *nestings; /* struct vt_cpu_interval, by time; the last may be open */
+    GArray *earlier; /* what has left `on_cpu`: times within which it may have been on a CPU */
+    uint64_t earlier_until_tsc;
+    unsigned max_on_cpu;
     uint64_t unknown_since_tsc;
     bool has_vmcs;
     uint64_t vmcs;
@@ -33,7 +36,12 @@ struct vt_timeline {
     GArray *doubts; /* intervals whose spans were taken for the vCPU's, and may not be */
 };
 
-void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nesting);
+/* The most that a timeline holds. Its lists keep their latest intervals, and sum up the older. */
+uint64_t vt_timeline_bytes(size_t ring_bytes);
+
+/* `ring_bytes` is the size of the vCPU's ring of host events. */
+void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nesting,
+                      size_t ring_bytes);
 void vt_timeline_finish(struct vt_timeline *timeline);
 void vt_timeline_add(struct vt_timeline *timeline, const struct vt_host_event *event);
 

@@ -26,7 +26,7 @@ struct vt_recorded_vcpu *vt_recorded_vcpu_open(const struct vt_vcpu *vcpu,
         .node = VT_ANY_NODE,
         .spool = g_memdup2(&spool, sizeof spool),
         .drained = g_array_new(false, false, sizeof(struct vt_capture_event))};
-    vt_timeline_init(&recorded->timeline, vcpu->index, tracepoints);
+    vt_timeline_init(&recorded->timeline, vcpu->index, tracepoints, options.ring_bytes);
     g_mutex_init(&recorded->lock);
     return recorded;
 }

@@ -11,8 +11,8 @@ typedef struct vt_wakes vt_wakes;
 struct vt_wakes *vt_wakes_open(const struct vt_vm *vm, GError **error);
 void vt_wakes_close(struct vt_wakes *wakes);
 
-/* What they map on this host. */
-uint64_t vt_wakes_memory_bytes(void);
+/* The most that they hold on this host. */
+uint64_t vt_wakes_memory_bytes(unsigned n_vcpus);
 
 /* Keeps the rings from filling. */
 void vt_wakes_drain(struct vt_wakes *wakes);

@@ -1,5 +1,7 @@
 #include "host/recording/window.h"
 
+#include "host/recording/surroundings/surroundings.h"
+
 #include <poll.h>
 
 #define RING_POLL_US 20000
@@ -117,10 +119,14 @@ void vt_recording_run_window(struct vt_recording *recording)
         info->begin_tsc = recording->opened.tsc;
         info->begin_unix_ns = recording->opened.realtime_ns;
     }
+    if (recording->surroundings)
+        vt_surroundings_monitor_set_window(recording->surroundings, info->begin_tsc, UINT64_MAX);
     if (!vt_recording_is_round(recording))
         recording->hooks->opened(recording->hooks->context, info);
     info->ended = g_strdup(wait_for_end(recording, draining, begin_us));
     info->end_tsc = vt_clock_now_tsc();
+    if (recording->surroundings)
+        vt_surroundings_monitor_set_window(recording->surroundings, info->begin_tsc, info->end_tsc);
     stop_window(recording);
     info->wall_second_ns = vt_clock_second_since(&recording->slew);
     recording->method->close_window(recording);

@@ -3,6 +3,10 @@
 #include "decoder/capture/writer.h"
 #include "host/method/method.h"
 #include "host/recording/plan.h"
+#include "host/recording/surroundings/surroundings.h"
+#include "host/recording/timeline.h"
+
+#include <unistd.h>
 
 #define MIB (UINT64_C(1) << 20)
 
@@ -19,9 +23,13 @@ static uint64_t sum_up(const struct vt_work *work, const struct vt_request *requ
 {
     uint64_t n_events = request->fill == VT_PT_FILL_RING ? 2 * work->ring_events : 0;
     uint64_t each_vcpu = VT_WRITER_EVENT_BYTES_PER_VCPU +
+                         vt_timeline_bytes(vt_plan_events_bytes(request, n_vcpus)) +
                          (n_events + VT_WORK_BATCH_EVENTS) * sizeof(struct vt_capture_event);
     uint64_t bytes = n_vcpus * each_vcpu + work->events_bytes;
 
+    if (request->surroundings)
+        bytes += vt_surroundings_monitor_bytes(n_vcpus, sysconf(_SC_NPROCESSORS_ONLN),
+                                               vt_plan_surroundings_bytes(request, n_vcpus));
     if (!vt_method_of(request)->is_exclusive)
         return bytes;
     /* Buffers that are not drained in the window are sieved one by one. */

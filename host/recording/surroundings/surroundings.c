@@ -2,7 +2,7 @@
 
 #include "host/recording/plan.h"
 #include "host/recording/sched-events.h"
-#include "host/recording/surroundings/contention.h"
+#include "host/recording/surroundings/contention-rows.h"
 #include "host/recording/surroundings/counters.h"
 #include "host/recording/surroundings/holders.h"
 #include "hv/cpus.h"
@@ -14,28 +14,49 @@
 
 #define POLL_US 250000
 
-/* 64 MB of them. */
-#define MAX_EVENTS (2u << 20)
+/* An event is in its ring within this part of a second. */
+#define DELAYS_PER_S 1000
+
+/* In a ring: a switch has two records of 32 bytes, and a wake-up a larger one. */
+#define MIN_EVENT_BYTES 64
 
 struct vt_surroundings_monitor {
     const struct vt_vm *vm;
     struct vt_writer *writer;
     struct vt_counters *counters;
     struct vt_holders *holders;
-    struct vt_contender *contenders; /* for each of the VM's vCPUs */
+    struct vt_contention_rows *rows;
+    struct vt_contention *contention;
     GArray *tids;
-    cpu_set_t siblings[CPU_SETSIZE];
+    uint64_t delay_ticks;
+    _Atomic uint64_t begin_tsc, end_tsc; /* both are 0 until the window opens */
 
     struct vt_sched_events *sched_events; /* NULL if they could not be opened */
     bool saw_hotplug;
-    GArray *events;
-    uint64_t full_tsc; /* 0 unless there were too many */
+    GArray *events; /* those that the contention has not taken yet */
+    bool has_lost;  /* within the window */
     unsigned n_polls, n_stuck;
     GThread *thread;
     int stop_fd;
-
-    GHashTable **shared_ticks; /* for each vCPU, by holder */
 };
+
+uint64_t vt_surroundings_monitor_bytes(unsigned n_vcpus, unsigned n_cpus, size_t ring_bytes)
+{
+    uint64_t n_events =
+        VT_CONTENTION_BATCH_EVENTS + (uint64_t)n_cpus * ring_bytes / MIN_EVENT_BYTES;
+
+    /* Sorting takes a copy of the events. */
+    return 2 * n_events * sizeof(struct vt_cpu_event) +
+           (uint64_t)n_vcpus * VT_CONTENTION_ROWS_BYTES_PER_VCPU + VT_HOLDERS_BYTES;
+}
+
+static cpu_set_t note_siblings(struct vt_surroundings_monitor *surroundings, int cpu)
+{
+    cpu_set_t siblings = vt_cpu_siblings("", cpu);
+
+    vt_contention_set_siblings(surroundings->contention, cpu, &siblings);
+    return siblings;
+}
 
 static cpu_set_t find_cpus_of_interest(struct vt_surroundings_monitor *surroundings,
                                        cpu_set_t allowed)
@@ -43,13 +64,16 @@ static cpu_set_t find_cpus_of_interest(struct vt_surroundings_monitor *surroundi
     cpu_set_t all = allowed;
 
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &allowed))
-            surroundings->siblings[cpu] = vt_cpu_siblings("", cpu);
-        CPU_OR(&all, &all, &surroundings->siblings[cpu]);
+        if (!CPU_ISSET(cpu, &allowed))
+            continue;
+
+        cpu_set_t siblings = note_siblings(surroundings, cpu);
+
+        CPU_OR(&all, &all, &siblings);
     }
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &all) && !CPU_ISSET(cpu, &allowed))
-            surroundings->siblings[cpu] = vt_cpu_siblings("", cpu);
+            note_siblings(surroundings, cpu);
     return all;
 }
 
@@ -93,21 +117,33 @@ static void follow_hotplug(struct vt_surroundings_monitor *surroundings)
 }
 
 /* A process may be gone by the end, so it is looked up when it is first seen. */
+static void look_at_new_events(struct vt_surroundings_monitor *surroundings, unsigned from,
+                               uint64_t end_tsc)
+{
+    for (unsigned i = from; i < surroundings->events->len; i++) {
+        const struct vt_cpu_event *event =
+            &g_array_index(surroundings->events, struct vt_cpu_event, i);
+
+        vt_holders_look_up(surroundings->holders, event->task.pid);
+        surroundings->has_lost |= event->kind == VT_CPU_EVENT_LOST && event->tsc < end_tsc;
+    }
+}
+
 static void drain(struct vt_surroundings_monitor *surroundings)
 {
     unsigned from = surroundings->events->len;
-    uint64_t now_tsc = vt_clock_now_tsc();
+    uint64_t whole_tsc = vt_clock_now_tsc() - surroundings->delay_ticks;
 
-    if (surroundings->sched_events &&
-        vt_sched_events_drain(surroundings->sched_events, surroundings->events))
+    if (!surroundings->sched_events)
+        return;
+    if (vt_sched_events_drain(surroundings->sched_events, surroundings->events))
         follow_hotplug(surroundings);
-    if (surroundings->full_tsc)
-        g_array_set_size(surroundings->events, from);
-    else if (surroundings->events->len > MAX_EVENTS)
-        surroundings->full_tsc = now_tsc;
-    for (unsigned i = from; i < surroundings->events->len; i++)
-        vt_holders_look_up(surroundings->holders,
-                           g_array_index(surroundings->events, struct vt_cpu_event, i).task.pid);
+
+    uint64_t end_tsc = surroundings->end_tsc;
+
+    look_at_new_events(surroundings, from, end_tsc);
+    vt_contention_set_window(surroundings->contention, surroundings->begin_tsc, end_tsc);
+    vt_contention_take(surroundings->contention, surroundings->events, whole_tsc);
 }
 
 static void *keep_draining(void *context)
@@ -132,16 +168,28 @@ static void *keep_draining(void *context)
     return NULL;
 }
 
-/* Without KVM, a halted vCPU too sleeps on a futex. */
+/* Each is looked at once the events are on, so that those show any change since. */
 static void find_contenders(struct vt_surroundings_monitor *surroundings)
+{
+    for (unsigned i = 0; i < surroundings->vm->n_vcpus; i++) {
+        pid_t tid = surroundings->vm->vcpus[i].tid;
+        struct vt_task_status status;
+
+        vt_task_read("", surroundings->vm->pid, tid, &status);
+        vt_contention_add_contender(surroundings->contention,
+                                    &(struct vt_contender){tid, MIN(status.cpu, CPU_SETSIZE - 1),
+                                                           status.state == VT_TASK_RUNNABLE});
+    }
+}
+
+/* Without KVM, a halted vCPU too sleeps on a futex. */
+static void store_blocked(struct vt_surroundings_monitor *surroundings)
 {
     for (unsigned i = 0; i < surroundings->vm->n_vcpus; i++) {
         const struct vt_vcpu *vcpu = &surroundings->vm->vcpus[i];
         struct vt_task_status status;
 
         vt_task_read("", surroundings->vm->pid, vcpu->tid, &status);
-        surroundings->contenders[i] = (struct vt_contender){
-            vcpu->tid, MIN(status.cpu, CPU_SETSIZE - 1), status.state == VT_TASK_RUNNABLE};
         vt_counters_store_one(surroundings->writer, vcpu->index, NULL, VT_READING_BLOCKED_AT_START,
                               status.state >= VT_TASK_LOCKED && surroundings->vm->kvm);
     }
@@ -158,68 +206,33 @@ struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm
     surroundings->vm = vm;
     surroundings->writer = writer;
     surroundings->holders = vt_holders_new(vm, traceable_pids, writer);
-    surroundings->contenders = g_new(struct vt_contender, vm->n_vcpus);
+    surroundings->rows = vt_contention_rows_new(vm, surroundings->holders, writer);
+    surroundings->contention = vt_contention_new(vt_contention_rows_listener(surroundings->rows));
+    surroundings->delay_ticks = clock->tsc_hz / DELAYS_PER_S;
     surroundings->tids = g_array_new(false, false, sizeof(pid_t));
     for (unsigned i = 0; i < vm->n_vcpus; i++)
         g_array_append_val(surroundings->tids, vm->vcpus[i].tid);
     surroundings->events = g_array_new(false, false, sizeof(struct vt_cpu_event));
     surroundings->stop_fd = eventfd(0, EFD_CLOEXEC);
     open_sched_events(surroundings, clock, ring_bytes);
+    if (surroundings->sched_events)
+        find_contenders(surroundings);
     surroundings->thread = g_thread_new("vt-surround", keep_draining, surroundings);
     surroundings->counters = vt_counters_read(vm);
-    find_contenders(surroundings);
+    store_blocked(surroundings);
     return surroundings;
 }
 
-static void store_wait(void *context, unsigned index, int cpu, pid_t pid, uint64_t begin_tsc,
-                       uint64_t end_tsc)
+/* The thread reads them in the other order, so it never has an end without a beginning. */
+void vt_surroundings_monitor_set_window(struct vt_surroundings_monitor *surroundings,
+                                        uint64_t begin_tsc, uint64_t end_tsc)
 {
-    struct vt_surroundings_monitor *surroundings = context;
-    int64_t holder = vt_holders_store(surroundings->holders, pid);
-
-    vt_writer_add_row(surroundings->writer, VT_TABLE_WAITS,
-                      g_variant_new(VT_ROW_WAITS, (int64_t)surroundings->vm->vcpus[index].index,
-                                    begin_tsc, end_tsc, (int64_t)cpu, holder >= 0, holder));
-}
-
-static void add_sharing(void *context, unsigned index, G_GNUC_UNUSED int cpu, pid_t pid,
-                        uint64_t begin_tsc, uint64_t end_tsc)
-{
-    struct vt_surroundings_monitor *surroundings = context;
-    void *holder = (void *)vt_holders_store(surroundings->holders, pid);
-    uintptr_t ticks = (uintptr_t)g_hash_table_lookup(surroundings->shared_ticks[index], holder);
-
-    g_hash_table_insert(surroundings->shared_ticks[index], holder,
-                        (void *)(ticks + end_tsc - begin_tsc));
-}
-
-static void store_contention(struct vt_surroundings_monitor *surroundings, uint64_t begin_tsc,
-                             uint64_t end_tsc)
-{
-    const struct vt_vm *vm = surroundings->vm;
-    g_autofree GHashTable **shared_ticks = surroundings->shared_ticks =
-        g_new(GHashTable *, vm->n_vcpus);
-    GHashTableIter iter;
-    void *holder, *ticks;
-
-    for (unsigned i = 0; i < vm->n_vcpus; i++)
-        shared_ticks[i] = g_hash_table_new(NULL, NULL);
-    vt_contention_replay(&(struct vt_contention){
-        surroundings->events, begin_tsc, end_tsc, surroundings->contenders, vm->n_vcpus,
-        surroundings->siblings, store_wait, add_sharing, surroundings});
-    for (unsigned i = 0; i < vm->n_vcpus; i++) {
-        for (g_hash_table_iter_init(&iter, shared_ticks[i]);
-             g_hash_table_iter_next(&iter, &holder, &ticks);)
-            vt_writer_add_row(surroundings->writer, VT_TABLE_SIBLINGS,
-                              g_variant_new(VT_ROW_SIBLINGS, (int64_t)vm->vcpus[i].index,
-                                            (int64_t)(intptr_t)holder, (uint64_t)(uintptr_t)ticks));
-        g_hash_table_unref(shared_ticks[i]);
-    }
+    surroundings->begin_tsc = begin_tsc;
+    surroundings->end_tsc = end_tsc;
 }
 
 void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings,
-                                    uint64_t begin_tsc, uint64_t end_tsc, vt_neighbour_fn *named,
-                                    void *context)
+                                    vt_neighbour_fn *named, void *context)
 {
     eventfd_write(surroundings->stop_fd, 1);
     g_thread_join(surroundings->thread);
@@ -227,16 +240,19 @@ void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings
     vt_counters_store_one(surroundings->writer, -1, NULL, VT_READING_LOOKS, surroundings->n_polls);
     vt_counters_store_one(surroundings->writer, -1, NULL, VT_READING_STUCK_LOOKS,
                           surroundings->n_stuck);
-    if (surroundings->full_tsc)
-        vt_writer_warn(surroundings->writer,
-                       "the host switched too often to follow who had the CPUs to "
-                       "the end. Use a shorter window.");
     if (surroundings->saw_hotplug)
         vt_writer_warn(surroundings->writer,
                        "a CPU of the host went offline or came online, so waits "
                        "for a CPU are missing for a moment after that");
-    if (surroundings->sched_events)
-        store_contention(surroundings, begin_tsc, MIN(end_tsc, surroundings->full_tsc ?: end_tsc));
+    else if (surroundings->has_lost)
+        vt_writer_warn(surroundings->writer,
+                       "some of the host's switches were lost, so some waits for a CPU count as "
+                       "sleep or have no holder. Run virt-trace on a CPU that is less busy.");
+    vt_contention_set_window(surroundings->contention, surroundings->begin_tsc,
+                             surroundings->end_tsc);
+    vt_contention_finish(surroundings->contention, surroundings->events);
+    vt_contention_rows_close(surroundings->rows);
+    vt_holders_store(surroundings->holders);
     if (named)
         vt_holders_list_named(surroundings->holders, named, context);
 
@@ -244,8 +260,8 @@ void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings
     g_clear_pointer(&surroundings->sched_events, vt_sched_events_close);
     g_array_unref(surroundings->events);
     g_array_unref(surroundings->tids);
+    vt_contention_free(surroundings->contention);
     vt_holders_free(surroundings->holders);
     vt_counters_free(surroundings->counters);
-    g_free(surroundings->contenders);
     g_free(surroundings);
 }

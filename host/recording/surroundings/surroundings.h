@@ -9,6 +9,9 @@
 
 typedef struct vt_surroundings_monitor vt_surroundings_monitor;
 
+/* The most that a monitor holds beside its rings, however long the window and busy the host. */
+uint64_t vt_surroundings_monitor_bytes(unsigned n_vcpus, unsigned n_cpus, size_t ring_bytes);
+
 /* Call it just before the window opens. Each online CPU gets a ring of `ring_bytes`.
  * `traceable_pids` is a request's. */
 struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm *vm,
@@ -17,7 +20,10 @@ struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm
                                                               size_t ring_bytes,
                                                               struct vt_writer *writer);
 
-/* Just after it has closed. `named` may be NULL. */
+/* As the window opens, with UINT64_MAX for its end; and again as it closes. */
+void vt_surroundings_monitor_set_window(struct vt_surroundings_monitor *surroundings,
+                                        uint64_t begin_tsc, uint64_t end_tsc);
+
+/* After it has closed. `named` may be NULL. */
 void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings,
-                                    uint64_t begin_tsc, uint64_t end_tsc, vt_neighbour_fn *named,
-                                    void *context);
+                                    vt_neighbour_fn *named, void *context);

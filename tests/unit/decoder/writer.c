@@ -4,6 +4,7 @@
 #include "decoder/capture/capture.h"
 #include "tests/unit/unit.h"
 
+#include <sqlite3.h>
 #include <unistd.h>
 
 #define WINDOW_BEGIN 100
@@ -71,8 +72,42 @@ START_TEST(dropped_trace_takes_its_chunks_and_breaks_the_flow)
 }
 END_TEST
 
+static bool note_row(void *text, sqlite3_stmt *row)
+{
+    for (int i = 0; i < sqlite3_column_count(row); i++)
+        g_string_append_printf(text, "%s ", (const char *)sqlite3_column_text(row, i) ?: "-");
+    g_string_append(text, "; ");
+    return true;
+}
+
+START_TEST(merged_holders_share_an_id_and_a_row_of_siblings)
+{
+    static const struct vt_capture_wait waits[] = {{10, 20, 7, 3}, {20, 30, 7, -1}, {30, 40, 7, 2}};
+    g_autofree char *path = g_strdup_printf("%s/writer-%d.vtrace", g_get_tmp_dir(), getpid());
+    g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    vt_writer_add_stream(writer, 5);
+    vt_writer_add_waits(writer, 5, waits, G_N_ELEMENTS(waits));
+    for (int64_t holder = 1; holder <= 3; holder++)
+        vt_writer_add_row(
+            writer, VT_TABLE_SIBLINGS,
+            g_variant_new(VT_ROW_SIBLINGS, INT64_C(5), holder, 100 * (uint64_t)holder));
+    vt_writer_merge_holders(writer, (const int[]){0, 1, 2, 1});
+    ck_assert(vt_writer_commit(writer, &(struct vt_capture_info){0}, NULL));
+
+    g_autoptr(vt_capture) capture = vt_capture_open(path, NULL);
+
+    unlink(path);
+    ck_assert(vt_capture_read_rows(capture, VT_TABLE_WAITS, 5, note_row, text, NULL));
+    ck_assert(vt_capture_read_rows(capture, VT_TABLE_SIBLINGS, 5, note_row, text, NULL));
+    ck_assert_str_eq(text->str, "5 10 20 7 1 ; 5 20 30 7 - ; 5 30 40 7 2 ; 5 2 200 ; 5 1 400 ; ");
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("writer", a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing,
-                    dropped_trace_takes_its_chunks_and_breaks_the_flow);
+                    dropped_trace_takes_its_chunks_and_breaks_the_flow,
+                    merged_holders_share_an_id_and_a_row_of_siblings);
 }

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#define RING_BYTES (64u << 10)
+
 enum {
     OURS = 0x1000,
     THEIRS = 0x2000,
@@ -15,7 +17,7 @@ static GHashTable *foreign;
 
 static void start(bool sees_nesting)
 {
-    vt_timeline_init(&timeline, 3, sees_nesting);
+    vt_timeline_init(&timeline, 3, sees_nesting, RING_BYTES);
     timelines = g_ptr_array_new();
     foreign = g_hash_table_new(NULL, NULL);
     g_ptr_array_add(timelines, &timeline);
@@ -226,6 +228,38 @@ START_TEST(time_on_an_untraced_cpu_has_its_cause)
 }
 END_TEST
 
+START_TEST(a_long_window_takes_bounded_memory_and_hides_no_gap)
+{
+    const uint64_t last_tsc = 30000000;
+    g_autoptr(GArray) outages = g_array_new(false, false, sizeof(struct vt_cpu_interval));
+    g_autoptr(GString) text = g_string_new(NULL);
+    cpu_set_t traced = {0};
+
+    start(true);
+    EVENT(SWITCH_IN, 100, 1);
+    ck_assert_int_eq(on_core(1, OURS, 130).kind, VT_OWNER_TARGET);
+    for (uint64_t tsc = 100; tsc <= last_tsc; tsc += 100) {
+        int cpu = tsc == 500 ? 2 : 1;
+
+        EVENT(SWITCH_IN, tsc, cpu);
+        EVENT(NESTED_ENTER, tsc + 50, cpu);
+        EVENT(NESTED_LEFT, tsc + 55, cpu);
+        EVENT(SWITCH_OUT, tsc + 60, cpu);
+    }
+    ck_assert_uint_le((timeline.on_cpu->len + timeline.earlier->len + timeline.nestings->len) *
+                          sizeof(struct vt_cpu_interval),
+                      vt_timeline_bytes(RING_BYTES));
+    ck_assert_uint_eq(on_core(1, OURS, last_tsc + 20).turn, 2);
+    ck_assert_int_eq(on_core(1, OURS, 230).kind, VT_OWNER_UNKNOWN);
+    ck_assert(vt_timeline_may_be_on(&timeline, 1, 230, 240));
+    ck_assert(vt_timeline_may_be_nested(&timeline, 252, 253));
+    ck_assert(!vt_timeline_may_be_nested(&timeline, last_tsc, last_tsc + 40));
+    CPU_SET(1, &traced);
+    vt_timeline_find_untraced(&timeline, &traced, outages, note_interval, text);
+    ck_assert_str_eq(text->str, "moved-off-core 500-560; ");
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE(
@@ -234,5 +268,6 @@ Suite *vt_test_suite(void)
         a_reused_vmcs_page_is_not_ours, each_move_is_a_new_turn,
         nothing_is_adopted_while_events_are_lost, a_window_that_opens_in_a_nested_guest,
         a_stale_vmcs_matters_only_without_tracepoints, a_nested_guest_that_shows_late_is_taken_back,
-        a_span_is_in_doubt_until_the_thread_has_gone_on, time_on_an_untraced_cpu_has_its_cause);
+        a_span_is_in_doubt_until_the_thread_has_gone_on, time_on_an_untraced_cpu_has_its_cause,
+        a_long_window_takes_bounded_memory_and_hides_no_gap);
 }
