@@ -15,6 +15,9 @@ static struct {
     GThread *thread;
     const char *label; /* the clock's; NULL once it is to stop */
     int64_t bar_shown_us;
+    /* Steps can run within one another, or on two threads. The first to show a bar keeps the line.
+     */
+    const struct vt_progress *owner;
 } line;
 
 static bool is_wanted(void)
@@ -24,7 +27,7 @@ static bool is_wanted(void)
 
 bool vt_progress_init(struct vt_progress *progress, const char *label)
 {
-    *progress = (struct vt_progress){label, g_get_monotonic_time() + INTERVAL_US, false};
+    *progress = (struct vt_progress){label, g_get_monotonic_time() + INTERVAL_US};
     return is_wanted();
 }
 
@@ -34,24 +37,30 @@ void vt_progress_show(void *pointer, size_t done, size_t total)
     int64_t now_us = g_get_monotonic_time();
     char bar[WIDTH + 1] = "";
 
-    if (done >= total)
+    if (done >= total) {
         vt_progress_clear(progress);
-    if (done >= total || now_us < progress->due_us)
+        return;
+    }
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&line.lock);
+
+    if (now_us < progress->due_us || (line.owner && line.owner != progress))
         return;
     memset(bar, '#', WIDTH * done / total);
-    g_mutex_lock(&line.lock);
     fprintf(stderr, "\r%s [%-*s] %3zu%%\033[K", progress->label, WIDTH, bar, 100 * done / total);
     line.bar_shown_us = now_us;
-    g_mutex_unlock(&line.lock);
+    line.owner = progress;
     progress->due_us = now_us + INTERVAL_US;
-    progress->shown = true;
 }
 
 void vt_progress_clear(struct vt_progress *progress)
 {
-    if (progress->shown)
-        fputs("\r\033[K", stderr);
-    progress->shown = false;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&line.lock);
+
+    if (line.owner != progress)
+        return;
+    fputs("\r\033[K", stderr);
+    line.owner = NULL;
 }
 
 static void *run_clock(G_GNUC_UNUSED void *context)

@@ -8,7 +8,6 @@
 struct vt_progress {
     const char *label;
     int64_t due_us;
-    bool shown;
 };
 
 /* Returns whether stderr is a terminal, without which there must be no bar. */
