@@ -1,6 +1,7 @@
 decoder_sources += files(
   'calls/call-frames.c',
   'calls/calls.c',
+  'calls/cursor-queue.c',
   'calls/flow-cursor.c',
   'calls/owner.c',
   'calls/process-trees.c',

@@ -15,14 +15,12 @@ static uint64_t traced_ns_of(const struct vt_capture *capture, struct vt_selecti
     g_autoptr(GArray) gaps = g_array_new(false, false, sizeof(struct vt_gap));
     g_autoptr(GArray) only = g_array_append_val(g_array_new(false, false, sizeof vcpu), vcpu);
     struct vt_interval window = vt_selection_window(&selection, &capture->info);
+    struct vt_gap_range own = vt_gaps_of_vcpu(capture->gaps_by_vcpu, vcpu);
 
     selection.vcpus = only;
-    for (unsigned i = 0; i < capture->gaps->len; i++) {
-        const struct vt_gap *gap = &g_array_index(capture->gaps, struct vt_gap, i);
-
-        if (gap->vcpu == vcpu && is_untraced(gap))
+    for (const struct vt_gap *gap = own.begin; gap < own.end; gap++)
+        if (is_untraced(gap))
             g_array_append_vals(gaps, gap, 1);
-    }
     return vt_profile_count(vt_gaps_settle(gaps, &capture->info, &selection) *
                             vt_capture_ns(&capture->info, window.end_tsc - window.begin_tsc));
 }

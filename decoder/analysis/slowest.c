@@ -207,7 +207,7 @@ struct vt_watcher vt_slowest_init(struct vt_slowest *slowest, const char *functi
                                    limit,
                                    g_hash_table_new_full(NULL, NULL, NULL, call_free),
                                    g_hash_table_new(NULL, NULL)};
-    return (struct vt_watcher){wants, on_enter, on_leave, NULL, on_ran, on_away, slowest};
+    return (struct vt_watcher){wants, on_enter, on_leave, NULL, on_ran, on_away, slowest, false};
 }
 
 void vt_slowest_finish(struct vt_slowest *slowest)

@@ -370,6 +370,9 @@ static struct vt_calls *follow(struct pass *pass, const struct vt_frame_listener
     g_autoptr(GTree) seats = pass->seats = g_tree_new_full(compare_vcpus, NULL, NULL, g_free);
     g_autoptr(vt_call_frames) frames = vt_call_frames_new(listener);
     struct vt_watcher watcher = vt_call_frames_watcher(frames);
+
+    watcher.lets_vcpus_lead = true;
+
     struct vt_calls *calls =
         vt_calls_follow(export->capture, export->selection, export->decoding, &watcher, error);
 

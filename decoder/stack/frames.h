@@ -36,6 +36,8 @@ struct vt_watcher {
     void (*away)(void *context, const struct vt_stack *stack, enum vt_absence why,
                  uint64_t begin_tsc, uint64_t end_tsc);
     void *context;
+    /* It needs only each thread and each vCPU in order, which is faster where vCPUs are many. */
+    bool lets_vcpus_lead;
 };
 
 /* What all the stacks of a capture share. */

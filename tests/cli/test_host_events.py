@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from checksums import editing
 from event_blocks import compress, move_into_blocks, pack
+from many_vcpus import many_vcpus
 from product import VIRT_TRACE, assert_error, export, output_of, virt_trace
 from profilers import sqlite
 from puppet import START
@@ -128,3 +129,17 @@ def test_reading_them_shows_progress_only_on_a_terminal(recording: Path) -> None
         shown += os.read(screen, 1 << 16)
     assert b"Reading events [" in shown and shown.endswith(b"\r\033[Kend")
     assert virt_trace("report", recording).stderr == ""
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_file_is_not_read_again_for_each_vcpu(tmp_path: Path, version: int) -> None:
+    def bytes_read() -> int:
+        """It counts those of children that have ended."""
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    capture = many_vcpus(tmp_path / "a.vtrace", 64, version)
+    before = bytes_read()
+    vcpus = json.loads(output_of("why", capture, "--json"))["vcpus"]
+    assert bytes_read() - before < 8 * capture.stat().st_size
+    assert len(vcpus) == 64 and vcpus[0]["waiting_ns"] + vcpus[0]["throttled_ns"] > 0
+    assert all(it | {"vcpu": 0} == vcpus[0] for it in vcpus)

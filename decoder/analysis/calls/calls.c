@@ -1,10 +1,12 @@
 #include "decoder/analysis/calls/calls.h"
 
+#include "decoder/analysis/calls/cursor-queue.h"
 #include "decoder/analysis/calls/turn-table.h"
 #include "decoder/analysis/calls/vcpu-cursor.h"
 #include "decoder/analysis/no-flow.h"
 
-/* How far one cursor may get ahead of the others when nobody watches, so that it stays in cache. */
+/* How far one cursor may get ahead of the others unless a watcher minds, so that it stays in cache.
+ */
 #define LEAD_TICKS 100000000
 
 /* Each stack worker takes 1 KB for every thread, its own or not. */
@@ -48,31 +50,6 @@ static void add_cursors(struct vt_stack_worker *worker, const GArray *vcpus,
     }
 }
 
-/* The earliest cursor that can go on, and when the next one is. All wait only in a damaged capture,
- * and then the earliest is made to go on. */
-static struct vt_vcpu_cursor *choose_cursor(GArray *cursors, uint64_t *next_tsc)
-{
-    struct vt_vcpu_cursor *best = NULL;
-    bool best_is_ready = false;
-
-    *next_tsc = UINT64_MAX;
-    for (unsigned i = 0; i < cursors->len; i++) {
-        struct vt_vcpu_cursor *cursor = &g_array_index(cursors, struct vt_vcpu_cursor, i);
-        bool ready = vt_vcpu_cursor_is_ready(cursor);
-
-        if (cursor->ended)
-            continue;
-        if (!best || ready > best_is_ready || (ready == best_is_ready && cursor->tsc < best->tsc)) {
-            *next_tsc = best_is_ready ? best->tsc : *next_tsc;
-            best = cursor;
-            best_is_ready = ready;
-        } else if (ready) {
-            *next_tsc = MIN(*next_tsc, cursor->tsc);
-        }
-    }
-    return best;
-}
-
 /* What a watcher hears is easier to read vCPU by vCPU, where threads allow that. */
 static bool is_interleaved(const struct vt_threads *threads)
 {
@@ -82,14 +59,14 @@ static bool is_interleaved(const struct vt_threads *threads)
 static void *follow(void *context)
 {
     struct vt_stack_worker *worker = context;
+    const struct vt_forest *forest = &worker->threads.forest;
     GArray *cursors = worker->cursors;
-    uint64_t lead_ticks = worker->threads.forest.is_watched ? 0 : LEAD_TICKS, next_tsc;
 
     for (unsigned i = 0; !is_interleaved(&worker->threads) && i < cursors->len; i++)
         while (!g_array_index(cursors, struct vt_vcpu_cursor, i).ended)
             vt_vcpu_cursor_run(&g_array_index(cursors, struct vt_vcpu_cursor, i), UINT64_MAX);
-    for (struct vt_vcpu_cursor *cursor; (cursor = choose_cursor(cursors, &next_tsc));)
-        vt_vcpu_cursor_run(cursor, next_tsc + MIN(lead_ticks, UINT64_MAX - next_tsc));
+    vt_cursor_queue_run(cursors,
+                        forest->is_watched && !forest->watcher.lets_vcpus_lead ? 0 : LEAD_TICKS);
 
     for (unsigned i = 0; i < worker->threads.all->len; i++) {
         struct vt_thread *thread = worker->threads.all->pdata[i];

@@ -33,7 +33,7 @@ static inline struct vt_selection vt_capture_own_window(const struct vt_capture 
 
 /* The capture and the selection must outlive the result. A watcher, which may be NULL, finds each
  * stack's struct vt_thread as its owner. It hears of a thread's calls in order; of different
- * vCPUs', in the order of time if the capture knows its threads, and otherwise vCPU by vCPU. */
+ * vCPUs', in the order of time if the capture knows its threads and it lets no vCPU lead. */
 struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_selection *selection,
                                  const struct vt_decoding *decoding,
                                  const struct vt_watcher *watcher, GError **error);

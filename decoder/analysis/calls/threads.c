@@ -106,6 +106,7 @@ static struct vt_thread *add_thread(struct vt_threads *threads, struct vt_proces
 
     *thread = (struct vt_thread){
         .process = process,
+        .number = threads->all->len,
         .process_number = ((struct numbered_process *)process)->number,
         .tid = tid,
         .name = name,

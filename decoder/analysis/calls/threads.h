@@ -14,6 +14,7 @@ struct vt_thread {
     struct vt_stack stack; /* while the flow is followed */
     struct vt_tree *tree;  /* afterwards */
     struct vt_process *process;
+    unsigned number;         /* its place in `all` */
     unsigned process_number; /* the same in each stack worker */
     int64_t tid;             /* -1 for a stand-in */
     const char *name;        /* may be NULL */

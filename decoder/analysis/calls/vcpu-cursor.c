@@ -56,17 +56,25 @@ static void give_turn(struct vt_vcpu_cursor *cursor, struct vt_thread *thread, u
         charge_absence(cursor, thread->why, thread->left_tsc, tsc);
 }
 
+static int compare_numbers(const void *left, const void *right)
+{
+    const struct vt_thread *a = left, *b = right;
+
+    return a->number < b->number ? -1 : a->number > b->number;
+}
+
 static void dismiss_stand_ins(struct vt_vcpu_cursor *cursor)
 {
-    GPtrArray *all = cursor->worker->threads.all;
+    if (!g_hash_table_size(cursor->stand_ins))
+        return;
 
     /* In the order of `all`, since a watcher hears of it. */
-    if (g_hash_table_size(cursor->stand_ins) == 1 &&
-        g_hash_table_remove(cursor->stand_ins, cursor->thread))
-        vt_stack_lose(&cursor->thread->stack);
-    for (unsigned i = 0; g_hash_table_size(cursor->stand_ins) && i < all->len; i++)
-        if (g_hash_table_remove(cursor->stand_ins, all->pdata[i]))
-            vt_stack_lose(&((struct vt_thread *)all->pdata[i])->stack);
+    g_autoptr(GList) threads =
+        g_list_sort(g_hash_table_get_keys(cursor->stand_ins), compare_numbers);
+
+    g_hash_table_remove_all(cursor->stand_ins);
+    for (GList *it = threads; it; it = it->next)
+        vt_stack_lose(&((struct vt_thread *)it->data)->stack);
 }
 
 /* Gives the turn to the owner's stand-in. Where switches are traced, frames last for one turn. */
