@@ -7,6 +7,7 @@
 /* It leaves literals as they are. Lower levels gain little time, and lose much of the ratio. */
 #define HURRIED_LEVEL (-1)
 #define HURRIED_MIN_MATCH 7
+#define HURRIED_HASH_LOG 14
 
 struct vt_chunk_packer {
     ZSTD_CCtx *zstd;
@@ -24,6 +25,7 @@ struct vt_chunk_packer *vt_chunk_packer_new(bool hurries)
     ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_compressionLevel,
                            hurries ? HURRIED_LEVEL : USUAL_LEVEL);
     ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_minMatch, hurries ? HURRIED_MIN_MATCH : 0);
+    ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_hashLog, hurries ? HURRIED_HASH_LOG : 0);
     ZSTD_CCtx_setParameter(packer->zstd, ZSTD_c_checksumFlag, 1);
     return packer;
 }

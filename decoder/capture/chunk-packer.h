@@ -9,7 +9,7 @@
 
 typedef struct vt_chunk_packer vt_chunk_packer;
 
-/* One that `hurries` takes a fifth less time, and its frames are a tenth larger. */
+/* One that `hurries` takes a sixth less time, and its frames are up to a tenth larger. */
 struct vt_chunk_packer *vt_chunk_packer_new(bool hurries);
 void vt_chunk_packer_free(struct vt_chunk_packer *packer);
 

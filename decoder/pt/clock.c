@@ -98,6 +98,7 @@ bool vt_pt_clock_set_roughly(struct vt_pt_clock *clock, uint64_t tsc, uint64_t d
 
 void vt_pt_clock_cyc(struct vt_pt_clock *clock, uint64_t cycles)
 {
+    clock->has_cycles = true;
     if (!clock->tsc || !clock->bus_ratio || !clock->params.nominal_ratio)
         return;
     clock->cycles += cycles;

@@ -21,6 +21,7 @@ struct vt_pt_clock {
     unsigned known_ctc_bits;
     uint64_t cycles_tsc, cycles; /* the last exact time, and the cycles since */
     unsigned bus_ratio;
+    bool has_cycles; /* there has been a CYC */
 };
 
 /* `near_tsc` supplies the top byte that TSC packets lack. */

@@ -15,6 +15,9 @@
 #define BLOCK_BYTES 56
 #define BLOCK_MASK ((UINT64_C(1) << BLOCK_BYTES) - 1)
 
+/* Enough to get from one PSB to the next. */
+#define MAX_BLOCKS 128
+
 /* The values of IPBytes. */
 enum {
     UPDATE_16 = 1,
@@ -31,9 +34,13 @@ struct masks {
 /* What is carried from block to block. */
 struct run {
     uint64_t half_mask, half;
-    uint64_t payload;                        /* of a packet that began in the block before */
-    const uint8_t *last_tips[UPDATE_48 + 1]; /* of each form; NULL if there was none */
+    uint64_t payload; /* of a packet that began in the block before */
     struct vt_pt_clock *clock;
+};
+
+/* Where the TIPs of each form began in a block. */
+struct tips {
+    uint64_t of_form[UPDATE_48];
 };
 
 INLINE uint64_t equal_sse2(const uint8_t *at, int value)
@@ -96,18 +103,27 @@ INLINE unsigned highest(uint64_t mask)
 }
 
 /* A TIP counts only if no later one replaces as many bits. */
-INLINE uint64_t follow_tips(const struct run *run, uint64_t ip)
+INLINE uint64_t follow_tips(const uint8_t *begin, const struct tips *blocks, int n_blocks,
+                            uint64_t ip)
 {
     static const unsigned forms[] = {EXTEND_48, UPDATE_48, UPDATE_32, UPDATE_16};
-    uintptr_t latest = 0;
+    int first_block = 0, latest = -1;
 
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
-        const uint8_t *tip = run->last_tips[forms[i]];
+        int block = n_blocks - 1;
 
-        if ((uintptr_t)tip > latest) {
-            ip = vt_ip_expand(ip, forms[i], vt_load_u64(tip + 1));
-            latest = (uintptr_t)tip;
+        while (block >= first_block && !blocks[block].of_form[forms[i] - 1])
+            block--;
+        if (block < first_block)
+            continue;
+
+        int offset = block * BLOCK_BYTES + highest(blocks[block].of_form[forms[i] - 1]);
+
+        if (offset > latest) {
+            ip = vt_ip_expand(ip, forms[i], vt_load_u64(begin + offset + 1));
+            latest = offset;
+            first_block = block;
         }
     }
     return ip;
@@ -143,9 +159,14 @@ INLINE uint64_t correct(uint64_t starts, const struct sizes *sizes, uint64_t pay
              five << 3 | five << 4 | seven << 5 | seven << 6);
 }
 
-/* Returns how many bytes it passed: fewer than a block if a packet of another kind comes. */
-INLINE unsigned skim_block(const uint8_t *at, struct masks masks, struct run *run)
+/* Returns how many bytes it passed: fewer than a block if a packet of another kind comes. Most
+ * streams are `plain`, with no CYCs and no half to keep to, and a loop of their own does less. */
+INLINE unsigned skim_block(const uint8_t *at, struct masks masks, struct run *run, bool is_plain,
+                           struct tips *tips)
 {
+    if (is_plain)
+        masks.cyc = masks.cyc_continues = run->half_mask = 0;
+
     /* What looks like a CYC that ends in 0x02, and another, may be an OVF (erratum SKD007). */
     uint64_t not_plain = (masks.odd | (masks.extended & masks.cyc >> 1)) >> 1;
     uint64_t two_bytes = masks.mtc | (masks.cyc_continues & ~not_plain);
@@ -173,44 +194,53 @@ INLINE unsigned skim_block(const uint8_t *at, struct masks masks, struct run *ru
     run->payload = ~starts >> BLOCK_BYTES;
     starts &= (UINT64_C(1) << passed) - 1;
 #pragma GCC unroll 4
-    for (int form = UPDATE_16; form <= UPDATE_48; form++) {
-        uint64_t tips = masks.tips[form] & starts;
-        uintptr_t tip = (uintptr_t)(at + highest(tips | 1)) & -(uintptr_t) !!tips;
-
-        run->last_tips[form] = (const uint8_t *)MAX(tip, (uintptr_t)run->last_tips[form]);
-    }
+    for (int form = UPDATE_16; form <= UPDATE_48; form++)
+        tips->of_form[form - 1] = masks.tips[form] & starts;
     if ((masks.mtc | masks.cyc) & starts)
         follow_time(at, masks.mtc & starts, masks.cyc & starts, run->clock);
     return passed;
 }
 
 /* Blocks lie at fixed places, so that one can be classified before the last is done. */
-#define SKIM(equal, with_bit)                                                       \
-    struct run run = {.half_mask = half_mask, .half = half, .clock = clock};        \
-    unsigned passed = BLOCK_BYTES;                                                  \
-                                                                                    \
-    for (; passed >= BLOCK_BYTES && end - at >= 2 * BLOCK_BYTES; at += BLOCK_BYTES) \
-        passed = skim_block(at, CLASSIFY(at, equal, with_bit), &run);               \
-    *last_ip = follow_tips(&run, *last_ip);                                         \
-    return at + ((int)passed - BLOCK_BYTES)
+#define SKIM(equal, with_bit, is_plain)                                                  \
+    ({                                                                                   \
+        struct run run = {.half_mask = half_mask, .half = half, .clock = clock};         \
+        struct tips blocks[MAX_BLOCKS];                                                  \
+        int count = 0, most = MIN((end - at) / BLOCK_BYTES - 1, MAX_BLOCKS);             \
+        int passed = BLOCK_BYTES;                                                        \
+                                                                                         \
+        for (const uint8_t *block = at; passed >= BLOCK_BYTES && count < most;           \
+             block += BLOCK_BYTES)                                                       \
+            passed = skim_block(block, CLASSIFY(block, equal, with_bit), &run, is_plain, \
+                                &blocks[count++]);                                       \
+        *last_ip = follow_tips(at, blocks, count, *last_ip);                             \
+        at + ((count - 1) * BLOCK_BYTES + passed);                                       \
+    })
 
 WITH_AVX2 static const uint8_t *skim_avx2(const uint8_t *at, const uint8_t *end, uint64_t half_mask,
                                           uint64_t half, uint64_t *last_ip,
                                           struct vt_pt_clock *clock)
 {
-    SKIM(equal_avx2, with_bit_avx2);
+    if (!half_mask && !clock->has_cycles)
+        return SKIM(equal_avx2, with_bit_avx2, true);
+    return SKIM(equal_avx2, with_bit_avx2, false);
 }
 
 const uint8_t *vt_skim_sse2(const uint8_t *at, const uint8_t *end, uint64_t half_mask,
                             uint64_t half, uint64_t *last_ip, struct vt_pt_clock *clock)
 {
-    SKIM(equal_sse2, with_bit_sse2);
+    return SKIM(equal_sse2, with_bit_sse2, false);
 }
 
 const uint8_t *vt_skim(const uint8_t *at, const uint8_t *end, uint64_t half_mask, uint64_t half,
                        uint64_t *last_ip, struct vt_pt_clock *clock)
 {
     bool is_wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    const uint8_t *from;
 
-    return (is_wide ? skim_avx2 : vt_skim_sse2)(at, end, half_mask, half, last_ip, clock);
+    do {
+        from = at;
+        at = (is_wide ? skim_avx2 : vt_skim_sse2)(from, end, half_mask, half, last_ip, clock);
+    } while (at - from >= MAX_BLOCKS * BLOCK_BYTES);
+    return at;
 }

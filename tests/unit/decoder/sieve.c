@@ -485,6 +485,7 @@ START_TEST(skimming_is_the_same_without_avx2)
     struct vt_pt_clock clock;
 
     vt_pt_clock_init(&clock, &run->params, run->begin_tsc);
+    vt_pt_clock_cyc(&clock, 1);
     for (struct vt_packet packet; at < end; at += packet.size) {
         struct vt_pt_clock narrow_clock = clock;
         uint64_t mask = (uint64_t)(end - at) << 63, ip = 0, narrow_ip = 0;
