@@ -255,18 +255,14 @@ struct lookahead {
 static inline bool read_untraced(const struct vt_segment *segment, struct cursor *cursor,
                                  uint64_t *packets)
 {
-    uint64_t target = vt_segment_ip(segment, cursor->at, cursor->last_ip);
-    const uint8_t *at = cursor->at + segment->size_bytes;
+    uint64_t target = vt_segment_ip(segment, cursor->at, cursor->last_ip), ip = target;
+    const uint8_t *end = vt_segment_read_return(cursor->at + segment->size_bytes, &ip);
 
-    at += vt_count_pads(at);
-
-    struct vt_segment back = {.opcode = *at};
-
-    if (!vt_segment_ends_in(&back, VT_OPCODE_TIP_PGE))
+    if (!end)
         return false;
     *packets = without_first_pads(segment->lead) ^ (target * MIXER) << 1 ^ 1;
-    cursor->last_ip = vt_segment_ip(&back, at, target);
-    cursor->at = at + vt_ip_packet_size(back.opcode >> 5);
+    cursor->last_ip = ip;
+    cursor->at = end;
     return true;
 }
 
@@ -299,9 +295,7 @@ read_segment(const struct vt_seen *seen, struct cursor *cursor, uint64_t *packet
         if (segment.opcode == VT_OPCODE_MTC)
             return seen->engine->flow->change_tsc == UINT64_MAX &&
                    read_around_mtc(&segment, cursor, packets, ahead, index);
-        segment.lead_bytes += vt_count_pads(cursor->at + segment.lead_bytes);
-        segment.opcode = cursor->at[segment.lead_bytes];
-        segment.size_bytes = segment.lead_bytes + vt_ip_packet_size(segment.opcode >> 5);
+        vt_segment_take_pads(&segment, cursor->at);
         if (vt_segment_ends_in(&segment, VT_OPCODE_TIP_PGD))
             return read_untraced(&segment, cursor, packets);
         if (!vt_segment_has_usual_tip(&segment))

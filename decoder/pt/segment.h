@@ -15,7 +15,7 @@
 
 struct vt_segment {
     uint64_t lead;       /* the even bytes, the first one lowest */
-    unsigned lead_bytes; /* at most 7 */
+    unsigned lead_bytes; /* at most 7, but for PADs that are taken in */
     unsigned opcode;     /* the byte after them */
     unsigned size_bytes; /* if that is a usual TIP */
 };
@@ -48,6 +48,14 @@ static inline bool vt_segment_has_usual_tip(const struct vt_segment *segment)
     return vt_segment_ends_in(segment, VT_OPCODE_TIP);
 }
 
+/* Takes the PADs that follow the lead into it. */
+static inline void vt_segment_take_pads(struct vt_segment *segment, const uint8_t *at)
+{
+    segment->lead_bytes += vt_count_pads(at + segment->lead_bytes);
+    segment->opcode = at[segment->lead_bytes];
+    segment->size_bytes = segment->lead_bytes + vt_ip_packet_size(segment->opcode >> 5);
+}
+
 /* A 2 begins a packet of another kind. The lowest bit that is set is in the lead's first 2. */
 static inline uint64_t vt_segment_twos(const struct vt_segment *segment)
 {
@@ -63,5 +71,18 @@ static inline uint64_t vt_segment_ip(const struct vt_segment *segment, const uin
     static const uint64_t masks[4] = {0, 0xffff, 0xffffffff, UINT64_MAX};
     uint64_t payload = (int64_t)(vt_load_u64(at + segment->lead_bytes + 1) << 16) >> 16;
 
-    return last_ip ^ ((last_ip ^ payload) & masks[segment->opcode >> 5]);
+    return last_ip ^ ((last_ip ^ payload) & masks[segment->opcode >> 5 & 3]);
+}
+
+/* After a TIP.PGD to code that is not traced: PADs, and the TIP.PGE of its return. Returns where
+ * that ends and updates the last IP; or NULL if something else comes. */
+static inline const uint8_t *vt_segment_read_return(const uint8_t *at, uint64_t *last_ip)
+{
+    struct vt_segment segment = {0};
+
+    vt_segment_take_pads(&segment, at);
+    if (!vt_segment_ends_in(&segment, VT_OPCODE_TIP_PGE))
+        return NULL;
+    *last_ip = vt_segment_ip(&segment, at, *last_ip);
+    return at + segment.size_bytes;
 }

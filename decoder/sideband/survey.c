@@ -14,14 +14,19 @@ struct scan {
     bool in_user;
 };
 
+static bool is_last_visit(const struct scan *scan)
+{
+    const GArray *visits = scan->survey->visits;
+
+    return visits->len && !memcmp(&g_array_index(visits, struct vt_visit, visits->len - 1),
+                                  &scan->visit, sizeof scan->visit);
+}
+
 /* Many come between two timing packets, and only one of those tells anything. */
 static void end_visit(struct scan *scan)
 {
-    GArray *visits = scan->survey->visits;
-
-    if (!visits->len || memcmp(&g_array_index(visits, struct vt_visit, visits->len - 1),
-                               &scan->visit, sizeof scan->visit) != 0)
-        g_array_append_val(visits, scan->visit);
+    if (!is_last_visit(scan))
+        g_array_append_val(scan->survey->visits, scan->visit);
 }
 
 static inline void set_in_user(struct scan *scan, bool in_user)
@@ -86,12 +91,19 @@ static void take_root(struct scan *scan, uint64_t root)
     scan->visit.entered_tsc = scan->clock.tsc;
 }
 
-/* Passes over the TIPs that change nothing but the last IP, and the short TNTs before the next
- * packet. */
-static inline const uint8_t *pass_segments(struct scan *scan, const uint8_t *at,
-                                           const uint8_t *last)
+/* Whether user code can stop and go on without adding a visit, since no time has passed. */
+static bool repeats_visit(struct scan *scan)
 {
-    uint64_t last_ip = scan->last_ip, half = scan->in_user ? 0 : UPPER_HALF;
+    scan->visit.last_tsc = scan->clock.tsc;
+    return scan->in_user && scan->visit.first_tsc == scan->clock.tsc && is_last_visit(scan);
+}
+
+/* Passes over the packets that change nothing but the last IP. */
+__attribute__((always_inline)) static inline const uint8_t *
+pass_segments(struct scan *scan, const uint8_t *at, const uint8_t *last, bool in_user)
+{
+    uint64_t last_ip = scan->last_ip;
+    bool passes_stops = in_user && repeats_visit(scan);
 
     while (at <= last) {
         struct vt_segment segment = vt_segment_read(at);
@@ -101,21 +113,29 @@ static inline const uint8_t *pass_segments(struct scan *scan, const uint8_t *at,
             at += __builtin_ctzll(twos) / 8;
             break;
         }
-        if (!vt_segment_has_usual_tip(&segment)) {
+
+        bool is_tip = vt_segment_has_usual_tip(&segment);
+
+        if (G_UNLIKELY(!is_tip))
+            vt_segment_take_pads(&segment, at);
+
+        uint64_t ip = vt_segment_ip(&segment, at, last_ip);
+        const uint8_t *end = at + segment.size_bytes;
+
+        if (G_UNLIKELY(!is_tip))
+            end = passes_stops && vt_segment_ends_in(&segment, VT_OPCODE_TIP_PGD) &&
+                          !(ip & UPPER_HALF)
+                      ? vt_segment_read_return(end, &ip)
+                      : NULL;
+        if (G_UNLIKELY(!end || !(ip & UPPER_HALF) != in_user ||
+                       (!in_user && vt_watched_may_hold(scan->watched, ip)))) {
             at += segment.lead_bytes;
             if (segment.opcode & 1)
                 break;
             continue;
         }
-
-        uint64_t ip = vt_segment_ip(&segment, at, last_ip);
-
-        if ((ip ^ half) & UPPER_HALF || vt_watched_may_hold(scan->watched, ip)) {
-            at += segment.lead_bytes;
-            break;
-        }
         last_ip = ip;
-        at += segment.size_bytes;
+        at = end;
     }
     scan->last_ip = last_ip;
     return at;
@@ -184,7 +204,8 @@ struct vt_survey *vt_survey_new(const struct vt_chunk *chunk, const struct vt_pt
     vt_pt_clock_init(&scan.clock, params, chunk->begin_tsc);
     for (const uint8_t *at = chunk->bytes; at && at < end; at = take_packet(&scan, at, end))
         if (end - at >= VT_SEGMENT_READ_BYTES)
-            at = pass_segments(&scan, at, end - VT_SEGMENT_READ_BYTES);
+            at = scan.in_user ? pass_segments(&scan, at, end - VT_SEGMENT_READ_BYTES, true)
+                              : pass_segments(&scan, at, end - VT_SEGMENT_READ_BYTES, false);
     set_in_user(&scan, false);
     survey->last_tsc = scan.clock.tsc;
     return survey;

@@ -125,11 +125,19 @@ static void end_stage(struct vt_boot *boot)
     boot->stage = ENDED;
 }
 
-void vt_boot_see_root(struct vt_boot *boot, uint64_t root)
+static bool maps_identically(const struct vt_boot *boot, const uint64_t *root, uint64_t gva)
 {
-    if (boot->stage != BEFORE_KERNEL ||
-        !boot->tables->paging.read(boot->tables, vt_page_floor(root)))
-        return;
+    struct vt_paging paging = boot->tables->paging;
+    uint64_t gpa;
+
+    for (paging.levels = 4; root && paging.levels <= 5; paging.levels++)
+        if (vt_paging_translate(&paging, root, gva, true, &gpa) && gpa == gva)
+            return true;
+    return false;
+}
+
+static void look_for_kernel(struct vt_boot *boot, uint64_t root)
+{
     /* The levels are guessed anew, since only a root that maps the kernel shows them. */
     boot->tables->paging.levels = 0;
     vt_tables_read_root(boot->tables, root);
@@ -145,15 +153,15 @@ void vt_boot_see_root(struct vt_boot *boot, uint64_t root)
     boot->pause_us = boot->due_us = 0;
 }
 
-static bool maps_identically(const struct vt_boot *boot, const uint64_t *root, uint64_t gva)
+/* No process can run its own page tables. */
+bool vt_boot_see_root(struct vt_boot *boot, uint64_t root)
 {
-    struct vt_paging paging = boot->tables->paging;
-    uint64_t gpa;
+    const uint64_t *table = boot->tables->paging.read(boot->tables, vt_page_floor(root));
+    bool is_early = maps_identically(boot, table, vt_page_floor(root));
 
-    for (paging.levels = 4; root && paging.levels <= 5; paging.levels++)
-        if (vt_paging_translate(&paging, root, gva, true, &gpa) && gpa == gva)
-            return true;
-    return false;
+    if (table && boot->stage == BEFORE_KERNEL)
+        look_for_kernel(boot, root);
+    return is_early;
 }
 
 void vt_boot_see_survey(struct vt_boot *boot, const struct vt_survey *survey)

@@ -16,8 +16,8 @@ struct vt_boot *vt_boot_new(struct vt_modules *modules, const struct vt_ram_read
 void vt_boot_free(struct vt_boot *boot);
 
 /* Before anything else reads the root. If it is the first to map a kernel that boots, that is read
- * and gets its symbols. */
-void vt_boot_see_root(struct vt_boot *boot, uint64_t root);
+ * and gets its symbols. Returns whether it maps RAM to itself, and so is no process's. */
+bool vt_boot_see_root(struct vt_boot *boot, uint64_t root);
 
 /* Code that runs where it lies in RAM, as a firmware's or a decompressor's, is read from now on. */
 void vt_boot_see_survey(struct vt_boot *boot, const struct vt_survey *survey);

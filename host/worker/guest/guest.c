@@ -166,9 +166,11 @@ GArray *vt_guest_all_maps(struct vt_guest *guest)
 void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc)
 {
     vt_tables_refresh(&guest->tables);
-    if (guest->boot)
-        vt_boot_see_root(guest->boot, root);
-    if (has_user_space(guest))
+
+    /* To look at such a root would read all of the RAM. */
+    bool is_early = guest->boot && vt_boot_see_root(guest->boot, root);
+
+    if (has_user_space(guest) && !is_early)
         vt_roots_see(&guest->roots, root, tsc);
     else
         vt_tables_read_root(&guest->tables, root);

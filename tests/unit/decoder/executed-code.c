@@ -3,6 +3,7 @@
 
 #include "decoder/capture/executed-code.h"
 #include "decoder/capture/chunk-packer.h"
+#include "tests/unit/support/encoder.h"
 #include "tests/unit/support/machine.h"
 #include "tests/unit/unit.h"
 
@@ -197,8 +198,44 @@ START_TEST(gaps_and_changes_of_code_give_the_same_blocks_and_marks)
 }
 END_TEST
 
+/* 0: jz 4;  2: call rax;  4: jz 8;  6: call rax;  8: jz 0;  10: nop;  11: jmp 0 */
+START_TEST(calls_to_untraced_code_are_told_apart)
+{
+    static const uint8_t code[] = {0x74, 2,    0xff, 0xd0, 0x74, 2,   0xff,
+                                   0xd0, 0x74, 0xf6, 0x90, 0xeb, 0xf3};
+    g_autoptr(GByteArray) stream = g_byte_array_new();
+    g_autoptr(vt_image) image = vt_image_new();
+    g_autoptr(vt_executed_code) executed = vt_executed_code_new(image, &(struct vt_pt_params){0});
+    unsigned n_instructions = 0;
+
+    vt_space_add_code(image->shared, 0x1000, code, sizeof code);
+    encode(stream, PACKET(psb));
+    encode(stream, PACKET_MODE(1));
+    encode(stream, PACKET(psbend));
+    encode(stream, PACKET_IP(tip_pge, 0x1004));
+    /* Only one round takes the NOP, and only one the call at 6. */
+    for (unsigned round = 0; round < 100; round++) {
+        encode(stream, round == 70 ? PACKET_TNT(1, 0) : PACKET_TNT(3, round == 50 ? 4 : 6));
+        for (unsigned i = 0; i < round % 12; i++)
+            encode(stream, PACKET(pad));
+        encode(stream, PACKET_WITH(tip_pgd, ip, pt_ipc_sext_48, 0x9000));
+        encode(stream, PACKET(pad));
+        encode(stream, PACKET_WITH(tip_pge, ip, pt_ipc_update_16, 0x1004));
+    }
+
+    g_autoptr(GArray) chunks = cut(stream);
+
+    decode_on_jobs(executed, chunks, 1, NULL);
+    for (unsigned i = 0; i < vt_executed_code_blocks(executed)->len; i++)
+        n_instructions +=
+            ((struct vt_block *)vt_executed_code_blocks(executed)->pdata[i])->n_instructions;
+    ck_assert_uint_eq(n_instructions, 7);
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("executed-code", the_instructions_are_those_that_the_machine_ran,
-                    gaps_and_changes_of_code_give_the_same_blocks_and_marks);
+                    gaps_and_changes_of_code_give_the_same_blocks_and_marks,
+                    calls_to_untraced_code_are_told_apart);
 }

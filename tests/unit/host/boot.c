@@ -138,7 +138,7 @@ static void power_on(void)
 static void start_kernel(void)
 {
     power_on();
-    vt_boot_see_root(boot, gpa_of(ROOT));
+    ck_assert(!vt_boot_see_root(boot, gpa_of(ROOT)));
 }
 
 static void pass(void)
@@ -300,7 +300,7 @@ START_TEST(the_decompressor_is_known_between_two_passes)
     uint64_t gva = gpa_of(DECOMPRESSOR);
 
     power_on();
-    vt_boot_see_root(boot, gpa_of(EARLY_ROOT));
+    ck_assert(vt_boot_see_root(boot, gpa_of(EARLY_ROOT)));
     survey->left_user_gva = gva;
     survey->left_user_root = gpa_of(EARLY_ROOT);
 
