@@ -85,6 +85,8 @@ void vt_buffers_choose(struct vt_tenant *tenant, uint64_t limit_bytes)
     while (spending->events_bytes > VT_PLAN_MIN_EVENTS_BYTES &&
            rings_bytes(spending) > limit_bytes / 2)
         spending->events_bytes /= 2;
+    while (spending->n_chosen > 1 && rings_bytes(spending) > limit_bytes / 2)
+        spending->n_chosen--;
 }
 
 static double needed_bytes(const struct vt_tenant *tenant, unsigned chosen, double window_ns,

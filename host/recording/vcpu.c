@@ -3,7 +3,6 @@
 #include "hv/load.h"
 
 #define MAX_SITES 65536
-#define MAX_INTERVALS 128
 
 struct vt_recorded_vcpu *vt_recorded_vcpu_open(const struct vt_vcpu *vcpu,
                                                const struct vt_clock *clock,
@@ -122,15 +121,12 @@ static void overwrite(struct vt_recorded_vcpu *recorded)
  */
 static void make_room(struct vt_recorded_vcpu *recorded, bool is_entry)
 {
-    GArray *on_cpu = recorded->timeline.on_cpu;
     unsigned count = recorded->drained->len;
 
     if (recorded->listener && count >= 2 * recorded->ring_events)
         overwrite(recorded);
     if (!recorded->listener && count >= VT_WORK_BATCH_EVENTS / (is_entry ? 2 : 1))
         spool_drained(recorded);
-    if (!recorded->keeps_intervals && on_cpu->len >= MAX_INTERVALS)
-        g_array_remove_range(on_cpu, 0, on_cpu->len - 1);
 }
 
 static void on_event(void *context, const struct vt_host_event *event)

@@ -28,7 +28,6 @@ struct vt_recorded_vcpu {
     enum vt_scope scope;              /* of the addresses of exits that are kept; at first, none */
     struct vt_exit_sites *exit_sites; /* if it is set, those in the kernel are added */
     uint64_t recent_sites[VT_RECENT_SITES]; /* that have been, by a hash */
-    bool keeps_intervals; /* its timeline has every time on a CPU, and not only the last */
 
     /* Of the current window. */
     uint64_t buffer_bytes; /* 0 for what the request says */

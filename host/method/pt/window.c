@@ -44,8 +44,6 @@ static bool open_cores(struct vt_pt_recording *pt, GError **error)
 
     setup->event.aux_bytes = vt_pt_plan_buffer_bytes(pt->recording->request, pt->vcpus->len,
                                                      CPU_COUNT(&pt->planned_cpus));
-    for (unsigned i = 0; i < pt->vcpus->len; i++)
-        vt_pt_recording_vcpu(pt, i)->recorded->keeps_intervals = true;
 
     cpu_set_t online = vt_hotplug_open_window(pt);
 

@@ -1,5 +1,6 @@
 #include "host/method/method.h"
 #include "host/budget/spending.h"
+#include "host/recording/work.h"
 #include "tests/unit/unit.h"
 
 #define MIB (1 << 20)
@@ -39,9 +40,11 @@ START_TEST(host_events_need_no_memory_for_a_trace)
     struct vt_request untraced = {.buffer_bytes = 8 * MIB, .without_pt = "it is busy."};
     uint64_t traced_bytes, untraced_bytes;
 
-    ck_assert(vt_plan_fit(&traced, 4, 128, 64 * MIB, &traced_bytes, NULL));
+    ck_assert(vt_plan_fit(&traced, 4, 128, 128 * MIB, &traced_bytes, NULL));
     ck_assert(vt_plan_fit(&untraced, 4, 128, 64 * MIB, &untraced_bytes, NULL));
-    ck_assert_uint_eq(traced_bytes - untraced_bytes, 4 * 8 * MIB);
+    ck_assert_uint_eq(traced_bytes - vt_work_plan(&traced, 4).counted_bytes - untraced_bytes,
+                      4 * 8 * MIB);
+    ck_assert_uint_eq(vt_work_plan(&untraced, 4).counted_bytes, 0);
     ck_assert(!vt_plan_fit(&traced, 4, 128, MIB, &traced_bytes, NULL));
     ck_assert(vt_plan_fit(&untraced, 4, 128, MIB, &untraced_bytes, NULL));
     ck_assert_uint_le(untraced_bytes, MIB);
