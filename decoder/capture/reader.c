@@ -67,7 +67,9 @@ struct vt_reader {
     GMutex lock; /* for the tasks' states, and all below */
     GCond changed;
     size_t first_untouched, first_rest, n_ahead, ahead_bytes;
-    size_t n_decoding, batch_bytes; /* those will each be about as large as the last */
+    /* The tasks that jobs are decoding besides their first. Each is taken to need as much as the
+     * last batch. */
+    size_t n_added, batch_bytes;
     GPtrArray *spare_batches, *rests;
     const char *fault;
     _Atomic bool has_mismatch; /* a chunk is whole, but is not the one that was written there */
@@ -150,10 +152,21 @@ static void leave_rest(struct vt_reader *reader, struct chunk_task *task)
     g_ptr_array_add(reader->rests, task->next = rest);
 }
 
+static unsigned jobs_of(const struct vt_reader *reader)
+{
+    return MAX(reader->decoding.jobs, 1);
+}
+
+static bool has_room_for(const struct vt_reader *reader, size_t n_tasks, size_t size_bytes)
+{
+    return reader->n_ahead + n_tasks <= (size_t)AHEAD * jobs_of(reader) &&
+           reader->ahead_bytes + reader->n_added * reader->batch_bytes + size_bytes <= AHEAD_BYTES;
+}
+
+/* A chunk alone decodes slowly, so a job waits for the room to take several. */
 static bool has_room(const struct vt_reader *reader)
 {
-    return reader->n_ahead < (size_t)AHEAD * MAX(reader->decoding.jobs, 1) &&
-           reader->ahead_bytes < AHEAD_BYTES;
+    return has_room_for(reader, AHEAD * 2 / 3, AHEAD_BYTES / (jobs_of(reader) + 1));
 }
 
 static struct chunk_task *first_untouched(const GPtrArray *tasks, size_t *first)
@@ -164,13 +177,11 @@ static struct chunk_task *first_untouched(const GPtrArray *tasks, size_t *first)
     return *first < tasks->len ? tasks->pdata[*first] : NULL;
 }
 
-/* NULL if there is no room, or nothing left to decode. */
+/* NULL if nothing is left to decode. */
 static struct chunk_task *next_ahead(struct vt_reader *reader)
 {
-    struct chunk_task *task = first_untouched(reader->rests, &reader->first_rest)
-                                  ?: first_untouched(reader->tasks, &reader->first_untouched);
-
-    return has_room(reader) ? task : NULL;
+    return first_untouched(reader->rests, &reader->first_rest)
+               ?: first_untouched(reader->tasks, &reader->first_untouched);
 }
 
 static void begin_task(struct vt_reader *reader, struct chunk_task *task)
@@ -181,7 +192,6 @@ static void begin_task(struct vt_reader *reader, struct chunk_task *task)
     task->batch =
         spares->len ? g_ptr_array_steal_index(spares, spares->len - 1) : g_new0(struct vt_batch, 1);
     reader->n_ahead++;
-    reader->n_decoding++;
     if (!task->is_rest)
         load(reader, task);
     if (!task->is_rest && task->next && task->next->runs_on_from)
@@ -194,7 +204,6 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
         leave_rest(reader, task);
     reader->batch_bytes = bytes_of(task->batch);
     reader->ahead_bytes += reader->batch_bytes;
-    reader->n_decoding--;
     task->decoding = DONE;
 }
 
@@ -203,11 +212,12 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
 static bool may_take_more(const struct vt_reader *reader, unsigned count, size_t trace_bytes)
 {
     size_t n_left = reader->tasks->len - reader->first_untouched;
-    unsigned jobs = MAX(reader->decoding.jobs, 1);
+    size_t jobs = jobs_of(reader);
 
     return count < VT_FLOW_MAX_TOGETHER && trace_bytes < TOGETHER_BYTES &&
-           count * 2 * (jobs - 1) <= n_left &&
-           reader->ahead_bytes + reader->n_decoding * reader->batch_bytes < AHEAD_BYTES;
+           count * (jobs - 1) <= n_left &&
+           (count + 1) * reader->batch_bytes * jobs <= AHEAD_BYTES &&
+           has_room_for(reader, 1, reader->batch_bytes);
 }
 
 /* This alone is called without the lock. */
@@ -242,6 +252,7 @@ static void decode(struct vt_reader *reader, struct chunk_task *task)
     size_t trace_bytes = 0;
 
     do {
+        reader->n_added += count > 0;
         begin_task(reader, tasks[count++] = task);
         trace_bytes += task->stored.chunk.size_bytes;
     } while ((task = next_ahead(reader)) && may_take_more(reader, count, trace_bytes));
@@ -250,6 +261,7 @@ static void decode(struct vt_reader *reader, struct chunk_task *task)
         read_flows(reader, tasks, count);
         g_mutex_lock(&reader->lock);
     }
+    reader->n_added -= count - 1;
     for (unsigned i = 0; i < count; i++)
         end_task(reader, tasks[i]);
     g_cond_broadcast(&reader->changed);
@@ -258,7 +270,7 @@ static void decode(struct vt_reader *reader, struct chunk_task *task)
 /* Returns whether there was room, and anything to decode. */
 static bool decode_ahead(struct vt_reader *reader)
 {
-    struct chunk_task *task = next_ahead(reader);
+    struct chunk_task *task = has_room(reader) ? next_ahead(reader) : NULL;
 
     if (task)
         decode(reader, task);

@@ -1,5 +1,6 @@
 #include "decoder/flow/arena.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define FIRST_SLAB_BYTES 256u
@@ -25,6 +26,9 @@ void *vt_arena_take(struct vt_arena *arena, size_t size_bytes, size_t alignment)
     }
     arena->used_bytes += start + size_bytes - arena->next;
     arena->next = start + size_bytes;
+    /* What comes next will be written soon, and is in no cache. */
+    __builtin_prefetch((void *)((uintptr_t)arena->next + 128), true);
+    __builtin_prefetch((void *)((uintptr_t)arena->next + 192), true);
     return start;
 }
 
