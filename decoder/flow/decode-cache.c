@@ -8,6 +8,10 @@
 #define TRACE_AHEAD_BYTES 256
 #define RUNS_AHEAD 16
 
+/* The engine takes the end of a stream by itself. A lookup may pass the PADs of a missed window and
+ * 16 more, then learn a window, and read a whole key at its last packet. */
+#define TAIL_BYTES (4 * WINDOW_BYTES)
+
 struct stream {
     struct key key; /* of the lookup that is under way */
     uint64_t hash;
@@ -182,7 +186,12 @@ __attribute__((always_inline)) static inline void begin_lookup(const struct vt_i
         size_bytes = next_packet_bytes(&stream->cursor.at, stream->missed, stream->missed_end);
         stream->missed_end = size_bytes ? stream->missed_end : stream->cursor.at;
     }
-    set_key(&stream->key, stream->cursor.at, size_bytes ?: window_bytes(stream->cursor.at));
+    if (!size_bytes) {
+        /* The same branches come after any number of PADs. */
+        stream->cursor.at += count_pads(stream->cursor.at);
+        size_bytes = window_bytes(stream->cursor.at);
+    }
+    set_key(&stream->key, stream->cursor.at, size_bytes);
     stream->hash = hash_key(stream->cursor.state, stream->key.words);
     __builtin_prefetch(stream->cursor.at + TRACE_AHEAD_BYTES);
     __builtin_prefetch(stream->cursor.out + RUNS_AHEAD, true);
@@ -196,7 +205,6 @@ static struct stream *take_turns(struct vt_decode_cache *cache, struct stream *s
     for (unsigned i = 0; i < count; i++) {
         streams[i].next = &streams[(i + 1) % count];
         streams[i].halfway = &streams[(i + count / 2) % count];
-        begin_lookup(vt_index_table(&cache->all), &streams[i]);
     }
 
     struct stream *stream = streams;
@@ -220,11 +228,11 @@ void vt_decode_cache_follow(struct vt_decode_cache *cache, struct vt_fast *const
     for (unsigned i = 0; i < count; i++) {
         struct vt_fast *e = engines[i];
 
-        /* A key is read beyond its end, and one can begin anywhere in a window that was missed. */
-        if (e->flow->end - e->at < 3 * WINDOW_BYTES)
+        if (e->flow->end - e->at < TAIL_BYTES)
             continue;
-        streams[n_streams] = (struct stream){.e = e, .last = e->flow->end - 3 * WINDOW_BYTES};
-        n_streams += go_on(cache, &streams[n_streams], NULL);
+        streams[n_streams] = (struct stream){.e = e, .last = e->flow->end - TAIL_BYTES};
+        if (go_on(cache, &streams[n_streams], NULL))
+            begin_lookup(vt_index_table(&cache->all), &streams[n_streams++]);
     }
     while (n_streams) {
         struct stream *done = take_turns(cache, streams, n_streams);

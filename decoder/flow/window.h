@@ -66,12 +66,17 @@ static inline unsigned window_bytes(const uint8_t *at)
     return mtcs & 1 ? 0 : __builtin_ctzll(ends | UINT64_C(1) << (WINDOW_BYTES - 1));
 }
 
+/* How many come next, up to 16. */
+static inline unsigned count_pads(const uint8_t *at)
+{
+    return __builtin_ctz(~_mm_movemask_epi8(_mm_cmpeq_epi8(load_vector(at), _mm_setzero_si128())));
+}
+
 /* Passes PADs, up to `end` at most. 16 bytes can be read from anywhere before `end`. */
 static inline const uint8_t *skip_pads(const uint8_t *at, const uint8_t *end)
 {
     while (at < end && !*at)
-        at +=
-            __builtin_ctz(~_mm_movemask_epi8(_mm_cmpeq_epi8(load_vector(at), _mm_setzero_si128())));
+        at += count_pads(at);
     return MIN(at, end);
 }
 
