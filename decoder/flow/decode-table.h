@@ -49,11 +49,7 @@ struct vt_decode_cache {
 
 static inline uint64_t hash_key(const struct decoder_state *state, const uint64_t *words)
 {
-    uint64_t hash = vt_hash_pair(words[0], words[1] + (uintptr_t)state);
-
-    for (size_t i = 1; i < VECTORS; i++)
-        hash += vt_hash_pair(words[2 * i] + i, words[2 * i + 1]);
-    return hash;
+    return vt_hash_pair(words[0] + words[2] * 5, words[1] + words[3] * 9 + (uintptr_t)state);
 }
 
 static inline uint64_t *returns_of(struct cache_entry *entry)

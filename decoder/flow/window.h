@@ -7,6 +7,9 @@
 /* Of an IP, for a window to end before its TIP. */
 #define ANCHOR_BITS 0x0c
 
+/* The longest packet with an IP. Shorter windows would cost more lookups than they save entries. */
+#define MIN_ANCHOR_BYTES 9
+
 static inline __m128i load_vector(const uint8_t *at)
 {
     return _mm_loadu_si128((const void *)at);
@@ -60,10 +63,11 @@ static inline unsigned window_bytes(const uint8_t *at)
     }
 
     /* An address can look like either, and must not cut its own packet short. */
-    unsigned first_bytes = at[0] & 1 ? vt_ip_packet_size(at[0] >> 5) : 1;
-    uint64_t ends = (mtcs | anchors) & UINT64_MAX << MAX(first_bytes, 1);
+    unsigned first_bytes = vt_ip_packet_size(at[0] >> 5) & -(at[0] & 1u);
+    uint64_t ends =
+        (mtcs & (UINT64_MAX << first_bytes | 1)) | (anchors & UINT64_MAX << MIN_ANCHOR_BYTES);
 
-    return mtcs & 1 ? 0 : __builtin_ctzll(ends | UINT64_C(1) << (WINDOW_BYTES - 1));
+    return __builtin_ctzll(ends | UINT64_C(1) << (WINDOW_BYTES - 1));
 }
 
 /* How many come next, up to 16. */

@@ -265,6 +265,23 @@ static const struct vt_function *function_at(struct vt_functions *functions, str
     return function;
 }
 
+/* How far on from `gva` the same map counts. */
+static uint64_t rest_of_map(const struct vt_image *image, struct vt_space *space, uint64_t gva)
+{
+    const GArray *maps = (gva >> 63 ? image->shared : vt_image_home(image, space, gva))->maps;
+    uint64_t end = UINT64_MAX;
+
+    for (unsigned i = maps->len; i-- > 0;) {
+        const struct vt_map *map = &g_array_index(maps, struct vt_map, i);
+
+        if (map->start > gva)
+            end = MIN(end, map->start);
+        else if (gva < map->end)
+            return MIN(end, map->end) - gva;
+    }
+    return 0;
+}
+
 /* Sets `*rest_bytes` to how far on the function is sure to reach. */
 static struct vt_piece piece_at(struct vt_functions *functions, struct vt_space *space,
                                 uint64_t gva, uint64_t *rest_bytes)
@@ -276,6 +293,8 @@ static struct vt_piece piece_at(struct vt_functions *functions, struct vt_space 
         .at_entry = symbol && (place.address <= symbol->address || vt_symbol_pads(symbol))};
 
     *rest_bytes = symbol ? symbol->size_bytes - (place.address - symbol->address) : 0;
+    if (place.module && !place.module->symbols->len)
+        *rest_bytes = rest_of_map(functions->image, space, gva);
     piece.before = piece.function;
     if (piece.at_entry) {
         place = vt_image_locate(functions->image, space, gva - 1);

@@ -186,32 +186,32 @@ __attribute__((always_inline)) static inline void time_frames(struct vt_stack_ca
                                                               unsigned n_pops, unsigned n_pushes)
 {
     const uint16_t *pushes = pushes_of(entry, n_pops);
-    size_t kept = at->depth - entry->n_pops;
+    uint64_t *left = at->entered_fine + at->depth, *entered = left - entry->n_pops;
+    uint64_t clock_fine = at->clock_fine;
 
+    at->depth += entry->n_pushes - entry->n_pops;
+    at->clock_fine += entry->n_instructions * pace;
 #pragma GCC unroll 4
     for (unsigned i = 0; i < n_pops; i++) {
         struct pop *pop = &entry->pops[i];
-        uint64_t length =
-            at->clock_fine + pop->stamp.offset * pace - at->entered_fine[at->depth - 1 - i];
+        uint64_t length = clock_fine + pop->stamp.offset * pace - *--left;
 
         pop->longest_fine = MAX(pop->longest_fine, length);
     }
 #pragma GCC unroll 4
     for (unsigned i = 0; i < n_pushes; i++)
-        at->entered_fine[kept + i] = at->clock_fine + pushes[i] * pace;
-    at->depth = kept + entry->n_pushes;
-    at->clock_fine += entry->n_instructions * pace;
+        entered[i] = clock_fine + pushes[i] * pace;
 }
 
 /* Fetches what a run will need if it begins in the state of `tag`. Returns the next tag. Both are 0
  * after a run that had no hint. */
-static inline uint16_t look_ahead(struct vt_stack_cache *cache, struct vt_run *const *run,
-                                  uint16_t tag)
+static inline uint16_t look_ahead(const struct vt_stack_cache *cache, struct vt_hints *hints,
+                                  struct vt_run *const *run, uint16_t tag)
 {
-    uint64_t hint = tag ? vt_hints_find(cache->hints, vt_hint_hash(cache, *run), tag) : 0;
+    uint64_t hint = tag ? vt_hints_find(hints, vt_hint_hash(cache, *run), tag) : 0;
     char *entry = (char *)(hint & VT_INDEX_POINTER);
 
-    *vt_hints_entry_for(cache->hints, run) = entry;
+    *vt_hints_entry_for(hints, run) = entry;
     if (G_LIKELY(entry)) {
         __builtin_prefetch(entry);
         __builtin_prefetch(entry + 64);
@@ -224,14 +224,45 @@ static inline uint16_t look_ahead(struct vt_stack_cache *cache, struct vt_run *c
 }
 
 /* Returns the tag of the state after the runs that it has followed. */
-static uint16_t restart_hints(struct vt_stack_cache *cache, struct vt_run *const *run,
-                              uintptr_t state)
+__attribute__((noinline)) static uint16_t restart_hints(struct vt_stack_cache *cache,
+                                                        struct vt_run *const *run, uintptr_t state)
 {
+    struct vt_hints *hints = cache->hints;
     uint16_t tag = vt_hint_tag(state);
 
-    for (unsigned i = 0; i < VT_HINT_RUNS; i++)
-        tag = look_ahead(cache, run + i, tag);
+    memset(hints->entries, 0, sizeof hints->entries);
+    for (unsigned i = 0; tag && i < VT_HINT_RUNS; i++)
+        tag = look_ahead(cache, hints, run + i, tag);
     return tag;
+}
+
+/* For a run whose hint has failed. NULL if it has no entry. */
+__attribute__((noinline)) static struct vt_stack_cache_entry *
+find_unhinted(struct vt_stack_cache *cache, struct vt_run *const *run, uintptr_t state)
+{
+    struct vt_stack_cache_entry *entry = find(cache, state, *run);
+
+    if (entry) {
+        vt_hints_add(cache->hints, vt_hint_hash(cache, *run), state, entry->to, entry);
+        cache->hints->last_tag = restart_hints(cache, run + 1, entry->to);
+    }
+    return entry;
+}
+
+__attribute__((noinline)) static void unsettle(struct vt_stack_cache *cache,
+                                               struct vt_stack_cache_entry *entry)
+{
+    cache->unsettled = cache->unsettled ?: g_ptr_array_new();
+    g_ptr_array_add(cache->unsettled, entry);
+    entry->hits = 1;
+}
+
+__attribute__((noinline)) static void time_any_frames(struct vt_stack_cache_entry *entry,
+                                                      struct vt_position *at, uint64_t pace)
+{
+    if (at->depth + entry->n_pushes + USUAL_FRAMES > at->capacity)
+        vt_position_grow(at, entry->n_pushes + USUAL_FRAMES);
+    time_frames(entry, at, pace, entry->n_pops, entry->n_pushes);
 }
 
 size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *position,
@@ -241,54 +272,39 @@ size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *pos
     struct vt_run *const *run = stretch->runs + first;
     struct vt_run *const *end = stretch->runs + stretch->n_runs;
     struct vt_hints *hints = cache->hints;
-    struct vt_position at = *position;
     uintptr_t state = state_of(position);
     uint64_t pace = counting ? stretch->pace : 0, instructions = 0;
-    uint16_t tag = hints->next_run == run && hints->state == state
-                       ? hints->last_tag
-                       : restart_hints(cache, run, state);
 
+    if (hints->next_run != run || hints->state != state)
+        hints->last_tag = restart_hints(cache, run, state);
     for (; run < end; run++) {
         struct vt_stack_cache_entry *entry = *vt_hints_entry_for(hints, run);
 
         __builtin_prefetch(vt_hint_set_of(hints, vt_hint_hash(cache, run[VT_LOOKAHEAD])));
-        if (G_LIKELY(entry && entry->run == *run && entry->from == state)) {
-            tag = look_ahead(cache, run + VT_HINT_RUNS, tag);
-        } else {
-            entry = find(cache, state, *run);
-            if (!entry)
-                break;
-            vt_hints_add(hints, vt_hint_hash(cache, *run), state, entry->to, entry);
-            tag = restart_hints(cache, run + 1, entry->to);
-        }
-        if (G_UNLIKELY(!entry->hits)) {
-            cache->unsettled = cache->unsettled ?: g_ptr_array_new();
-            g_ptr_array_add(cache->unsettled, entry);
-            entry->hits = 1;
-        }
-        if (G_UNLIKELY(at.depth + entry->n_pushes + USUAL_FRAMES >= at.capacity)) {
-            position->depth = at.depth;
-            vt_position_grow(position, entry->n_pushes + USUAL_FRAMES);
-            at.entered_fine = position->entered_fine;
-            at.capacity = position->capacity;
-        }
+        if (G_LIKELY(entry && entry->run == *run && entry->from == state))
+            hints->last_tag = look_ahead(cache, hints, run + VT_HINT_RUNS, hints->last_tag);
+        else if (!(entry = find_unhinted(cache, run, state)))
+            break;
+        if (G_UNLIKELY(!entry->hits))
+            unsettle(cache, entry);
         entry->hits += counting;
         entry->paces += pace;
         entry->slowest_pace = MAX(entry->slowest_pace, pace);
-        if (at.depth >= USUAL_FRAMES && MAX(entry->n_pops, entry->n_pushes) <= USUAL_FRAMES)
-            time_frames(entry, &at, pace, USUAL_FRAMES, USUAL_FRAMES);
-        else
-            time_frames(entry, &at, pace, entry->n_pops, entry->n_pushes);
         instructions += entry->n_instructions;
         state = entry->to;
+        if (position->depth < USUAL_FRAMES && !entry->n_pops && !entry->n_pushes)
+            position->clock_fine += entry->n_instructions * pace;
+        else if (position->depth >= USUAL_FRAMES &&
+                 position->depth + USUAL_FRAMES <= position->capacity &&
+                 MAX(entry->n_pops, entry->n_pushes) <= USUAL_FRAMES)
+            time_frames(entry, position, pace, USUAL_FRAMES, USUAL_FRAMES);
+        else
+            time_any_frames(entry, position, pace);
     }
     hints->next_run = run;
     hints->state = state;
-    hints->last_tag = tag;
     position->top = (struct vt_node *)(state & ~HOW_BITS);
     position->how = state & HOW_BITS;
-    position->clock_fine = at.clock_fine;
-    position->depth = at.depth;
     *done += instructions;
     return run - stretch->runs;
 }
