@@ -91,17 +91,17 @@ static const struct decoder_state *step_to_state(struct vt_decode_cache *cache,
 {
     struct vt_fast *e = stream->e;
 
-    for (; e->at < e->flow->end && !vt_flow_must_pause(e->flow); vt_fast_step(e)) {
-        if (e->at > stream->last || e->state == VT_LOST)
-            continue;
-        e->at = skip_pads(e->at, stream->last);
-        if (*e->at != VT_OPCODE_MTC && !branch_packet_bytes(e->at))
+    while (e->at < e->flow->end && !vt_flow_must_pause(e->flow)) {
+        if (vt_fast_take_status(e, stream->last))
             continue;
 
-        const struct decoder_state *state = vt_decode_entry_state(cache, e);
+        bool is_for_cache = e->at <= stream->last && vt_fast_is_settled(e) &&
+                            (*e->at == VT_OPCODE_MTC || branch_packet_bytes(e->at));
+        const struct decoder_state *state = is_for_cache ? vt_decode_entry_state(cache, e) : NULL;
 
         if (state)
             return state;
+        vt_fast_step(e);
     }
     return NULL;
 }

@@ -4,7 +4,7 @@
 
 #include "decoder/flow/fast.h"
 
-#include "decoder/flow/decode-cache.h"
+#include "decoder/flow/window.h"
 
 static void forget(struct vt_fast *e, enum vt_fast_state state)
 {
@@ -417,7 +417,8 @@ static void take_ip_packet(struct vt_fast *e, const struct vt_packet *packet)
         mismatch(e);
 }
 
-static void take_packet(struct vt_fast *e, const struct vt_packet *packet)
+__attribute__((always_inline)) static inline void take_packet(struct vt_fast *e,
+                                                              const struct vt_packet *packet)
 {
     if (e->just_synced && packet->type > VT_PACKET_PAD && packet->type < VT_PACKET_TSC &&
         packet->type != VT_PACKET_MODE_EXEC) {
@@ -520,6 +521,58 @@ void vt_fast_step(struct vt_fast *e)
     take_packet(e, &packet);
     if (e->state != VT_LOST)
         e->at += packet.size;
+}
+
+/* Each call is compiled for its type alone, and its size need not wait for a table. */
+__attribute__((always_inline)) static inline void
+take_known(struct vt_fast *e, enum vt_packet_type type, unsigned size_bytes, uint64_t payload)
+{
+    struct vt_packet packet = {.payload = payload,
+                               .type = type,
+                               .size = size_bytes,
+                               .has_fup = type == VT_PACKET_MODE_TSX};
+
+    take_packet(e, &packet);
+    if (e->state != VT_LOST)
+        e->at += size_bytes;
+}
+
+bool vt_fast_take_status(struct vt_fast *e, const uint8_t *last)
+{
+    /* Their first two bytes, read as one number. The MODEs are for no transaction and 64 bits. */
+    enum {
+        CBR = 0x0302,
+        PSBEND = 0x2302,
+        PIP = 0x4302,
+        PSB = 0x8202,
+        VMCS = 0xc802,
+        MODE_EXEC = 0x0199,
+        MODE_TSX = 0x2099
+    };
+    const uint8_t *first = e->at;
+
+    while (e->at <= last && e->state != VT_LOST && !vt_flow_must_pause(e->flow)) {
+        uint64_t bytes = vt_load_u64(e->at += count_pads(e->at)), payload = bytes >> 16;
+        uint16_t opcode = bytes;
+
+        if (opcode == PIP)
+            take_known(e, VT_PACKET_PIP, 8, payload);
+        else if (opcode == PSB && !memcmp(e->at, vt_psb, VT_PSB_BYTES))
+            take_known(e, VT_PACKET_PSB, VT_PSB_BYTES, 0);
+        else if (opcode == MODE_TSX)
+            take_known(e, VT_PACKET_MODE_TSX, 2, 0);
+        else if (opcode == MODE_EXEC)
+            take_known(e, VT_PACKET_MODE_EXEC, 2, VT_MODE_64);
+        else if (opcode == VMCS)
+            take_known(e, VT_PACKET_VMCS, 7, payload << 24 >> 24);
+        else if (opcode == CBR)
+            take_known(e, VT_PACKET_CBR, 4, (uint16_t)payload);
+        else if (opcode == PSBEND)
+            take_known(e, VT_PACKET_PSBEND, 2, 0);
+        else if (*e->at)
+            break;
+    }
+    return e->at != first;
 }
 
 /* Where a stream just ends, nothing shows that the instructions after its last packet ran. */

@@ -91,3 +91,8 @@ static inline bool vt_fast_is_settled(const struct vt_fast *e)
 
 /* Takes the next packet; when lost, all up to where the flow resumes. */
 void vt_fast_step(struct vt_fast *e);
+
+/* A faster way through PADs and the packets that a PSB+ usually has, which a guest that often exits
+ * is full of. It stops at any other, or once past `last`, after which 32 bytes can be read. Returns
+ * whether it has taken any. */
+bool vt_fast_take_status(struct vt_fast *e, const uint8_t *last);
