@@ -5,7 +5,6 @@
 #define FRAME_HEADER_MAX_BYTES 18 /* RFC 8878 */
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_blob, sqlite3_blob_close)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
 
 size_t vt_chunk_peek_bytes(sqlite3 *db, const struct vt_stored_chunk *stored)
 {
@@ -48,10 +47,24 @@ GArray *vt_chunks_list(struct vt_capture *capture, unsigned vcpu, GError **error
                : NULL;
 }
 
+static void free_decompressor(void *zstd)
+{
+    ZSTD_freeDCtx(zstd);
+}
+
+/* Making one runs CPUID, which in a VM takes longer than unpacking a small chunk. */
+static ZSTD_DCtx *thread_decompressor(void)
+{
+    static GPrivate key = G_PRIVATE_INIT(free_decompressor);
+
+    if (!g_private_get(&key))
+        g_private_set(&key, ZSTD_createDCtx());
+    return g_private_get(&key);
+}
+
 const char *vt_chunk_load(sqlite3 *db, struct vt_stored_chunk *stored, size_t spare_bytes,
                           uint8_t **bytes)
 {
-    g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
     g_autoptr(sqlite3_stmt) select = NULL;
     int status =
         sqlite3_prepare_v2(db, "SELECT data FROM chunks WHERE rowid = ?", -1, &select, NULL);
@@ -69,7 +82,7 @@ const char *vt_chunk_load(sqlite3 *db, struct vt_stored_chunk *stored, size_t sp
     if (size > VT_CHUNK_MAX_BYTES)
         return "a chunk of trace does not keep to the limit of 64 MiB";
     stored->chunk.bytes = *bytes = g_malloc(size + spare_bytes);
-    if (ZSTD_decompressDCtx(zstd, *bytes, size, packed, packed_bytes) != size)
+    if (ZSTD_decompressDCtx(thread_decompressor(), *bytes, size, packed, packed_bytes) != size)
         return "a chunk of trace fails its checksum";
     stored->chunk.size_bytes = size;
     stored->checksum = vt_frame_checksum(packed, packed_bytes);

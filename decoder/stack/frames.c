@@ -116,14 +116,18 @@ static bool must_cut(struct vt_stack *stack)
     return stack->is_full;
 }
 
+static void collect_into(struct vt_stack *stack, struct vt_tree *tree)
+{
+    vt_frames_spoil(stack);
+    vt_stack_cache_settle(&stack->cache);
+    vt_tree_collect(tree, &stack->live, stack->bucket);
+}
+
 void vt_frames_collect(struct vt_stack *stack)
 {
     const GPtrArray *aside = stack->doubt.trees;
 
-    vt_frames_spoil(stack);
-    vt_stack_cache_settle(&stack->cache);
-    vt_tree_collect(aside ? aside->pdata[aside->len - 1] : stack->recent, &stack->live,
-                    stack->bucket);
+    collect_into(stack, aside ? aside->pdata[aside->len - 1] : stack->recent);
 }
 
 static struct vt_node *copy_path(struct vt_tree *tree, const struct vt_node *top)
@@ -187,14 +191,14 @@ void vt_frames_drop(struct vt_stack *stack)
 {
     vt_frames_pop_all(stack, true);
     vt_frames_end_doubt(stack);
-    vt_frames_collect(stack);
+    /* Where drops are many, most costs need not pass through the recent tree. */
+    collect_into(stack, stack->recent->n_nodes || !stack->results->n_nodes ? stack->recent
+                                                                           : stack->results);
     stack->n_drops++;
     stack->adoptions = NULL;
     if (stack->results->n_nodes) {
-
         vt_tree_merge(stack->results, &stack->results->root, &stack->recent->root);
         vt_tree_clear(stack->recent);
-
     } else {
         struct vt_tree *empty = stack->results;
 
