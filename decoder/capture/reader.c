@@ -3,13 +3,9 @@
 #include "decoder/capture/chunks.h"
 #include "decoder/capture/database.h"
 
-/* Chunks that are decoded and not yet taken by all, for each job. */
-#define AHEAD VT_FLOW_MAX_TOGETHER
-#define AHEAD_BYTES (48u << 20)
-#define FIRST_BATCH_BYTES (2u << 20)
-
-/* Of the chunks that one job decodes together. */
-#define TOGETHER_BYTES (VT_FLOW_MAX_TOGETHER * VT_CHUNK_USUAL_BYTES)
+/* For the batches that are being decoded, or are not yet taken by all. That room is in shares: one
+ * for each job to fill, and one for the consumers to empty meanwhile. */
+#define AHEAD_BYTES (60u << 20)
 
 /* In the batches that the streams hold, together. */
 #define HELD_RUNS (1u << 20)
@@ -67,9 +63,9 @@ struct vt_reader {
     GMutex lock; /* for the tasks' states, and all below */
     GCond changed;
     size_t first_untouched, first_rest, n_ahead, ahead_bytes;
-    /* The tasks that jobs are decoding besides their first. Each is taken to need as much as the
-     * last batch. */
-    size_t n_added, batch_bytes;
+    size_t n_added; /* tasks that jobs are decoding besides their first */
+    /* The largest so far. A batch can be ten times its chunk, so they tell what more would need. */
+    size_t batch_bytes, chunk_bytes;
     GPtrArray *spare_batches, *rests;
     const char *fault;
     _Atomic bool has_mismatch; /* a chunk is whole, but is not the one that was written there */
@@ -157,16 +153,22 @@ static unsigned jobs_of(const struct vt_reader *reader)
     return MAX(reader->decoding.jobs, 1);
 }
 
+static size_t n_shares(const struct vt_reader *reader)
+{
+    return jobs_of(reader) > 1 ? jobs_of(reader) + 1 : 1;
+}
+
 static bool has_room_for(const struct vt_reader *reader, size_t n_tasks, size_t size_bytes)
 {
-    return reader->n_ahead + n_tasks <= (size_t)AHEAD * jobs_of(reader) &&
+    return reader->n_ahead + n_tasks <= VT_FLOW_MAX_TOGETHER * n_shares(reader) &&
            reader->ahead_bytes + reader->n_added * reader->batch_bytes + size_bytes <= AHEAD_BYTES;
 }
 
-/* A chunk alone decodes slowly, so a job waits for the room to take several. */
+/* A chunk alone decodes slowly, so a job waits until most of a share is free. */
 static bool has_room(const struct vt_reader *reader)
 {
-    return has_room_for(reader, AHEAD * 2 / 3, AHEAD_BYTES / (jobs_of(reader) + 1));
+    return has_room_for(reader, VT_FLOW_MAX_TOGETHER * 2 / 3,
+                        AHEAD_BYTES / n_shares(reader) * 2 / 3);
 }
 
 static struct chunk_task *first_untouched(const GPtrArray *tasks, size_t *first)
@@ -202,8 +204,9 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
 {
     if (task->flow)
         leave_rest(reader, task);
-    reader->batch_bytes = bytes_of(task->batch);
-    reader->ahead_bytes += reader->batch_bytes;
+    reader->batch_bytes = MAX(reader->batch_bytes, bytes_of(task->batch));
+    reader->chunk_bytes = MAX(reader->chunk_bytes, task->stored.chunk.size_bytes);
+    reader->ahead_bytes += bytes_of(task->batch);
     task->decoding = DONE;
 }
 
@@ -212,11 +215,11 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
 static bool may_take_more(const struct vt_reader *reader, unsigned count, size_t trace_bytes)
 {
     size_t n_left = reader->tasks->len - reader->first_untouched;
-    size_t jobs = jobs_of(reader);
 
-    return count < VT_FLOW_MAX_TOGETHER && trace_bytes < TOGETHER_BYTES &&
-           count * (jobs - 1) <= n_left &&
-           (count + 1) * reader->batch_bytes * jobs <= AHEAD_BYTES &&
+    return count < VT_FLOW_MAX_TOGETHER &&
+           trace_bytes < VT_FLOW_MAX_TOGETHER * MIN(reader->chunk_bytes, VT_CHUNK_USUAL_BYTES) &&
+           (size_t)count * (jobs_of(reader) - 1) <= n_left &&
+           (count + 1) * reader->batch_bytes * n_shares(reader) <= AHEAD_BYTES &&
            has_room_for(reader, 1, reader->batch_bytes);
 }
 
@@ -353,7 +356,6 @@ struct vt_reader *vt_reader_new(struct vt_capture *capture, struct vt_codebook *
 
     reader->capture = capture;
     reader->book = book;
-    reader->batch_bytes = FIRST_BATCH_BYTES;
     reader->decoding = *decoding;
     reader->streams = g_new0(struct reader_stream, vcpus->len);
     reader->n_streams = vcpus->len;
