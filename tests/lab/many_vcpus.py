@@ -33,7 +33,7 @@ def add_surroundings(db: sqlite3.Connection) -> None:
 
 
 def many_vcpus(path: Path, count: int, version: int) -> Path:
-    """Each has flow, threads, waits, gaps, readings, and 1,500 host events with pause-loop exits."""
+    """Each has flow, threads, waits, gaps, readings, and 1,500 events with pause-loop exits."""
     shutil.copyfile(CROWD, path)
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA synchronous = OFF")
@@ -44,7 +44,8 @@ def many_vcpus(path: Path, count: int, version: int) -> Path:
             db.executescript(
                 f"""CREATE TEMP TABLE one AS SELECT * FROM {table} WHERE vcpu = 0;
                 DELETE FROM {table};
-                INSERT INTO {table} SELECT {columns} FROM one, numbers ORDER BY {order}, one.rowid, n;
+                INSERT INTO {table} SELECT {columns} FROM one, numbers
+                ORDER BY {order}, one.rowid, n;
                 DROP TABLE one"""
             )
         db.executescript(
