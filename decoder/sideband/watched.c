@@ -49,6 +49,8 @@ static const struct {
     {"__static_call_update", VT_WATCHED_REDIRECT},
     {"ftrace_modify_all_code", VT_WATCHED_REDIRECT},
     {"bpf_arch_text_poke", VT_WATCHED_REDIRECT},
+    {"machine_kexec", VT_WATCHED_HAND_OVER},
+    {"swsusp_arch_resume", VT_WATCHED_HAND_OVER},
 };
 
 /* The compiler names the parts and copies of a function NAME.cold, NAME.isra.0 and the like. A

@@ -22,7 +22,8 @@ enum vt_watched_kind {
     VT_WATCHED_REWRITE, /* any change to the kernel's own code */
     VT_WATCHED_ENABLE,  /* one that the next kind undoes, and the reverse */
     VT_WATCHED_DISABLE,
-    VT_WATCHED_REDIRECT, /* one that another of its own kind undoes */
+    VT_WATCHED_REDIRECT,  /* one that another of its own kind undoes */
+    VT_WATCHED_HAND_OVER, /* to another kernel */
 };
 
 struct vt_watched_function {

@@ -310,6 +310,16 @@ static void add_blind_ranges(struct vt_boot *boot, const struct vt_kernel_events
     }
 }
 
+/* The next kernel can have the same addresses in other frames. */
+static void add_blind_end(struct vt_boot *boot, const struct vt_kernel_events *events)
+{
+    g_autoptr(GArray) times = vt_kernel_events_times(events, VT_WATCHED_HAND_OVER);
+
+    if (times->len)
+        g_array_append_vals(
+            boot->blind, &(struct vt_tsc_range){g_array_index(times, uint64_t, 0), INT64_MAX}, 1);
+}
+
 /* Also of ranges, by their beginnings. */
 static int compare_times(const void *left, const void *right)
 {
@@ -325,6 +335,7 @@ static void find_blind_ranges(struct vt_boot *boot, const struct vt_kernel_event
     add_blind_ranges(boot, events, VT_WATCHED_ENABLE, VT_WATCHED_DISABLE);
     add_blind_ranges(boot, events, VT_WATCHED_DISABLE, VT_WATCHED_ENABLE);
     add_blind_ranges(boot, events, VT_WATCHED_REDIRECT, VT_WATCHED_REDIRECT);
+    add_blind_end(boot, events);
     g_array_sort(boot->blind, compare_times);
 
     struct vt_tsc_range *all = (void *)boot->blind->data;

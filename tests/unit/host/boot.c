@@ -272,6 +272,22 @@ START_TEST(a_patch_that_is_undone_unseen_is_a_gap)
 }
 END_TEST
 
+START_TEST(nothing_is_known_after_a_kexec)
+{
+    start_kernel();
+
+    uint64_t before = now();
+
+    run(VT_WATCHED_HAND_OVER);
+
+    uint64_t after = now();
+
+    settle(UINT64_MAX);
+    ck_assert_int_eq(byte_at(before, TEXT), '.');
+    ck_assert_int_eq(byte_at(after, TEXT), '?');
+}
+END_TEST
+
 START_TEST(code_that_is_freed_is_known_up_to_the_last_pass_that_found_it)
 {
     start_kernel();
@@ -331,7 +347,7 @@ Suite *vt_test_suite(void)
     return VT_SUITE("boot", a_patched_byte_is_unknown_only_while_patches_are_made,
                     where_the_trace_may_lack_a_patch_it_dates_none,
                     nothing_is_known_up_to_a_patch_that_came_before_the_first_pass,
-                    a_patch_that_is_undone_unseen_is_a_gap,
+                    a_patch_that_is_undone_unseen_is_a_gap, nothing_is_known_after_a_kexec,
                     code_that_is_freed_is_known_up_to_the_last_pass_that_found_it,
                     the_decompressor_is_known_between_two_passes);
 }
