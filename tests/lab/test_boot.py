@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections import Counter
 
 import pytest
 from lab.common import VIRT_TRACE
@@ -38,7 +39,7 @@ def first_64_bit_ns(capture):
     return first["time_ns"]
 
 
-# The first unpacks itself with LZ4, and the second with zstd, which takes five times as long.
+# The first unpacks itself with LZ4, and the second with zstd, which takes far longer.
 @pytest.mark.parametrize("kernel", ["6.1", "6.12"])
 def test_the_flow_covers_a_boot_from_its_first_64_bit_instruction(kernel):
     with boot(spare_mib=1024) as lab:
@@ -48,7 +49,9 @@ def test_the_flow_covers_a_boot_from_its_first_64_bit_instruction(kernel):
     assert result["coverage"] >= 0.85, result["warnings"]
     assert {gap["cause"] for gap in result["gaps"]}.isdisjoint({"mismatch", "unknown-instruction"})
 
-    # This code has been freed by the end.
-    rows = {row["name"]: row for row in result["functions"] if row["module"] == "[kernel]"}
-    assert {"kernel_init_freeable", "unpack_to_rootfs"} <= rows.keys()
-    assert 0.85 * n_initcalls <= rows["do_one_initcall"]["calls"] <= 1.05 * n_initcalls
+    # Init code has been freed by the end. Many initcalls are short, and some fall in gaps.
+    calls = Counter()
+    for row in result["functions"]:
+        calls[row["name"]] += row["calls"]
+    assert calls["kernel_init_freeable"] == 1 and calls["unpack_to_rootfs"]
+    assert n_initcalls / 2 < calls["do_one_initcall"] <= 1.05 * n_initcalls

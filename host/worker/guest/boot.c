@@ -45,6 +45,14 @@ struct vt_boot {
     GArray *blind; /* struct vt_tsc_range, in order, in which none of the kernel's code is known */
 };
 
+bool vt_boot_may_come(struct vt_modules *modules)
+{
+    uint64_t first_gva = vt_tables_find_kernel(modules->tables);
+
+    return !modules->kernel->symbols->len &&
+           (!first_gva || vt_tables_is_kernel_code_writable(modules->tables, first_gva));
+}
+
 struct vt_boot *vt_boot_new(struct vt_modules *modules, const struct vt_ram_reader *ram,
                             uint64_t mtc_ticks)
 {

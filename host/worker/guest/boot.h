@@ -10,7 +10,9 @@
 
 typedef struct vt_boot vt_boot;
 
-/* For a guest in which no kernel was found before the window. */
+/* Before the window: whether no kernel is up, or one that has yet to protect its code. */
+bool vt_boot_may_come(struct vt_modules *modules);
+
 struct vt_boot *vt_boot_new(struct vt_modules *modules, const struct vt_ram_reader *ram,
                             uint64_t mtc_ticks);
 void vt_boot_free(struct vt_boot *boot);

@@ -23,7 +23,7 @@ struct vt_guest {
     struct vt_roots roots;
     struct vt_code code;
     struct vt_kernel_code *kernel_code;
-    struct vt_boot *boot; /* NULL if a kernel was up before the window */
+    struct vt_boot *boot; /* NULL if a kernel had booted before the window */
     struct vt_log *log;
     uint64_t ready_tsc; /* tracing began after this */
 
@@ -110,7 +110,7 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
         vt_process_table_copy_code(&guest->process_table);
     guest->kernel_code = vt_kernel_code_new(&guest->modules, guest->job, options->digest);
     if (streams(guest) && guest->has_kernel_flow && options->read_row &&
-        !vt_agent_facts(agent)->paging_levels && !vt_tables_find_kernel(&guest->tables))
+        !vt_agent_facts(agent)->paging_levels && vt_boot_may_come(&guest->modules))
         guest->boot = vt_boot_new(&guest->modules,
                                   &(struct vt_ram_reader){options->read_row, options->digest},
                                   guest->mtc_ticks);

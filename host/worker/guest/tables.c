@@ -129,6 +129,16 @@ bool vt_tables_find_kernel_page(struct vt_tables *tables, uint64_t gva, bool cod
     return false;
 }
 
+bool vt_tables_is_kernel_code_writable(struct vt_tables *tables, uint64_t gva)
+{
+    const GArray *candidates = tables->kernel_entries[HALF - 1];
+    uint64_t root[VT_PAGE_ENTRIES] = {0};
+
+    if (candidates->len)
+        root[VT_PAGE_ENTRIES - 1] = g_array_index(candidates, struct candidate, 0).entry;
+    return vt_paging_is_writable(&tables->paging, root, gva);
+}
+
 bool vt_tables_read_kernel_page(void *pointer, uint64_t gva, bool code, uint8_t *page)
 {
     struct vt_tables *tables = pointer;

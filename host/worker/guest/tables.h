@@ -43,6 +43,9 @@ uint64_t vt_tables_find_kernel(struct vt_tables *tables);
 void vt_tables_visit_kernel_code(struct vt_tables *tables, uint64_t first_gva, uint64_t last_gva,
                                  uint64_t budget, vt_paging_visit_fn *fn, void *context);
 
+/* As it is until the end of a boot. */
+bool vt_tables_is_kernel_code_writable(struct vt_tables *tables, uint64_t gva);
+
 /* A vt_kernel_read_fn on a struct vt_tables. */
 bool vt_tables_read_kernel_page(void *pointer, uint64_t gva, bool code, uint8_t *page);
 

@@ -272,6 +272,18 @@ START_TEST(a_patch_that_is_undone_unseen_is_a_gap)
 }
 END_TEST
 
+START_TEST(a_kernel_has_booted_once_its_code_is_read_only)
+{
+    power_on();
+    ck_assert(vt_boot_may_come(&modules));
+    vt_tables_read_root(&tables, gpa_of(ROOT));
+    ck_assert(!vt_boot_may_come(&modules));
+    ram[TABLE][0] |= 2;
+    vt_tables_refresh(&tables);
+    ck_assert(vt_boot_may_come(&modules));
+}
+END_TEST
+
 START_TEST(nothing_is_known_after_a_kexec)
 {
     start_kernel();
@@ -347,7 +359,8 @@ Suite *vt_test_suite(void)
     return VT_SUITE("boot", a_patched_byte_is_unknown_only_while_patches_are_made,
                     where_the_trace_may_lack_a_patch_it_dates_none,
                     nothing_is_known_up_to_a_patch_that_came_before_the_first_pass,
-                    a_patch_that_is_undone_unseen_is_a_gap, nothing_is_known_after_a_kexec,
+                    a_patch_that_is_undone_unseen_is_a_gap,
+                    a_kernel_has_booted_once_its_code_is_read_only, nothing_is_known_after_a_kexec,
                     code_that_is_freed_is_known_up_to_the_last_pass_that_found_it,
                     the_decompressor_is_known_between_two_passes);
 }
