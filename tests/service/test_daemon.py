@@ -119,18 +119,19 @@ def test_quota_keep_and_age(sandbox, daemon, web):
 
 
 def test_a_full_disk_ends_the_capture_and_nothing_else(sandbox, daemon, web):
-    """A vCPU is switched each time that its QEMU is stopped."""
+    """A vCPU is switched each time that its QEMU is stopped. That takes only a few bytes, so the
+    capture gets little room."""
     sandbox.check("mkdir /run/small; mount -t tmpfs -o size=5m small /run/small")
-    daemon.start("store-dir = /run/small")
+    daemon.start("store-dir = /run/small\n[vm web]\nstore = 2200K")
     job = daemon.begin(MEMBER, "web --for 10m")
     sandbox.run("cat /dev/zero >/run/small/ballast")
     assert_error(daemon.run(MEMBER, recording_of("spare")), 1, "is full")
     sandbox.check(
         f"qemu=$(</run/libvirt/qemu/web.pid); until [ -s {job.status} ]; do\n"
-        "kill -STOP $qemu; read -rt 0.0001 <>/dev/zero || true; kill -CONT $qemu; done"
+        "kill -STOP $qemu; kill -CONT $qemu; done"
     )
     result = result_of(job)
-    assert result["ended_early"] == "store-full" and result["size_bytes"] < 2.5 * 2**20
+    assert result["ended_early"] == "store-full" and result["size_bytes"] < 1100 << 10
     assert daemon.ask(MEMBER, f"report @{result['id']}")["vcpus"][0]["switches"] > 0
     sandbox.check("rm /run/small/ballast")
     daemon.ask(MEMBER, recording_of("spare"))
