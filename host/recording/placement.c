@@ -18,6 +18,7 @@
 
 /* A vCPU that ran for less of the time than this is in nobody's way. */
 #define RUNNING_SHARE 0.01
+#define BUSY_SHARE 0.4
 
 /* At idle priority a thread gets 0.3% of a busy CPU, and no time limit would be kept. So if the
  * background has had less than this share of a CPU, it gets the usual priority for a while. */
@@ -82,21 +83,30 @@ static void find_allowed(struct vt_placement *placement)
     }
 }
 
-/* At the first look, all that have ever run count. */
+/* At the first look, nothing tells for how long each has run. */
 static void find_running(struct vt_placement *placement, int64_t since_us)
 {
     CPU_ZERO(&placement->use.running);
+    CPU_ZERO(&placement->use.busy);
     for (unsigned i = 0; i < placement->vcpus->len; i++) {
         g_autofree char *folder =
             g_strdup_printf("/proc/%d/task/%d", placement->vm->pid,
                             ((struct vt_vcpu *)placement->vcpus->pdata[i])->tid);
         uint64_t ran_ns = vt_read_number(0, 10, "%s/schedstat", folder);
-        bool has_run = !ran_ns || ran_ns - placement->ran_ns[i] > RUNNING_SHARE * 1e3 * since_us;
         g_auto(GStrv) stat = vt_task_read_stat(folder);
 
+        if (!stat)
+            continue;
+
+        int cpu = strtol(stat[VT_STAT_PROCESSOR], NULL, 10);
+        bool is_runnable = *stat[VT_STAT_STATE] == 'R', is_known = since_us && ran_ns;
+        double share = is_known ? (ran_ns - placement->ran_ns[i]) / (1e3 * since_us) : 0;
+
         placement->ran_ns[i] = ran_ns;
-        if (stat && (has_run || *stat[VT_STAT_STATE] == 'R'))
-            CPU_SET(strtol(stat[VT_STAT_PROCESSOR], NULL, 10), &placement->use.running);
+        if (is_runnable || !is_known || share > RUNNING_SHARE)
+            CPU_SET(cpu, &placement->use.running);
+        if (is_known ? share > BUSY_SHARE : is_runnable)
+            CPU_SET(cpu, &placement->use.busy);
     }
 }
 

@@ -31,6 +31,7 @@ bool vt_spare_cpus_choose(const struct vt_cpu_use *use, cpu_set_t *cpus)
         avoid(use, with_siblings(use, &use->running), cpus) || avoid(use, use->allowed, cpus) ||
         avoid(use, use->running, cpus))
         return true;
-    *cpus = use->own;
+    if (!avoid(use, use->busy, cpus))
+        *cpus = use->own;
     return false;
 }

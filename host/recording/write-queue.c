@@ -121,7 +121,7 @@ static void push(struct vt_write_queue *queue, struct backlog *backlog, struct i
     *item = model;
     item->link.data = item;
     item->size_bytes += sizeof *item + events_bytes;
-    if (events)
+    if (model.n_events)
         memcpy(item + 1, events, events_bytes);
     g_mutex_lock(&queue->lock);
     backlog->bytes += item->size_bytes;

@@ -37,10 +37,9 @@ def test_with_a_cpu_to_spare_a_vcpu_does_not_wait_behind_us(lab, repeat, cpus):
     def attempt():
         answer = json.loads(lab.check(f"virt-trace why web --over-budget -o {KEPT} --json"))
         busiest = max(answer["vcpus"], key=lambda vcpu: vcpu["guest_ns"])
-        ours = [it for it in busiest["holders"] if re.match("virt-trace|vt-", it["name"] or "")]
-        print(busiest)
-        assert answer["pt"] and busiest["guest_ns"] > 0.5 * answer["window_ns"]
-        assert sum(it["ns"] for it in ours) < 0.02 * answer["window_ns"]
+        ours = [it for it in busiest["holders"] if it["type"] == "tracer"]
+        assert answer["pt"] and busiest["halted_ns"] < 0.1 * answer["window_ns"]
+        assert sum(it["ns"] for it in ours) < 0.02 * answer["window_ns"], busiest["holders"]
 
     with pinned(lab, "web", *cpus), running(lab, "web", "taskset 1 castor"):
         nine_of_ten(attempt, repeat)

@@ -27,7 +27,7 @@
         static __typeof__(name) *_Atomic libcs; \
         if (!libcs)                             \
             libcs = dlsym(RTLD_NEXT, #name);    \
-        libcs;                                  \
+        (__typeof__(name) *)libcs;              \
     })
 
 #define EXPORT __attribute__((visibility("default")))
