@@ -9,9 +9,9 @@
  * list -> {vms: [...]}, as `list --json`
  * record {vm, window_ns, name?, scope?, vcpus?, only_function?, mode?, buffer_bytes?, when_full?,
  *         timing?, reason?, kallsyms?, over_budget?, surroundings?, without_pt?, command?}
- *     -> events "accepted" {session}, "queued", "opened" {vm} and "closed" {raw_bytes, mode, scope,
- *     ended_early}; then {capture: {...}}, with the capture's descriptor (SCM_RIGHTS). Any further
- *     line from the client, or its leaving, ends the window early.
+ *     -> events "accepted" {session}, "queued", "opened" {vm}, "warning" {text} and "closed"
+ *     {raw_bytes, mode, scope, ended_early}; then {capture: {...}}, with the capture's descriptor
+ *     (SCM_RIGHTS). Any further line from the client, or its leaving, ends the window early.
  * sessions -> {sessions: [...]}          stop {name}
  * top {vm?, reason?} -> an event "reading", as in host/gauge/gauge.h; and another for each further
  *     line from the client, until it leaves

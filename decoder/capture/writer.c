@@ -10,7 +10,9 @@
 #include <glib/gstdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #define MAX_WARNINGS 64
 
@@ -33,6 +35,9 @@ enum {
     NO_PROFILE_AT = 15
 };
 
+/* Sixteenths that trace may take, where room is kept for host events. */
+#define TRACE_PART 6
+
 struct vt_writer {
     char *path, *temporary_path;
     int fd;
@@ -47,7 +52,9 @@ struct vt_writer {
     _Atomic int errnum;
     int status; /* SQLite's, if that is the cause of `errnum` */
 
-    uint64_t limit_bytes; /* 0 if there is none */
+    _Atomic uint64_t limit_bytes; /* 0 if there is none */
+    _Atomic uint64_t trace_bytes, plain_trace_bytes;
+    _Atomic bool keeps_room_for_events, has_used_trace_part;
     _Atomic uint64_t used_bytes;
     _Atomic bool drops_trace, drops_waits, drops_code;
 
@@ -130,9 +137,10 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
 
 bool vt_writer_reserve(struct vt_writer *writer, uint64_t limit_bytes, GError **error)
 {
+    if (fallocate(writer->fd, FALLOC_FL_KEEP_SIZE, 0, limit_bytes) && errno != EOPNOTSUPP)
+        return vt_decoder_fail_file(error, "write", writer->path, errno);
     writer->limit_bytes = limit_bytes;
-    return !fallocate(writer->fd, FALLOC_FL_KEEP_SIZE, 0, limit_bytes) || errno == EOPNOTSUPP ||
-           vt_decoder_fail_file(error, "write", writer->path, errno);
+    return true;
 }
 
 static bool would_pass(const struct vt_writer *writer, uint64_t more_bytes, unsigned sixteenths)
@@ -146,9 +154,50 @@ bool vt_writer_is_full(const struct vt_writer *writer)
     return would_pass(writer, 0, FULL_AT) || writer->drops_trace;
 }
 
+void vt_writer_keep_room_for_events(struct vt_writer *writer)
+{
+    writer->keeps_room_for_events = true;
+}
+
+static uint64_t most_trace_bytes(const struct vt_writer *writer)
+{
+    return writer->limit_bytes && writer->keeps_room_for_events
+               ? writer->limit_bytes / 16 * TRACE_PART
+               : UINT64_MAX;
+}
+
+struct vt_writer_usage vt_writer_usage(const struct vt_writer *writer)
+{
+    struct vt_writer_usage usage = {.limit_bytes = writer->limit_bytes,
+                                    .used_bytes = writer->used_bytes,
+                                    .trace_bytes = writer->trace_bytes,
+                                    .plain_trace_bytes = writer->plain_trace_bytes,
+                                    .most_trace_bytes = most_trace_bytes(writer),
+                                    .has_dropped_trace = writer->drops_trace};
+    uint64_t full_bytes = usage.limit_bytes / 16 * FULL_AT;
+    struct statvfs disk;
+
+    if (usage.limit_bytes)
+        usage.room_bytes = full_bytes - MIN(usage.used_bytes, full_bytes);
+    else if (!fstatvfs(writer->fd, &disk) && disk.f_blocks)
+        usage.room_bytes = disk.f_bavail * disk.f_frsize;
+    else
+        usage.room_bytes = INT64_MAX;
+    return usage;
+}
+
+uint64_t vt_writer_limit_for(uint64_t window_bytes)
+{
+    return (window_bytes / FULL_AT + 1) * 16;
+}
+
 /* Once some trace has been dropped, so is all that follows. */
 static bool has_room_for_trace(struct vt_writer *writer, uint64_t size_bytes)
 {
+    if (writer->trace_bytes + size_bytes > most_trace_bytes(writer))
+        writer->has_used_trace_part = true;
+    if (writer->has_used_trace_part)
+        return false;
     if (would_pass(writer, size_bytes, NO_TRACE_AT))
         writer->drops_trace = true;
     return !writer->drops_trace;
@@ -211,6 +260,9 @@ static void note_frame(struct vt_writer *writer, GVariant *chunk)
 
     g_hash_table_insert(writer->frames, (void *)(intptr_t)sqlite3_last_insert_rowid(writer->db),
                         GUINT_TO_POINTER(checksum));
+    writer->trace_bytes += g_variant_get_size(chunk);
+    writer->plain_trace_bytes +=
+        ZSTD_getFrameContentSize(g_variant_get_data(data), g_variant_get_size(data));
 }
 
 void vt_writer_add_row(void *pointer, enum vt_table table, GVariant *row)

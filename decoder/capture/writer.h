@@ -13,11 +13,28 @@ typedef struct vt_writer vt_writer;
 struct vt_writer *vt_writer_create(const char *path, GError **error);
 
 /* Takes this much of the disk now, and keeps the file within it: first trace is dropped, then code.
- */
+ * It may be called again, with more. */
 bool vt_writer_reserve(struct vt_writer *writer, uint64_t limit_bytes, GError **error);
 
 /* Whether the window should end, so that the rest has room. */
 bool vt_writer_is_full(const struct vt_writer *writer);
+
+/* From now on, trace takes only a part of the limit, and its loss does not end the window. */
+void vt_writer_keep_room_for_events(struct vt_writer *writer);
+
+struct vt_writer_usage {
+    uint64_t limit_bytes; /* 0 if there is none */
+    uint64_t used_bytes;
+    uint64_t room_bytes; /* until the window should end; without a limit, the disk's */
+    uint64_t trace_bytes, most_trace_bytes;
+    uint64_t plain_trace_bytes; /* what `trace_bytes` expand to */
+    bool has_dropped_trace;
+};
+
+struct vt_writer_usage vt_writer_usage(const struct vt_writer *writer);
+
+/* The limit under which a window can store so much. */
+uint64_t vt_writer_limit_for(uint64_t window_bytes);
 
 /* Removes the file, unless it was committed. */
 void vt_writer_free(struct vt_writer *writer);

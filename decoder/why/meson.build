@@ -1,6 +1,8 @@
 decoder_sources += files(
   'disclose.c',
   'findings.c',
+  'flow-slices.c',
+  'hot-functions.c',
   'rules.c',
   'spin.c',
   'split.c',

@@ -127,7 +127,7 @@ static void name_callers(struct vt_why *why)
 }
 
 static void find_awaited_vcpu(const struct vt_why *why, unsigned index, const GArray *times,
-                              struct vt_finding *finding)
+                              const struct vt_flow_slices *slices, struct vt_finding *finding)
 {
     for (unsigned i = 0; i < why->n_vcpus; i++) {
         const struct vt_split *other = &why->splits[i];
@@ -137,7 +137,7 @@ static void find_awaited_vcpu(const struct vt_why *why, unsigned index, const GA
         if (i == index || most < VT_RULES_MIN_OVERLAP)
             continue;
 
-        double overlap = vt_why_share(why, vt_intervals_overlap(times, other->waits));
+        double overlap = vt_why_share(why, vt_flow_slices_scale(slices, times, other->waits));
 
         if (overlap >= VT_RULES_MIN_OVERLAP && overlap > finding->overlap) {
             finding->overlap = overlap;
@@ -146,23 +146,23 @@ static void find_awaited_vcpu(const struct vt_why *why, unsigned index, const GA
     }
 }
 
+/* `slices` are NULL unless the times are the flow's. */
 static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, struct vt_site site,
-                                     uint64_t ip, const GArray *times)
+                                     uint64_t ip, const GArray *times,
+                                     const struct vt_flow_slices *slices)
 {
     struct vt_finding finding = {.kind = VT_FINDING_SPINNING,
                                  .culprit = {.type = VT_CULPRIT_FUNCTION, .name = site.function},
                                  .vcpu = why->splits[index].vcpu,
                                  .site = site,
-                                 .ip = ip};
+                                 .ip = ip,
+                                 .is_estimated = slices && slices->thinned_ticks};
 
-    for (unsigned i = 0; times && i < times->len; i++) {
-        const struct vt_interval *time = &g_array_index(times, struct vt_interval, i);
-
-        finding.share += vt_why_share(why, time->end_tsc - time->begin_tsc);
-    }
+    if (times)
+        finding.share = vt_why_share(why, vt_flow_slices_scale(slices, times, NULL));
     /* That looks at every other vCPU, and of all that spin in one place only one is reported. */
     if (times && vt_findings_would_take(why->findings, &finding))
-        find_awaited_vcpu(why, index, times, &finding);
+        find_awaited_vcpu(why, index, times, slices, &finding);
     return finding;
 }
 
@@ -179,7 +179,7 @@ static bool judge_hang(struct vt_why *why, unsigned index)
         return false;
 
     struct vt_finding finding =
-        spinning_at(why, index, tally->samples.most.site, tally->samples.most.ip, NULL);
+        spinning_at(why, index, tally->samples.most.site, tally->samples.most.ip, NULL, NULL);
 
     finding.share = share;
     finding.is_hang = true;
@@ -191,7 +191,8 @@ static void judge_spin(struct vt_why *why, unsigned index)
 {
     const struct vt_spin *spin = &why->spins[index];
     const struct vt_exit_tally *tally = &why->tallies[index];
-    struct vt_finding finding = spinning_at(why, index, spin->site, spin->ip, spin->times);
+    struct vt_finding finding =
+        spinning_at(why, index, spin->site, spin->ip, spin->times, &why->slices[index]);
 
     if (finding.overlap)
         offer(why, finding);
@@ -201,7 +202,7 @@ static void judge_spin(struct vt_why *why, unsigned index)
 
         if (it->class != VT_EXIT_CLASS_PAUSE || vt_why_per_s(why, it->count) < MIN_PAUSES_PER_S)
             continue;
-        finding = spinning_at(why, index, it->most.site, it->most.ip, tally->pauses);
+        finding = spinning_at(why, index, it->most.site, it->most.ip, tally->pauses, NULL);
         finding.per_s = vt_why_per_s(why, it->count);
         offer(why, finding);
     }

@@ -1,7 +1,6 @@
 #include "decoder/why/spin.h"
 
 #include "decoder/analysis/steps.h"
-#include "decoder/why/split.h"
 
 #include <Zydis/Zydis.h>
 
@@ -119,7 +118,6 @@ static void keep_spin(struct walk *walk)
         g_hash_table_insert(walk->spins, key, spin);
     }
     g_array_append_val(spin->times, walk->time);
-    spin->ticks += walk->time.end_tsc - walk->time.begin_tsc;
 }
 
 static void end_spin(struct walk *walk)
@@ -192,7 +190,7 @@ static void take_step(void *context, struct vt_block *step, uint64_t tsc)
 
 bool vt_spin_find(struct vt_spin *longest, struct vt_capture *capture,
                   const struct vt_selection *selection, const struct vt_decoding *decoding,
-                  GError **error)
+                  const struct vt_flow_slices *slices, GError **error)
 {
     g_autoptr(vt_codebook) book = vt_codebook_new(capture->image, &capture->info.params);
     g_autoptr(GHashTable) spins = g_hash_table_new_full(NULL, NULL, NULL, spin_free);
@@ -207,10 +205,11 @@ bool vt_spin_find(struct vt_spin *longest, struct vt_capture *capture,
         return false;
     end_spin(&walk);
     for (g_hash_table_iter_init(&iter, spins); g_hash_table_iter_next(&iter, NULL, &value);) {
-        const struct vt_spin *spin = value;
+        struct vt_spin *spin = value;
 
         if (vt_site_is_idle(&spin->site))
             continue;
+        spin->ticks = vt_flow_slices_scale(slices, spin->times, NULL);
         if (spin->ticks > longest->ticks ||
             (spin->ticks == longest->ticks && spin->ip < longest->ip))
             *longest = *spin;

@@ -287,22 +287,3 @@ void vt_splits_settle(struct vt_split *splits, unsigned count,
         g_array_sort(splits[i].holders, compare_held);
     }
 }
-
-uint64_t vt_intervals_overlap(const GArray *a, const GArray *b)
-{
-    uint64_t ticks = 0;
-
-    for (unsigned i = 0, j = 0; i < a->len && j < b->len;) {
-        const struct vt_interval *left = &g_array_index(a, struct vt_interval, i);
-        const struct vt_interval *right = &g_array_index(b, struct vt_interval, j);
-        uint64_t begin = MAX(left->begin_tsc, right->begin_tsc);
-        uint64_t end = MIN(left->end_tsc, right->end_tsc);
-
-        ticks += end > begin ? end - begin : 0;
-        if (left->end_tsc < right->end_tsc)
-            i++;
-        else
-            j++;
-    }
-    return ticks;
-}

@@ -54,6 +54,3 @@ void vt_split_clear(struct vt_split *split);
 /* Tells the waits that a CPU quota caused from the others, for all the vCPUs together. */
 void vt_splits_settle(struct vt_split *splits, unsigned count,
                       const struct vt_surroundings *surroundings, double window_ticks);
-
-/* The time that two arrays of intervals, each in order and apart, have in common. */
-uint64_t vt_intervals_overlap(const GArray *a, const GArray *b);

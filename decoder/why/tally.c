@@ -9,12 +9,21 @@
 struct walk {
     struct vt_exit_tally *tally;
     const struct vt_capture_info *info;
+    const struct vt_flow_slices *slices;
     uint64_t left_tsc; /* of the exit before, with its cost */
 };
 
-static void count_exit(struct vt_tallied_reason *reason, const struct vt_exit *exit)
+/* Only the flow tells whose a program's address is. */
+struct address {
+    struct vt_site site; /* as the slices have it */
+    bool is_ambiguous;
+    uint64_t n_untraced;
+};
+
+static void count_site(struct vt_tallied_reason *reason, struct vt_site place, uint64_t ip,
+                       uint64_t count)
 {
-    void *key = exit->site.function ? (void *)exit->site.function : (void *)exit->ip;
+    void *key = place.function ? (void *)place.function : (void *)ip;
 
     if (!reason->sites)
         reason->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -22,13 +31,61 @@ static void count_exit(struct vt_tallied_reason *reason, const struct vt_exit *e
     struct vt_tallied_site *site = g_hash_table_lookup(reason->sites, key);
 
     if (!site) {
-        site = g_memdup2(&(struct vt_tallied_site){exit->site, exit->ip, 0}, sizeof *site);
+        site = g_memdup2(&(struct vt_tallied_site){place, ip, 0}, sizeof *site);
         g_hash_table_insert(reason->sites, key, site);
     }
-    if (++site->count > reason->most.count)
+    site->count += count;
+    if (site->count > reason->most.count)
         reason->most = *site;
+}
+
+static struct address *address_of(struct vt_tallied_reason *reason, uint64_t ip)
+{
+    if (!reason->addresses)
+        reason->addresses = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+    struct address *address = g_hash_table_lookup(reason->addresses, (void *)ip);
+
+    if (!address) {
+        address = g_memdup2(&(struct address){.site.pid = -1}, sizeof *address);
+        g_hash_table_insert(reason->addresses, (void *)ip, address);
+    }
+    return address;
+}
+
+static void count_exit(const struct walk *walk, struct vt_tallied_reason *reason,
+                       const struct vt_exit *exit)
+{
+    bool needs_flow = walk->slices->thinned_ticks && exit->ip && !(exit->ip >> 63);
+    struct address *address = needs_flow ? address_of(reason, exit->ip) : NULL;
+
     reason->count++;
     reason->ticks += exit->cost_ticks;
+    if (address && !exit->site.function && vt_flow_slices_miss(walk->slices, exit->tsc)) {
+        address->n_untraced++;
+        return;
+    }
+    if (address && exit->site.function) {
+        address->is_ambiguous |=
+            address->site.function && address->site.function != exit->site.function;
+        address->site = exit->site;
+    }
+    count_site(reason, exit->site, exit->ip, 1);
+}
+
+static void count_untraced(void *ip, void *pointer, void *reason)
+{
+    const struct address *address = pointer;
+
+    if (address->n_untraced)
+        count_site(reason, address->is_ambiguous ? (struct vt_site){.pid = -1} : address->site,
+                   (uintptr_t)ip, address->n_untraced);
+}
+
+static void name_untraced(struct vt_tallied_reason *reason)
+{
+    if (reason->addresses)
+        g_hash_table_foreach(reason->addresses, count_untraced, reason);
 }
 
 static void take_exit(void *context, const struct vt_exit *exit)
@@ -47,11 +104,11 @@ static void take_exit(void *context, const struct vt_exit *exit)
         return;
     if (i == tally->reasons->len)
         g_array_append_val(tally->reasons, model);
-    count_exit(&g_array_index(tally->reasons, struct vt_tallied_reason, i), exit);
+    count_exit(walk, &g_array_index(tally->reasons, struct vt_tallied_reason, i), exit);
     tally->count++;
     tally->n_passive += is_passive && exit->ip >> 63;
     if (model.class == VT_EXIT_CLASS_INTERRUPT)
-        count_exit(&tally->samples, exit);
+        count_exit(walk, &tally->samples, exit);
 
     struct vt_interval spin = {
         MAX(walk->left_tsc, exit->tsc - MIN(exit->tsc, walk->info->tsc_hz / SPINS_PER_S)),
@@ -65,6 +122,7 @@ static void take_exit(void *context, const struct vt_exit *exit)
 static void reason_clear(void *reason)
 {
     g_clear_pointer(&((struct vt_tallied_reason *)reason)->sites, g_hash_table_unref);
+    g_clear_pointer(&((struct vt_tallied_reason *)reason)->addresses, g_hash_table_unref);
 }
 
 static int compare_costs(const void *left, const void *right)
@@ -76,9 +134,9 @@ static int compare_costs(const void *left, const void *right)
 
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        GError **error)
+                        const struct vt_flow_slices *slices, GError **error)
 {
-    struct walk walk = {tally, &capture->info,
+    struct walk walk = {tally, &capture->info, slices,
                         vt_selection_window(selection, &capture->info).begin_tsc};
 
     *tally = (struct vt_exit_tally){
@@ -87,6 +145,9 @@ bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
     g_array_set_clear_func(tally->reasons, reason_clear);
     if (!vt_exits_each(capture, selection, decoding, take_exit, &walk, error))
         return false;
+    for (unsigned i = 0; i < tally->reasons->len; i++)
+        name_untraced(&g_array_index(tally->reasons, struct vt_tallied_reason, i));
+    name_untraced(&tally->samples);
     g_array_sort(tally->reasons, compare_costs);
     return true;
 }

@@ -4,6 +4,7 @@
 
 #include "decoder/analysis/exits/exit-reasons.h"
 #include "decoder/analysis/exits/exits.h"
+#include "decoder/why/flow-slices.h"
 
 /* A function, or where that has no name an address. */
 struct vt_tallied_site {
@@ -18,6 +19,7 @@ struct vt_tallied_reason {
     uint64_t count, ticks;
     struct vt_tallied_site most; /* of them came from there */
     GHashTable *sites;
+    GHashTable *addresses; /* private: of a thinned vCPU */
 };
 
 struct vt_exit_tally {
@@ -32,7 +34,7 @@ struct vt_exit_tally {
 /* For the one vCPU of the selection. Clear it even if this fails. */
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        GError **error);
+                        const struct vt_flow_slices *slices, GError **error);
 void vt_exit_tally_clear(struct vt_exit_tally *tally);
 
 /* Whether the guest stayed in its kernel and asked for nothing, but for a stray exit to 50 samples.

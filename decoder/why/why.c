@@ -44,6 +44,21 @@ static bool waits_long(const struct vt_why *why, unsigned index)
            VT_RULES_MIN_OVERLAP;
 }
 
+static bool follow_flow(struct vt_why *why, struct vt_capture *capture,
+                        const struct vt_selection *selection, const struct vt_decoding *decoding,
+                        GError **error)
+{
+    if (!why->calls)
+        why->calls = why->own_calls =
+            vt_calls_follow_processes(capture, selection, decoding, error);
+    if (!why->calls)
+        return false;
+    why->functions =
+        why->thinned ? vt_hot_functions_estimate(capture, selection, decoding, why->slices, error)
+                     : vt_hot_functions_of_calls(why->calls);
+    return why->functions;
+}
+
 static bool gather(struct vt_why *why, struct vt_capture *capture,
                    const struct vt_selection *selection, const struct vt_decoding *decoding,
                    struct vt_interval window, GError **error)
@@ -68,16 +83,16 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
         /* Looking for spins takes a pass over every step, so it is done only where one could count.
          */
         bool may_spin = has_flow(why) && n_waiting > (unsigned)waits_long(why, i);
+        struct vt_flow_slices *slices = &why->slices[i];
 
         g_array_append_val(g_array_set_size(vcpu, 0), vcpus[i]);
-        if (!vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, error) ||
-            (may_spin && !vt_spin_find(&why->spins[i], capture, &one, decoding, error)))
+        if (!vt_flow_slices_read(slices, capture, &why->surroundings, vcpus[i], window, error) ||
+            !vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, slices, error) ||
+            (may_spin && !vt_spin_find(&why->spins[i], capture, &one, decoding, slices, error)))
             return false;
+        why->thinned += vt_why_share(why, slices->thinned_ticks) / why->n_vcpus;
     }
-    if (!has_flow(why) || why->calls)
-        return true;
-    why->calls = why->own_calls = vt_calls_follow_processes(capture, selection, decoding, error);
-    return why->calls;
+    return !has_flow(why) || follow_flow(why, capture, selection, decoding, error);
 }
 
 G_GNUC_PRINTF(2, 3) static void miss(struct vt_why *why, const char *format, ...)
@@ -101,6 +116,33 @@ static unsigned count_surveyed(const struct vt_why *why)
     return count;
 }
 
+static void list_unseen_of_thinning(struct vt_why *why)
+{
+    unsigned n_thinned = 0, n_samples = 0, n_unknown = 0, first_unknown = 0;
+    double thinned = 0;
+
+    for (unsigned i = 0; i < why->n_vcpus; i++) {
+        const struct vt_flow_slices *slices = &why->slices[i];
+
+        if (!slices->thinned_ticks)
+            continue;
+        n_thinned++;
+        n_samples += slices->n_samples;
+        thinned += vt_why_share(why, slices->thinned_ticks);
+        if (!slices->n_samples && why->splits[i].ticks[VT_USE_GUEST] && !n_unknown++)
+            first_unknown = why->splits[i].vcpu;
+    }
+    miss(why,
+         "The flow between slices: PT was on for %.1f%% of the time on %u of %u vCPUs. Spins and "
+         "functions are estimated from %u slices; waits and exits are exact.",
+         100 * (1 - thinned / n_thinned), n_thinned, why->n_vcpus, n_samples);
+    if (n_unknown == 1)
+        miss(why, "Spins and functions of vCPU %u: it ran in no slice.", first_unknown);
+    else if (n_unknown)
+        miss(why, "Spins and functions of vCPU %u and %u more: they ran in no slice.",
+             first_unknown, n_unknown - 1);
+}
+
 static void list_unseen_of_guest(struct vt_why *why)
 {
     if (has_scope(why, "host"))
@@ -110,9 +152,16 @@ static void list_unseen_of_guest(struct vt_why *why)
              has_scope(why, "user") ? "kernel" : "programs", why->info->scope);
     if (why->info->without_pt && !has_scope(why, "host"))
         miss(why, "Programs' names, callers and most spins: PT was not used.");
-    if (why->calls && why->calls->coverage < 1 - MIN_UNSEEN_SHARE)
-        miss(why, "%.0f%% of the guest's flow: 'virt-trace report' lists the gaps.",
-             100 * (1 - why->calls->coverage));
+    if (!why->calls)
+        return;
+    if (why->thinned)
+        list_unseen_of_thinning(why);
+
+    double coverage = why->thinned < 1 ? why->calls->coverage / (1 - why->thinned) : 1;
+
+    if (coverage < 1 - MIN_UNSEEN_SHARE)
+        miss(why, "%.0f%% of the guest's flow%s: 'virt-trace report' lists the gaps.",
+             100 * (1 - coverage), why->thinned ? " while PT was on" : "");
 }
 
 static void list_unseen_of_host(struct vt_why *why)
@@ -184,6 +233,7 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
                            .splits = g_new0(struct vt_split, count),
                            .tallies = g_new0(struct vt_exit_tally, count),
                            .spins = g_new0(struct vt_spin, count),
+                           .slices = g_new0(struct vt_flow_slices, count),
                            .disks = g_array_new(false, false, sizeof(struct vt_disk_use))};
     if (!gather(why, capture, selection, decoding, window, error))
         return NULL;
@@ -201,7 +251,9 @@ void vt_why_free(struct vt_why *why)
         vt_split_clear(&why->splits[i]);
         vt_exit_tally_clear(&why->tallies[i]);
         g_clear_pointer(&why->spins[i].times, g_array_unref);
+        vt_flow_slices_clear(&why->slices[i]);
     }
+    g_clear_pointer(&why->functions, g_array_unref);
     g_clear_pointer(&why->own_calls, vt_calls_free);
     vt_surroundings_clear(&why->surroundings);
     g_array_unref(why->findings);
@@ -210,5 +262,6 @@ void vt_why_free(struct vt_why *why)
     g_free(why->splits);
     g_free(why->tallies);
     g_free(why->spins);
+    g_free(why->slices);
     g_free(why);
 }

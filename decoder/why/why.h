@@ -3,6 +3,7 @@
 /* Why a VM was slow in a capture: the findings, their evidence, and what the capture cannot say. */
 
 #include "decoder/analysis/calls/calls.h"
+#include "decoder/why/hot-functions.h"
 #include "decoder/why/spin.h"
 #include "decoder/why/split.h"
 #include "decoder/why/tally.h"
@@ -19,9 +20,12 @@ struct vt_why {
     const struct vt_capture_info *info;
     double window_ticks;
     unsigned n_vcpus;
-    struct vt_split *splits; /* these three for each of the selection's vCPUs */
+    struct vt_split *splits; /* these four for each of the selection's vCPUs */
     struct vt_exit_tally *tallies;
     struct vt_spin *spins;
+    struct vt_flow_slices *slices;
+    double thinned;    /* the share of their time in which PT was off */
+    GArray *functions; /* struct vt_hot_function; NULL without a flow */
     struct vt_surroundings surroundings;
     GArray *disks;                /* struct vt_disk_use */
     const struct vt_calls *calls; /* NULL without a flow */

@@ -49,6 +49,9 @@ It looks at a VM for a moment, or reads a capture, and names what took the time:
 a neighbour, a busy sibling, a CPU quota, spinning, exits, a disk or memory. Most
 of that needs no PT.
 
+It records the host's events for all of the window. If not all of the trace fits, PT is
+on in slices, and the answer says which figures are estimates.
+
 ## functions
 
 These are the names that *record --only-function* takes.
@@ -56,7 +59,8 @@ These are the names that *record --only-function* takes.
 ## record
 
 It prints the capture's name. Ctrl-C ends the window early and keeps the capture.
-Without *--scope* it records the most that policy allows.
+Without *--scope* it records the most that policy allows. If the buffers, the store
+or the disk will not hold the window, it warns at once, and gives options that would fit.
 
 ## report
 

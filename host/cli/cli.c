@@ -127,12 +127,14 @@ bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_
     return true;
 }
 
-void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description)
+void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description,
+                          const char *shown)
 {
     json_object *warning;
 
     for (size_t i = 0; (warning = vt_json_get_item(description, "warnings", i)); i++)
-        vt_cli_warn(json_object_get_string(warning));
+        if (g_strcmp0(json_object_get_string(warning), shown) != 0)
+            vt_cli_warn(json_object_get_string(warning));
     if (!cli->json) {
         if (vt_json_get_text(description, "no_flow")) {
             g_autofree char *why = vt_printable(vt_json_get_text(description, "no_flow"));

@@ -90,7 +90,8 @@ bool vt_cli_find_daemon(const struct vt_cli *cli, bool *runs, GError **error);
 bool vt_cli_commit(struct vt_writer *writer, struct vt_capture_info *info, json_object *description,
                    GError **error);
 
-/* Shows its warnings, and prints its name. */
-void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description);
+/* Shows its warnings, but for one that has been `shown`, which may be NULL; and prints its name. */
+void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_object *description,
+                          const char *shown);
 
 void vt_cli_warn(const char *text);

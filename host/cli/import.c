@@ -78,7 +78,7 @@ static bool import(const struct vt_cli *cli, const struct vt_import_options *opt
     if (!writer || !vt_import(options, writer, &info, error) ||
         !vt_cli_commit(writer, &info, description, error))
         return false;
-    vt_cli_print_capture(cli, output, description);
+    vt_cli_print_capture(cli, output, description, NULL);
     return true;
 }
 

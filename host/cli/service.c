@@ -133,7 +133,7 @@ static bool get_capture(const struct vt_cli *cli, const char *id, const char *ou
 
     if (!vt_client_fetch(id, output ?: name, error))
         return false;
-    vt_cli_print_capture(cli, output ?: name, nothing);
+    vt_cli_print_capture(cli, output ?: name, nothing, NULL);
     return true;
 }
 

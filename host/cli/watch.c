@@ -319,6 +319,6 @@ bool vt_command_snapshot(struct vt_cli *cli, GError **error)
             vt_json_get_text(entry, "id"));
     if (!vt_client_save(client, entry, path, error))
         return false;
-    vt_cli_print_capture(cli, path, entry);
+    vt_cli_print_capture(cli, path, entry, NULL);
     return true;
 }

@@ -98,6 +98,11 @@ static bool reserve(void *pointer, struct vt_job *job, struct vt_caller *owner,
     return job->reservation;
 }
 
+static void grow(void *daemon, struct vt_job *job, uint64_t wanted_bytes)
+{
+    vt_store_grow(((struct vt_daemon *)daemon)->store, job->reservation, wanted_bytes);
+}
+
 static void release(void *pointer, struct vt_job *job)
 {
     const struct vt_daemon *daemon = pointer;
@@ -210,6 +215,7 @@ void vt_jobs_init(struct vt_daemon *daemon)
         .kill_runner = vt_runner_kill,
         .reserve = reserve,
         .release = release,
+        .grow = grow,
         .commit = commit,
         .list_traceable = list_traceable,
         .add_neighbours = add_neighbours,

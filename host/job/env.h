@@ -33,6 +33,9 @@ struct vt_job_env {
                     uint64_t wanted_bytes, GError **error);
     void (*release)(void *context, struct vt_job *job);
 
+    /* Makes the reservation as much larger as it can, up to that size. May be NULL. */
+    void (*grow)(void *context, struct vt_job *job, uint64_t wanted_bytes);
+
     /* Keeps the capture, writes its record to the audit log, and later calls vt_job_stored(). */
     void (*commit)(void *context, struct vt_job *job, struct vt_caller *owner,
                    json_object *description, json_object *record);

@@ -14,6 +14,7 @@ struct vt_session_listener {
     void (*closed)(void *context, const struct vt_session *session,
                    const struct vt_runner_report *report);
     void (*ended)(void *context, const struct vt_session *session);
+    void (*warned)(void *context, const struct vt_session *session, const char *warning);
 };
 
 struct vt_session_setup {

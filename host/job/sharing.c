@@ -339,6 +339,22 @@ static void take_done(struct vt_session *leader, const GArray *captures)
         store(members->pdata[i], &g_array_index(captures, struct vt_saved_capture, i));
 }
 
+/* Each member's capture is a copy of the whole. */
+static void grant_room(struct vt_session *leader, uint64_t wanted_bytes)
+{
+    const struct vt_job_env *env = leader->job.env;
+
+    for (unsigned i = 0; i < leader->members->len; i++) {
+        struct vt_job *job = &member_at(leader, i)->job;
+
+        if (env->grow)
+            env->grow(env->context, job, wanted_bytes);
+        wanted_bytes = MIN(wanted_bytes, job->reservation->size_bytes);
+    }
+    vt_job_send(&leader->job,
+                &(struct vt_runner_order){.kind = VT_DO_SET_LIMIT, .limit_bytes = wanted_bytes});
+}
+
 void vt_window_hear(struct vt_session *leader, const struct vt_runner_report *report)
 {
     switch (report->kind) {
@@ -351,6 +367,13 @@ void vt_window_hear(struct vt_session *leader, const struct vt_runner_report *re
         leader->slowed = list_slowed(&leader->job, leader->job.plan.mode);
         for (unsigned i = 0; i < leader->members->len; i++)
             VT_SESSION_TELL(member_at(leader, i), opened);
+        break;
+    case VT_SAY_WANT_ROOM:
+        grant_room(leader, report->limit_bytes);
+        break;
+    case VT_SAY_WARNING:
+        for (unsigned i = 0; i < leader->members->len; i++)
+            VT_SESSION_TELL(member_at(leader, i), warned, report->warning);
         break;
     case VT_SAY_CLOSED:
         take_closed(leader, report);

@@ -28,7 +28,7 @@ struct vt_method {
     bool holds_agent; /* a VM's agent serves one recording at a time */
     bool costs_overhead;
     bool can_filter_function; /* it takes a request's `only_function` */
-    double store_bytes_per_s; /* what a vCPU may write, for reserving room */
+    double store_bytes_per_s; /* of a vCPU, for the room that is reserved at first */
 
     /* What each nanosecond of a window costs the VM; 0 where it costs no overhead. */
     double (*overhead)(const struct vt_model *model, enum vt_mode mode, double switches_per_s);
@@ -59,6 +59,11 @@ struct vt_method {
 
     /* For a ring: appends a double for each buffer, which is how many times it has been filled. */
     void (*add_fills)(struct vt_recording *recording, GArray *fills);
+
+    /* For a request: appends a struct vt_buffer_use for each buffer that can lose trace, as of
+     * `tsc`. Only with `interrupts` may it disturb the guest. May be NULL. */
+    void (*add_buffer_uses)(struct vt_recording *recording, uint64_t tsc, bool interrupts,
+                            GArray *uses);
 
     /* Turns the events off, and does nothing slow. */
     void (*stop)(struct vt_recording *recording);

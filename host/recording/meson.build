@@ -1,8 +1,10 @@
 host_sources += files(
   'compressors.c',
+  'forecast.c',
   'lock.c',
   'placement.c',
   'plan.c',
+  'rates.c',
   'recording.c',
   'request.c',
   'sched-events.c',

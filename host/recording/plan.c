@@ -9,6 +9,7 @@
 #define MIB (UINT64_C(1) << 20)
 #define ALL_EVENTS_BYTES (64 * MIB)
 #define MIN_CHOSEN_BYTES (MIB / 4)
+#define POLLS_PER_FILL 8
 
 /* Where nothing is drained during the window, the ring has to hold all of it. */
 size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
@@ -35,6 +36,13 @@ static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, 
            vt_method_of(request)->memory_bytes(request, n_vcpus, n_cpus);
 }
 
+int64_t vt_plan_ring_poll_us(int64_t waited_us, double fills)
+{
+    double wait_us = MIN(2.0 * waited_us, waited_us / MAX(POLLS_PER_FILL * fills, 1e-3));
+
+    return CLAMP(wait_us, VT_PLAN_MIN_RING_POLL_US, VT_PLAN_MAX_RING_POLL_US);
+}
+
 cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm)
 {
     cpu_set_t cpus;
@@ -58,6 +66,10 @@ bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, 
     bool is_fixed = request->buffer_bytes;
     uint64_t each = vt_method_of(request)->buffer_bytes(request, n_vcpus);
 
+    /* In core mode the CPUs share what the vCPUs are given. */
+    while (!is_fixed && each && request->mode == VT_MODE_CORE &&
+           each * n_vcpus < (uint64_t)n_cpus * VT_PLAN_CORE_BUFFER_BYTES)
+        each *= 2;
     /* What is accounted for must be what is mapped, however many events there will be. */
     request->buffer_bytes = each;
     while ((*used_bytes = count_bytes(request, n_vcpus, n_cpus)) > room_bytes) {

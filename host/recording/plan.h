@@ -7,6 +7,9 @@
 
 #define VT_PLAN_MIN_EVENTS_BYTES (64u << 10)
 
+/* The least that a CPU's buffer should be in core mode: about 10 ms of a busy vCPU's trace. */
+#define VT_PLAN_CORE_BUFFER_BYTES (4u << 20)
+
 /* What a vCPU maps beside its buffer and its ring of host events: a PT event's records, and the
  * first page of each. */
 #define VT_PLAN_VCPU_EXTRA_BYTES (VT_PT_RECORDS_BYTES + 2 * VT_PERF_PAGE_BYTES)
@@ -27,6 +30,13 @@ size_t vt_plan_surroundings_bytes(const struct vt_request *request, unsigned n_v
  * size the user chose are not made smaller. The vCPUs may use `n_cpus`. */
 bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, uint64_t room_bytes,
                  uint64_t *used_bytes, GError **error);
+
+#define VT_PLAN_MIN_RING_POLL_US 1000
+#define VT_PLAN_MAX_RING_POLL_US 20000
+
+/* How long to wait before a watch's events are next looked at, if its fastest ring has been filled
+ * so many times in the last wait. A trigger must be noticed before its moment is overwritten. */
+int64_t vt_plan_ring_poll_us(int64_t waited_us, double fills);
 
 /* The CPUs that the VM's vCPUs may use. */
 cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm);

@@ -1,5 +1,6 @@
 #include "host/recording/recording.h"
 
+#include "host/recording/rates.h"
 #include "host/recording/setup.h"
 #include "host/recording/surroundings/surroundings.h"
 #include "host/recording/window.h"
@@ -24,11 +25,16 @@ bool vt_recording_run(const struct vt_request *request, struct vt_vm *vm, struct
                   vm, request->traceable_pids, &recording.clock,
                   vt_plan_surroundings_bytes(request, recording.vcpus->len), writer)
             : NULL;
+    /* For `why`, the method thins its trace instead. */
+    g_autoptr(vt_rate_monitor) rates = surroundings ? NULL : vt_rate_monitor_new(&recording);
 
+    recording.rates = rates;
     vt_recording_run_window(&recording);
     if (surroundings)
         vt_surroundings_monitor_finish(surroundings, hooks->neighbour_named, hooks->context);
     vt_recording_finish(&recording);
+    if (rates)
+        vt_rate_monitor_finish(rates);
     return true;
 }
 

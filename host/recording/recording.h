@@ -26,8 +26,9 @@ struct vt_scheduled_window {
 struct vt_recording_commands {
     GQueue scheduled_windows; /* of a round; the recording frees them */
     uint64_t window_ns;
-    const char *end; /* why the window is to end now, or NULL; it must last */
-    bool abandon;    /* give up on the guest's code too */
+    const char *end;      /* why the window is to end now, or NULL; it must last */
+    bool abandon;         /* give up on the guest's code too */
+    uint64_t limit_bytes; /* the answer to `want_room`, until it is taken */
 };
 
 struct vt_recording_hooks {
@@ -44,7 +45,10 @@ struct vt_recording_hooks {
      * ended. `window_ns` is then what the window came to. */
     void (*window_closed)(void *context, const struct vt_scheduled_window *window,
                           int64_t start_unix_ns);
-    vt_neighbour_fn *neighbour_named; /* may be NULL */
+    /* These may be NULL. */
+    vt_neighbour_fn *neighbour_named;
+    void (*want_room)(void *context, uint64_t limit_bytes);
+    void (*warn)(void *context, const char *warning); /* that cannot wait for the capture */
 };
 
 /* Adds to the writer and fills in `info`; the caller says who asked, and commits. */

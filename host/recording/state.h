@@ -32,6 +32,7 @@ struct vt_recording {
     struct vt_write_queue *write_queue;
     struct vt_surroundings_monitor *surroundings; /* only that of `why` has one */
     struct vt_recording_commands commands;
+    struct vt_rate_monitor *rates; /* of a request other than `why`; otherwise NULL */
     int lock, pidfd;
 
     /* Of the worker, which runs if the method holds the agent. */

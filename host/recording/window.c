@@ -1,10 +1,9 @@
 #include "host/recording/window.h"
 
+#include "host/recording/rates.h"
 #include "host/recording/surroundings/surroundings.h"
 
 #include <poll.h>
-
-#define RING_POLL_US 20000
 
 /* The places in the array of descriptors that a window waits on. */
 enum {
@@ -13,7 +12,27 @@ enum {
     FIRST_VCPU
 };
 
-static void poll_ring(struct vt_recording *recording)
+/* How often a ring is polled, by how fast its fastest buffer has filled. */
+struct ring_pace {
+    int64_t wait_us, polled_us;
+    double fills;
+};
+
+static void keep_pace(struct ring_pace *pace, const GArray *fills)
+{
+    int64_t now_us = g_get_monotonic_time();
+    double most = 0;
+
+    if (now_us - pace->polled_us < pace->wait_us)
+        return;
+    for (unsigned i = 0; i < fills->len; i++)
+        most = MAX(most, g_array_index(fills, double, i));
+    pace->wait_us = vt_plan_ring_poll_us(now_us - pace->polled_us, most - pace->fills);
+    pace->polled_us = now_us;
+    pace->fills = most;
+}
+
+static void poll_ring(struct vt_recording *recording, struct ring_pace *pace)
 {
     g_autoptr(GArray) fills = g_array_new(false, false, sizeof(double));
 
@@ -21,6 +40,7 @@ static void poll_ring(struct vt_recording *recording)
         g_array_append_vals(fills,
                             &(double){vt_recorded_vcpu_fills(vt_recording_vcpu(recording, i))}, 1);
     recording->method->add_fills(recording, fills);
+    keep_pace(pace, fills);
     recording->ring->poll(recording->hooks->context, (const void *)fills->data, fills->len,
                           &recording->commands);
 }
@@ -31,6 +51,7 @@ static const char *wait_for_end(struct vt_recording *recording, enum vt_draining
 {
     unsigned count = FIRST_VCPU + (draining == VT_DRAINING_ALL ? recording->vcpus->len : 0);
     g_autofree struct pollfd *waits = g_new(struct pollfd, count);
+    struct ring_pace pace = {.wait_us = VT_PLAN_MIN_RING_POLL_US, .polled_us = begin_us};
 
     waits[COMMANDS] = (struct pollfd){recording->hooks->fd, POLLIN, 0};
     waits[VM_EXITED] = (struct pollfd){recording->pidfd, POLLIN, 0};
@@ -43,7 +64,12 @@ static const char *wait_for_end(struct vt_recording *recording, enum vt_draining
                           (left_us = begin_us + (recording->commands.window_ns + 999) / 1000 -
                                      g_get_monotonic_time()) > 0;) {
         if (draining != VT_DRAINING_NONE)
-            left_us = MIN(left_us, recording->ring ? RING_POLL_US : VT_RECORDING_POLL_US);
+            left_us = MIN(left_us, recording->ring ? pace.wait_us : VT_RECORDING_POLL_US);
+        if (recording->rates) {
+            int64_t due_us = vt_rate_monitor_poll(recording->rates);
+
+            left_us = MIN(left_us, due_us);
+        }
         ppoll(waits, count,
               &(struct timespec){left_us / G_USEC_PER_SEC, left_us % G_USEC_PER_SEC * 1000}, NULL);
         if (waits[COMMANDS].revents)
@@ -60,7 +86,7 @@ static const char *wait_for_end(struct vt_recording *recording, enum vt_draining
             vt_recording_drain_vcpus(recording);
         recording->method->drain(recording);
         if (recording->ring)
-            poll_ring(recording);
+            poll_ring(recording, &pace);
     }
     return recording->commands.end;
 }
@@ -91,6 +117,8 @@ static void stop_window(struct vt_recording *recording)
     if (recording->ring)
         recording->ring->frozen(recording->hooks->context, recording->info);
     recording->method->flush(recording);
+    if (recording->rates)
+        vt_rate_monitor_stop(recording->rates);
 }
 
 /* The window lies within the time for which all events were on. */
@@ -121,6 +149,8 @@ void vt_recording_run_window(struct vt_recording *recording)
     }
     if (recording->surroundings)
         vt_surroundings_monitor_set_window(recording->surroundings, info->begin_tsc, UINT64_MAX);
+    if (recording->rates)
+        vt_rate_monitor_start(recording->rates);
     if (!vt_recording_is_round(recording))
         recording->hooks->opened(recording->hooks->context, info);
     info->ended = g_strdup(wait_for_end(recording, draining, begin_us));

@@ -117,6 +117,9 @@ static void take_order(struct vt_runner *runner, json_object *message,
     case VT_DO_SET_LENGTH:
         commands->window_ns = order->window_ns;
         break;
+    case VT_DO_SET_LIMIT:
+        commands->limit_bytes = order->limit_bytes;
+        break;
     case VT_DO_BOOK:
         g_queue_push_tail(&commands->scheduled_windows, to_scheduled_window(order));
         break;
@@ -181,6 +184,17 @@ static void say_closed(void *runner, const struct vt_capture_info *info)
                                              .mode = mode_of(info)});
 }
 
+static void say_room_wanted(void *runner, uint64_t limit_bytes)
+{
+    vt_runner_say(runner,
+                  &(struct vt_runner_report){.kind = VT_SAY_WANT_ROOM, .limit_bytes = limit_bytes});
+}
+
+static void say_warning(void *runner, const char *warning)
+{
+    vt_runner_say(runner, &(struct vt_runner_report){.kind = VT_SAY_WARNING, .warning = warning});
+}
+
 static void note_neighbour(void *pointer, pid_t pid, const char *name, const char *uuid)
 {
     struct vt_runner *runner = pointer;
@@ -206,7 +220,9 @@ bool vt_runner_prepare(struct vt_runner *runner, const struct vt_runner_order *o
                                                 .opened = say_opened,
                                                 .closed = say_closed,
                                                 .context = runner,
-                                                .neighbour_named = note_neighbour};
+                                                .neighbour_named = note_neighbour,
+                                                .want_room = say_room_wanted,
+                                                .warn = say_warning};
     runner->writer = vt_writer_create(runner->path, error);
     return runner->writer && (order->kind == VT_DO_RECORD_RINGS || !order->limit_bytes ||
                               vt_writer_reserve(runner->writer, order->limit_bytes, error));

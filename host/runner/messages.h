@@ -5,7 +5,8 @@
  *     FIND ──>                       <── FOUND
  *     RECORD_WINDOW, _ROUND or _RINGS ──>        <── QUEUED?, OPENED
  *
- *     a window:  SET_LENGTH, END, ABANDON ──>    <── CLOSED      SAVE ──>    <── DONE
+ *     a window:  SET_LENGTH, END, ABANDON ──>    <── WARNING ..., CLOSED    SAVE ──>    <── DONE
+ *                <── WANT_ROOM   SET_LIMIT ──>
  *     a round:   BOOK ──>  <── SAMPLED ...  END ──>  <── CLOSED, DONE
  *     rings:     ARM ──>   <── GAUGED ...   END ──>  <── FROZEN
  *                KEEP ──>  <── CLOSED, JUDGED        SAVE ──>    <── DONE
@@ -25,6 +26,7 @@ enum vt_order_kind {
     VT_DO_RECORD_ROUND,  /* the same */
     VT_DO_RECORD_RINGS,  /* request, path */
     VT_DO_SET_LENGTH,    /* window_ns */
+    VT_DO_SET_LIMIT,     /* limit_bytes, which may be what it had */
     VT_DO_BOOK,          /* at_ns, window_ns, vcpus */
     VT_DO_ARM,           /* window_ns, with_wakes, triggers */
     VT_DO_END,           /* why */
@@ -35,16 +37,18 @@ enum vt_order_kind {
 
 enum vt_report_kind {
     VT_SAY_ALIVE,
-    VT_SAY_FAILED,  /* error */
-    VT_SAY_FOUND,   /* vm */
-    VT_SAY_QUEUED,  /* another process records the VM */
-    VT_SAY_OPENED,  /* at_ns, mode */
-    VT_SAY_SAMPLED, /* start_unix_ns, window_ns, raw_bytes, vcpus */
-    VT_SAY_GAUGED,  /* window_ns so far, reach_ns */
-    VT_SAY_FROZEN,  /* window_ns, ended, decodes, verdicts */
-    VT_SAY_CLOSED,  /* window_ns, ended, raw_bytes, mode. The buffers have gone */
-    VT_SAY_JUDGED,  /* window_ns, verdicts */
-    VT_SAY_DONE,    /* captures; and of a round, fingerprint */
+    VT_SAY_FAILED,    /* error */
+    VT_SAY_FOUND,     /* vm */
+    VT_SAY_QUEUED,    /* another process records the VM */
+    VT_SAY_OPENED,    /* at_ns, mode */
+    VT_SAY_WANT_ROOM, /* limit_bytes */
+    VT_SAY_WARNING,   /* warning */
+    VT_SAY_SAMPLED,   /* start_unix_ns, window_ns, raw_bytes, vcpus */
+    VT_SAY_GAUGED,    /* window_ns so far, reach_ns */
+    VT_SAY_FROZEN,    /* window_ns, ended, decodes, verdicts */
+    VT_SAY_CLOSED,    /* window_ns, ended, raw_bytes, mode. The buffers have gone */
+    VT_SAY_JUDGED,    /* window_ns, verdicts */
+    VT_SAY_DONE,      /* captures; and of a round, fingerprint */
 };
 
 /* A vCPU in a window of a round. */
@@ -116,8 +120,8 @@ struct vt_runner_report {
     struct vt_found_vm vm;
     enum vt_mode mode;
     int64_t at_ns, start_unix_ns, window_ns, reach_ns;
-    uint64_t raw_bytes;
-    const char *ended;
+    uint64_t raw_bytes, limit_bytes;
+    const char *ended, *warning;
     bool decodes;
     GArray *vcpus;       /* struct vt_vcpu_use */
     GArray *verdicts;    /* struct vt_trigger_verdict */

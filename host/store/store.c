@@ -281,6 +281,21 @@ bool vt_store_resize(struct vt_store *store, struct vt_reservation *reservation,
     return reservation->size_bytes;
 }
 
+void vt_store_grow(struct vt_store *store, struct vt_reservation *reservation,
+                   uint64_t wanted_bytes)
+{
+    struct vt_store_quotas quotas = quotas_of(store, reservation->subject);
+    int64_t had_bytes = reservation->size_bytes;
+
+    reservation->size_bytes = 0;
+
+    int64_t on_disk = room_on_disk(store);
+    int64_t in_quotas =
+        vt_store_quota_room(&store->index, store->reservations, &quotas, reservation, NULL);
+
+    reservation->size_bytes = MAX(MIN((int64_t)wanted_bytes, MIN(on_disk, in_quotas)), had_bytes);
+}
+
 static void overtaker_clear(void *overtaker)
 {
     vt_caller_unref(((struct vt_store_overtaker *)overtaker)->caller);

@@ -58,6 +58,11 @@ struct vt_reservation *vt_store_reserve(struct vt_store *store, const struct vt_
 bool vt_store_resize(struct vt_store *store, struct vt_reservation *reservation,
                      const struct vt_caller *owner, uint64_t wanted_bytes, GError **error);
 
+/* Of one that is being written to: makes it as much larger as there is room for, up to that size.
+ */
+void vt_store_grow(struct vt_store *store, struct vt_reservation *reservation,
+                   uint64_t wanted_bytes);
+
 /* Removes the draft, if there still is one. Not between a commit and its `done`. */
 void vt_store_release(struct vt_store *store, struct vt_reservation *reservation);
 

@@ -71,6 +71,6 @@ bool vt_fleet_get(struct vt_cli *cli, GError **error)
     vt_json_text(result, "sha256", fetch.sha256);
     vt_json_number(result, "size_bytes", fetch.size_bytes);
     vt_json_number(result, "resumed_bytes", fetch.resumed_bytes);
-    vt_cli_print_capture(cli, fetch.path, result);
+    vt_cli_print_capture(cli, fetch.path, result, NULL);
     return true;
 }

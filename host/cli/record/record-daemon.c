@@ -6,7 +6,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-static void show(const struct vt_request *request, json_object *event)
+static void show(const struct vt_request *request, json_object *event, struct vt_recorded *recorded)
 {
     const char *what = vt_json_get_text(event, "event");
 
@@ -14,6 +14,8 @@ static void show(const struct vt_request *request, json_object *event)
         vt_record_say_queued();
     else if (!g_strcmp0(what, "opened"))
         vt_record_say_opened(vt_json_get_text(event, "vm") ?: "", request->window_ns);
+    else if (!g_strcmp0(what, "warning"))
+        vt_record_say_warning(recorded, vt_json_get_text(event, "text") ?: "");
     else if (!g_strcmp0(what, "closed"))
         vt_record_say_closed(vt_json_get_text(event, "ended_early"),
                              vt_json_get_text(event, "mode"),
@@ -32,7 +34,7 @@ static json_object *follow(vt_client *client, const struct vt_request *request,
     while (!*error && !vt_json_get_flag(reply, "done")) {
         json_object_put(reply);
         reply = vt_client_next(client, true, signals, error);
-        show(request, reply);
+        show(request, reply, recorded);
         recorded->has_begun |= !g_strcmp0(vt_json_get_text(reply, "event"), "opened");
         if (reply || *error || read(signals, &signal, sizeof signal) <= 0)
             continue;
@@ -71,6 +73,6 @@ bool vt_record_by_daemon(const struct vt_cli *cli, const struct vt_request *requ
     fprintf(stderr, "Stored as @%s.\n", vt_json_get_text(entry, "id"));
     if (!vt_client_save(client, entry, path, error))
         return false;
-    *recorded = (struct vt_recorded){true, g_steal_pointer(&path), json_object_get(entry)};
+    vt_recorded_set(recorded, path, entry);
     return true;
 }

@@ -79,8 +79,7 @@ static void commit(void *pointer, struct vt_job *job, G_GNUC_UNUSED struct vt_ca
     for (size_t i = 0; i < G_N_ELEMENTS(daemons_keys); i++)
         json_object_object_del(description, daemons_keys[i]);
     if (local->access.write(local->access.context, VT_AUDIT_CAPTURE, record, &error))
-        *local->recorded =
-            (struct vt_recorded){true, g_strdup(local->file.path), json_object_get(description)};
+        vt_recorded_set(local->recorded, local->file.path, description);
     else
         unlink(local->file.path);
     vt_job_stored(job, error);
@@ -109,6 +108,12 @@ static void on_opened(void *local, const struct vt_session *session)
 {
     ((struct local *)local)->recorded->has_begun = true;
     vt_record_say_opened(session->job.subject->name, session->job.request.window_ns);
+}
+
+static void on_warned(void *local, G_GNUC_UNUSED const struct vt_session *session,
+                      const char *warning)
+{
+    vt_record_say_warning(((struct local *)local)->recorded, warning);
 }
 
 static void on_closed(G_GNUC_UNUSED void *local, G_GNUC_UNUSED const struct vt_session *session,
@@ -171,7 +176,8 @@ static void run_loop(struct local *local, int signal_fd)
 
 static bool run_job(struct local *local, GError **error)
 {
-    static const struct vt_session_listener listener = {on_queued, on_opened, on_closed, on_ended};
+    static const struct vt_session_listener listener = {on_queued, on_opened, on_closed, on_ended,
+                                                        on_warned};
     g_autoptr(vt_caller) caller = vt_caller_of_self();
     struct vt_subject subject = vt_subject_of_vm(local->vm);
     struct vt_accounts accounts;

@@ -20,6 +20,13 @@ void vt_record_say_opened(const char *vm_name, uint64_t window_ns)
             vt_format_duration(window_ns).text);
 }
 
+void vt_record_say_warning(struct vt_recorded *recorded, const char *warning)
+{
+    g_free(recorded->warning);
+    recorded->warning = vt_printable_line(warning);
+    vt_cli_warn(recorded->warning);
+}
+
 void vt_record_say_closed(const char *ended, const char *mode, uint64_t raw_bytes)
 {
     g_autofree char *size = g_format_size(raw_bytes);
@@ -67,8 +74,16 @@ int vt_record_take_over_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+void vt_recorded_set(struct vt_recorded *recorded, const char *path, json_object *description)
+{
+    recorded->has_begun = true;
+    recorded->path = g_strdup(path);
+    recorded->description = json_object_get(description);
+}
+
 void vt_recorded_clear(struct vt_recorded *recorded)
 {
+    g_free(recorded->warning);
     g_free(recorded->path);
     json_object_put(recorded->description);
 }
@@ -175,6 +190,6 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);
         return false;
     }
-    vt_cli_print_capture(cli, recorded.path, recorded.description);
+    vt_cli_print_capture(cli, recorded.path, recorded.description, recorded.warning);
     return true;
 }

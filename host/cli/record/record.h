@@ -9,6 +9,7 @@ struct vt_recorded {
     bool has_begun; /* the window opened, or the user broke off */
     char *path;
     json_object *description;
+    char *warning; /* the last that was shown while the window was open */
 };
 
 void vt_recorded_clear(struct vt_recorded *recorded);
@@ -36,6 +37,9 @@ int vt_record_take_over_signals(void);
 /* `output`, or if that is NULL a new name. */
 char *vt_record_path(const char *output, const char *vm_name);
 
+void vt_recorded_set(struct vt_recorded *recorded, const char *path, json_object *description);
+
+void vt_record_say_warning(struct vt_recorded *recorded, const char *warning);
 void vt_record_say_queued(void);
 void vt_record_say_opened(const char *vm_name, uint64_t window_ns);
 void vt_record_say_closed(const char *ended, const char *mode, uint64_t raw_bytes);

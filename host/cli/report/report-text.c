@@ -299,6 +299,7 @@ static const char *explain(const char *cause)
     static const char *const causes[][2] = {
         {"buffer-full", "the trace buffer filled; use a larger --buffer, or a narrower --scope"},
         {"between-windows", "background profiling traces only a part of the time"},
+        {"thinned", "'why' traces only a part of the time where more would not fit"},
         {"overflow", "the CPU dropped packets; trace less, with --scope or --timing normal"},
         {"overwritten", "the ring kept only the end; use a larger --buffer"},
         {"no-code",

@@ -1,6 +1,5 @@
 #include "host/cli/why/evidence.h"
 
-#include "decoder/profile/rows.h"
 #include "host/cli/why/print.h"
 
 static uint64_t to_ns(const struct vt_why *why, double ticks)
@@ -32,6 +31,7 @@ static void add_vcpu(json_object *item, const struct vt_why *why, unsigned index
         vt_json_number(item, key, to_ns(why, split->ticks[use]));
     }
     vt_json_real(item, "throttled_periods", split->throttled_periods);
+    vt_json_number(item, "thinned_ns", to_ns(why, why->slices[index].thinned_ticks));
     add_held(vt_json_array(item, "holders"), why, split->holders, for_tenant);
     add_held(vt_json_array(item, "siblings"), why, split->siblings, for_tenant);
 
@@ -51,17 +51,15 @@ static void add_vcpu(json_object *item, const struct vt_why *why, unsigned index
 
 static void add_functions(json_object *list, const struct vt_why *why)
 {
-    g_autoptr(vt_profile) profile = why->calls ? vt_calls_profile(why->calls) : NULL;
-    g_autoptr(GPtrArray) rows = profile ? vt_profile_rows(profile, VT_BY_FUNCTION) : NULL;
-
-    for (unsigned i = 0; rows && i < rows->len; i++) {
-        const struct vt_row *row = rows->pdata[i];
+    for (unsigned i = 0; why->functions && i < why->functions->len; i++) {
+        const struct vt_hot_function *it =
+            &g_array_index(why->functions, struct vt_hot_function, i);
         json_object *item = vt_json_item(list);
 
-        vt_json_text(item, "name", row->function->name);
-        vt_json_text(item, "module", row->function->module);
-        vt_json_text(item, "process", row->thread->process->name);
-        vt_json_number(item, "self_ns", to_ns(why, row->own[VT_COLUMN_TIME]));
+        vt_json_text(item, "name", it->name);
+        vt_json_text(item, "module", it->module);
+        vt_json_text(item, "process", it->process);
+        vt_json_number(item, "self_ns", to_ns(why, it->self_ticks));
     }
 }
 

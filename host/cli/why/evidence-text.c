@@ -1,6 +1,5 @@
 #include "host/cli/why/evidence.h"
 
-#include "decoder/profile/rows.h"
 #include "host/cli/why/print.h"
 #include "host/values.h"
 
@@ -125,19 +124,17 @@ static void print_host(const struct vt_why *why)
 
 static void print_functions(const struct vt_why *why)
 {
-    g_autoptr(vt_profile) profile = vt_calls_profile(why->calls);
-    g_autoptr(GPtrArray) rows = vt_profile_rows(profile, VT_BY_FUNCTION);
-
-    for (unsigned i = 0; i < MIN(rows->len, N_FUNCTIONS); i++) {
-        const struct vt_row *row = rows->pdata[i];
-        double share = vt_why_share(why, row->own[VT_COLUMN_TIME]);
+    for (unsigned i = 0; i < MIN(why->functions->len, N_FUNCTIONS); i++) {
+        const struct vt_hot_function *it =
+            &g_array_index(why->functions, struct vt_hot_function, i);
+        double share = vt_why_share(why, it->self_ticks);
 
         if (share < MIN_ROW_SHARE)
             break;
         if (!i)
-            puts("\n  OF ONE VCPU  RUNNING IN");
-        printf("%12.1f%%  %s (%s, %s)\n", 100 * share, row->function->name ?: "[unknown]",
-               row->thread->process->name ?: "[unknown]", row->function->module ?: "[unknown]");
+            printf("\n  OF ONE VCPU  RUNNING IN%s\n", why->thinned ? " (ESTIMATED)" : "");
+        printf("%12.1f%%  %s (%s, %s)\n", 100 * share, it->name ?: "[unknown]",
+               it->process ?: "[unknown]", it->module ?: "[unknown]");
     }
 }
 

@@ -38,6 +38,8 @@ static void append_spinning(GString *text, const struct vt_finding *finding)
     if (finding->overlap)
         g_string_append_printf(text, "; for %.0f%% of the window, while vCPU %d waited for a CPU",
                                100 * finding->overlap, finding->other_vcpu);
+    if (finding->is_estimated)
+        g_string_append(text, " (estimated)");
 }
 
 static char *summarise(const struct vt_finding *finding, bool for_tenant)
@@ -127,6 +129,7 @@ static void add_finding(json_object *item, const struct vt_finding *finding, boo
     json_object_object_add(item, "culprit", culprit);
     vt_json_number_if(item, "vcpu", finding->vcpu >= 0, finding->vcpu);
     vt_json_text(item, "summary", summary);
+    vt_json_bool(item, "estimated", finding->is_estimated);
     if (is(finding->culprit.type, VT_CULPRIT_FUNCTION))
         add_code(item, finding);
     if (finding->reason)

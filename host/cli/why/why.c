@@ -57,6 +57,8 @@ static bool answer(const struct vt_cli *cli, struct vt_reading *reading, bool fo
     vt_json_text(object, "path", for_tenant ? NULL : reading->capture->path);
     vt_json_text(object, "scope", info->scope);
     vt_json_bool(object, "pt", why->calls);
+    vt_json_real_if(object, "traced", why->calls, 1 - why->thinned);
+    vt_json_bool(object, "estimated", why->thinned);
     vt_json_number(object, "start_unix_ns", info->begin_unix_ns);
     vt_json_number(object, "window_ns", vt_capture_ns(info, why->window_ticks));
     vt_why_add_evidence(object, why, for_tenant);

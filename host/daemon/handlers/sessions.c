@@ -24,6 +24,15 @@ static void on_opened(void *pending, G_GNUC_UNUSED const struct vt_session *sess
     tell(pending, vt_message_new("event", "opened"));
 }
 
+static void on_warned(void *pending, G_GNUC_UNUSED const struct vt_session *session,
+                      const char *warning)
+{
+    json_object *event = vt_message_new("event", "warning");
+
+    vt_json_text(event, "text", warning);
+    tell(pending, event);
+}
+
 static void on_closed(void *pending, const struct vt_session *session,
                       const struct vt_runner_report *report)
 {
@@ -53,7 +62,8 @@ static int64_t start_within_ns(json_object *request)
 
 bool vt_handle_record(struct vt_connection *client, json_object *asked, GError **error)
 {
-    static const struct vt_session_listener listener = {on_queued, on_opened, on_closed, on_ended};
+    static const struct vt_session_listener listener = {on_queued, on_opened, on_closed, on_ended,
+                                                        on_warned};
     struct vt_daemon *daemon = client->daemon;
     const char *vm = vt_json_get_text(asked, "vm");
     struct vt_request request;

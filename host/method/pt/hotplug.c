@@ -68,6 +68,8 @@ static void end_source(struct vt_pt_recording *pt, int cpu, bool is_dead)
 
         if (vt_pt_source_cpu(source) != cpu)
             continue;
+        if (pt->thinner)
+            vt_thinner_remove(pt->thinner, source);
         vt_pt_source_stop(source);
         vt_pt_source_finish(source, vt_clock_now_tsc());
         begin_outage(pt, cpu, vt_pt_source_reached_tsc(source));
@@ -124,7 +126,10 @@ static bool start_source(struct vt_pt_recording *pt, int cpu, GPtrArray *vcpus)
     if (!source)
         return false;
     g_ptr_array_add(pt->sources, source);
+    vt_pt_source_start_thread(source);
     vt_pt_source_start(source);
+    if (pt->thinner)
+        vt_thinner_add(pt->thinner, source);
     CPU_CLR(cpu, &pt->hotplug.awaited);
     for (unsigned i = 0; i < vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpus->pdata[i];

@@ -1,5 +1,6 @@
 #include "host/method/pt/mode.h"
 
+#include "host/budget/meter.h"
 #include "host/error.h"
 #include "host/method/pt/plan.h"
 
@@ -40,14 +41,20 @@ bool vt_pt_check_neighbours(const struct vt_pt_recording *pt, const cpu_set_t *c
 bool vt_pt_choose_mode(struct vt_pt_recording *pt, GError **error)
 {
     bool automatic = pt->recording->request->mode == VT_MODE_AUTO;
-    struct vt_mode_facts facts = {automatic ? vt_pt_usage_probe(&pt->pmu) : VT_PT_USAGE_NONE,
-                                  pt->has_mtc, pt->recording->has_tracepoints,
-                                  automatic && has_own_cpus(pt)};
+    cpu_set_t cpus = allowed_cpus(pt);
+    struct vt_mode_facts facts = {
+        .usage = automatic ? vt_pt_usage_probe(&pt->pmu) : VT_PT_USAGE_NONE,
+        .has_mtc = pt->has_mtc,
+        .has_tracepoints = pt->recording->has_tracepoints,
+        .has_own_cpus = automatic && has_own_cpus(pt),
+        .n_vcpus = pt->vcpus->len,
+        .n_cpus = CPU_COUNT(&cpus),
+        .switches_per_s = automatic ? vt_meter_switches_per_s(pt->recording->vm) : 0};
 
-    if (!vt_pt_plan_mode(pt->recording->request->mode, &facts, &pt->mode, error))
+    if (!vt_pt_plan_mode(pt->recording->request, &facts, &pt->mode, error))
         return false;
     pt->recording->info->mode = g_strdup(vt_mode_names[pt->mode]);
-    pt->planned_cpus = allowed_cpus(pt);
+    pt->planned_cpus = cpus;
     return pt->mode != VT_MODE_CORE || vt_pt_check_neighbours(pt, &pt->planned_cpus, error);
 }
 

@@ -8,17 +8,31 @@
 #define ALL_BUFFERS_BYTES (512 * MIB)
 #define HALF_BYTES (UINT64_C(1) << 47)
 
-bool vt_pt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode,
-                     GError **error)
+/* From here on, thread mode costs 1% more than core mode, at the default `switch-cost`. */
+#define MANY_SWITCHES_PER_S 1000
+
+/* Core mode saves the cost of each switch, and splits the buffers' memory among the CPUs. A buffer
+ * that is not drained holds what it was given only if it follows its vCPU. */
+static bool core_mode_helps(const struct vt_request *request, const struct vt_mode_facts *facts)
+{
+    if (facts->n_cpus <= facts->n_vcpus)
+        return true;
+    return facts->switches_per_s >= MANY_SWITCHES_PER_S && request->fill == VT_PT_FILL_DRAIN &&
+           vt_pt_plan_buffer_bytes(request, facts->n_vcpus, facts->n_cpus) >=
+               VT_PLAN_CORE_BUFFER_BYTES;
+}
+
+bool vt_pt_plan_mode(const struct vt_request *request, const struct vt_mode_facts *facts,
+                     enum vt_mode *mode, GError **error)
 {
     bool can_split = facts->has_mtc && facts->has_tracepoints;
+    bool wants_core = facts->usage == VT_PT_USAGE_NONE
+                          ? facts->has_own_cpus && core_mode_helps(request, facts)
+                          : facts->usage == VT_PT_USAGE_CORE;
 
-    *mode = wanted;
-    if (wanted == VT_MODE_AUTO)
-        *mode = can_split && (facts->usage == VT_PT_USAGE_CORE ||
-                              (facts->usage == VT_PT_USAGE_NONE && facts->has_own_cpus))
-                    ? VT_MODE_CORE
-                    : VT_MODE_THREAD;
+    *mode = request->mode;
+    if (*mode == VT_MODE_AUTO)
+        *mode = can_split && wants_core ? VT_MODE_CORE : VT_MODE_THREAD;
     if (*mode == VT_MODE_CORE && !can_split)
         return vt_fail(
             error, VT_EXIT_UNSUPPORTED,

@@ -8,11 +8,13 @@
 struct vt_mode_facts {
     enum vt_pt_usage usage;
     bool has_mtc, has_tracepoints;
-    bool has_own_cpus; /* the vCPUs are pinned, and no other VM may use their CPUs */
+    bool has_own_cpus;        /* the vCPUs are pinned, and no other VM may use their CPUs */
+    unsigned n_vcpus, n_cpus; /* that they may use */
+    double switches_per_s;    /* of the most switched vCPU */
 };
 
-bool vt_pt_plan_mode(enum vt_mode wanted, const struct vt_mode_facts *facts, enum vt_mode *mode,
-                     GError **error);
+bool vt_pt_plan_mode(const struct vt_request *request, const struct vt_mode_facts *facts,
+                     enum vt_mode *mode, GError **error);
 
 /* The size of each of `n_events` buffers, which share what `n_vcpus` were given. */
 size_t vt_pt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus,

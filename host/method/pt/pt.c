@@ -189,6 +189,7 @@ const struct vt_method vt_method_pt = {
     .start = vt_pt_window_start,
     .drain = vt_pt_window_drain,
     .add_fills = vt_pt_window_add_fills,
+    .add_buffer_uses = vt_pt_window_add_buffer_uses,
     .stop = vt_pt_window_stop,
     .flush = vt_pt_window_flush,
     .close_window = vt_pt_window_close,

@@ -30,7 +30,7 @@ struct vt_pt_source {
     _Atomic uint64_t written_bytes;
 
     uint64_t started_tsc, off_ticks;
-    _Atomic uint64_t sieved_bytes, sieved_ticks, kept_bytes;
+    _Atomic uint64_t sieved_bytes, sieved_ticks;
     _Atomic bool has_filled;
 
     GThread *thread;
@@ -64,7 +64,6 @@ static void store_chunk(void *context, const struct vt_chunk *chunk)
 {
     struct vt_pt_source *source = context;
 
-    source->kept_bytes += chunk->size_bytes;
     for (unsigned i = 0; i < source->vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpu_at(source, i);
 
@@ -249,12 +248,16 @@ int vt_pt_source_hold(const struct vt_pt_source *source)
     return fcntl(vt_pt_event_fd(source->event), F_DUPFD_CLOEXEC, 0);
 }
 
+void vt_pt_source_start_thread(struct vt_pt_source *source)
+{
+    if (source->setup.event.fill == VT_PT_FILL_DRAIN || source->setup.is_ring)
+        source->thread = g_thread_new("vt-drain", keep_draining, source);
+}
+
 void vt_pt_source_start(struct vt_pt_source *source)
 {
     source->started_tsc = vt_clock_now_tsc();
     vt_pt_event_enable(source->event);
-    if (source->setup.event.fill == VT_PT_FILL_DRAIN || source->setup.is_ring)
-        source->thread = g_thread_new("vt-drain", keep_draining, source);
 }
 
 void vt_pt_source_stop(struct vt_pt_source *source)
@@ -281,7 +284,6 @@ struct vt_pt_progress vt_pt_source_progress(struct vt_pt_source *source, bool pu
         .buffer_bytes = source->setup.event.aux_bytes,
         .sieved_bytes = source->sieved_bytes,
         .sieved_ticks = source->sieved_ticks,
-        .kept_bytes = source->kept_bytes,
         .has_filled = source->has_filled};
 
     if (publishes)

@@ -36,6 +36,8 @@ int vt_pt_source_cpu(const struct vt_pt_source *source);
 /* A descriptor that keeps its event open, though not its buffers; or -1. The caller closes it. */
 int vt_pt_source_hold(const struct vt_pt_source *source);
 
+/* In this order. Making 64 threads can take longer than a buffer lasts. */
+void vt_pt_source_start_thread(struct vt_pt_source *source);
 void vt_pt_source_start(struct vt_pt_source *source);
 
 void vt_pt_source_stop(struct vt_pt_source *source);
@@ -52,7 +54,6 @@ struct vt_pt_progress {
     uint64_t written_bytes; /* as far as the kernel has published them */
     uint64_t sieved_bytes;  /* of those, */
     uint64_t sieved_ticks;  /* and the time that they cover, without full buffers and pauses */
-    uint64_t kept_bytes;    /* in the chunks that the sieve has handed over */
     bool has_filled;        /* the sieve has come to a loss for that reason */
 };
 

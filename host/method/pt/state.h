@@ -5,6 +5,7 @@
 #include "host/method/pt/hotplug.h"
 #include "host/method/pt/nesting.h"
 #include "host/method/pt/source.h"
+#include "host/method/pt/thinner.h"
 
 struct vt_pt_recording {
     struct vt_recording *recording;
@@ -15,7 +16,8 @@ struct vt_pt_recording {
     cpu_set_t planned_cpus; /* in core mode, those that share the buffers' memory */
     struct vt_pt_range scope_range;
     struct vt_pt_source_setup setup;
-    GPtrArray *sources; /* struct vt_pt_source, of the current window */
+    GPtrArray *sources;         /* struct vt_pt_source, of the current window */
+    struct vt_thinner *thinner; /* of a `why`, while its window is open */
     enum vt_draining draining;
     struct vt_hotplug hotplug;
     struct vt_nesting_check nesting;

@@ -3,6 +3,7 @@
 #include "host/error.h"
 #include "host/method/pt/mode.h"
 #include "host/method/pt/plan.h"
+#include "host/recording/forecast.h"
 #include "host/recording/lock.h"
 
 static bool open_source(struct vt_pt_recording *pt, int cpu, GPtrArray *vcpus, GError **error)
@@ -82,6 +83,10 @@ enum vt_draining vt_pt_window_start(struct vt_recording *recording)
     struct vt_pt_recording *pt = recording->method_state;
 
     for (unsigned i = 0; i < pt->sources->len; i++)
+        vt_pt_source_start_thread(pt->sources->pdata[i]);
+    if (recording->request->surroundings && recording->request->fill == VT_PT_FILL_DRAIN)
+        pt->thinner = vt_thinner_start(recording, pt->sources);
+    for (unsigned i = 0; !pt->thinner && i < pt->sources->len; i++)
         vt_pt_source_start(pt->sources->pdata[i]);
     vt_lock_release_hardware(recording->lock);
     if (recording->request->fill != VT_PT_FILL_STOP || !pt->sources->len ||
@@ -97,6 +102,8 @@ void vt_pt_window_drain(struct vt_recording *recording)
 {
     struct vt_pt_recording *pt = recording->method_state;
 
+    if (pt->thinner)
+        vt_thinner_set_window(pt->thinner, recording->commands.window_ns);
     /* Only its host events tell where a vCPU went when it lost its CPU. */
     if (pt->hotplug.has_lost_cpu && pt->draining != VT_DRAINING_ALL)
         vt_recording_drain_vcpus(recording);
@@ -113,10 +120,47 @@ void vt_pt_window_add_fills(struct vt_recording *recording, GArray *fills)
         g_array_append_vals(fills, &(double){vt_pt_source_fills(pt->sources->pdata[i])}, 1);
 }
 
+/* Once a buffer has filled, only the sieve knows for how long its event was on. */
+static double rate_of(const struct vt_pt_progress *progress, uint64_t tsc, double tsc_hz)
+{
+    double least = progress->written_bytes * tsc_hz / MAX(tsc - progress->started_tsc, 1);
+    bool has_stopped = progress->has_filled || progress->written_bytes - progress->sieved_bytes >
+                                                   progress->buffer_bytes / 2;
+
+    if (!has_stopped || !progress->sieved_ticks)
+        return least;
+    return MAX(progress->sieved_bytes * tsc_hz / progress->sieved_ticks, least);
+}
+
+/* A ring loses only what it was asked to. */
+void vt_pt_window_add_buffer_uses(struct vt_recording *recording, uint64_t tsc, bool interrupts,
+                                  GArray *uses)
+{
+    struct vt_pt_recording *pt = recording->method_state;
+
+    for (unsigned i = 0; recording->request->fill != VT_PT_FILL_RING && i < pt->sources->len; i++) {
+        struct vt_pt_progress progress = vt_pt_source_progress(pt->sources->pdata[i], interrupts);
+        struct vt_buffer_use use = {
+            .vcpu = progress.vcpu,
+            .bytes_per_s = rate_of(&progress, tsc, recording->clock.tsc_hz),
+            .size_bytes = progress.buffer_bytes,
+            .waiting_bytes = progress.written_bytes - progress.sieved_bytes,
+            .sieved_bytes = progress.sieved_bytes,
+            .has_filled = progress.has_filled,
+            .may_be_faster = !progress.sieved_ticks &&
+                             progress.written_bytes - progress.sieved_bytes + VT_PERF_PAGE_BYTES >=
+                                 progress.buffer_bytes};
+
+        g_array_append_val(uses, use);
+    }
+}
+
 void vt_pt_window_stop(struct vt_recording *recording)
 {
     struct vt_pt_recording *pt = recording->method_state;
 
+    if (pt->thinner)
+        vt_thinner_stop(pt->thinner);
     for (unsigned i = 0; i < pt->sources->len; i++)
         vt_pt_source_stop(pt->sources->pdata[i]);
 }
@@ -127,6 +171,7 @@ void vt_pt_window_flush(struct vt_recording *recording)
 
     for (unsigned i = 0; i < pt->sources->len; i++)
         vt_pt_source_finish(pt->sources->pdata[i], recording->info->end_tsc);
+    g_clear_pointer(&pt->thinner, vt_thinner_finish);
     for (unsigned i = 0; i < pt->vcpus->len; i++)
         vt_timeline_stop(&vt_recording_vcpu(recording, i)->timeline, recording->stopped_tsc);
     vt_hotplug_close_window(pt);

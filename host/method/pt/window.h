@@ -9,6 +9,8 @@ bool vt_pt_window_open(struct vt_recording *recording, GError **error);
 enum vt_draining vt_pt_window_start(struct vt_recording *recording);
 void vt_pt_window_drain(struct vt_recording *recording);
 void vt_pt_window_add_fills(struct vt_recording *recording, GArray *fills);
+void vt_pt_window_add_buffer_uses(struct vt_recording *recording, uint64_t tsc, bool interrupts,
+                                  GArray *uses);
 void vt_pt_window_stop(struct vt_recording *recording);
 void vt_pt_window_flush(struct vt_recording *recording);
 void vt_pt_window_close(struct vt_recording *recording);

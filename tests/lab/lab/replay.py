@@ -163,7 +163,9 @@ class Replay:
     def start(self, *words: object, **options: Any) -> "subprocess.Popen[str]":
         """Starts virt-trace in the folder, with an empty log."""
         (self.folder / "log").write_text("")
-        command = [str(word) for word in (VIRT_TRACE, *words, "--config", self.folder / "conf")]
+        has_daemon = (self.folder / "run/socket").exists()
+        config = [] if has_daemon else ["--config", self.folder / "conf"]
+        command = [str(word) for word in (VIRT_TRACE, *words, *config)]
         return subprocess.Popen(
             command, env=self.environment, cwd=self.folder, text=True, **options
         )

@@ -7,19 +7,68 @@ static int mode_for(enum vt_mode wanted, struct vt_mode_facts facts)
 {
     enum vt_mode mode;
 
-    return vt_pt_plan_mode(wanted, &facts, &mode, NULL) ? (int)mode : -1;
+    return vt_pt_plan_mode(&(struct vt_request){.mode = wanted}, &facts, &mode, NULL) ? (int)mode
+                                                                                      : -1;
 }
 
 START_TEST(core_mode_needs_mtc_and_tracepoints)
 {
     ck_assert_int_eq(
-        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, true, true}),
+        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, true, true, 1, 1, 0}),
         VT_MODE_CORE);
-    ck_assert_int_eq(
-        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, false, true, true}),
-        VT_MODE_THREAD);
-    ck_assert_int_eq(
-        mode_for(VT_MODE_CORE, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, false, true}), -1);
+    ck_assert_int_eq(mode_for(VT_MODE_AUTO,
+                              (struct vt_mode_facts){VT_PT_USAGE_NONE, false, true, true, 1, 1, 0}),
+                     VT_MODE_THREAD);
+    ck_assert_int_eq(mode_for(VT_MODE_CORE,
+                              (struct vt_mode_facts){VT_PT_USAGE_NONE, true, false, true, 1, 1, 0}),
+                     -1);
+}
+END_TEST
+
+START_TEST(core_mode_is_chosen_only_where_it_helps)
+{
+    static const struct {
+        unsigned n_vcpus, n_cpus;
+        double switches_per_s;
+        enum vt_mode mode;
+    } cases[] = {
+        {2, 2, 0, VT_MODE_CORE},        {64, 64, 0, VT_MODE_CORE},  {8, 2, 0, VT_MODE_CORE},
+        {2, 56, 0, VT_MODE_THREAD},     {2, 4, 10, VT_MODE_THREAD}, {2, 4, 20000, VT_MODE_CORE},
+        {2, 56, 20000, VT_MODE_THREAD},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        struct vt_mode_facts facts = {
+            VT_PT_USAGE_NONE,       true, true, true, cases[i].n_vcpus, cases[i].n_cpus,
+            cases[i].switches_per_s};
+
+        ck_assert_msg(mode_for(VT_MODE_AUTO, facts) == (int)cases[i].mode, "case %zu", i);
+    }
+}
+END_TEST
+
+START_TEST(core_mode_on_many_cpus_gets_more_memory)
+{
+    struct vt_request request = {.mode = VT_MODE_CORE};
+    uint64_t used;
+
+    ck_assert(vt_plan_fit(&request, 2, 56, 512 << 20, &used, NULL));
+    ck_assert_uint_eq(vt_pt_plan_buffer_bytes(&request, 2, 56), 4 << 20);
+    ck_assert_uint_ge(used, 56 * (4 << 20));
+}
+END_TEST
+
+START_TEST(a_ring_is_polled_several_times_before_it_wraps)
+{
+    for (int64_t fill_us = 8000; fill_us < 10000000; fill_us *= 2) {
+        int64_t wait_us = VT_PLAN_MIN_RING_POLL_US;
+
+        for (int i = 0; i < 10; i++) {
+            wait_us = vt_plan_ring_poll_us(wait_us, (double)wait_us / fill_us);
+            ck_assert_int_le(wait_us, fill_us / 8);
+        }
+        ck_assert_int_ge(wait_us, MIN(fill_us / 9, VT_PLAN_MAX_RING_POLL_US));
+    }
 }
 END_TEST
 
@@ -76,7 +125,9 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("plan", core_mode_needs_mtc_and_tracepoints, buffers_stay_within_what_was_asked,
-                    a_request_shrinks_to_fit_unless_its_buffer_was_chosen,
-                    values_as_people_type_them);
+    return VT_SUITE(
+        "plan", core_mode_needs_mtc_and_tracepoints, core_mode_is_chosen_only_where_it_helps,
+        core_mode_on_many_cpus_gets_more_memory, a_ring_is_polled_several_times_before_it_wraps,
+        buffers_stay_within_what_was_asked, a_request_shrinks_to_fit_unless_its_buffer_was_chosen,
+        values_as_people_type_them);
 }
