@@ -140,6 +140,21 @@ static bool go_on(struct vt_decode_cache *cache, struct stream *stream,
     }
 }
 
+/* Returns the state in which to go on; NULL if that is in the engine alone. */
+static const struct decoder_state *miss_window(struct vt_decode_cache *cache, struct stream *stream)
+{
+    const struct stream_position *cursor = &stream->cursor;
+    bool learns = vt_decode_table_admits(cache, stream->hash);
+
+    /* A stream that is alone gains nothing by turns. */
+    if (learns || stream->next == stream)
+        return vt_decode_entry_take_packets(cache, stream->e, cursor->state, stream->key.size_bytes,
+                                            learns);
+    stream->missed = cursor->at;
+    stream->missed_end = cursor->at + stream->key.size_bytes;
+    return cursor->state;
+}
+
 /* The key is no entry. Returns as go_on() does. */
 static bool miss(struct vt_decode_cache *cache, struct stream *stream)
 {
@@ -154,11 +169,8 @@ static bool miss(struct vt_decode_cache *cache, struct stream *stream)
         e->at = at;
         if (*at != VT_OPCODE_MTC && !branch_packet_bytes(at))
             store_state(e, g_steal_pointer(&state));
-    } else if (vt_decode_table_admits(cache, stream->hash)) {
-        state = vt_decode_entry_learn_window(cache, e, state, stream->key.size_bytes);
     } else {
-        stream->missed = first;
-        stream->missed_end = end;
+        state = miss_window(cache, stream);
     }
     return go_on(cache, stream, state);
 }

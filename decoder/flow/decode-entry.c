@@ -98,15 +98,16 @@ const struct decoder_state *vt_decode_entry_learn_packet(struct vt_decode_cache 
     return to;
 }
 
-const struct decoder_state *vt_decode_entry_learn_window(struct vt_decode_cache *cache,
+const struct decoder_state *vt_decode_entry_take_packets(struct vt_decode_cache *cache,
                                                          struct vt_fast *e,
                                                          const struct decoder_state *from,
-                                                         unsigned key_bytes)
+                                                         unsigned key_bytes, bool learns)
 {
     const uint8_t *first = e->at, *end = first + key_bytes;
     struct start start;
 
-    start_entry(&start, e, from);
+    if (learns)
+        start_entry(&start, e, from);
 
     struct stream_position cursor = load_cursor(e, from);
 
@@ -127,7 +128,7 @@ const struct decoder_state *vt_decode_entry_learn_window(struct vt_decode_cache 
     }
     store_output(e, &cursor);
     /* One that has no run would replace none in the batch. */
-    if (cursor.at <= end && e->flow->n_runs > start.run)
+    if (learns && cursor.at <= end && e->flow->n_runs > start.run)
         end_entry(cache, e, &start, key_bytes, cursor.state);
     return cursor.state;
 }

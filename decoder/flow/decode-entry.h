@@ -111,8 +111,9 @@ const struct decoder_state *vt_decode_entry_learn_packet(struct vt_decode_cache 
                                                          const struct decoder_state *from,
                                                          unsigned size_bytes);
 
-/* The window has a branch packet after any PADs. */
-const struct decoder_state *vt_decode_entry_learn_window(struct vt_decode_cache *cache,
+/* Takes the packets of a window, which has one at least. It keeps the window only if it `learns`.
+ */
+const struct decoder_state *vt_decode_entry_take_packets(struct vt_decode_cache *cache,
                                                          struct vt_fast *e,
                                                          const struct decoder_state *from,
-                                                         unsigned key_bytes);
+                                                         unsigned key_bytes, bool learns);
