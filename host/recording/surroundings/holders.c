@@ -49,11 +49,11 @@ void vt_holders_free(struct vt_holders *holders)
     g_free(holders);
 }
 
-static struct holder *find_or_add(struct vt_holders *holders, pid_t pid, unsigned max_count)
+static struct holder *find_or_add(struct vt_holders *holders, pid_t pid)
 {
     struct holder *holder = g_hash_table_lookup(holders->by_pid, GINT_TO_POINTER(pid));
 
-    if (holder || g_hash_table_size(holders->by_pid) >= max_count)
+    if (holder)
         return holder;
     holder = g_new0(struct holder, 1);
     if (pid)
@@ -64,8 +64,8 @@ static struct holder *find_or_add(struct vt_holders *holders, pid_t pid, unsigne
 
 void vt_holders_look_up(struct vt_holders *holders, pid_t pid)
 {
-    if (pid >= 0)
-        find_or_add(holders, pid, MAX_LOOKED_UP);
+    if (pid >= 0 && g_hash_table_size(holders->by_pid) < MAX_LOOKED_UP)
+        find_or_add(holders, pid);
 }
 
 int vt_holders_id(struct vt_holders *holders, pid_t pid)
@@ -73,8 +73,9 @@ int vt_holders_id(struct vt_holders *holders, pid_t pid)
     if (pid < 0)
         return -1;
 
-    struct holder *holder = find_or_add(holders, pid, pid ? MAX_HOLDERS : UINT_MAX)
-                                ?: find_or_add(holders, OTHERS_PID, UINT_MAX);
+    bool is_left_out = pid && g_hash_table_size(holders->by_pid) >= MAX_HOLDERS &&
+                       !g_hash_table_contains(holders->by_pid, GINT_TO_POINTER(pid));
+    struct holder *holder = find_or_add(holders, is_left_out ? OTHERS_PID : pid);
 
     if (!holder->id) {
         holder->id = holders->by_id->len;

@@ -163,7 +163,7 @@ static const char *fault_of(const void *content, size_t size_bytes, size_t cut_b
     return vt_event_unpacker_run(unpacker, &block, keep, events) ?: "";
 }
 
-#define FAULT_OF(content) fault_of(content, sizeof content - 1, 0)
+#define FAULT_OF(content) fault_of(content, sizeof(content) - 1, 0)
 #define NINE_FULL_BYTES "\xff\xff\xff\xff\xff\xff\xff\xff\xff"
 
 START_TEST(a_hostile_block_is_refused)
