@@ -130,7 +130,7 @@ static unsigned cut_for_together(const GByteArray *stream, struct vt_chunk *chun
 
 struct decoded *decode_together(struct vt_codebook *book, const GByteArray *stream)
 {
-    struct vt_chunk chunks[VT_FLOW_MAX_TOGETHER + 1];
+    g_autofree struct vt_chunk *chunks = g_new(struct vt_chunk, VT_FLOW_MAX_TOGETHER + 1);
     struct vt_flow *flows[VT_FLOW_MAX_TOGETHER];
     struct vt_batch *batches[VT_FLOW_MAX_TOGETHER];
     bool more[VT_FLOW_MAX_TOGETHER];
