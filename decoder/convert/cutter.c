@@ -103,7 +103,8 @@ struct vt_cut vt_stream_cut(const struct vt_foreign_recording *recording,
     struct cutter cutter = {recording, fn, context, pending, .chunk.vcpu = stream->vcpu};
 
     for (unsigned i = 0; i < stream->segments->len; i++) {
-        const struct vt_segment *segment = &g_array_index(stream->segments, struct vt_segment, i);
+        const struct vt_import_segment *segment =
+            &g_array_index(stream->segments, struct vt_import_segment, i);
 
         if (segment->after_loss) {
             cut_pending(&cutter, true);

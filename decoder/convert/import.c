@@ -77,7 +77,7 @@ struct vt_recorded_stream *vt_foreign_recording_stream(struct vt_foreign_recordi
     if (i == streams->len) {
         struct vt_recorded_stream stream = {
             .vcpu = vcpu,
-            .segments = g_array_new(false, false, sizeof(struct vt_segment)),
+            .segments = g_array_new(false, false, sizeof(struct vt_import_segment)),
             .residents = g_array_new(false, false, sizeof(struct vt_space_switch))};
 
         g_array_append_val(streams, stream);
@@ -211,7 +211,8 @@ static void sieve_stream(struct importer *im, const struct vt_recorded_stream *s
     g_autoptr(vt_sieve) sieve = vt_sieve_new(&info->params, VT_SCOPE_ALL, 0, &hooks);
 
     for (unsigned i = 0; i < stream->segments->len; i++) {
-        const struct vt_segment *segment = &g_array_index(stream->segments, struct vt_segment, i);
+        const struct vt_import_segment *segment =
+            &g_array_index(stream->segments, struct vt_import_segment, i);
 
         if (segment->after_loss)
             vt_sieve_break(sieve, VT_GAP_BUFFER_FULL);
@@ -363,7 +364,7 @@ static bool import(struct importer *im, GError **error)
     bytes.data = g_bytes_get_data(input, &bytes.size);
     if (options->raw)
         g_array_append_vals(vt_foreign_recording_stream(recording, 0)->segments,
-                            (&(struct vt_segment){bytes.data, bytes.size, false}), 1);
+                            (&(struct vt_import_segment){bytes.data, bytes.size, false}), 1);
     else if (!vt_foreign_recording_read_perf(recording, bytes, error))
         return false;
     override(recording->info, options);

@@ -122,9 +122,10 @@ static void add_piece(struct importer *im, struct vt_recorded_stream *stream, vo
 {
     GArray *segments = stream->segments;
     uint64_t padding = (uintptr_t)g_hash_table_lookup(im->reached, key) - offset;
-    struct vt_segment segment = {piece.data, piece.size, segments->len};
-    struct vt_segment *last =
-        segments->len ? &g_array_index(segments, struct vt_segment, segments->len - 1) : NULL;
+    struct vt_import_segment segment = {piece.data, piece.size, segments->len};
+    struct vt_import_segment *last =
+        segments->len ? &g_array_index(segments, struct vt_import_segment, segments->len - 1)
+                      : NULL;
 
     if (last && padding < AUXTRACE_ALIGNMENT && padding <= last->size_bytes) {
         last->size_bytes -= padding;

@@ -7,7 +7,7 @@
 #include "decoder/flow/flow.h"
 
 /* Bytes of a stream, within the input. */
-struct vt_segment {
+struct vt_import_segment {
     const uint8_t *bytes;
     size_t size_bytes;
     bool after_loss;

@@ -91,12 +91,13 @@ void vt_stream_add_snapshot(struct vt_recorded_stream *stream, struct vt_bytes s
     if (overlap.size_bytes)
         news = vt_bytes_slice(next, overlap.size_bytes, SIZE_MAX);
     if (overlap.is_certain) {
-        struct vt_segment *before = &g_array_index(segments, struct vt_segment, segments->len - 1);
+        struct vt_import_segment *before =
+            &g_array_index(segments, struct vt_import_segment, segments->len - 1);
 
         before->size_bytes = unpadded_size(before->bytes, before->size_bytes);
     }
 
-    struct vt_segment segment = {news.data, news.size, segments->len && !overlap.is_certain};
+    struct vt_import_segment segment = {news.data, news.size, segments->len && !overlap.is_certain};
 
     g_array_append_val(segments, segment);
     stream->snapshot = snapshot;

@@ -79,9 +79,9 @@ struct vt_adoption {
 struct vt_stack {
     struct vt_position at;
     struct vt_forest *forest;
+    struct vt_tree *recent; /* the costs since the frames were last dropped */
     struct vt_tree live;
-    struct vt_tree *recent;  /* since the frames were last dropped */
-    struct vt_tree *results; /* all before that */
+    struct vt_tree *results; /* all before the recent ones */
     struct vt_stack_cache cache;
     uint64_t away_ticks;
     struct vt_interruption interruptions[VT_MAX_INTERRUPTIONS];
