@@ -71,6 +71,31 @@ static uint64_t read_throttling(const char *root, pid_t pid, pid_t tid)
     return total_ns;
 }
 
+uint64_t vt_load_read_memory_room(const char *root)
+{
+    g_autofree char *process = g_strdup_printf("%s/proc/self", root), *mount = NULL;
+    g_autofree char *group = find_cgroup(root, process, "memory", &mount);
+    uint64_t least_bytes = UINT64_MAX;
+
+    /* In a container, the top group is the container's own, and has its limit. */
+    for (char *end = group ? strchr(group, '\0') : NULL; end; end = strrchr(group, '/')) {
+        *end = '\0';
+
+        int64_t limit = vt_read_number(-1, 10, "%s%s/memory.max", mount, group);
+
+        if (limit <= 0)
+            limit = vt_read_number(-1, 10, "%s%s/memory.limit_in_bytes", mount, group);
+        if (limit <= 0)
+            continue;
+
+        g_autofree char *counts = vt_read_text("%s%s/memory.stat", mount, group);
+        uint64_t used = number_after(counts, "\ntotal_rss ") ?: number_after(counts, "anon ");
+
+        least_bytes = MIN(least_bytes, limit - MIN(used, (uint64_t)limit));
+    }
+    return least_bytes;
+}
+
 /* libvirt keeps QEMU's threads in groups below the domain's, which have no memory of their own. */
 void vt_load_read_paging(const char *root, pid_t pid, struct vt_paging_load *load)
 {

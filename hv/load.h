@@ -32,6 +32,10 @@ struct vt_quota {
 /* Of the thread's cgroup and those above it. The array frees their names. */
 GArray *vt_load_read_quotas(const char *root, pid_t pid, pid_t tid);
 
+/* What this process's cgroup and those above it can still take, counting the page cache as free.
+ * UINT64_MAX if none has a limit. */
+uint64_t vt_load_read_memory_room(const char *root);
+
 /* Of a process's cgroup, unless that is the root. */
 struct vt_paging_load {
     bool is_known;

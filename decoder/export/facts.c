@@ -125,6 +125,5 @@ void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_ca
     if (calls->gaps->len)
         g_ptr_array_add(warnings, describe_gaps(export, calls));
     if (calls->threads.forest.is_cut)
-        g_ptr_array_add(warnings, g_strdup("the tree of calls grew too large, so some frames lack "
-                                           "their callers. Record a shorter window."));
+        g_ptr_array_add(warnings, g_strdup(VT_CALLS_CUT_WARNING));
 }

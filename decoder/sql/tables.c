@@ -149,6 +149,8 @@ static bool write_flow(struct filling *it, GError **error)
     if (!it->calls && (rows || sheets[VT_SQL_FUNCTIONS].insert) &&
         vt_capture_lacks_flow(&it->capture->info))
         g_ptr_array_add(it->capture->warnings, vt_capture_no_flow_warning(&it->capture->info));
+    if (!it->calls && calls->threads.forest.is_cut)
+        g_ptr_array_add(it->capture->warnings, g_strdup(VT_CALLS_CUT_WARNING));
     if (sheets[VT_SQL_GAPS].insert)
         write_gaps(&sheets[VT_SQL_GAPS], calls->gaps);
     else if (calls->gaps->len && !it->calls)

@@ -3,6 +3,7 @@
 #include "decoder/export/output.h"
 #include "host/error.h"
 #include "hv/files.h"
+#include "hv/load.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +13,10 @@
 #include <unistd.h>
 
 /* A thread's stack counts against the limit on data, though little of it is ever used. */
-#define BYTES_FOR_A_JOB (UINT64_C(32) << 20)
+#define STACK_BYTES (UINT64_C(8) << 20)
 #define MIN_BYTES (UINT64_C(512) << 20)
+
+static bool is_fatal, is_reading;
 
 static G_GNUC_NORETURN void end_with(const char *message)
 {
@@ -27,10 +30,12 @@ static G_GNUC_NORETURN void end_with(const char *message)
     if (isatty(STDERR_FILENO))
         fputs("\r\033[K", stderr);
     fputs(message, stderr);
+    fputs(is_reading ? "Ask for a part, with --since, --until, --process or --vcpu; or use --jobs "
+                       "1; or run it with more memory or a higher ulimit.\n"
+                     : "Run it with more memory or a higher ulimit.\n",
+          stderr);
     _exit(VT_EXIT_FAILED);
 }
-
-static bool is_fatal;
 
 /* The sanitizers have allocators of their own, and map terabytes. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -39,9 +44,7 @@ static bool is_fatal;
 static void *checked(void *memory, size_t size_bytes)
 {
     if (G_UNLIKELY(!memory) && size_bytes && is_fatal)
-        end_with("virt-trace: out of memory.\n"
-                 "Ask for a part, with --since, --until, --process or --vcpu; or use --jobs 1; or "
-                 "run it with more memory or a higher ulimit.\n");
+        end_with("virt-trace: out of memory.\n");
     return memory;
 }
 
@@ -83,8 +86,7 @@ static void take_glib_error(const char *domain, GLogLevelFlags level, const char
                             G_GNUC_UNUSED void *context)
 {
     if (g_str_has_prefix(message, "creating thread"))
-        end_with("virt-trace: cannot start a thread: out of memory, or too many processes.\n"
-                 "Use --jobs 1, or run it with more memory or a higher ulimit.\n");
+        end_with("virt-trace: cannot start a thread: out of memory, or too many processes.\n");
     g_log_default_handler(domain, level, message, NULL);
 }
 
@@ -105,11 +107,15 @@ static uint64_t read_kilobytes(const char *path, const char *key)
 void vt_memory_keep_within_host(unsigned n_jobs)
 {
     uint64_t available_bytes = read_kilobytes("/proc/meminfo", "MemAvailable") << 10;
-    uint64_t most_bytes = (read_kilobytes("/proc/self/status", "VmData") << 10) +
-                          MAX(available_bytes, MIN_BYTES) + n_jobs * BYTES_FOR_A_JOB;
+    /* The kernel charges a cgroup for page tables and the like too. */
+    uint64_t room_bytes =
+        MIN(MAX(available_bytes, MIN_BYTES), vt_load_read_memory_room("") / 8 * 7);
+    uint64_t most_bytes = (read_kilobytes("/proc/self/status", "VmData") << 10) + room_bytes +
+                          (n_jobs + 1) * STACK_BYTES;
     int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     struct rlimit limit;
 
+    is_reading = true;
     if (fd >= 0) {
         dprintf(fd, "1000");
         close(fd);

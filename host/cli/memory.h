@@ -6,6 +6,6 @@
  * and VT_EXIT_FAILED. */
 void vt_memory_fail_with_message(void);
 
-/* Makes an allocation fail before the host runs out. If other programs then take the rest, the
- * kernel kills this one and not a VM. */
+/* Makes an allocation fail before the host or the cgroup runs out. If other programs then take the
+ * rest, the kernel kills this one and not a VM. */
 void vt_memory_keep_within_host(unsigned n_jobs);

@@ -218,8 +218,11 @@ struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
     struct vt_calls *calls = follow_once(capture, selection, decoding, extras, error);
 
     if (calls && vt_process_trees_start_over(trees)) {
+        struct vt_decoding untapped = *decoding;
+
+        untapped.tap = NULL;
         extras.first_pass = calls;
-        calls = follow_once(capture, selection, decoding, extras, error);
+        calls = follow_once(capture, selection, &untapped, extras, error);
         vt_calls_free(extras.first_pass);
     }
     if (calls)

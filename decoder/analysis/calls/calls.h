@@ -7,6 +7,10 @@
 #include "decoder/analysis/gaps.h"
 #include "decoder/capture/reader.h"
 
+#define VT_CALLS_CUT_WARNING                                                                 \
+    "the tree of calls grew too large, so some frames lack their callers. Record a shorter " \
+    "window."
+
 struct vt_vcpu_costs {
     uint64_t instructions, self_fine;
 };

@@ -245,6 +245,7 @@ bool vt_period_read(struct vt_period *period, const char *vm, const struct vt_cl
 
     unsigned count = rounds->all->len;
 
+    vt_reading_prepare_memory(reading);
     if (count) {
         it.rounds = rounds;
         it.query.vcpus = vcpus;

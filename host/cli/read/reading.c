@@ -38,13 +38,23 @@ bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOpt
         return false;
     if (jobs < 1)
         return vt_cli_fail_usage(cli, error, "--jobs must be at least 1");
-    vt_heap_prepare();
     reading->decoding.jobs = MIN(jobs, MAX_JOBS);
     reading->decoding.context = &reading->progress;
     if (vt_progress_init(&reading->progress, "Decoding"))
         reading->decoding.progress = vt_progress_show;
     return vt_parse_choice("--engine", reading->engine_name, engines, &reading->decoding.engine,
                            error);
+}
+
+void vt_reading_prepare_memory(const struct vt_reading *reading)
+{
+    static bool is_done;
+
+    if (is_done)
+        return;
+    is_done = true;
+    vt_memory_keep_within_host(reading->decoding.jobs);
+    vt_heap_prepare();
 }
 
 static bool choose_time(const struct vt_capture *capture, const char *option, const char *text,
@@ -208,7 +218,7 @@ bool vt_reading_open_another(struct vt_reading *reading, const struct vt_cli *cl
                        "If that is a VM, record it first: virt-trace record %s --for 500ms",
                        path, path);
     close_capture(reading);
-    vt_memory_keep_within_host(reading->decoding.jobs);
+    vt_reading_prepare_memory(reading);
     *selection = (struct vt_selection){.process = reading->process, .until_tsc = UINT64_MAX};
     reading->capture =
         is_stored ? vt_reading_open_stored(path, error) : vt_capture_open(path, error);

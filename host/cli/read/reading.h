@@ -23,6 +23,9 @@ struct vt_reading {
 bool vt_reading_parse(struct vt_reading *reading, struct vt_cli *cli, const GOptionEntry *entries,
                       GError **error);
 
+/* Sets the process up for decoding, as opening a capture does. Any recording must be over. */
+void vt_reading_prepare_memory(const struct vt_reading *reading);
+
 /* Opens the capture that the first argument names. */
 bool vt_reading_open(struct vt_reading *reading, const struct vt_cli *cli, GError **error);
 

@@ -94,9 +94,7 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
         return false;
     report->profile = vt_calls_profile(report->calls);
     if (report->profile->is_cut)
-        g_ptr_array_add(capture->warnings,
-                        g_strdup("the tree of calls grew too large, so some frames lack their "
-                                 "callers. Record a shorter window."));
+        g_ptr_array_add(capture->warnings, g_strdup(VT_CALLS_CUT_WARNING));
     if (report->views.under && !vt_profile_keep_under(report->profile, report->views.under))
         return fail_no_function(reading, report->views.under, error);
     if (report->slowest && !report->slowest->n_calls)

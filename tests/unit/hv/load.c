@@ -70,8 +70,27 @@ START_TEST(a_host_and_its_nodes)
 }
 END_TEST
 
+START_TEST(the_tightest_cgroup_gives_the_room_for_memory)
+{
+    fixture_put("proc/self/cgroup", "0::/a/b\n");
+    fixture_put("sys/fs/cgroup/a/b/memory.max", "max\n");
+    ck_assert_uint_eq(vt_load_read_memory_room(fixture_root), UINT64_MAX);
+    fixture_put("sys/fs/cgroup/a/memory.max", "9000\n");
+    fixture_put("sys/fs/cgroup/a/memory.stat", "anon 2000\nfile 6000\n");
+    ck_assert_uint_eq(vt_load_read_memory_room(fixture_root), 7000);
+    fixture_put("sys/fs/cgroup/memory.max", "5000\n");
+    ck_assert_uint_eq(vt_load_read_memory_room(fixture_root), 5000);
+
+    fixture_put("proc/self/cgroup", "5:memory:/a\n0::/\n");
+    fixture_put("sys/fs/cgroup/memory/a/memory.limit_in_bytes", "800\n");
+    fixture_put("sys/fs/cgroup/memory/a/memory.stat", "cache 7\nrss 1\ntotal_rss 300\n");
+    ck_assert_uint_eq(vt_load_read_memory_room(fixture_root), 500);
+    fixture_remove();
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("load", a_thread_under_cgroup_v2, version_1_beside_version_2,
-                    a_host_and_its_nodes);
+                    a_host_and_its_nodes, the_tightest_cgroup_gives_the_room_for_memory);
 }
