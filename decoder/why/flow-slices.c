@@ -40,6 +40,13 @@ static bool is_untraced(const struct vt_gap *gap)
         (const char *[]){VT_GAP_THINNED, VT_GAP_BUFFER_FULL, VT_GAP_STORE_FULL, NULL}, gap->cause);
 }
 
+/* Time without flow must not count as time in which it did something else. A nested guest is
+ * something else. */
+static bool ends_slice(const struct vt_gap *gap)
+{
+    return !g_str_equal(gap->cause, VT_GAP_HOST_EVENTS) && !g_str_equal(gap->cause, VT_GAP_NESTED);
+}
+
 /* What `record` has lost is not spread over the window, so the rest is no sample of it. */
 static bool is_thinned(struct vt_gap_range gaps, const struct vt_surroundings *surroundings)
 {
@@ -67,7 +74,7 @@ static GArray *list_slices(struct vt_gap_range gaps, struct vt_interval window)
     uint64_t begin_tsc = window.begin_tsc;
 
     for (const struct vt_gap *gap = gaps.begin; gap < gaps.end; gap++) {
-        if (!is_untraced(gap) || gap->begin_tsc >= gap->end_tsc)
+        if (!ends_slice(gap) || gap->begin_tsc >= gap->end_tsc)
             continue;
         add_slice(slices, (struct vt_interval){begin_tsc, MIN(gap->begin_tsc, window.end_tsc)},
                   window.end_tsc);

@@ -21,18 +21,12 @@ def answer(folder, function_at, is_traced, *options, is_awake=lambda ms: True):
     exits. vCPU 1 waits for a CPU throughout."""
     stream, events, gaps = b"", [(1, START, "preempted", None, None)], []
     for ms in range(1000):
-        begin, end, ip = (
-            START + ms * MS,
-            START + ms * MS + 7 * MS // 10,
-            function_at(ms),
-        )
+        begin, end, ip = (START + ms * MS, START + ms * MS + 7 * MS // 10, function_at(ms))
         if is_awake(ms):
             events += [(0, begin, "entry", None, None)]
             events += [(0, end, "exit", CPUID if is_awake(ms + 1) else HLT, ip)]
         if is_awake(ms) and is_traced(ms):
-            stream += (
-                PSB + tsc(begin) + PSBEND + MODE_64 + with_ip(0x11, ip) + SIX_TAKEN * 40
-            )
+            stream += PSB + tsc(begin) + PSBEND + MODE_64 + with_ip(0x11, ip) + SIX_TAKEN * 40
             stream += tsc(end) + SIX_TAKEN + fup(ip) + PGD
             stream += b"" if is_traced(ms + 1) else OVF + PSB + PSBEND
         if not is_traced(ms):
@@ -40,28 +34,17 @@ def answer(folder, function_at, is_traced, *options, is_awake=lambda ms: True):
     path = folder / "why.vtrace"
     (folder / "pt").write_bytes(stream)
     (folder / "code").write_bytes(CODE)
-    words = [
-        "--pt",
-        folder / "pt",
-        "--code",
-        f"{folder / 'code'}@{BASE:x}",
-        "--tsc-hz",
-        10**9,
-    ]
+    words = ["--pt", folder / "pt", "--code", f"{folder / 'code'}@{BASE:x}", "--tsc-hz", 10**9]
     output_of("import", *words, "-o", path)
     meta = dict(source="record", scope="all", mode="thread", isa="vmx", sieved=1)
     meta.update(begin_tsc=START, end_tsc=START + 1000 * MS)
     with editing(path) as db:
-        db.executescript(
-            "DELETE FROM gaps; DELETE FROM maps; INSERT INTO streams VALUES (1)"
-        )
+        db.executescript("DELETE FROM gaps; DELETE FROM maps; INSERT INTO streams VALUES (1)")
         db.executemany("DELETE FROM meta WHERE key = ?", [(key,) for key in meta])
         db.executemany("INSERT INTO meta VALUES (?, ?)", meta.items())
         db.execute("INSERT INTO modules VALUES (9, 'loops', NULL)")
         db.execute("INSERT INTO maps VALUES (0, ?, ?, ?, 9)", (BASE, BASE + 4096, BASE))
-        db.executemany(
-            "INSERT INTO symbols VALUES (9, ?, 16, ?)", [(0, "spin"), (16, "work")]
-        )
+        db.executemany("INSERT INTO symbols VALUES (9, ?, 16, ?)", [(0, "spin"), (16, "work")])
         db.executemany("INSERT INTO host_events VALUES (?, ?, ?, 0, ?, ?)", events)
         db.executemany("INSERT INTO gaps VALUES (0, 'thinned', ?, ?)", gaps)
     return output_of("why", path, *options)
@@ -100,10 +83,7 @@ def test_shares_are_those_of_the_whole_flow(tmp_path, is_traced):
     assert times_of(result) == pytest.approx({"spin": 0.21, "work": 0.49}, abs=0.01)
     assert (exits["function"], exits["per_s"]) == ("work", 1000)
     assert result["traced"] == pytest.approx(1 - thinned / 2)
-    assert [it["thinned_ns"] for it in result["vcpus"]] == [
-        pytest.approx(thinned * 1e9),
-        0,
-    ]
+    assert [it["thinned_ns"] for it in result["vcpus"]] == [pytest.approx(thinned * 1e9), 0]
     assert result["estimated"] == spinning["estimated"] == (thinned > 0)
     assert not exits["estimated"]
 
@@ -112,9 +92,7 @@ def test_slices_that_find_it_running_do_not_stand_for_its_sleep(tmp_path):
     def is_awake(ms):
         return ms % 20 < 5
 
-    text = answer(
-        tmp_path, lambda ms: SPIN, lambda ms: ms % 20 < 4, "--json", is_awake=is_awake
-    )
+    text = answer(tmp_path, lambda ms: SPIN, lambda ms: ms % 20 < 4, "--json", is_awake=is_awake)
     result = json.loads(text)
     assert findings_of(result)["spinning"]["share"] == pytest.approx(0.235, abs=0.025)
     assert times_of(result) == pytest.approx({"spin": 0.175}, abs=0.005)

@@ -52,20 +52,13 @@ def test_a_few_megabytes_a_second_are_traced_whole(tmp_path):
 
 
 def test_why_spreads_what_fits_in_the_store_over_the_window(tmp_path, serve):
-    with Replay(
-        tmp_path, [QUIET, *[Vcpu(30e6, 1000)] * 3], config="store = 64M"
-    ) as replay:
+    with Replay(tmp_path, [QUIET, *[Vcpu(30e6, 1000)] * 3], config="store = 64M") as replay:
         serve(replay)
         answer, errors = result_of(replay, "why", replay.vm)
     whole = report(tmp_path / "out.vtrace")
     assert answer["window_ns"] >= 2e9 and "ended early" not in errors
     assert all(it["unknown_ns"] == 0 for it in answer["vcpus"])
-    assert [it["thinned_ns"] > 1e9 for it in answer["vcpus"]] == [
-        False,
-        True,
-        True,
-        True,
-    ]
+    assert [it["thinned_ns"] > 1e9 for it in answer["vcpus"]] == [False, True, True, True]
     assert any("PT was on for" in it for it in answer["not_seen"])
     assert whole["decode_errors"] == 0
     assert {it["cause"] for it in whole["gaps"]} <= {"thinned", "buffer-full"}
@@ -73,9 +66,7 @@ def test_why_spreads_what_fits_in_the_store_over_the_window(tmp_path, serve):
         ends = {it["end_ns"] // 10**9 for it in whole["gaps"] if it["vcpu"] == vcpu}
         assert {0, 1} <= ends, "it has slices in both halves"
     in_guest_ns = sum(it["guest_ns"] for it in answer["vcpus"])
-    assert sum(it["self_ns"] for it in answer["functions"]) == pytest.approx(
-        in_guest_ns, rel=0.15
-    )
+    assert sum(it["self_ns"] for it in answer["functions"]) == pytest.approx(in_guest_ns, rel=0.15)
 
 
 @pytest.mark.parametrize("has_daemon", [False, True])
@@ -100,16 +91,10 @@ def test_record_says_at_once_what_its_buffers_will_lose(tmp_path, serve, has_dae
 
 def test_record_says_that_the_sieves_cannot_keep_up(tmp_path):
     with Replay(tmp_path, [BUSY] * 16) as replay:
-        result, errors = result_of(
-            replay, "record", replay.vm, "--for", "150ms", "--buffer", "1M"
-        )
+        result, errors = result_of(replay, "record", replay.vm, "--for", "150ms", "--buffer", "1M")
     (warning,) = [it for it in result["warnings"] if "buffer-full" in it]
-    assert warning in errors and re.search(
-        r"It would fit with --for [\d.]+[mu]s", warning
-    )
-    assert float(re.search(r"comes at ([\d.]+)\sGB", warning)[1]) == pytest.approx(
-        7.3, rel=0.2
-    )
+    assert warning in errors and re.search(r"It would fit with --for [\d.]+[mu]s", warning)
+    assert float(re.search(r"comes at ([\d.]+)\sGB", warning)[1]) == pytest.approx(7.3, rel=0.2)
 
 
 def test_record_says_which_store_would_hold_it(tmp_path, serve):
@@ -125,13 +110,9 @@ def test_record_says_which_store_would_hold_it(tmp_path, serve):
         assert not result["ended_early"] and SHORTFALL not in errors
 
 
-@pytest.mark.parametrize(
-    "allowed, mode", [(range(8, 64), "thread"), (range(62, 64), "core")]
-)
-def test_core_mode_is_for_vcpus_with_few_cpus(tmp_path, allowed, mode):
-    with Replay(tmp_path, [Vcpu(1e6, 1000, allowed=allowed)] * 2, cpus=64) as replay:
+@pytest.mark.parametrize("allowed, mode", [([range(8, 64)] * 2, "thread"), ([[62], [63]], "core")])
+def test_core_mode_is_for_pinned_vcpus(tmp_path, allowed, mode):
+    with Replay(tmp_path, [Vcpu(1e6, 1000, allowed=it) for it in allowed], cpus=64) as replay:
         result, _ = result_of(replay, "record", replay.vm, "--for", "20ms")
         assert result["mode"] == mode
-        assert [it["bytes"] for it in replay.log("map") if it["is_aux"]] == [
-            16 << 20
-        ] * 2
+        assert [it["bytes"] for it in replay.log("map") if it["is_aux"]] == [16 << 20] * 2

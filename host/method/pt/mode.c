@@ -16,6 +16,14 @@ static cpu_set_t allowed_cpus(const struct vt_pt_recording *pt)
     return cpus;
 }
 
+static bool is_pinned(const struct vt_pt_recording *pt)
+{
+    for (unsigned i = 0; i < pt->vcpus->len; i++)
+        if (CPU_COUNT(&vt_pt_recording_vcpu(pt, i)->vcpu->allowed_cpus) != 1)
+            return false;
+    return true;
+}
+
 static bool has_own_cpus(const struct vt_pt_recording *pt)
 {
     cpu_set_t cpus = allowed_cpus(pt);
@@ -47,6 +55,7 @@ bool vt_pt_choose_mode(struct vt_pt_recording *pt, GError **error)
         .has_mtc = pt->has_mtc,
         .has_tracepoints = pt->recording->has_tracepoints,
         .has_own_cpus = automatic && has_own_cpus(pt),
+        .is_pinned = is_pinned(pt),
         .n_vcpus = pt->vcpus->len,
         .n_cpus = CPU_COUNT(&cpus),
         .switches_per_s = automatic ? vt_meter_switches_per_s(pt->recording->vm) : 0};

@@ -11,13 +11,18 @@
 /* From here on, thread mode costs 1% more than core mode, at the default `switch-cost`. */
 #define MANY_SWITCHES_PER_S 1000
 
+/* At each entry, a CPU's sieve takes the lock of every vCPU that may run there. */
+#define MAX_MOVING_VCPUS 4
+
 /* Core mode saves the cost of each switch, and splits the buffers' memory among the CPUs. A buffer
- * that is not drained holds what it was given only if it follows its vCPU. */
+ * that is not drained holds what it was given only if it follows its vCPU, and likewise a slice of
+ * `why` is a sample of one vCPU only then. */
 static bool core_mode_helps(const struct vt_request *request, const struct vt_mode_facts *facts)
 {
-    if (facts->n_cpus <= facts->n_vcpus)
+    if (facts->is_pinned)
         return true;
     return facts->switches_per_s >= MANY_SWITCHES_PER_S && request->fill == VT_PT_FILL_DRAIN &&
+           !request->surroundings && facts->n_vcpus <= MAX_MOVING_VCPUS &&
            vt_pt_plan_buffer_bytes(request, facts->n_vcpus, facts->n_cpus) >=
                VT_PLAN_CORE_BUFFER_BYTES;
 }

@@ -11,6 +11,7 @@ struct vt_mode_facts {
     bool has_own_cpus;        /* the vCPUs are pinned, and no other VM may use their CPUs */
     unsigned n_vcpus, n_cpus; /* that they may use */
     double switches_per_s;    /* of the most switched vCPU */
+    bool is_pinned;           /* each vCPU may use one CPU only */
 };
 
 bool vt_pt_plan_mode(const struct vt_request *request, const struct vt_mode_facts *facts,

@@ -35,6 +35,7 @@ struct vt_thinner {
     GPtrArray *sources;
     GArray *states; /* struct vt_duty_source, for each of those */
     struct vt_duty duty;
+    double store_bytes;
     double probed_s; /* 0 until then */
 };
 
@@ -90,7 +91,10 @@ static double step(struct vt_thinner *thinner)
         read_progress(thinner, i, false);
         was_on[i] = state_at(thinner, i)->is_on;
     }
-    facts.store_bytes = storable_bytes(thinner, &facts);
+    /* Asking a disk for its room can take longer than a slice. */
+    if (facts.now_s >= thinner->duty.period_end_s)
+        thinner->store_bytes = storable_bytes(thinner, &facts);
+    facts.store_bytes = thinner->store_bytes;
 
     double next_s = vt_duty_step(&thinner->duty, &facts, state_at(thinner, 0), sources->len);
 
@@ -221,8 +225,7 @@ static void warn_if_thinned(const struct vt_thinner *thinner)
     static const char *const reasons[] = {
         [VT_DUTY_DECODING] = "would take too long to decode",
         [VT_DUTY_STORE] = "would not fit the capture's room in the store or on the disk",
-        [VT_DUTY_SIEVING] = "would not fit the buffers, with the CPU time that there was to empty "
-                            "them"};
+        [VT_DUTY_SIEVING] = "would not fit the buffers, for lack of CPU time to empty them"};
     const double *off_s = thinner->duty.off_s;
     double bytes_per_s = 0;
     unsigned most = 0, n_thinned = 0;

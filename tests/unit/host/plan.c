@@ -13,14 +13,14 @@ static int mode_for(enum vt_mode wanted, struct vt_mode_facts facts)
 
 START_TEST(core_mode_needs_mtc_and_tracepoints)
 {
-    ck_assert_int_eq(
-        mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, true, true, 1, 1, 0}),
-        VT_MODE_CORE);
-    ck_assert_int_eq(mode_for(VT_MODE_AUTO,
-                              (struct vt_mode_facts){VT_PT_USAGE_NONE, false, true, true, 1, 1, 0}),
+    ck_assert_int_eq(mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, true,
+                                                                   true, 1, 1, 0, true}),
+                     VT_MODE_CORE);
+    ck_assert_int_eq(mode_for(VT_MODE_AUTO, (struct vt_mode_facts){VT_PT_USAGE_NONE, false, true,
+                                                                   true, 1, 1, 0, true}),
                      VT_MODE_THREAD);
-    ck_assert_int_eq(mode_for(VT_MODE_CORE,
-                              (struct vt_mode_facts){VT_PT_USAGE_NONE, true, false, true, 1, 1, 0}),
+    ck_assert_int_eq(mode_for(VT_MODE_CORE, (struct vt_mode_facts){VT_PT_USAGE_NONE, true, false,
+                                                                   true, 1, 1, 0, true}),
                      -1);
 }
 END_TEST
@@ -30,17 +30,24 @@ START_TEST(core_mode_is_chosen_only_where_it_helps)
     static const struct {
         unsigned n_vcpus, n_cpus;
         double switches_per_s;
+        bool is_pinned;
         enum vt_mode mode;
     } cases[] = {
-        {2, 2, 0, VT_MODE_CORE},        {64, 64, 0, VT_MODE_CORE},  {8, 2, 0, VT_MODE_CORE},
-        {2, 56, 0, VT_MODE_THREAD},     {2, 4, 10, VT_MODE_THREAD}, {2, 4, 20000, VT_MODE_CORE},
-        {2, 56, 20000, VT_MODE_THREAD},
+        {2, 2, 0, true, VT_MODE_CORE},         {64, 64, 0, true, VT_MODE_CORE},
+        {8, 2, 0, true, VT_MODE_CORE},         {2, 56, 0, false, VT_MODE_THREAD},
+        {2, 4, 10, false, VT_MODE_THREAD},     {2, 4, 20000, false, VT_MODE_CORE},
+        {2, 56, 20000, false, VT_MODE_THREAD}, {64, 64, 20000, false, VT_MODE_THREAD},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        struct vt_mode_facts facts = {
-            VT_PT_USAGE_NONE,       true, true, true, cases[i].n_vcpus, cases[i].n_cpus,
-            cases[i].switches_per_s};
+        struct vt_mode_facts facts = {VT_PT_USAGE_NONE,
+                                      true,
+                                      true,
+                                      true,
+                                      cases[i].n_vcpus,
+                                      cases[i].n_cpus,
+                                      cases[i].switches_per_s,
+                                      cases[i].is_pinned};
 
         ck_assert_msg(mode_for(VT_MODE_AUTO, facts) == (int)cases[i].mode, "case %zu", i);
     }
