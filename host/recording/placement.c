@@ -237,7 +237,8 @@ static void *keep_placing(void *context)
     return NULL;
 }
 
-struct vt_placement *vt_placement_start(const struct vt_vm *vm, GPtrArray *vcpus, bool lasts_long)
+struct vt_placement *vt_placement_start(const struct vt_vm *vm, GPtrArray *vcpus,
+                                        unsigned n_wanted_cpus, bool lasts_long)
 {
     struct vt_placement *placement = g_new0(struct vt_placement, 1);
 
@@ -247,6 +248,7 @@ struct vt_placement *vt_placement_start(const struct vt_vm *vm, GPtrArray *vcpus
     /* Without the capability there is no way back. Any other policy is the operator's choice. */
     placement->may_idle =
         vt_has_capability("", CAP_SYS_NICE) && sched_getscheduler(0) == SCHED_OTHER;
+    placement->use.n_wanted = n_wanted_cpus;
     placement->use.siblings = placement->siblings;
     placement->ran_ns = g_new0(uint64_t, vcpus->len);
     placement->background = g_hash_table_new(NULL, NULL);

@@ -16,7 +16,8 @@ enum vt_urgency {
 
 /* `vcpus` has struct vt_vcpu, which must last. A recording that `lasts_long` is looked after less
  * often. The process is in place when this returns. */
-struct vt_placement *vt_placement_start(const struct vt_vm *vm, GPtrArray *vcpus, bool lasts_long);
+struct vt_placement *vt_placement_start(const struct vt_vm *vm, GPtrArray *vcpus,
+                                        unsigned n_wanted_cpus, bool lasts_long);
 
 /* The process stays where it is, since a command goes on to decode what it has recorded. */
 void vt_placement_free(struct vt_placement *placement);

@@ -58,9 +58,13 @@ static GPtrArray *choose_vcpus(const struct vt_recording *recording, GError **er
 
 static void start_threads(struct vt_recording *recording, GPtrArray *vcpus)
 {
-    recording->placement =
-        vt_placement_start(recording->vm, vcpus, recording->is_round || recording->ring);
     recording->work = vt_work_plan(recording->request, vcpus->len);
+
+    /* A whole trace takes a CPU for each busy vCPU, whereas `why` takes what fits. */
+    bool is_whole = recording->work.drained_bytes && !recording->request->surroundings;
+
+    recording->placement = vt_placement_start(recording->vm, vcpus, is_whole ? vcpus->len : 1,
+                                              recording->is_round || recording->ring);
     recording->write_queue = vt_write_queue_new(recording->writer, &recording->work);
     recording->compressors =
         vt_compressors_new(recording->write_queue, recording->placement, &recording->work);

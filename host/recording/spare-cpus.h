@@ -10,6 +10,7 @@ struct vt_cpu_use {
     cpu_set_t allowed;         /* that any of the vCPUs may use */
     cpu_set_t running;         /* on which one of them has just run */
     cpu_set_t busy;            /* on which one has done so for much of the time */
+    int n_wanted;              /* for our work; with fewer, siblings are used too */
     const cpu_set_t *siblings; /* of each CPU; only those of `allowed` are looked at */
 };
 

@@ -84,7 +84,9 @@ static const char *wait_for_end(struct vt_recording *recording, enum vt_draining
             waits[i].fd = waits[i].revents & POLLHUP ? -1 : waits[i].fd;
         if (draining == VT_DRAINING_ALL)
             vt_recording_drain_vcpus(recording);
+        vt_placement_begin_urgent(recording->placement);
         recording->method->drain(recording);
+        vt_placement_end_urgent(recording->placement);
         if (recording->ring)
             poll_ring(recording, &pace);
     }
@@ -106,6 +108,7 @@ static void add_gaps_between_windows(struct vt_recording *recording, uint64_t re
 
 static void stop_window(struct vt_recording *recording)
 {
+    vt_placement_begin_urgent(recording->placement);
     recording->method->stop(recording);
     recording->stopped_tsc = vt_clock_now_tsc();
     for (unsigned i = 0; i < recording->vcpus->len; i++)

@@ -25,10 +25,11 @@ def quiet(cpu, allowed=None, busy=1):
         ([quiet(2), quiet(5, busy=0)], None, [0, 1, 4, 5, 6, 7]),
         ([quiet(2)], [1, 2, 3], [1]),
         ([quiet(2)], [2, 3], [3]),
+        ([quiet(2), quiet(4)], [1, 2, 3, 4, 5], [1, 3, 5]),
         ([quiet(2), quiet(3, busy=0.1)], [2, 3], [3]),
         ([quiet(2), quiet(3)], [2, 3], [2, 3]),
     ],
-    ids=["pinned", "unpinned", "confined", "halted", "cpuset", "sibling", "light", "none"],
+    ids=["pinned", "unpinned", "confined", "halted", "cpuset", "sibling", "few", "light", "none"],
 )
 def test_we_keep_off_the_vcpus_and_their_siblings(tmp_path, vcpus, own, wanted):
     with Replay(tmp_path, vcpus, cpus=8, own_cpus=own, smt=True) as host:

@@ -23,6 +23,7 @@ struct vt_pt_source {
     GPtrArray *vcpus;     /* struct vt_pt_vcpu */
     GPtrArray *timelines; /* theirs */
     GHashTable *foreign;
+    unsigned last_owner; /* among `vcpus` */
     struct vt_pt_event *event;
     struct vt_sieve *sieve;
     struct recent_root recent_roots[RECENT_ROOTS];
@@ -42,21 +43,40 @@ static struct vt_pt_vcpu *vcpu_at(const struct vt_pt_source *source, unsigned in
     return source->vcpus->pdata[index];
 }
 
+/* A VMCS is one vCPU's at most, so the others need not be locked or asked. */
+static bool ask_last_owner(struct vt_pt_source *source, const struct vt_span *span,
+                           struct vt_owner *owner)
+{
+    struct vt_recorded_vcpu *recorded = vcpu_at(source, source->last_owner)->recorded;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorded->lock);
+
+    if (!recorded->timeline.has_vmcs || recorded->timeline.vmcs != span->vmcs)
+        return false;
+    *owner = vt_timeline_core_owner(&(GPtrArray){source->timelines->pdata + source->last_owner, 1},
+                                    source->foreign, source->cpu, span);
+    return true;
+}
+
 static struct vt_owner find_owner(void *context, const struct vt_span *span)
 {
     struct vt_pt_source *source = context;
+    struct vt_owner owner;
+
+    if (source->cpu != VT_ANY_CPU && ask_last_owner(source, span, &owner))
+        return owner;
 
     /* Every source has its vCPUs in the recording's order. */
     for (unsigned i = 0; i < source->vcpus->len; i++)
         g_mutex_lock(&vcpu_at(source, i)->recorded->lock);
+    owner = source->cpu == VT_ANY_CPU
+                ? vt_timeline_thread_owner(source->timelines->pdata[0], span)
+                : vt_timeline_core_owner(source->timelines, source->foreign, source->cpu, span);
 
-    struct vt_owner owner =
-        source->cpu == VT_ANY_CPU
-            ? vt_timeline_thread_owner(source->timelines->pdata[0], span)
-            : vt_timeline_core_owner(source->timelines, source->foreign, source->cpu, span);
-
-    for (unsigned i = 0; i < source->vcpus->len; i++)
+    for (unsigned i = 0; i < source->vcpus->len; i++) {
+        if (owner.kind == VT_OWNER_TARGET && vcpu_at(source, i)->vcpu->index == owner.vcpu)
+            source->last_owner = i;
         g_mutex_unlock(&vcpu_at(source, i)->recorded->lock);
+    }
     return owner;
 }
 

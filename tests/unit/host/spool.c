@@ -50,7 +50,7 @@ START_TEST(chunks_of_any_size_arrive_whole_and_in_order)
     g_autoptr(GPtrArray) no_vcpus = g_ptr_array_new();
     struct vt_work work = {.n_compressors = 3, .plain_bytes = BLOCK_BYTES, .packed_bytes = 5000};
     struct vt_writer *writer = vt_writer_create(path, NULL);
-    struct vt_placement *placement = vt_placement_start(NULL, no_vcpus, false);
+    struct vt_placement *placement = vt_placement_start(NULL, no_vcpus, 1, false);
     struct vt_write_queue *queue = vt_write_queue_new(writer, &work);
     struct vt_compressors *compressors = vt_compressors_new(queue, placement, &work);
     struct vt_spool spools[VCPUS];
