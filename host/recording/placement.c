@@ -6,6 +6,7 @@
 #include "hv/tasks.h"
 
 #include <linux/capability.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,6 +26,8 @@
 #define STARVED_SHARE 0.25
 #define STARVED_US 200000
 #define RELIEF_US 50000
+
+#define YIELDING_NICE 15
 
 struct vt_placement {
     const struct vt_vm *vm;
@@ -296,6 +299,9 @@ void vt_placement_add_background(struct vt_placement *placement)
     lock_from_background(placement);
     g_hash_table_add(placement->background, GINT_TO_POINTER(gettid()));
     placement->has_new_thread = true;
+    /* On a few spare CPUs, one thread that drains host events competes with every sieve. */
+    if (placement->urgency == VT_URGENCY_EVENTS)
+        setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, getpid()) + YIELDING_NICE);
     g_mutex_unlock(&placement->lock);
 }
 

@@ -11,13 +11,22 @@ void vt_recording_name_exits(struct vt_recording *recording)
         vt_recording_vcpu(recording, i)->exit_sites = &recording->exit_sites;
 }
 
+/* A sieve that has a vCPU's lock may be waiting for a CPU, so that vCPU comes last. */
 void vt_recording_drain_vcpus(struct vt_recording *recording)
 {
-    for (unsigned i = 0; i < recording->vcpus->len; i++) {
-        struct vt_recorded_vcpu *recorded = vt_recording_vcpu(recording, i);
+    g_autoptr(GPtrArray) order = g_ptr_array_copy(recording->vcpus, NULL, NULL);
+
+    g_ptr_array_set_free_func(order, NULL);
+    for (unsigned i = 0; i < order->len; i++) {
+        struct vt_recorded_vcpu *recorded = order->pdata[i];
 
         vt_placement_begin_urgent(recording->placement);
-        g_mutex_lock(&recorded->lock);
+        if (i >= recording->vcpus->len) {
+            g_mutex_lock(&recorded->lock);
+        } else if (!g_mutex_trylock(&recorded->lock)) {
+            g_ptr_array_add(order, recorded);
+            continue;
+        }
         vt_recorded_vcpu_drain(recorded);
         g_mutex_unlock(&recorded->lock);
     }

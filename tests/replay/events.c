@@ -15,6 +15,7 @@
 #define CONFIG_MTC (1u << 9)
 #define CONFIG_MTC_PERIOD_SHIFT 14
 #define LEAST_WAIT_NS 100000
+#define BUSY_WAIT_NS 2000000
 #define USUAL_WAIT_NS 20000000
 #define EXIT_AND_ENTRY_BYTES 152
 
@@ -121,9 +122,15 @@ static void add_step(struct event *event)
 
 static void run_records(struct event *event, uint64_t tsc)
 {
+    uint64_t n_lost = event->records.n_lost;
+
     while (MIN(event->step.tsc, event->next_tick_tsc) <= tsc) {
         if (event->step.tsc <= event->next_tick_tsc) {
-            add_step(event);
+            /* Once one is lost, so is the rest, at no cost to a reader that is behind. */
+            if (event->records.n_lost > n_lost && !event->is_cpu_wide)
+                event->records.n_lost++;
+            else
+                add_step(event);
             step_advance(&event->step);
             continue;
         }
@@ -312,17 +319,21 @@ static int64_t ns_to_wakeup(const struct event *event)
            (EXIT_AND_ENTRY_BYTES * MAX(event->vcpu->exits_per_s, 100));
 }
 
+/* As in the kernel, a poll does not wait for another thread that uses the event. */
 bool event_poll(struct event *event, int64_t *wait_ns)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&event->lock);
-
-    catch_up(event);
-    if (event->has_wakeup) {
-        event->has_wakeup = false;
-        return true;
+    if (!g_mutex_trylock(&event->lock)) {
+        *wait_ns = MIN(*wait_ns, BUSY_WAIT_NS);
+        return false;
     }
+    catch_up(event);
+
+    bool has_wakeup = event->has_wakeup;
+
+    event->has_wakeup = false;
     *wait_ns = MIN(*wait_ns, MAX(ns_to_wakeup(event), LEAST_WAIT_NS));
-    return false;
+    g_mutex_unlock(&event->lock);
+    return has_wakeup;
 }
 
 uint64_t event_count(const struct event *event)

@@ -93,7 +93,7 @@ def assert_every_loss_is_a_gap(host, capture, vcpus):
 
 def test_why_has_host_events_for_its_whole_window(tmp_path):
     vcpus = [Vcpu()] * 32
-    with Replay(tmp_path, vcpus) as host:
+    with Replay(tmp_path, vcpus, unusual=0) as host:
         answer = run_within(host, 512 << 20, "why", host.vm, "-o", "why.vtrace")
         assert assert_every_loss_is_a_gap(host, "why.vtrace", vcpus) > 0
         assert [it["lost"] for it in host.log("events")] == [0] * 32
@@ -101,7 +101,9 @@ def test_why_has_host_events_for_its_whole_window(tmp_path):
     assert len(answer["vcpus"]) == 32
     for vcpu in answer["vcpus"]:
         assert vcpu["guest_ns"] == pytest.approx(GUEST_SHARE * answer["window_ns"], rel=0.002)
-        assert vcpu["exits_per_s"] == pytest.approx(20_000, rel=0.002)
+        assert sum(it["count"] for it in vcpu["exits"]) == pytest.approx(
+            20e-6 * answer["window_ns"], rel=0.002
+        )
 
 
 @pytest.mark.parametrize("mode", ["thread", "core"])

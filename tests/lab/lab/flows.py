@@ -67,7 +67,7 @@ class Flow:
 
 
 @cache
-def made_up() -> Flow:
+def made_up(unusual: float = 0.1) -> Flow:
     """Seeded. As in a real guest, it has 0.113 bytes for each instruction, and most branches go
     the way that they usually do. A function is NOPs and JZs, and ends in an indirect jump."""
     chance, flow, base = random.Random(1), Flow(), 0x400000
@@ -79,7 +79,7 @@ def made_up() -> Flow:
     while len(flow.packets) < 600_000:
         flow.add_ip(TIP, base + 128 * index)
         count, (bits, index) = branches[index], usual[index]
-        if chance.random() < 0.1:
+        if chance.random() < unusual:
             bits, index = chance.getrandbits(count), chance.randrange(500)
         for left in range(count, 0, -6):
             taken = min(left, 6)

@@ -64,7 +64,8 @@ def tracepoint_format(name: str, number: int, fields: dict[str, tuple[int, int]]
 
 class Replay:
     """By default the host has this machine's number of CPUs to spare, and then one for each vCPU.
-    With `smt`, CPUs 2n and 2n + 1 are siblings. `own_cpus` is the product's own affinity."""
+    With `smt`, CPUs 2n and 2n + 1 are siblings. `own_cpus` is the product's own affinity.
+    `unusual` is the share of a made-up flow that goes a random way, which is slow to decode."""
 
     def __init__(
         self,
@@ -76,6 +77,7 @@ class Replay:
         smt: bool = False,
         later_s: float = 0,
         config: str = "",
+        unusual: float = 0.1,
     ) -> None:
         self.folder = folder
         self.cpus = cpus or len(vcpus) + len(os.sched_getaffinity(0))
@@ -90,7 +92,7 @@ class Replay:
             "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
         }
         folder.mkdir(parents=True, exist_ok=True)
-        flow = flows.of_capture(capture) if capture else flows.made_up()
+        flow = flows.of_capture(capture) if capture else flows.made_up(unusual)
         flow.write(folder / "flow")
         flow.write_ram(folder / "qemu-ram", RAM_BYTES)
         self.qemu = subprocess.Popen(
