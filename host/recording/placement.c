@@ -52,6 +52,9 @@ struct vt_placement {
     pid_t worker;
 };
 
+/* Whether this thread is nicer than the process. */
+static _Thread_local bool yields;
+
 /* From before any recording of this process narrowed them. */
 static cpu_set_t own_cpus(void)
 {
@@ -300,9 +303,16 @@ void vt_placement_add_background(struct vt_placement *placement)
     g_hash_table_add(placement->background, GINT_TO_POINTER(gettid()));
     placement->has_new_thread = true;
     /* On a few spare CPUs, one thread that drains host events competes with every sieve. */
-    if (placement->urgency == VT_URGENCY_EVENTS)
-        setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, getpid()) + YIELDING_NICE);
+    yields = placement->may_idle && placement->urgency == VT_URGENCY_EVENTS;
     g_mutex_unlock(&placement->lock);
+    vt_placement_set_yielding(true);
+}
+
+void vt_placement_set_yielding(bool is_yielding)
+{
+    if (yields)
+        setpriority(PRIO_PROCESS, gettid(),
+                    getpriority(PRIO_PROCESS, getpid()) + (is_yielding ? YIELDING_NICE : 0));
 }
 
 void vt_placement_remove_background(struct vt_placement *placement)

@@ -29,6 +29,9 @@ void vt_placement_set_urgency(struct vt_placement *placement, enum vt_urgency ur
 void vt_placement_add_background(struct vt_placement *placement);
 void vt_placement_remove_background(struct vt_placement *placement);
 
+/* A background thread stops yielding to the others while it does their work, under their lock. */
+void vt_placement_set_yielding(bool is_yielding);
+
 /* All of this process is background. It must be set to 0 before the process is reaped. */
 void vt_placement_set_worker(struct vt_placement *placement, pid_t pid);
 

@@ -127,12 +127,14 @@ static void on_bytes(void *context, const uint8_t *data, size_t size_bytes)
     struct vt_pt_source *source = context;
 
     vt_write_queue_yield(source->setup.recording->write_queue);
+    vt_placement_set_yielding(false);
     for (unsigned i = 0; i < source->vcpus->len; i++) {
         struct vt_recorded_vcpu *recorded = vcpu_at(source, i)->recorded;
         G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorded->lock);
 
         vt_recorded_vcpu_drain(recorded);
     }
+    vt_placement_set_yielding(true);
     source->raw_bytes += size_bytes;
     vt_sieve_feed(source->sieve, data, size_bytes);
 

@@ -22,7 +22,10 @@
 /* Even before a step that is overdue, others get the lock and the CPU. */
 #define MIN_WAIT_US 50
 
+#define PROBE_POLL_US 2000
+
 struct vt_thinner {
+    _Atomic bool has_probed;
     struct vt_recording *recording;
     unsigned n_spare_cpus;
     uint64_t begin_tsc, other_bytes; /* what the capture held then */
@@ -148,7 +151,7 @@ static void *keep_stepping(void *context)
     for (unsigned i = 0; i < thinner->sources->len; i += VT_DUTY_GROUP_SOURCES)
         probe_group(thinner, i, MIN(i + VT_DUTY_GROUP_SOURCES, thinner->sources->len));
     thinner->probed_s = now_s(thinner);
-    g_cond_broadcast(&thinner->changed);
+    thinner->has_probed = true;
     while (!thinner->is_stopped) {
         double next_s = step(thinner);
         int64_t left_us = (next_s - now_s(thinner)) * G_USEC_PER_SEC;
@@ -199,11 +202,10 @@ struct vt_thinner *vt_thinner_start(struct vt_recording *recording, const GPtrAr
     g_ptr_array_extend(thinner->sources, (GPtrArray *)sources, NULL, NULL);
     g_array_set_size(thinner->states, sources->len);
 
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&thinner->lock);
-
     thinner->thread = g_thread_new("vt-thin", keep_stepping, thinner);
-    while (!thinner->probed_s)
-        g_cond_wait(&thinner->changed, &thinner->lock);
+    /* The host events are on already, and their rings would fill. */
+    for (; !thinner->has_probed; g_usleep(PROBE_POLL_US))
+        vt_recording_drain_vcpus(recording);
     return thinner;
 }
 
