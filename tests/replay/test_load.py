@@ -91,6 +91,7 @@ def assert_every_loss_is_a_gap(host, capture, vcpus):
     return lost_s
 
 
+@pytest.mark.skipif(is_sanitized(), reason="it needs a core for 1.3 million host events a second")
 def test_why_has_host_events_for_its_whole_window(tmp_path):
     vcpus = [Vcpu()] * 32
     with Replay(tmp_path, vcpus, unusual=0) as host:
