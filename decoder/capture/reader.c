@@ -13,6 +13,10 @@
 /* Streams that are read side by side each hold a chunk. */
 #define HELD_BYTES (1u << 30)
 
+/* A chunk stays in memory until its last rest is decoded. While the chunks there have so much, no
+ * more is opened before a consumer asks for it. */
+#define OPEN_BYTES (512u << 20)
+
 enum state {
     UNTOUCHED,
     BUSY,
@@ -63,7 +67,8 @@ struct vt_reader {
     GMutex lock; /* for the tasks' states, and all below */
     GCond changed;
     size_t first_untouched, first_rest, n_ahead, ahead_bytes;
-    size_t n_added; /* tasks that jobs are decoding besides their first */
+    size_t open_bytes; /* of the chunks in memory; one that is being loaded counts as the largest */
+    size_t n_added;    /* tasks that jobs are decoding besides their first */
     /* The largest so far. A batch can be ten times its chunk, so they tell what more would need. */
     size_t batch_bytes, chunk_bytes;
     GPtrArray *spare_batches, *rests;
@@ -99,6 +104,7 @@ static void load(struct vt_reader *reader, struct chunk_task *task)
     if (task->loading == DONE)
         return;
     task->loading = BUSY;
+    reader->open_bytes += VT_CHUNK_MAX_BYTES;
     g_mutex_unlock(&reader->lock);
 
     const char *fault =
@@ -115,6 +121,7 @@ static void load(struct vt_reader *reader, struct chunk_task *task)
     }
     g_mutex_lock(&reader->lock);
     reader->fault = reader->fault ?: fault;
+    reader->open_bytes -= VT_CHUNK_MAX_BYTES - chunk->size_bytes;
     task->loading = DONE;
     g_cond_broadcast(&reader->changed);
 }
@@ -141,7 +148,8 @@ static void leave_rest(struct vt_reader *reader, struct chunk_task *task)
 {
     struct chunk_task *rest = g_new(struct chunk_task, 1);
 
-    *rest = (struct chunk_task){.next = task->next,
+    *rest = (struct chunk_task){.stored.chunk.size_bytes = task->stored.chunk.size_bytes,
+                                .next = task->next,
                                 .bytes = g_steal_pointer(&task->bytes),
                                 .flow = g_steal_pointer(&task->flow),
                                 .is_rest = true};
@@ -179,11 +187,14 @@ static struct chunk_task *first_untouched(const GPtrArray *tasks, size_t *first)
     return *first < tasks->len ? tasks->pdata[*first] : NULL;
 }
 
-/* NULL if nothing is left to decode. */
+/* NULL if nothing is left to decode, or to open more would take too much memory. */
 static struct chunk_task *next_ahead(struct vt_reader *reader)
 {
-    return first_untouched(reader->rests, &reader->first_rest)
-               ?: first_untouched(reader->tasks, &reader->first_untouched);
+    struct chunk_task *rest = first_untouched(reader->rests, &reader->first_rest);
+
+    if (rest || reader->open_bytes + VT_CHUNK_MAX_BYTES > OPEN_BYTES)
+        return rest;
+    return first_untouched(reader->tasks, &reader->first_untouched);
 }
 
 static void begin_task(struct vt_reader *reader, struct chunk_task *task)
@@ -204,6 +215,8 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
 {
     if (task->flow)
         leave_rest(reader, task);
+    else
+        reader->open_bytes -= task->stored.chunk.size_bytes;
     reader->batch_bytes = MAX(reader->batch_bytes, bytes_of(task->batch));
     reader->chunk_bytes = MAX(reader->chunk_bytes, task->stored.chunk.size_bytes);
     reader->ahead_bytes += bytes_of(task->batch);
@@ -211,13 +224,15 @@ static void end_task(struct vt_reader *reader, struct chunk_task *task)
 }
 
 /* Whether a job that has begun `count` tasks may take one more. Near the end it takes fewer, so
- * that no other job is left idle. */
-static bool may_take_more(const struct vt_reader *reader, unsigned count, size_t trace_bytes)
+ * that no other job is left idle. A rest is in memory already. */
+static bool may_take_more(const struct vt_reader *reader, const struct chunk_task *task,
+                          unsigned count, size_t trace_bytes)
 {
     size_t n_left = reader->tasks->len - reader->first_untouched;
 
     return count < VT_FLOW_MAX_TOGETHER &&
-           trace_bytes < VT_FLOW_MAX_TOGETHER * MIN(reader->chunk_bytes, VT_CHUNK_USUAL_BYTES) &&
+           (task->is_rest ||
+            trace_bytes < VT_FLOW_MAX_TOGETHER * MIN(reader->chunk_bytes, VT_CHUNK_USUAL_BYTES)) &&
            (size_t)count * (jobs_of(reader) - 1) <= n_left &&
            (count + 1) * reader->batch_bytes * n_shares(reader) <= AHEAD_BYTES &&
            has_room_for(reader, 1, reader->batch_bytes);
@@ -258,7 +273,7 @@ static void decode(struct vt_reader *reader, struct chunk_task *task)
         reader->n_added += count > 0;
         begin_task(reader, tasks[count++] = task);
         trace_bytes += task->stored.chunk.size_bytes;
-    } while ((task = next_ahead(reader)) && may_take_more(reader, count, trace_bytes));
+    } while ((task = next_ahead(reader)) && may_take_more(reader, task, count, trace_bytes));
     if (!reader->fault) {
         g_mutex_unlock(&reader->lock);
         read_flows(reader, tasks, count);

@@ -102,6 +102,21 @@ def test_large_chunks_on_many_vcpus(capture):
     assert capped("report", capture, "--vcpu", "0-1").returncode == 0
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer keeps freed memory")
+def test_large_chunks_that_pause_are_not_all_held_at_once(capture):
+    """With many vCPUs a batch is small, so each chunk fills many before it comes to its padding."""
+    frame = frame_of_zeros(len(LOOP) + (32 << 20), 256)
+    frame = frame[:14] + (len(LOOP) << 3).to_bytes(3, "little") + LOOP + frame[14:]
+    with editing(capture) as db:
+        db.execute("DELETE FROM chunks")
+        db.executemany("INSERT INTO streams VALUES (?)", zip(range(1, 4096)))
+        db.executemany("INSERT INTO chunks VALUES (0, 0, 2, 0, 0, ?)", [(frame,)] * 10)
+    command = [VIRT_TRACE, "report", capture, "--jobs", "1"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0 and usage.ru_maxrss < 140 << 10
+
+
 def test_one_byte_of_code_in_each_of_many_pages(capture):
     with editing(capture) as db:
         db.execute("INSERT INTO pages VALUES (999, x'90')")
