@@ -10,7 +10,6 @@
  * for nearly two rings of them. */
 #define RING_BYTES_PER_INTERVAL 128
 #define MAX_OTHERS 512
-#define MAX_EARLIER 256
 
 /* After this exit KVM can resume a nested guest with no tracepoint that says so
  * (vmx_exit_handlers_fastpath()). */
@@ -18,8 +17,9 @@
 
 uint64_t vt_timeline_bytes(size_t ring_bytes)
 {
-    return (ring_bytes / RING_BYTES_PER_INTERVAL + (3 * MAX_OTHERS + MAX_EARLIER + CPU_SETSIZE)) *
-           sizeof(struct vt_cpu_interval);
+    return (ring_bytes / RING_BYTES_PER_INTERVAL + (size_t)3 * MAX_OTHERS) *
+               sizeof(struct vt_cpu_interval) +
+           CPU_SETSIZE * sizeof(uint64_t);
 }
 
 void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nesting,
@@ -30,7 +30,6 @@ void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nes
         .sees_nesting = sees_nesting,
         .max_on_cpu = ring_bytes / RING_BYTES_PER_INTERVAL,
         .on_cpu = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
-        .earlier = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .losses = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .nestings = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
         .doubts = g_array_new(false, false, sizeof(struct vt_cpu_interval)),
@@ -40,7 +39,7 @@ void vt_timeline_init(struct vt_timeline *timeline, unsigned vcpu, bool sees_nes
 void vt_timeline_finish(struct vt_timeline *timeline)
 {
     g_array_unref(timeline->on_cpu);
-    g_array_unref(timeline->earlier);
+    g_free(timeline->left_tscs);
     g_array_unref(timeline->losses);
     g_array_unref(timeline->nestings);
     g_array_unref(timeline->doubts);
@@ -86,25 +85,68 @@ static void join_older_half(GArray *intervals)
     g_array_remove_range(intervals, 1, MAX_OTHERS / 2);
 }
 
-/* `earlier` gets one interval for each CPU among them; or, once it is full, a longer one. */
+/* The latest interval on the CPU that overlaps the two times. */
+static const struct vt_cpu_interval *find(const GArray *intervals, int cpu, uint64_t from_tsc,
+                                          uint64_t to_tsc)
+{
+    const struct vt_cpu_interval *all = (const void *)intervals->data;
+    unsigned low = 0, high = intervals->len;
+
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+
+        if (all[middle].begin_tsc <= to_tsc)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    while (low-- > 0 && all[low].end_tsc >= from_tsc)
+        if (cpu == VT_ANY_CPU || all[low].cpu == cpu)
+            return &all[low];
+    return NULL;
+}
+
+static void tell_if_untraced(const struct vt_traced_cpus *traced,
+                             const struct vt_cpu_interval *interval)
+{
+    const char *cause = VT_GAP_MOVED;
+
+    if (!traced->fn)
+        return;
+    for (unsigned i = 0; i < traced->outages->len; i++) {
+        const struct vt_cpu_interval *outage =
+            &g_array_index(traced->outages, struct vt_cpu_interval, i);
+        uint64_t begin_tsc = MAX(interval->begin_tsc, outage->begin_tsc);
+        uint64_t end_tsc = MIN(interval->end_tsc, outage->end_tsc);
+
+        if (begin_tsc >= end_tsc)
+            continue;
+        cause = VT_GAP_CPU_OFFLINE;
+        if (outage->cpu == interval->cpu)
+            traced->fn(traced->context, cause, begin_tsc, end_tsc);
+    }
+    if (!CPU_ISSET(interval->cpu, traced->cpus))
+        traced->fn(traced->context, cause, interval->begin_tsc, interval->end_tsc);
+}
+
+/* Neighbours on one CPU have no flow between them, and are told as one, so that a vCPU that stays
+ * on an untraced CPU does not make a gap for each wake-up. */
 static void retire_older_half(struct vt_timeline *timeline)
 {
-    GArray *earlier = timeline->earlier;
-    uint16_t places[CPU_SETSIZE] = {0}; /* in `earlier`, plus 1 */
+    const struct vt_cpu_interval *all = (const void *)timeline->on_cpu->data;
+    unsigned count = timeline->max_on_cpu / 2;
 
-    for (unsigned i = 0; earlier->len >= MAX_EARLIER && i < earlier->len; i++)
-        places[g_array_index(earlier, struct vt_cpu_interval, i).cpu % CPU_SETSIZE] = i + 1;
-    for (unsigned i = 0; i < timeline->max_on_cpu / 2; i++) {
-        const struct vt_cpu_interval *it =
-            &g_array_index(timeline->on_cpu, struct vt_cpu_interval, i);
-        uint16_t *place = &places[it->cpu % CPU_SETSIZE];
+    timeline->left_tscs = timeline->left_tscs ?: g_new0(uint64_t, CPU_SETSIZE);
+    for (unsigned i = 0; i < count;) {
+        struct vt_cpu_interval stay = all[i++];
 
-        if (!*place)
-            *place = g_array_append_vals(earlier, it, 1)->len;
-        g_array_index(earlier, struct vt_cpu_interval, *place - 1).end_tsc = it->end_tsc;
-        timeline->earlier_until_tsc = it->end_tsc;
+        while (i < count && all[i].cpu == stay.cpu &&
+               !find(timeline->losses, VT_ANY_CPU, stay.end_tsc, all[i].begin_tsc))
+            stay.end_tsc = all[i++].end_tsc;
+        tell_if_untraced(&timeline->traced, &stay);
+        timeline->retired_tsc = timeline->left_tscs[stay.cpu % CPU_SETSIZE] = stay.end_tsc;
     }
-    g_array_remove_range(timeline->on_cpu, 0, timeline->max_on_cpu / 2);
+    g_array_remove_range(timeline->on_cpu, 0, count);
 }
 
 static void keep_bounded(struct vt_timeline *timeline)
@@ -118,7 +160,7 @@ static void keep_bounded(struct vt_timeline *timeline)
 
 static bool is_retired(const struct vt_timeline *timeline, uint64_t tsc)
 {
-    return timeline->earlier->len && tsc <= timeline->earlier_until_tsc;
+    return timeline->retired_tsc && tsc <= timeline->retired_tsc;
 }
 
 /* Takes back the VMCS, if it was given to a span on which the events had not yet spoken. */
@@ -196,27 +238,6 @@ void vt_timeline_stop(struct vt_timeline *timeline, uint64_t tsc)
         doubt_vmcs(timeline, tsc);
 }
 
-/* The latest interval on the CPU that overlaps the two times. */
-static const struct vt_cpu_interval *find(const GArray *intervals, int cpu, uint64_t from_tsc,
-                                          uint64_t to_tsc)
-{
-    const struct vt_cpu_interval *all = (const void *)intervals->data;
-    unsigned low = 0, high = intervals->len;
-
-    while (low < high) {
-        unsigned middle = (low + high) / 2;
-
-        if (all[middle].begin_tsc <= to_tsc)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    while (low-- > 0 && all[low].end_tsc >= from_tsc)
-        if (cpu == VT_ANY_CPU || all[low].cpu == cpu)
-            return &all[low];
-    return NULL;
-}
-
 bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t from_tsc,
                            uint64_t to_tsc)
 {
@@ -233,36 +254,19 @@ bool vt_timeline_may_be_nested(const struct vt_timeline *timeline, uint64_t from
             find(timeline->losses, VT_ANY_CPU, from_tsc, to_tsc));
 }
 
-static void find_untraced(const GArray *intervals, const cpu_set_t *traced, const GArray *outages,
-                          vt_timeline_gap_fn *fn, void *context)
+void vt_timeline_find_untraced(const struct vt_timeline *timeline)
 {
-    for (unsigned i = 0; i < intervals->len; i++) {
-        const struct vt_cpu_interval *interval =
-            &g_array_index(intervals, struct vt_cpu_interval, i);
-        const char *cause = VT_GAP_MOVED;
-
-        for (unsigned j = 0; j < outages->len; j++) {
-            const struct vt_cpu_interval *outage =
-                &g_array_index(outages, struct vt_cpu_interval, j);
-            uint64_t begin_tsc = MAX(interval->begin_tsc, outage->begin_tsc);
-            uint64_t end_tsc = MIN(interval->end_tsc, outage->end_tsc);
-
-            if (begin_tsc >= end_tsc)
-                continue;
-            cause = VT_GAP_CPU_OFFLINE;
-            if (outage->cpu == interval->cpu)
-                fn(context, cause, begin_tsc, end_tsc);
-        }
-        if (!CPU_ISSET(interval->cpu, traced))
-            fn(context, cause, interval->begin_tsc, interval->end_tsc);
-    }
+    for (unsigned i = 0; i < timeline->on_cpu->len; i++)
+        tell_if_untraced(&timeline->traced,
+                         &g_array_index(timeline->on_cpu, struct vt_cpu_interval, i));
 }
 
-void vt_timeline_find_untraced(const struct vt_timeline *timeline, const cpu_set_t *traced,
-                               const GArray *outages, vt_timeline_gap_fn *fn, void *context)
+void vt_timeline_note_late_outage(const struct vt_timeline *timeline, int cpu, uint64_t since_tsc)
 {
-    find_untraced(timeline->earlier, traced, outages, fn, context);
-    find_untraced(timeline->on_cpu, traced, outages, fn, context);
+    const struct vt_traced_cpus *traced = &timeline->traced;
+
+    if (traced->fn && timeline->left_tscs && timeline->left_tscs[cpu] > since_tsc)
+        traced->fn(traced->context, VT_GAP_CPU_OFFLINE, since_tsc, timeline->left_tscs[cpu]);
 }
 
 static bool owns(const struct vt_timeline *timeline, uint64_t vmcs)

@@ -18,12 +18,27 @@ struct vt_cpu_interval {
     uint64_t turn; /* how often the vCPU had moved to another CPU */
 };
 
+#define VT_GAP_CPU_OFFLINE "cpu-offline"
+
+typedef void vt_timeline_gap_fn(void *context, const char *cause, uint64_t begin_tsc,
+                                uint64_t end_tsc);
+
+/* Where a vCPU is traced, and who is told of each time that it ran elsewhere. */
+struct vt_traced_cpus {
+    const cpu_set_t *cpus;
+    const GArray *outages; /* struct vt_cpu_interval: when one of those was not being traced */
+    vt_timeline_gap_fn *fn;
+    void *context;
+};
+
 struct vt_timeline {
     unsigned vcpu;
     bool sees_nesting;                  /* it has KVM's tracepoints */
     GArray *on_cpu, *losses, *nestings; /* struct vt_cpu_interval, by time; the last may be open */
-    GArray *earlier; /* what has left `on_cpu`: times within which it may have been on a CPU */
-    uint64_t earlier_until_tsc;
+    /* The caller may set it. It is told of intervals as they are retired from `on_cpu`. */
+    struct vt_traced_cpus traced;
+    uint64_t retired_tsc; /* the end of the last that was; 0 if none */
+    uint64_t *left_tscs;  /* the same for each CPU; NULL if none */
     unsigned max_on_cpu;
     uint64_t unknown_since_tsc;
     bool has_vmcs;
@@ -36,7 +51,8 @@ struct vt_timeline {
     GArray *doubts; /* intervals whose spans were taken for the vCPU's, and may not be */
 };
 
-/* The most that a timeline holds. Its lists keep their latest intervals, and sum up the older. */
+/* The most that a timeline holds. Its lists keep their latest intervals, and sum up or retire the
+ * older. */
 uint64_t vt_timeline_bytes(size_t ring_bytes);
 
 /* `ring_bytes` is the size of the vCPU's ring of host events. */
@@ -59,15 +75,13 @@ bool vt_timeline_may_be_on(const struct vt_timeline *timeline, int cpu, uint64_t
 bool vt_timeline_may_be_nested(const struct vt_timeline *timeline, uint64_t from_tsc,
                                uint64_t to_tsc);
 
-#define VT_GAP_CPU_OFFLINE "cpu-offline"
+/* Tells `traced` of the intervals that have not been retired. One that is still open ends at
+ * UINT64_MAX. */
+void vt_timeline_find_untraced(const struct vt_timeline *timeline);
 
-typedef void vt_timeline_gap_fn(void *context, const char *cause, uint64_t begin_tsc,
-                                uint64_t end_tsc);
-
-/* Gives each time that the vCPU ran on a CPU that is not among `traced`, or is but had an outage
- * (struct vt_cpu_interval). An interval that is still open ends at UINT64_MAX. */
-void vt_timeline_find_untraced(const struct vt_timeline *timeline, const cpu_set_t *traced,
-                               const GArray *outages, vt_timeline_gap_fn *fn, void *context);
+/* An outage can be noticed after intervals within it have been retired. Tells `traced` of a gap
+ * around those. */
+void vt_timeline_note_late_outage(const struct vt_timeline *timeline, int cpu, uint64_t since_tsc);
 
 /* The owner of a span in the stream of one thread. */
 struct vt_owner vt_timeline_thread_owner(struct vt_timeline *timeline, const struct vt_span *span);

@@ -17,13 +17,21 @@ static void begin_outage(struct vt_pt_recording *pt, int cpu, uint64_t tsc)
     struct vt_cpu_interval outage = {tsc, STILL_OUT, cpu, 0};
 
     CPU_SET(cpu, &pt->hotplug.awaited);
-    for (unsigned i = 0; i < pt->vcpus->len; i++)
-        if (CPU_ISSET(cpu, &vt_pt_recording_vcpu(pt, i)->traced_cpus))
-            g_array_append_val(vt_pt_recording_vcpu(pt, i)->outages, outage);
+    for (unsigned i = 0; i < pt->vcpus->len; i++) {
+        struct vt_pt_vcpu *traced = vt_pt_recording_vcpu(pt, i);
+        G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&traced->recorded->lock);
+
+        if (!CPU_ISSET(cpu, &traced->traced_cpus))
+            continue;
+        g_array_append_val(traced->outages, outage);
+        vt_timeline_note_late_outage(&traced->recorded->timeline, cpu, tsc);
+    }
 }
 
 static void end_outages(struct vt_pt_vcpu *traced, int cpu)
 {
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&traced->recorded->lock);
+
     for (unsigned i = 0; i < traced->outages->len; i++) {
         struct vt_cpu_interval *outage = &g_array_index(traced->outages, struct vt_cpu_interval, i);
 
@@ -134,10 +142,12 @@ static bool start_source(struct vt_pt_recording *pt, int cpu, GPtrArray *vcpus)
     for (unsigned i = 0; i < vcpus->len; i++) {
         struct vt_pt_vcpu *traced = vcpus->pdata[i];
 
+        g_mutex_lock(&traced->recorded->lock);
         if (!CPU_ISSET(cpu, &traced->traced_cpus))
             g_array_append_vals(traced->outages, (&(struct vt_cpu_interval){0, STILL_OUT, cpu, 0}),
                                 1);
         CPU_SET(cpu, &traced->traced_cpus);
+        g_mutex_unlock(&traced->recorded->lock);
         end_outages(traced, cpu);
     }
     return true;

@@ -120,30 +120,62 @@ static bool filter_function(struct vt_pt_recording *pt, GError **error)
     return true;
 }
 
+static void add_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    const struct vt_pt_vcpu *traced = context;
+
+    vt_spool_add_gap(traced->recorded->spool, cause, begin_tsc, MIN(end_tsc, vt_clock_now_tsc()));
+}
+
+/* A ring may run for days. It is sieved at its end, and so keeps no flow of a retired time. */
+static void widen_old_gap(void *context, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    struct vt_gap *gap = &((struct vt_pt_vcpu *)context)->old_gap;
+
+    gap->begin_tsc = gap->cause ? MIN(gap->begin_tsc, begin_tsc) : begin_tsc;
+    gap->end_tsc = MAX(gap->end_tsc, end_tsc);
+    gap->cause = cause;
+}
+
+static void watch_for_untraced_cpus(const struct vt_pt_recording *pt)
+{
+    for (unsigned i = 0; i < pt->vcpus->len; i++) {
+        struct vt_pt_vcpu *traced = vt_pt_recording_vcpu(pt, i);
+
+        traced->recorded->timeline.traced =
+            (struct vt_traced_cpus){&traced->traced_cpus, traced->outages,
+                                    pt->recording->ring ? widen_old_gap : add_gap, traced};
+    }
+}
+
 /* The hardware stays locked until the first window has started. */
 static bool prepare(struct vt_recording *recording, GError **error)
 {
     struct vt_pt_recording *pt = recording->method_state;
 
     vt_nesting_check_start(pt);
-    return (!recording->request->only_function || filter_function(pt, error)) &&
-           vt_recording_lock_hardware(recording, error) && vt_check_not_paused(error) &&
-           vt_pt_choose_mode(pt, error);
-}
-
-static void add_gap(void *spool, const char *cause, uint64_t begin_tsc, uint64_t end_tsc)
-{
-    vt_spool_add_gap(spool, cause, begin_tsc, MIN(end_tsc, vt_clock_now_tsc()));
+    if ((recording->request->only_function && !filter_function(pt, error)) ||
+        !vt_recording_lock_hardware(recording, error) || !vt_check_not_paused(error) ||
+        !vt_pt_choose_mode(pt, error))
+        return false;
+    if (pt->mode == VT_MODE_CORE)
+        watch_for_untraced_cpus(pt);
+    return true;
 }
 
 /* Adds a gap for each time that a vCPU ran on a CPU that was not being traced. */
 static void add_untraced_gaps(const struct vt_pt_recording *pt)
 {
     for (unsigned i = 0; i < pt->vcpus->len; i++) {
-        const struct vt_pt_vcpu *traced = vt_pt_recording_vcpu(pt, i);
+        struct vt_pt_vcpu *traced = vt_pt_recording_vcpu(pt, i);
+        struct vt_timeline *timeline = &traced->recorded->timeline;
+        const struct vt_gap *old = &traced->old_gap;
 
-        vt_timeline_find_untraced(&traced->recorded->timeline, &traced->traced_cpus,
-                                  traced->outages, add_gap, traced->recorded->spool);
+        if (old->cause)
+            add_gap(traced, old->cause, old->begin_tsc, old->end_tsc);
+        timeline->traced.fn = add_gap;
+        vt_timeline_find_untraced(timeline);
+        timeline->traced.fn = NULL;
     }
 }
 

@@ -2,6 +2,7 @@
 
 /* One PT event, its sieve, and the thread that drains the one into the other. */
 
+#include "decoder/capture/capture.h"
 #include "host/recording/state.h"
 
 /* What PT keeps for a vCPU of the recording. */
@@ -9,8 +10,10 @@ struct vt_pt_vcpu {
     const struct vt_vcpu *vcpu;
     struct vt_recorded_vcpu *recorded;
     struct vt_guest_clock clock;
-    cpu_set_t traced_cpus; /* in core mode */
+    /* In core mode. The timeline reads these two, so they change under the lock of `recorded`. */
+    cpu_set_t traced_cpus;
     GArray *outages;       /* struct vt_cpu_interval: when one of those was not being traced */
+    struct vt_gap old_gap; /* of a ring: around all its retired time on untraced CPUs */
     bool is_vmcs_checked;  /* without tracepoints: it is known not to be a nested guest's */
 };
 

@@ -222,7 +222,8 @@ START_TEST(time_on_an_untraced_cpu_has_its_cause)
     }
     CPU_SET(1, &traced);
     g_array_append_vals(outages, (&(struct vt_cpu_interval){370, 520, 1, 0}), 1);
-    vt_timeline_find_untraced(&timeline, &traced, outages, note_interval, text);
+    timeline.traced = (struct vt_traced_cpus){&traced, outages, note_interval, text};
+    vt_timeline_find_untraced(&timeline);
     ck_assert_str_eq(text->str,
                      "moved-off-core 200-260; cpu-offline 400-460; cpu-offline 500-520; ");
 }
@@ -236,6 +237,8 @@ START_TEST(a_long_window_takes_bounded_memory_and_hides_no_gap)
     cpu_set_t traced = {0};
 
     start(true);
+    CPU_SET(1, &traced);
+    timeline.traced = (struct vt_traced_cpus){&traced, outages, note_interval, text};
     EVENT(SWITCH_IN, 100, 1);
     ck_assert_int_eq(on_core(1, OURS, 130).kind, VT_OWNER_TARGET);
     for (uint64_t tsc = 100; tsc <= last_tsc; tsc += 100) {
@@ -246,7 +249,7 @@ START_TEST(a_long_window_takes_bounded_memory_and_hides_no_gap)
         EVENT(NESTED_LEFT, tsc + 55, cpu);
         EVENT(SWITCH_OUT, tsc + 60, cpu);
     }
-    ck_assert_uint_le((timeline.on_cpu->len + timeline.earlier->len + timeline.nestings->len) *
+    ck_assert_uint_le((timeline.on_cpu->len + timeline.nestings->len) *
                           sizeof(struct vt_cpu_interval),
                       vt_timeline_bytes(RING_BYTES));
     ck_assert_uint_eq(on_core(1, OURS, last_tsc + 20).turn, 2);
@@ -254,9 +257,33 @@ START_TEST(a_long_window_takes_bounded_memory_and_hides_no_gap)
     ck_assert(vt_timeline_may_be_on(&timeline, 1, 230, 240));
     ck_assert(vt_timeline_may_be_nested(&timeline, 252, 253));
     ck_assert(!vt_timeline_may_be_nested(&timeline, last_tsc, last_tsc + 40));
-    CPU_SET(1, &traced);
-    vt_timeline_find_untraced(&timeline, &traced, outages, note_interval, text);
+    vt_timeline_find_untraced(&timeline);
     ck_assert_str_eq(text->str, "moved-off-core 500-560; ");
+}
+END_TEST
+
+START_TEST(retired_visits_to_an_untraced_cpu_spare_the_flow_between_them)
+{
+    g_autoptr(GArray) outages = g_array_new(false, false, sizeof(struct vt_cpu_interval));
+    g_autoptr(GString) text = g_string_new(NULL);
+    cpu_set_t traced = {0};
+
+    start(true);
+    CPU_SET(1, &traced);
+    CPU_SET(3, &traced);
+    timeline.traced = (struct vt_traced_cpus){&traced, outages, note_interval, text};
+    for (uint64_t tsc = 100; tsc <= 10000000; tsc += 100) {
+        int cpu = tsc == 500 || tsc == 600 || tsc == 9000 || tsc == 9000000 ? 2 : 1;
+
+        cpu = tsc == 20000 ? 3 : cpu;
+        EVENT(SWITCH_IN, tsc, cpu);
+        EVENT(SWITCH_OUT, tsc + 60, cpu);
+    }
+    vt_timeline_find_untraced(&timeline);
+    vt_timeline_note_late_outage(&timeline, 3, 30000);
+    vt_timeline_note_late_outage(&timeline, 3, 19000);
+    ck_assert_str_eq(text->str, "moved-off-core 500-660; moved-off-core 9000-9060; "
+                                "moved-off-core 9000000-9000060; cpu-offline 19000-20060; ");
 }
 END_TEST
 
@@ -269,5 +296,6 @@ Suite *vt_test_suite(void)
         nothing_is_adopted_while_events_are_lost, a_window_that_opens_in_a_nested_guest,
         a_stale_vmcs_matters_only_without_tracepoints, a_nested_guest_that_shows_late_is_taken_back,
         a_span_is_in_doubt_until_the_thread_has_gone_on, time_on_an_untraced_cpu_has_its_cause,
-        a_long_window_takes_bounded_memory_and_hides_no_gap);
+        a_long_window_takes_bounded_memory_and_hides_no_gap,
+        retired_visits_to_an_untraced_cpu_spare_the_flow_between_them);
 }
