@@ -134,6 +134,7 @@ struct extras {
     const struct vt_time_buckets *buckets;
     struct vt_process_trees *process_trees;
     struct vt_calls *first_pass; /* whose functions it takes over */
+    bool has_vcpu_buckets;
 };
 
 static struct vt_calls *follow_once(struct vt_capture *capture,
@@ -165,6 +166,7 @@ static struct vt_calls *follow_once(struct vt_capture *capture,
         workers[i].slices = extras.slices;
         workers[i].buckets = extras.buckets;
         workers[i].process_trees = extras.process_trees;
+        workers[i].has_vcpu_buckets = extras.has_vcpu_buckets;
         add_cursors(&workers[i], vcpus, table);
     }
 
@@ -209,12 +211,13 @@ struct vt_calls *vt_calls_follow(struct vt_capture *capture, const struct vt_sel
     return follow_once(capture, selection, decoding, (struct extras){.watcher = watcher}, error);
 }
 
-struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
-                                           const struct vt_selection *selection,
-                                           const struct vt_decoding *decoding, GError **error)
+static struct vt_calls *follow_processes(struct vt_capture *capture,
+                                         const struct vt_selection *selection,
+                                         const struct vt_decoding *decoding, bool has_vcpu_buckets,
+                                         GError **error)
 {
     g_autoptr(vt_process_trees) trees = vt_process_trees_new(capture);
-    struct extras extras = {.process_trees = trees};
+    struct extras extras = {.process_trees = trees, .has_vcpu_buckets = has_vcpu_buckets};
     struct vt_calls *calls = follow_once(capture, selection, decoding, extras, error);
 
     if (calls && vt_process_trees_start_over(trees)) {
@@ -228,6 +231,20 @@ struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
     if (calls)
         vt_process_trees_finish(trees, &calls->threads);
     return calls;
+}
+
+struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
+                                           const struct vt_selection *selection,
+                                           const struct vt_decoding *decoding, GError **error)
+{
+    return follow_processes(capture, selection, decoding, false, error);
+}
+
+struct vt_calls *vt_calls_follow_by_vcpu(struct vt_capture *capture,
+                                         const struct vt_selection *selection,
+                                         const struct vt_decoding *decoding, GError **error)
+{
+    return follow_processes(capture, selection, decoding, true, error);
 }
 
 struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,

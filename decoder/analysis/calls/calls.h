@@ -48,6 +48,11 @@ struct vt_calls *vt_calls_follow_processes(struct vt_capture *capture,
                                            const struct vt_selection *selection,
                                            const struct vt_decoding *decoding, GError **error);
 
+/* The same, and gives each node a history with a bucket for each of the selection's vCPUs. */
+struct vt_calls *vt_calls_follow_by_vcpu(struct vt_capture *capture,
+                                         const struct vt_selection *selection,
+                                         const struct vt_decoding *decoding, GError **error);
+
 /* The same as the first, and fills `slices`, which may be NULL. */
 struct vt_calls *vt_calls_follow_sliced(struct vt_capture *capture,
                                         const struct vt_selection *selection,

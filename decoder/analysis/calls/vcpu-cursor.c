@@ -45,6 +45,16 @@ static void enter_slice(const struct vt_vcpu_cursor *cursor, uint64_t tsc)
         vt_slices_advance(cursor->worker->slices, cursor->thread, tsc);
 }
 
+static void enter_vcpu_bucket(const struct vt_vcpu_cursor *cursor)
+{
+    const struct vt_stack_worker *worker = cursor->worker;
+    struct vt_stack *stack = &cursor->thread->stack;
+
+    if (G_UNLIKELY(worker->has_vcpu_buckets) && may_count(cursor) &&
+        stack->bucket != cursor->costs - worker->vcpus)
+        vt_frames_begin_bucket(stack, cursor->costs - worker->vcpus);
+}
+
 static void give_turn(struct vt_vcpu_cursor *cursor, struct vt_thread *thread, uint64_t tsc)
 {
     cursor->thread = thread;
@@ -52,6 +62,7 @@ static void give_turn(struct vt_vcpu_cursor *cursor, struct vt_thread *thread, u
     thread->stack.vcpu = cursor->vcpu;
     set_time(cursor, tsc);
     enter_slice(cursor, tsc);
+    enter_vcpu_bucket(cursor);
     if (thread->stack.at.top->parent)
         charge_absence(cursor, thread->why, thread->left_tsc, tsc);
 }

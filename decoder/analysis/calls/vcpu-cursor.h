@@ -19,6 +19,7 @@ struct vt_stack_worker {
     struct vt_slices *slices;               /* may be NULL */
     const struct vt_time_buckets *buckets;  /* likewise */
     struct vt_process_trees *process_trees; /* likewise */
+    bool has_vcpu_buckets; /* a history's buckets are the selected vCPUs, and not times */
 
     GArray *cursors;
     struct vt_journal journal;

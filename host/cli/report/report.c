@@ -16,34 +16,28 @@ static bool fail_no_function(const struct vt_reading *reading, const char *funct
                        : "");
 }
 
-/* A tree does not say on which vCPU its calls ran, so each is followed by itself. */
-static bool count_vcpus_under(struct vt_report *report, struct vt_reading *reading, GError **error)
+static bool needs_vcpus_of_nodes(const struct vt_views *views)
 {
-    for (unsigned i = 0; i < report->vcpus->len; i++) {
-        g_autoptr(GArray) one = g_array_new(false, false, sizeof(unsigned));
-        struct vt_selection selection = reading->selection;
+    return views->under && views->by == VT_BY_VCPU;
+}
 
-        selection.vcpus = g_array_append_vals(one, &g_array_index(report->vcpus, unsigned, i), 1);
+/* A return can show late that earlier costs were under the function, so only the finished trees
+ * tell which count. */
+static void count_vcpus_under(struct vt_report *report)
+{
+    const GPtrArray *threads = report->profile->threads;
+    g_autofree struct vt_cell *cells = g_new0(struct vt_cell, report->vcpus->len);
 
-        g_autoptr(vt_calls) calls =
-            vt_calls_follow_processes(reading->capture, &selection, &reading->decoding, error);
+    for (unsigned i = 0; i < threads->len; i++) {
+        struct vt_profile_node *root = &((struct vt_profile_thread *)threads->pdata[i])->root;
+        struct vt_profile_node *node = root;
 
-        if (!calls)
-            return false;
-
-        g_autoptr(vt_profile) profile = vt_calls_profile(calls);
-
-        vt_profile_keep_under(profile, report->views.under);
-
-        g_autoptr(GPtrArray) rows = vt_profile_rows_unsorted(profile, VT_BY_PROCESS);
-        double sum[VT_N_COLUMNS];
-
-        vt_rows_sum(rows, sum);
-        report->calls->vcpus[i] =
-            (struct vt_vcpu_costs){vt_profile_count(sum[VT_COLUMN_INSTRUCTIONS]),
-                                   vt_profile_count(sum[VT_COLUMN_TIME] * (1 << VT_FINE_BITS))};
+        for (unsigned depth = 0; (node = vt_profile_next(root, node, false, &depth));)
+            if (node->history)
+                vt_node_history_sum(node->history, cells);
     }
-    return true;
+    for (unsigned i = 0; i < report->vcpus->len; i++)
+        report->calls->vcpus[i] = (struct vt_vcpu_costs){cells[i].instructions, cells[i].self_fine};
 }
 
 /* Returns an error, or NULL. */
@@ -72,10 +66,15 @@ static bool follow(struct vt_report *report, const struct vt_decoding *decoding,
     GThread *helper =
         decoding->jobs > 1 ? g_thread_try_new("vt-events", read_times, report, NULL) : NULL;
 
-    report->calls =
-        watcher || needs_trees_of_threads(&report->views)
-            ? vt_calls_follow(report->capture, report->selection, decoding, watcher, error)
-            : vt_calls_follow_processes(report->capture, report->selection, decoding, error);
+    if (watcher || needs_trees_of_threads(&report->views))
+        report->calls =
+            vt_calls_follow(report->capture, report->selection, decoding, watcher, error);
+    else if (needs_vcpus_of_nodes(&report->views))
+        report->calls =
+            vt_calls_follow_by_vcpu(report->capture, report->selection, decoding, error);
+    else
+        report->calls =
+            vt_calls_follow_processes(report->capture, report->selection, decoding, error);
 
     g_autoptr(GError) failure = helper ? g_thread_join(helper) : read_times(report);
 
@@ -101,12 +100,12 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
         return fail_no_function(reading, report->slowest->function, error);
     if (!watcher && report->views.by == VT_BY_THREAD && !needs_trees_of_threads(&report->views))
         report->views.thread_totals = vt_threads_totals(&report->calls->threads);
+    if (needs_vcpus_of_nodes(&report->views))
+        count_vcpus_under(report);
     vt_views_fill(&report->views, report->profile, NULL);
     report->has_vcpu_costs =
         report->has_flow && (!report->views.under || report->views.by == VT_BY_VCPU);
-    return (!report->views.under || report->views.by != VT_BY_VCPU ||
-            count_vcpus_under(report, reading, error)) &&
-           (!report->slowest || vt_slowest_explain(report->slowest, capture, error));
+    return !report->slowest || vt_slowest_explain(report->slowest, capture, error);
 }
 
 static bool count_lines(struct vt_report *report, struct vt_reading *reading, GError **error)
