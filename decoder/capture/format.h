@@ -127,6 +127,12 @@ typedef void vt_capture_event_fn(void *context, const struct vt_capture_event *e
 #define VT_READING_STUCK_LOOKS "stuck_looks"
 #define VT_READING_RUNNING_NS "running_ns"
 #define VT_READING_BLOCKED_AT_START "blocked_at_start"
+#define VT_READING_WAITS_MISSING_SINCE_TSC "waits_missing_since_tsc"
+#define VT_READING_WAITS_MISSING_UNTIL_TSC "waits_missing_until_tsc"
+
+/* Why waits for a CPU are missing: the subjects of those two, beside VT_GAP_STORE_FULL. */
+#define VT_WAITS_LOST "switches-lost"
+#define VT_WAITS_NOT_RECORDED "not-recorded"
 
 /* How a thread's turn on a vCPU begins. These numbers are stored. */
 enum vt_turn_kind {

@@ -57,6 +57,7 @@ struct vt_writer {
     _Atomic bool keeps_room_for_events, has_used_trace_part;
     _Atomic uint64_t used_bytes;
     _Atomic bool drops_trace, drops_waits, drops_code;
+    uint64_t dropped_since_tsc, dropped_until_tsc; /* of the waits */
 
     vt_profile_fn *make_profile; /* may be NULL */
     void *profile_context;
@@ -111,6 +112,7 @@ struct vt_writer *vt_writer_create(const char *path, GError **error)
     g_mutex_init(&writer->packers_lock);
     writer->packers = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)vt_event_packer_free);
     writer->path = g_strdup(path);
+    writer->dropped_since_tsc = UINT64_MAX;
     writer->warnings = g_ptr_array_new_with_free_func(g_free);
     writer->frames = g_hash_table_new(NULL, NULL);
     writer->fd = vt_file_begin(path, &writer->temporary_path, error);
@@ -370,15 +372,18 @@ void vt_writer_add_events(struct vt_writer *writer, unsigned vcpu,
 void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
                          const struct vt_capture_wait *waits, size_t count)
 {
-    if (count && would_pass(writer, count * WAIT_BYTES, NO_WAITS_AT))
-        writer->drops_waits = true;
-    if (writer->drops_waits)
-        return;
-    writer->used_bytes += count * WAIT_BYTES;
-
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
     sqlite3_stmt *insert = writer->inserts[VT_TABLE_WAITS];
 
+    if (!count)
+        return;
+    if (writer->drops_waits || would_pass(writer, count * WAIT_BYTES, NO_WAITS_AT)) {
+        writer->drops_waits = true;
+        writer->dropped_since_tsc = MIN(writer->dropped_since_tsc, waits[0].begin_tsc);
+        writer->dropped_until_tsc = MAX(writer->dropped_until_tsc, waits[count - 1].end_tsc);
+        return;
+    }
+    writer->used_bytes += count * WAIT_BYTES;
     for (size_t i = 0; i < count && !writer->errnum; i++) {
         sqlite3_bind_int64(insert, 1, vcpu);
         sqlite3_bind_int64(insert, 2, waits[i].begin_tsc);
@@ -390,6 +395,20 @@ void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
         sqlite3_reset(insert);
         sqlite3_clear_bindings(insert);
     }
+}
+
+static void add_reading(struct vt_writer *writer, const char *subject, const char *name,
+                        uint64_t value)
+{
+    vt_writer_add_row(writer, VT_TABLE_READINGS,
+                      g_variant_new(VT_ROW_READINGS, false, INT64_C(0), subject, name, value));
+}
+
+void vt_writer_note_missing_waits(struct vt_writer *writer, const char *cause, uint64_t since_tsc,
+                                  uint64_t until_tsc)
+{
+    add_reading(writer, cause, VT_READING_WAITS_MISSING_SINCE_TSC, since_tsc);
+    add_reading(writer, cause, VT_READING_WAITS_MISSING_UNTIL_TSC, until_tsc);
 }
 
 static void merged_holder(sqlite3_context *call, G_GNUC_UNUSED int n_values, sqlite3_value **values)
@@ -611,9 +630,12 @@ bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *in
     if (writer->drops_code)
         vt_writer_warn(writer, "the capture has used up its room in the store, so code or names "
                                "are missing. Raise 'store'.");
-    if (writer->drops_waits)
+    if (writer->drops_waits) {
+        vt_writer_note_missing_waits(writer, VT_GAP_STORE_FULL, writer->dropped_since_tsc,
+                                     writer->dropped_until_tsc);
         vt_writer_warn(writer, "the capture has used up its room in the store, so later waits for "
                                "a CPU are missing. Raise 'store'.");
+    }
     g_hash_table_foreach(writer->packers, store_last_block, writer);
     add_info(writer, info);
     for (int table = 0; table < VT_N_TABLES && !writer->errnum; table++)

@@ -68,6 +68,10 @@ struct vt_capture_wait {
 void vt_writer_add_waits(struct vt_writer *writer, unsigned vcpu,
                          const struct vt_capture_wait *waits, size_t count);
 
+/* Some waits between the two times are not stored. Call it once at most for each cause. */
+void vt_writer_note_missing_waits(struct vt_writer *writer, const char *cause, uint64_t since_tsc,
+                                  uint64_t until_tsc);
+
 /* Gives each row of `waits` and `siblings` the holder `ids[holder]`, and sums the rows of
  * `siblings` that have the same vCPU and holder. */
 void vt_writer_merge_holders(struct vt_writer *writer, const int *ids);

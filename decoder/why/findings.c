@@ -8,40 +8,62 @@ bool vt_site_is_idle(const struct vt_site *site)
                site->function, G_REGEX_RAW, 0);
 }
 
-static bool is_same_cause(const struct vt_finding *a, const struct vt_finding *b)
+/* All quotas are one cause. */
+static const char *name_of_cause(const struct vt_finding *finding)
 {
-    return g_str_equal(a->kind, b->kind) && g_str_equal(a->culprit.type, b->culprit.type) &&
-           !g_strcmp0(a->culprit.uuid, b->culprit.uuid) && !g_strcmp0(a->reason, b->reason) &&
-           (!g_strcmp0(a->culprit.name, b->culprit.name) ||
-            g_str_equal(a->culprit.type, VT_CULPRIT_CGROUP));
+    return g_str_equal(finding->culprit.type, VT_CULPRIT_CGROUP) ? NULL : finding->culprit.name;
 }
 
-bool vt_findings_would_take(const GArray *findings, const struct vt_finding *finding)
+static guint hash_cause(const void *pointer)
 {
-    if (!(finding->share >= VT_FINDING_MIN_SHARE))
-        return false;
-    for (unsigned i = 0; i < findings->len; i++) {
-        const struct vt_finding *other = &g_array_index(findings, struct vt_finding, i);
+    const struct vt_finding *it = pointer;
+    const char *parts[] = {it->kind, it->culprit.uuid, it->reason, name_of_cause(it)};
+    guint hash = 0;
 
-        if (other->share >= MIN(finding->share, 1) && is_same_cause(other, finding))
-            return false;
-    }
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        hash = 31 * hash + g_str_hash(parts[i] ?: "");
+    return hash;
+}
+
+static gboolean is_same_cause(const void *left, const void *right)
+{
+    const struct vt_finding *a = left, *b = right;
+
+    return g_str_equal(a->kind, b->kind) && g_str_equal(a->culprit.type, b->culprit.type) &&
+           !g_strcmp0(a->culprit.uuid, b->culprit.uuid) && !g_strcmp0(a->reason, b->reason) &&
+           !g_strcmp0(name_of_cause(a), name_of_cause(b));
+}
+
+bool vt_findings_offer(GArray *findings, const struct vt_finding *finding)
+{
+    struct vt_finding offered = *finding;
+
+    if (!(offered.share >= VT_FINDING_MIN_SHARE))
+        return false;
+    offered.share = MIN(offered.share, 1);
+    g_array_append_val(findings, offered);
     return true;
 }
 
-void vt_findings_offer(GArray *findings, const struct vt_finding *finding)
+static int compare_shares(const void *left, const void *right)
 {
-    struct vt_finding offered = *finding;
-    unsigned at = 0;
+    const struct vt_finding *a = left, *b = right;
 
-    offered.share = MIN(offered.share, 1);
-    if (!vt_findings_would_take(findings, finding))
-        return;
-    while (at < findings->len &&
-           g_array_index(findings, struct vt_finding, at).share >= offered.share)
-        at++;
-    for (unsigned i = findings->len; i-- > at;)
-        if (is_same_cause(&g_array_index(findings, struct vt_finding, i), &offered))
-            g_array_remove_index(findings, i);
-    g_array_insert_val(findings, at, offered);
+    return (a->share < b->share) - (a->share > b->share);
+}
+
+void vt_findings_settle(GArray *findings)
+{
+    g_autoptr(GHashTable) causes = g_hash_table_new(hash_cause, is_same_cause);
+    struct vt_finding *all = (void *)findings->data;
+    unsigned n_kept = 0;
+
+    g_array_sort(findings, compare_shares);
+    for (unsigned i = 0; i < findings->len && all[i].share; i++) {
+        if (g_hash_table_contains(causes, &all[i]))
+            continue;
+        all[n_kept] = all[i];
+        g_hash_table_add(causes, &all[n_kept++]);
+    }
+    g_array_set_size(findings, n_kept);
 }

@@ -50,9 +50,9 @@ struct vt_finding {
 /* Whether it is one of the kernel's idle loops, which can poll, or halt without an exit. */
 bool vt_site_is_idle(const struct vt_site *site);
 
-/* Adds one to an array of them, if it is large enough. Of those with the same kind and culprit,
- * the largest is kept; and they stay sorted by falling share. */
-void vt_findings_offer(GArray *findings, const struct vt_finding *finding);
+/* Appends one to an array of them, if it is large enough. Returns whether it was. */
+bool vt_findings_offer(GArray *findings, const struct vt_finding *finding);
 
-/* Whether that would keep it. */
-bool vt_findings_would_take(const GArray *findings, const struct vt_finding *finding);
+/* Sorts them by falling share. Of those with the same kind and culprit it keeps the first, and it
+ * drops those whose share has been set to 0. */
+void vt_findings_settle(GArray *findings);

@@ -3,6 +3,7 @@ decoder_sources += files(
   'findings.c',
   'flow-slices.c',
   'hot-functions.c',
+  'overlaps.c',
   'rules.c',
   'spin.c',
   'split.c',

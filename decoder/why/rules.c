@@ -1,5 +1,7 @@
 #include "decoder/why/rules.h"
 
+#include "decoder/why/overlaps.h"
+
 /* What a thread loses while the core's other one runs. It depends on both; this is typical. */
 #define SIBLING_LOSS 0.3
 #define MIN_SIBLING_OVERLAP 0.5
@@ -21,11 +23,11 @@
 
 static const struct vt_culprit others = {.type = VT_CULPRIT_OTHERS};
 
-static void offer(struct vt_why *why, struct vt_finding finding)
+static bool offer(struct vt_why *why, struct vt_finding finding)
 {
     if (g_str_equal(finding.culprit.type, VT_CULPRIT_FUNCTION))
         finding.culprit.name = finding.site.function;
-    vt_findings_offer(why->findings, &finding);
+    return vt_findings_offer(why->findings, &finding);
 }
 
 static bool is_blameless(const struct vt_culprit *holder)
@@ -126,26 +128,6 @@ static void name_callers(struct vt_why *why)
     }
 }
 
-static void find_awaited_vcpu(const struct vt_why *why, unsigned index, const GArray *times,
-                              const struct vt_flow_slices *slices, struct vt_finding *finding)
-{
-    for (unsigned i = 0; i < why->n_vcpus; i++) {
-        const struct vt_split *other = &why->splits[i];
-        double most =
-            vt_why_share(why, other->ticks[VT_USE_WAITING] + other->ticks[VT_USE_THROTTLED]);
-
-        if (i == index || most < VT_RULES_MIN_OVERLAP)
-            continue;
-
-        double overlap = vt_why_share(why, vt_flow_slices_scale(slices, times, other->waits));
-
-        if (overlap >= VT_RULES_MIN_OVERLAP && overlap > finding->overlap) {
-            finding->overlap = overlap;
-            finding->other_vcpu = other->vcpu;
-        }
-    }
-}
-
 /* `slices` are NULL unless the times are the flow's. */
 static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, struct vt_site site,
                                      uint64_t ip, const GArray *times,
@@ -160,9 +142,6 @@ static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, s
 
     if (times)
         finding.share = vt_why_share(why, vt_flow_slices_scale(slices, times, NULL));
-    /* That looks at every other vCPU, and of all that spin in one place only one is reported. */
-    if (times && vt_findings_would_take(why->findings, &finding))
-        find_awaited_vcpu(why, index, times, slices, &finding);
     return finding;
 }
 
@@ -187,15 +166,25 @@ static bool judge_hang(struct vt_why *why, unsigned index)
     return true;
 }
 
-static void judge_spin(struct vt_why *why, unsigned index)
+static void offer_spin(struct vt_why *why, struct vt_finding finding, struct vt_offered_spin spin,
+                       GArray *spins)
+{
+    spin.place = why->findings->len;
+    if (offer(why, finding))
+        g_array_append_val(spins, spin);
+}
+
+static void judge_spin(struct vt_why *why, unsigned index, GArray *spins)
 {
     const struct vt_spin *spin = &why->spins[index];
     const struct vt_exit_tally *tally = &why->tallies[index];
-    struct vt_finding finding =
-        spinning_at(why, index, spin->site, spin->ip, spin->times, &why->slices[index]);
+    const struct vt_flow_slices *slices = &why->slices[index];
+    struct vt_finding finding = spinning_at(why, index, spin->site, spin->ip, spin->times, slices);
 
-    if (finding.overlap)
-        offer(why, finding);
+    offer_spin(
+        why, finding,
+        (struct vt_offered_spin){.times = spin->times, .slices = slices, .needs_overlap = true},
+        spins);
     for (unsigned i = 0; i < tally->reasons->len; i++) {
         const struct vt_tallied_reason *it =
             &g_array_index(tally->reasons, struct vt_tallied_reason, i);
@@ -204,7 +193,7 @@ static void judge_spin(struct vt_why *why, unsigned index)
             continue;
         finding = spinning_at(why, index, it->most.site, it->most.ip, tally->pauses, NULL);
         finding.per_s = vt_why_per_s(why, it->count);
-        offer(why, finding);
+        offer_spin(why, finding, (struct vt_offered_spin){.times = tally->pauses}, spins);
     }
 }
 
@@ -311,8 +300,9 @@ static void judge_disks(struct vt_why *why, bool is_paging)
                                        .vcpu = -1});
 }
 
-void vt_rules_apply(struct vt_why *why)
+unsigned vt_rules_apply(struct vt_why *why)
 {
+    g_autoptr(GArray) spins = g_array_new(false, false, sizeof(struct vt_offered_spin));
     bool is_paging = judge_memory(why);
 
     judge_disks(why, is_paging);
@@ -320,7 +310,7 @@ void vt_rules_apply(struct vt_why *why)
         const struct vt_split *split = &why->splits[i];
 
         if (!judge_hang(why, i))
-            judge_spin(why, i);
+            judge_spin(why, i, spins);
         judge_exits(why, i, is_paging);
         judge_waits(why, split);
         judge_siblings(why, split);
@@ -331,5 +321,10 @@ void vt_rules_apply(struct vt_why *why)
                                   .culprit.type = VT_CULPRIT_HOST,
                                   .vcpu = split->vcpu});
     }
+
+    unsigned n_partial = vt_overlaps_find(why, spins);
+
+    vt_findings_settle(why->findings);
     name_callers(why);
+    return n_partial;
 }

@@ -1,5 +1,6 @@
 #include "decoder/why/why.h"
 
+#include "decoder/why/overlaps.h"
 #include "decoder/why/rules.h"
 
 /* A smaller loss is not worth a line. */
@@ -38,10 +39,7 @@ static void read_disks(struct vt_why *why)
 /* For long enough that another could spin on it. */
 static bool waits_long(const struct vt_why *why, unsigned index)
 {
-    const double *ticks = why->splits[index].ticks;
-
-    return vt_why_share(why, ticks[VT_USE_WAITING] + ticks[VT_USE_THROTTLED]) >=
-           VT_RULES_MIN_OVERLAP;
+    return vt_overlap_most(why, &why->splits[index]) >= VT_OVERLAP_MIN_SHARE;
 }
 
 static bool follow_flow(struct vt_why *why, struct vt_capture *capture,
@@ -164,6 +162,34 @@ static void list_unseen_of_guest(struct vt_why *why)
              100 * (1 - coverage), why->thinned ? " while PT was on" : "");
 }
 
+static void list_unseen_waits(struct vt_why *why, struct vt_interval window)
+{
+    static const struct {
+        const char *subject, *phrase;
+    } causes[] = {
+        {VT_WAITS_LOST, "some of the host's switches were lost"},
+        {VT_WAITS_NOT_RECORDED, "the host's wake-ups could not be recorded"},
+        {VT_GAP_STORE_FULL, "the capture had no room for them"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(causes); i++) {
+        const char *subject = g_intern_static_string(causes[i].subject);
+        uint64_t since_tsc = vt_surroundings_value(&why->surroundings, -1, subject,
+                                                   VT_READING_WAITS_MISSING_SINCE_TSC);
+        uint64_t until_tsc = vt_surroundings_value(&why->surroundings, -1, subject,
+                                                   VT_READING_WAITS_MISSING_UNTIL_TSC);
+
+        since_tsc = MAX(since_tsc, window.begin_tsc);
+        until_tsc = MIN(until_tsc, window.end_tsc);
+        if (since_tsc < until_tsc)
+            miss(why,
+                 "Some waits for a CPU between %.3f s and %.3f s: %s. Those count as halted or "
+                 "blocked, or have no holder.",
+                 vt_capture_time_ns(why->info, since_tsc) / 1e9,
+                 vt_capture_time_ns(why->info, until_tsc) / 1e9, causes[i].phrase);
+    }
+}
+
 static void list_unseen_of_host(struct vt_why *why)
 {
     double unknown = 0, ours = 0;
@@ -237,10 +263,18 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
                            .disks = g_array_new(false, false, sizeof(struct vt_disk_use))};
     if (!gather(why, capture, selection, decoding, window, error))
         return NULL;
-    vt_rules_apply(why);
+
+    unsigned n_partial = vt_rules_apply(why);
+
+    if (n_partial)
+        miss(why,
+             "Whom the shortest %u spins waited for, unless it is among the %u vCPUs that waited "
+             "most. Choose fewer vCPUs with --vcpu.",
+             n_partial, VT_OVERLAP_MAX_COMPARED);
     if (count < MAX(capture->vcpus->len, count_surveyed(why)))
         miss(why, "The other vCPUs, and so a spin that waits for one of them.");
     list_unseen_of_guest(why);
+    list_unseen_waits(why, window);
     list_unseen_of_host(why);
     return g_steal_pointer(&why);
 }

@@ -96,6 +96,7 @@ GArray *vt_episode_judge(const struct vt_episode *episode)
     offer(findings, VT_FINDING_NEIGHBOUR, rest, (struct vt_culprit){.type = VT_CULPRIT_OTHERS});
     offer(findings, VT_FINDING_THROTTLED, episode->throttled,
           (struct vt_culprit){.type = VT_CULPRIT_CGROUP});
+    vt_findings_settle(findings);
     return findings;
 }
 

@@ -147,6 +147,47 @@ def test_pause_loop_exits_are_spinning(ask, isa):
     assert spin["overlap"] == pytest.approx(0.36)
 
 
+def spinner_for(ms):
+    """It spins from the window's start, with 2,000 pause-loop exits a second."""
+    spin = [("entry", 100_000), (VMX["PAUSE_INSTRUCTION"], 400_000)] * 2 * ms
+    return [*spin, ("entry", 1000 * MS)]
+
+
+def test_the_longest_spin_is_compared_with_every_vcpu(ask):
+    def waiter(since_ms, ms):
+        wait = [(VMX["MSR_WRITE"], 0), ("preempted", ms * MS, 1), ("switch-in", 0)]
+        return [("entry", since_ms * MS), *wait, ("entry", 1000 * MS)]
+
+    answer = ask(spinner_for(600), spinner_for(700), *[waiter(750, 200)] * 40, waiter(100, 60))
+    spin = answer["findings"][0]
+    assert (spin["vcpu"], spin["other_vcpu"], spin["overlap"]) == (1, 42, pytest.approx(0.06))
+    assert not any("spins waited for" in line for line in answer["not_seen"])
+
+
+def test_spins_that_were_not_compared_with_every_vcpu_are_declared(ask, tmp_path):
+    wait = [(VMX["MSR_WRITE"], 0), ("preempted", 100 * MS, 1), ("switch-in", 0)]
+    ask(*[spinner_for(550)[:-1] + wait + [("entry", 1000 * MS)]] * 34)
+    with editing(tmp_path / "why.vtrace") as db:
+        db.execute("UPDATE host_events SET ip = ip + 16 * vcpu")
+        symbols = [(KERNEL + 16 * n, f"lock{n}") for n in range(1, 34)]
+        db.executemany("INSERT INTO symbols VALUES (9, ?, 16, ?)", symbols)
+    assert "Whom the shortest 2 spins waited for" in output_of("why", tmp_path / "why.vtrace")
+
+
+@pytest.mark.parametrize("cause", ["switches-lost", "not-recorded", "store-full"])
+def test_missing_waits_are_declared_to_a_tenant_too(ask, cause):
+    times = {"waits_missing_since_tsc": 251 * MS, "waits_missing_until_tsc": 5000 * MS}
+    readings = [(None, cause, *it) for it in times.items()]
+
+    def declared(*options):
+        lines = ask(IDLE, readings=readings, options=options)["not_seen"]
+        return [line.split(":")[0] for line in lines if line.startswith("Some waits")]
+
+    line = "Some waits for a CPU between 0.250 s and 1.000 s"
+    assert declared() == declared("--for-tenant") == [line]
+    assert declared("--until", "200ms") == []
+
+
 def test_a_kernel_that_asks_for_nothing_hangs(ask):
     ticking = [("entry", 4 * MS), (VMX["EXTERNAL_INTERRUPT"], 0)]
     assert brief(ask(ticking)) == [("spinning", 1, "slowpath")]

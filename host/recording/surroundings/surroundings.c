@@ -34,7 +34,8 @@ struct vt_surroundings_monitor {
     struct vt_sched_events *sched_events; /* NULL if they could not be opened */
     bool saw_hotplug;
     GArray *events; /* those that the contention has not taken yet */
-    bool has_lost;  /* within the window */
+    /* Around all losses within the window. The second is 0 if there was none. */
+    uint64_t lost_since_tsc, lost_until_tsc;
     unsigned n_polls, n_stuck;
     GThread *thread;
     int stop_fd;
@@ -98,6 +99,8 @@ static void open_sched_events(struct vt_surroundings_monitor *surroundings,
     if (error)
         vt_writer_warn(surroundings->writer, "who had the CPUs is not recorded: %s",
                        error->message);
+    if (missing || error)
+        vt_writer_note_missing_waits(surroundings->writer, VT_WAITS_NOT_RECORDED, 0, INT64_MAX);
 }
 
 /* A vCPU whose CPU goes offline is let onto others, and one that comes online may be open to it. */
@@ -116,6 +119,14 @@ static void follow_hotplug(struct vt_surroundings_monitor *surroundings)
     surroundings->saw_hotplug = true;
 }
 
+/* A loss has ended once its ring has been drained, or opened anew. */
+static void note_loss(struct vt_surroundings_monitor *surroundings, uint64_t tsc)
+{
+    if (!surroundings->lost_until_tsc || tsc < surroundings->lost_since_tsc)
+        surroundings->lost_since_tsc = tsc;
+    surroundings->lost_until_tsc = vt_clock_now_tsc();
+}
+
 /* A process may be gone by the end, so it is looked up when it is first seen. */
 static void look_at_new_events(struct vt_surroundings_monitor *surroundings, unsigned from,
                                uint64_t end_tsc)
@@ -125,7 +136,8 @@ static void look_at_new_events(struct vt_surroundings_monitor *surroundings, uns
             &g_array_index(surroundings->events, struct vt_cpu_event, i);
 
         vt_holders_look_up(surroundings->holders, event->task.pid);
-        surroundings->has_lost |= event->kind == VT_CPU_EVENT_LOST && event->tsc < end_tsc;
+        if (event->kind == VT_CPU_EVENT_LOST && event->tsc < end_tsc)
+            note_loss(surroundings, event->tsc);
     }
 }
 
@@ -240,11 +252,14 @@ void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings
     vt_counters_store_one(surroundings->writer, -1, NULL, VT_READING_LOOKS, surroundings->n_polls);
     vt_counters_store_one(surroundings->writer, -1, NULL, VT_READING_STUCK_LOOKS,
                           surroundings->n_stuck);
+    if (surroundings->lost_until_tsc)
+        vt_writer_note_missing_waits(surroundings->writer, VT_WAITS_LOST,
+                                     surroundings->lost_since_tsc, surroundings->lost_until_tsc);
     if (surroundings->saw_hotplug)
         vt_writer_warn(surroundings->writer,
                        "a CPU of the host went offline or came online, so waits "
                        "for a CPU are missing for a moment after that");
-    else if (surroundings->has_lost)
+    else if (surroundings->lost_until_tsc)
         vt_writer_warn(surroundings->writer,
                        "some of the host's switches were lost, so some waits for a CPU count as "
                        "sleep or have no holder. Run virt-trace on a CPU that is less busy.");

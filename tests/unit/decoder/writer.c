@@ -105,9 +105,35 @@ START_TEST(merged_holders_share_an_id_and_a_row_of_siblings)
 }
 END_TEST
 
+START_TEST(waits_that_have_no_room_leave_their_times)
+{
+    g_autofree char *path = g_strdup_printf("%s/writer-%d.vtrace", g_get_tmp_dir(), getpid());
+    g_autoptr(vt_writer) writer = vt_writer_create(path, NULL);
+    g_autoptr(GString) waits = g_string_new(NULL), readings = g_string_new(NULL);
+
+    ck_assert(vt_writer_reserve(writer, 1 << 20, NULL));
+    vt_writer_add_stream(writer, 5);
+    vt_writer_add_waits(writer, 5, &(struct vt_capture_wait){10, 20, 7, 3}, 1);
+    ck_assert(vt_writer_reserve(writer, 16, NULL));
+    vt_writer_add_waits(writer, 5, &(struct vt_capture_wait){50, 60, 7, 3}, 1);
+    vt_writer_add_waits(writer, 6, &(struct vt_capture_wait){30, 40, 7, 3}, 1);
+    ck_assert(vt_writer_commit(writer, &(struct vt_capture_info){0}, NULL));
+
+    g_autoptr(vt_capture) capture = vt_capture_open(path, NULL);
+
+    unlink(path);
+    ck_assert(vt_capture_read_rows(capture, VT_TABLE_WAITS, 5, note_row, waits, NULL));
+    ck_assert(vt_capture_read_rows(capture, VT_TABLE_READINGS, -1, note_row, readings, NULL));
+    ck_assert_str_eq(waits->str, "5 10 20 7 3 ; ");
+    ck_assert_str_eq(readings->str, "- store-full waits_missing_since_tsc 30 ; "
+                                    "- store-full waits_missing_until_tsc 60 ; ");
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("writer", a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing,
+    return VT_SUITE("writer", waits_that_have_no_room_leave_their_times,
+                    a_move_between_cpus_breaks_the_flow_only_where_trace_is_missing,
                     dropped_trace_takes_its_chunks_and_breaks_the_flow,
                     merged_holders_share_an_id_and_a_row_of_siblings);
 }
