@@ -16,6 +16,11 @@ enum {
 #define PROGRESS_STEPS 1000
 #define PROGRESS_EVENTS 4096
 
+/* A block of made-up events can compress a thousandfold, and readers keep something of many events.
+ * The times of real events alone take more than a byte each. The vCPUs share the first figure. */
+#define MAX_EVENTS 32000000
+#define MORE_EVENTS_PER_BYTE 4
+
 struct reading {
     struct vt_capture *capture;
     vt_capture_event_fn *fn;
@@ -26,6 +31,7 @@ struct reading {
     struct vt_row_cursor *rows;
     bool has_row;
     struct vt_event_unpacker *unpacker; /* NULL until there is a block */
+    uint64_t allowed_events;            /* in further blocks */
     const char *fault;
 };
 
@@ -88,6 +94,13 @@ static bool take_block(void *context, sqlite3_stmt *row)
                                    sqlite3_column_int64(row, 3), sqlite3_column_blob(row, 4), 0};
 
     block.frame_bytes = block.frame ? sqlite3_column_bytes(row, 4) : 0;
+    reading->allowed_events += MORE_EVENTS_PER_BYTE * block.frame_bytes;
+    if (block.n_events > reading->allowed_events) {
+        reading->fault = "its host events do not keep to the limit of 32 million, and 4 more for "
+                         "each byte of their blocks";
+        return false;
+    }
+    reading->allowed_events -= block.n_events;
     reading->unpacker = reading->unpacker ?: vt_event_unpacker_new();
     reading->fault = vt_event_unpacker_run(reading->unpacker, &block, take_event, reading);
     return !reading->fault;
@@ -109,7 +122,8 @@ bool vt_capture_read_events(struct vt_capture *capture, unsigned vcpu, vt_captur
                             void *context, GError **error)
 {
     g_auto(vt_row_cursor) rows = {0};
-    struct reading reading = {capture, fn, context, .rows = &rows};
+    struct reading reading = {capture, fn, context, .rows = &rows,
+                              .allowed_events = MAX_EVENTS / MAX(capture->vcpus->len, 1)};
 
     if (!vt_database_start_rows(capture, VT_TABLE_HOST_EVENTS, vcpu, &rows, error))
         return false;

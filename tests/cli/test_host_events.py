@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from checksums import editing
 from event_blocks import compress, move_into_blocks, pack
-from many_vcpus import many_vcpus
-from product import VIRT_TRACE, assert_error, export, output_of, virt_trace
+from many_vcpus import many_neighbours, many_vcpus
+from product import VIRT_TRACE, assert_error, export, output_of, report, virt_trace
 from profilers import sqlite
 from puppet import START
 
@@ -110,6 +110,16 @@ def test_damage_to_blocks_is_found(copy: Path, script: str, words: str) -> None:
     assert_error(virt_trace("why", damaged), 1, "is damaged", words)
 
 
+def test_a_small_file_cannot_hold_billions_of_events(copy: Path) -> None:
+    frame = compress(pack([(START + 1, "entry", 0, None, None)] * 30_000))
+    with editing(copy) as db:
+        db.executemany("INSERT INTO streams VALUES (?)", zip(range(2, 100)))
+        block = 0, 30_000, START + 1, START + 1, frame
+        db.executemany("INSERT INTO event_blocks VALUES (?, ?, ?, ?, ?)", [block] * 1000)
+    for command in ("report", "why"):
+        assert_error(virt_trace(command, copy), 1, "limit of 32 million")
+
+
 def test_reading_them_shows_progress_only_on_a_terminal(recording: Path) -> None:
     frame = compress(pack([(START + 1, kind, 0, None, None) for kind in ("entry", "exit")] * 5000))
     with editing(recording) as db:
@@ -143,3 +153,26 @@ def test_the_file_is_not_read_again_for_each_vcpu(tmp_path: Path, version: int) 
     assert bytes_read() - before < 8 * capture.stat().st_size
     assert len(vcpus) == 64 and vcpus[0]["waiting_ns"] + vcpus[0]["throttled_ns"] > 0
     assert all(it | {"vcpu": 0} == vcpus[0] for it in vcpus)
+
+
+def test_each_of_many_neighbours_is_named_once(tmp_path: Path) -> None:
+    answer = json.loads(output_of("why", many_neighbours(tmp_path / "a.vtrace", 200), "--json"))
+    names = [it["culprit"]["name"] for it in answer["findings"] if it["kind"] == "neighbour"]
+    assert names == [f"vm{n}" for n in range(200)]
+    assert [it["kind"] for it in answer["findings"]].count("spinning") == 1
+
+
+@pytest.mark.parametrize("function", ["start", "main", "schedule", "f19_0"])
+def test_under_by_vcpu_equals_each_vcpu_alone(copy: Path, function: str) -> None:
+    """Threads move between the vCPUs, and only a return shows that `start` was a caller."""
+    with editing(copy) as db:
+        (end,) = db.execute("SELECT value FROM meta WHERE key = 'end_tsc'").fetchone()
+        db.execute("UPDATE turns SET thread = (thread + 1) % 3 WHERE vcpu = 1")
+        db.execute("UPDATE turns SET number = 2 * number + vcpu")
+    words = "--under", function, "--until", f"{end * 3 // 4}ns"
+    rows = report(copy, *words, "--by", "vcpu")["vcpus"]
+    assert len(rows) == 2
+    for row in rows:
+        alone = report(copy, *words, "--vcpu", str(row["vcpu"]), "--by", "process")["processes"]
+        assert row["instructions"] == sum(it["instructions"] for it in alone) > 0
+        assert row["self_ns"] == pytest.approx(sum(it["self_ns"] for it in alone), abs=len(alone))

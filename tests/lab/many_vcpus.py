@@ -64,3 +64,27 @@ def many_vcpus(path: Path, count: int, version: int) -> Path:
             move_into_blocks(db)
             update_checksums(db)
     return path
+
+
+def many_neighbours(path: Path, count: int) -> Path:
+    """No flow. Each vCPU spins for a quarter of its time, and waits behind a VM of its own for
+    another quarter. No spin overlaps a wait."""
+    cycle = [("entry", None), ("exit", 40), ("entry", None), ("exit", 30)]
+    cycle += [("preempted", None), ("preempted", None), ("switch-in", None), ("entry", None)]
+    shutil.copyfile(CROWD, path)
+    with closing(sqlite3.connect(path)) as db:
+        for table in ("streams", "chunks", "turns", "threads", "waits", "host_events", "holders"):
+            db.execute(f"DELETE FROM {table}")
+        meta = dict(scope="host", begin_tsc=1000, end_tsc=81_000)
+        db.executemany("UPDATE meta SET value = ?2 WHERE key = ?1", meta.items())
+        db.executemany("INSERT INTO streams VALUES (?)", zip(range(count)))
+        db.executemany(
+            "INSERT INTO host_events SELECT vcpu, ?, ?, vcpu, ?, NULL FROM streams",
+            [(1000 + 1000 * i, *event) for i, event in enumerate(cycle * 10)],
+        )
+        db.executescript(
+            """INSERT INTO holders SELECT vcpu + 1, 'vm', 'vm' || vcpu, NULL FROM streams;
+            INSERT INTO waits SELECT vcpu, tsc, tsc + 1000, cpu, vcpu + 1 FROM host_events
+            WHERE kind = 'preempted' """
+        )
+    return path
