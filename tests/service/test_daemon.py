@@ -118,9 +118,10 @@ def test_quota_keep_and_age(sandbox, daemon, web):
     assert causes == {old: "quota", other: "age", new: "age"}
 
 
-def test_a_full_disk_ends_the_capture_and_nothing_else(sandbox, daemon, web):
-    """A vCPU is switched each time that its QEMU is stopped. That takes only a few bytes, so the
-    capture gets little room."""
+def test_a_full_disk_ends_the_capture_and_nothing_else(sandbox, daemon):
+    """Each vCPU is switched each time that its QEMU is stopped. That takes only a few bytes, so the
+    VM gets many vCPUs, and the capture little room."""
+    sandbox.start_domain("web", vcpus=32)
     sandbox.check("mkdir /run/small; mount -t tmpfs -o size=5m small /run/small")
     daemon.start("store-dir = /run/small\n[vm web]\nstore = 2200K")
     job = daemon.begin(MEMBER, "web --for 10m")
