@@ -207,6 +207,20 @@ static bool has_event(const struct pollfd *waits, nfds_t count)
     return false;
 }
 
+/* Returns how many have been woken, now or before. */
+static int poll_each(const struct pollfd *waits, nfds_t count, bool *woken, int64_t *wait_ns)
+{
+    int n_woken = 0;
+
+    for (nfds_t i = 0; i < count; i++) {
+        struct event *event = event_of(waits[i].fd);
+
+        woken[i] |= event && event_poll(event, wait_ns);
+        n_woken += woken[i];
+    }
+    return n_woken;
+}
+
 /* An event's own descriptor is never ready, so libc waits for the others and for the time. */
 static int poll_events(struct pollfd *waits, nfds_t count, int64_t timeout_ns, const sigset_t *mask)
 {
@@ -215,19 +229,16 @@ static int poll_events(struct pollfd *waits, nfds_t count, int64_t timeout_ns, c
 
     for (;;) {
         int64_t left_ns = MAX(end_ns - g_get_monotonic_time() * 1000, 0), wait_ns = left_ns;
-        int n_woken = 0;
+        int n_woken = poll_each(waits, count, woken, &wait_ns);
 
-        for (nfds_t i = 0; i < count; i++) {
-            struct event *event = event_of(waits[i].fd);
-
-            woken[i] = event && event_poll(event, &wait_ns);
-            n_woken += woken[i];
-        }
         wait_ns = n_woken ? 0 : wait_ns;
 
         int n_ready = REAL(ppoll)(waits, count,
                                   &(struct timespec){wait_ns / NS_PER_S, wait_ns % NS_PER_S}, mask);
 
+        /* The kernel has gone on writing during the wait. */
+        if (n_ready > 0)
+            n_woken = poll_each(waits, count, woken, &wait_ns);
         for (nfds_t i = 0; i < count; i++)
             waits[i].revents |= woken[i] ? POLLIN : 0;
         if (n_ready || n_woken || !left_ns)
