@@ -140,6 +140,8 @@ void vt_recording_run_window(struct vt_recording *recording)
     uint64_t resumed_tsc = vt_clock_now_tsc();
     enum vt_draining draining = recording->method->start(recording);
 
+    if (recording->surroundings)
+        vt_surroundings_monitor_await_window(recording->surroundings);
     recording->opened = vt_clock_anchor_now();
 
     int64_t begin_us = g_get_monotonic_time();
@@ -157,6 +159,8 @@ void vt_recording_run_window(struct vt_recording *recording)
     if (!vt_recording_is_round(recording))
         recording->hooks->opened(recording->hooks->context, info);
     info->ended = g_strdup(wait_for_end(recording, draining, begin_us));
+    if (recording->surroundings)
+        vt_surroundings_monitor_await_window(recording->surroundings);
     info->end_tsc = vt_clock_now_tsc();
     if (recording->surroundings)
         vt_surroundings_monitor_set_window(recording->surroundings, info->begin_tsc, info->end_tsc);

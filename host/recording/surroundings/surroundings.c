@@ -30,6 +30,7 @@ struct vt_surroundings_monitor {
     GArray *tids;
     uint64_t delay_ticks;
     _Atomic uint64_t begin_tsc, end_tsc; /* both are 0 until the window opens */
+    _Atomic bool awaits_window;
 
     struct vt_sched_events *sched_events; /* NULL if they could not be opened */
     bool saw_hotplug;
@@ -151,9 +152,12 @@ static void drain(struct vt_surroundings_monitor *surroundings)
     if (vt_sched_events_drain(surroundings->sched_events, surroundings->events))
         follow_hotplug(surroundings);
 
+    bool awaits_window = surroundings->awaits_window;
     uint64_t end_tsc = surroundings->end_tsc;
 
-    look_at_new_events(surroundings, from, end_tsc);
+    look_at_new_events(surroundings, from, awaits_window ? UINT64_MAX : end_tsc);
+    if (awaits_window)
+        return;
     vt_contention_set_window(surroundings->contention, surroundings->begin_tsc, end_tsc);
     vt_contention_take(surroundings->contention, surroundings->events, whole_tsc);
 }
@@ -235,12 +239,18 @@ struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm
     return surroundings;
 }
 
+void vt_surroundings_monitor_await_window(struct vt_surroundings_monitor *surroundings)
+{
+    surroundings->awaits_window = true;
+}
+
 /* The thread reads them in the other order, so it never has an end without a beginning. */
 void vt_surroundings_monitor_set_window(struct vt_surroundings_monitor *surroundings,
                                         uint64_t begin_tsc, uint64_t end_tsc)
 {
     surroundings->begin_tsc = begin_tsc;
     surroundings->end_tsc = end_tsc;
+    surroundings->awaits_window = false;
 }
 
 void vt_surroundings_monitor_finish(struct vt_surroundings_monitor *surroundings,

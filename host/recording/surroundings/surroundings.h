@@ -20,6 +20,10 @@ struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm
                                                               size_t ring_bytes,
                                                               struct vt_writer *writer);
 
+/* Call it before reading the clock for either end of the window. Events then wait until that time
+ * is set, however long this thread is held up. */
+void vt_surroundings_monitor_await_window(struct vt_surroundings_monitor *surroundings);
+
 /* As the window opens, with UINT64_MAX for its end; and again as it closes. */
 void vt_surroundings_monitor_set_window(struct vt_surroundings_monitor *surroundings,
                                         uint64_t begin_tsc, uint64_t end_tsc);
