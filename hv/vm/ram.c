@@ -23,6 +23,10 @@
 struct ram_region {
     uint64_t gpa, size_bytes;
     uint64_t hva; /* 0: read it through the hypervisor */
+
+    /* Where one that was empty should lie. It is checked once a page that is wanted has content. */
+    uint64_t unchecked_hva;
+    unsigned n_checks;
 };
 
 enum ram_match {
@@ -114,11 +118,11 @@ static unsigned split(const struct vt_ram *ram, uint64_t offset, const struct ra
     unsigned count = 0;
 
     if (below)
-        parts[count++] = (struct ram_region){offset, below, block->hva};
+        parts[count++] = (struct ram_region){.gpa = offset, .size_bytes = below, .hva = block->hva};
     if (below < block->size_bytes)
-        parts[count++] =
-            (struct ram_region){4 * GIB + offset + below - low, block->size_bytes - below,
-                                block->hva ? block->hva + below : 0};
+        parts[count++] = (struct ram_region){.gpa = 4 * GIB + offset + below - low,
+                                             .size_bytes = block->size_bytes - below,
+                                             .hva = block->hva ? block->hva + below : 0};
     return count;
 }
 
@@ -133,8 +137,10 @@ static bool adopt(struct vt_ram *ram, struct ram_region *parts, unsigned count)
         if (match == DIFFERS)
             return false;
         same |= match == SAME;
-        if (match == EMPTY)
+        if (match == EMPTY) {
+            parts[i].unchecked_hva = parts[i].hva;
             parts[i].hva = 0;
+        }
     }
     if (same)
         g_array_append_vals(ram->regions, parts, count);
@@ -168,9 +174,31 @@ static uint64_t place_block(struct vt_ram *ram, uint64_t offset)
     return 0;
 }
 
+/* A guest that has only just started may have written to none of it. */
+static void place_rest(struct vt_ram *ram, uint64_t offset)
+{
+    const struct vt_vm_memory *memory = &ram->vm->private->memory;
+    struct ram_region rest = {.size_bytes = memory->base_memory_bytes - offset}, parts[2];
+
+    for (unsigned i = 0; i < ram->mappings->len && is_backend_size(memory, rest.size_bytes); i++)
+        if (g_array_index(ram->mappings, struct ram_region, i).size_bytes == rest.size_bytes)
+            rest.hva = g_array_index(ram->mappings, struct ram_region, i).hva;
+
+    unsigned count = split(ram, offset, &rest, parts);
+    bool may_be_it = rest.hva;
+
+    for (unsigned i = 0; i < count; i++)
+        may_be_it = may_be_it && check(ram, &parts[i]) != DIFFERS;
+    for (unsigned i = 0; i < count; i++) {
+        parts[i].unchecked_hva = may_be_it ? parts[i].hva : 0;
+        parts[i].hva = 0;
+    }
+    g_array_append_vals(ram->regions, parts, count);
+}
+
 static void place_dimm(struct vt_ram *ram, const struct vt_dimm *dimm)
 {
-    struct ram_region region = {dimm->gpa, dimm->size_bytes, 0};
+    struct ram_region region = {.gpa = dimm->gpa, .size_bytes = dimm->size_bytes};
 
     for (unsigned i = 0; i < ram->mappings->len; i++) {
         struct ram_region block = g_array_index(ram->mappings, struct ram_region, i);
@@ -207,7 +235,6 @@ struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error)
     g_autofree char *pagemap = g_strdup_printf("/proc/%d/pagemap", vm->pid);
     const struct vt_vm_memory *memory = &vm->private->memory;
     uint64_t placed = 0, size;
-    struct ram_region parts[2];
     uint8_t page[PAGE];
 
     ram->vm = vm;
@@ -218,10 +245,7 @@ struct vt_ram *vt_ram_open(const struct vt_vm *vm, GError **error)
 
     while (placed < memory->base_memory_bytes && (size = place_block(ram, placed)))
         placed += size;
-
-    struct ram_region rest = {.size_bytes = memory->base_memory_bytes - placed};
-
-    g_array_append_vals(ram->regions, parts, split(ram, placed, &rest, parts));
+    place_rest(ram, placed);
     for (unsigned i = 0; i < memory->dimms->len; i++)
         place_dimm(ram, &g_array_index(memory->dimms, struct vt_dimm, i));
 
@@ -250,6 +274,39 @@ bool vt_ram_is_direct(const struct vt_ram *ram)
     return ram->regions->len && g_array_index(ram->regions, struct ram_region, 0).hva;
 }
 
+/* The range lies within the region. */
+static void check_late(const struct vt_ram *ram, struct ram_region *region, uint64_t gpa,
+                       uint64_t size_bytes)
+{
+    if (region->hva || !region->unchecked_hva || region->n_checks == CHECK_ATTEMPTS)
+        return;
+
+    enum ram_match match =
+        check(ram, &(struct ram_region){.gpa = gpa,
+                                        .size_bytes = size_bytes,
+                                        .hva = region->unchecked_hva + (gpa - region->gpa)});
+
+    region->n_checks += match == DIFFERS;
+    if (match == SAME)
+        region->hva = region->unchecked_hva;
+}
+
+bool vt_ram_is_slow(struct vt_ram *ram, uint64_t gpa, size_t count)
+{
+    for (unsigned i = 0; i < ram->regions->len; i++) {
+        struct ram_region *region = &g_array_index(ram->regions, struct ram_region, i);
+        uint64_t begin_gpa = MAX(gpa, region->gpa);
+        uint64_t end_gpa = MIN(gpa + count * PAGE, region->gpa + region->size_bytes);
+
+        if (gpa % PAGE || begin_gpa >= end_gpa)
+            continue;
+        check_late(ram, region, begin_gpa, end_gpa - begin_gpa);
+        if (!region->hva && !ram->shared)
+            return true;
+    }
+    return false;
+}
+
 enum vt_ram_result vt_ram_read_pages(struct vt_ram *ram, uint64_t gpa, size_t count, void *pages)
 {
     uint64_t entries[VT_RAM_MAX_PAGES];
@@ -258,11 +315,12 @@ enum vt_ram_result vt_ram_read_pages(struct vt_ram *ram, uint64_t gpa, size_t co
     if (gpa % PAGE || count > VT_RAM_MAX_PAGES || (gpa < LEGACY_END && gpa + size > LEGACY_BEGIN))
         return VT_RAM_OUTSIDE;
     for (unsigned i = 0; i < ram->regions->len; i++) {
-        const struct ram_region *region = &g_array_index(ram->regions, struct ram_region, i);
+        struct ram_region *region = &g_array_index(ram->regions, struct ram_region, i);
         uint64_t offset = gpa - region->gpa;
 
         if (offset >= region->size_bytes || size > region->size_bytes - offset)
             continue;
+        check_late(ram, region, gpa, size);
         if (!region->hva && ram->shared)
             return VT_RAM_NOT_RESIDENT;
         if (!region->hva)

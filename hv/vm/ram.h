@@ -27,6 +27,9 @@ void vt_ram_close(struct vt_ram *ram);
 /* False if even the guest's first memory has to be read through the hypervisor. */
 bool vt_ram_is_direct(const struct vt_ram *ram);
 
+/* Whether any of these pages would be read through the hypervisor. */
+bool vt_ram_is_slow(struct vt_ram *ram, uint64_t gpa, size_t count);
+
 /* `gpa` may be hostile. Unless OK, the page's content is undefined. The legacy window from 640 KiB
  * to 1 MiB counts as outside RAM. */
 enum vt_ram_result vt_ram_read_page(struct vt_ram *ram, uint64_t gpa, void *page);
