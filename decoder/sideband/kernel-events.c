@@ -124,6 +124,8 @@ void vt_kernel_events_add(struct vt_kernel_events *events, const struct vt_surve
         take_run(events, &g_array_index(survey->runs, struct vt_watched_run, i));
     events->left_user_gva = survey->left_user_gva ?: events->left_user_gva;
     events->last_tsc = survey->last_tsc;
+    if (survey->is_cut_short && chunk->end_tsc > survey->last_tsc)
+        add_loss(events, chunk->end_tsc);
     if (chunk->vcpu)
         return;
     events->patching.has_boot |= survey->lacks_root;
@@ -245,6 +247,13 @@ GArray *vt_kernel_events_times(const struct vt_kernel_events *events, enum vt_wa
             g_array_append_val(times, event->tsc);
     }
     return times;
+}
+
+GArray *vt_kernel_events_losses(const struct vt_kernel_events *events)
+{
+    GArray *times = g_array_new(false, false, sizeof(uint64_t));
+
+    return g_array_append_vals(times, events->losses->data, 2 * events->losses->len);
 }
 
 uint64_t vt_kernel_events_heard_tsc(const struct vt_kernel_events *events, size_t n_vcpus)

@@ -45,6 +45,9 @@ bool vt_kernel_events_has_start(const struct vt_kernel_events *events, uint64_t 
 /* The times at which functions of one of the kinds for a boot ran, in order. */
 GArray *vt_kernel_events_times(const struct vt_kernel_events *events, enum vt_watched_kind kind);
 
+/* Two times for each loss that a chunk shows: when it began, and when it ended. */
+GArray *vt_kernel_events_losses(const struct vt_kernel_events *events);
+
 /* The time up to which each of the guest's vCPUs has trace; 0 if one has none. */
 uint64_t vt_kernel_events_heard_tsc(const struct vt_kernel_events *events, size_t n_vcpus);
 

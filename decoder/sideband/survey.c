@@ -195,18 +195,19 @@ struct vt_survey *vt_survey_new(const struct vt_chunk *chunk, const struct vt_pt
 {
     struct vt_survey *survey = g_new(struct vt_survey, 1);
     struct scan scan = {.survey = survey, .watched = watched};
-    const uint8_t *end = chunk->bytes + chunk->size_bytes;
+    const uint8_t *at = chunk->bytes, *end = at + chunk->size_bytes;
 
     *survey = (struct vt_survey){.chunk = *chunk,
                                  .visits = g_array_new(false, false, sizeof(struct vt_visit)),
                                  .runs = g_array_new(false, false, sizeof(struct vt_watched_run))};
     survey->chunk.bytes = NULL;
     vt_pt_clock_init(&scan.clock, params, chunk->begin_tsc);
-    for (const uint8_t *at = chunk->bytes; at && at < end; at = take_packet(&scan, at, end))
+    for (; at && at < end; at = take_packet(&scan, at, end))
         if (end - at >= VT_SEGMENT_READ_BYTES)
             at = scan.in_user ? pass_segments(&scan, at, end - VT_SEGMENT_READ_BYTES, true)
                               : pass_segments(&scan, at, end - VT_SEGMENT_READ_BYTES, false);
     set_in_user(&scan, false);
+    survey->is_cut_short = !at || !chunk->size_bytes;
     survey->last_tsc = scan.clock.tsc;
     return survey;
 }

@@ -28,6 +28,7 @@ struct vt_survey {
 
     /* Whether a PIP had a root; had none, as out of reset; had none after one that had. */
     bool has_root, lacks_root, loses_root;
+    bool is_cut_short; /* the packets from `last_tsc` on could not be read */
     uint64_t last_tsc, left_user_gva, left_user_root; /* at its end */
 };
 

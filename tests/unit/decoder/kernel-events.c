@@ -85,6 +85,24 @@ START_TEST(each_has_its_time_and_root)
 }
 END_TEST
 
+START_TEST(a_chunk_that_cannot_be_read_is_a_loss)
+{
+    static const uint8_t nonsense[] = {0x02, 0xff};
+
+    for (size_t size = 0; size <= sizeof nonsense; size += sizeof nonsense) {
+        g_autoptr(vt_kernel_events) events = new_events();
+        struct vt_chunk chunk = {
+            .begin_tsc = 100, .end_tsc = 200, .bytes = nonsense, .size_bytes = size};
+        g_autoptr(vt_survey) survey = vt_survey_new(&chunk, &(struct vt_pt_params){0}, &watched);
+
+        vt_kernel_events_add(events, survey);
+        vt_kernel_events_settle(events);
+        ck_assert(!vt_kernel_events_cover(events, 150, 160));
+        ck_assert(vt_kernel_events_cover(events, 200, 300));
+    }
+}
+END_TEST
+
 /* The other CPUs start with no root whenever they come online. */
 START_TEST(only_the_first_vcpu_shows_a_reset)
 {
@@ -115,6 +133,7 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("kernel-events", each_has_its_time_and_root, only_the_first_vcpu_shows_a_reset,
+    return VT_SUITE("kernel-events", each_has_its_time_and_root,
+                    a_chunk_that_cannot_be_read_is_a_loss, only_the_first_vcpu_shows_a_reset,
                     the_pcid_is_no_part_of_a_root);
 }
