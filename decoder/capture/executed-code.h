@@ -7,8 +7,8 @@
 #include "decoder/flow/feeder.h"
 #include "decoder/sideband/marks.h"
 
-/* The address space that each of a pool's jobs needs: its stack, chunks, batch and tables. */
-#define VT_EXECUTED_CODE_JOB_BYTES ((size_t)24 << 20)
+/* The most that each of a pool's jobs needs: its stack, chunks, batch and tables. */
+#define VT_EXECUTED_CODE_JOB_BYTES ((size_t)32 << 20)
 
 typedef struct vt_executed_code vt_executed_code;
 

@@ -529,6 +529,16 @@ static bool has_row(struct vt_writer *writer, sqlite3_stmt *select)
     return status == SQLITE_ROW;
 }
 
+uint64_t vt_writer_lost_tsc(struct vt_writer *writer)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);
+    g_autoptr(sqlite3_stmt) select = select_by_id(
+        writer,
+        "SELECT max(end_tsc) FROM gaps WHERE rowid > ? AND cause != '" VT_GAP_HOST_EVENTS "'", 0);
+
+    return has_row(writer, select) ? (uint64_t)sqlite3_column_int64(select, 0) : UINT64_MAX;
+}
+
 GArray *vt_writer_list_chunks(struct vt_writer *writer, int64_t after_id)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&writer->lock);

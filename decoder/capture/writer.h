@@ -86,6 +86,9 @@ GPtrArray *vt_writer_warnings(struct vt_writer *writer);
 
 bool vt_writer_has_failed(struct vt_writer *writer);
 
+/* When the last gap in any vCPU's trace ends; 0 if there is none. */
+uint64_t vt_writer_lost_tsc(struct vt_writer *writer);
+
 /* A CPU's sieve knows only its own losses. Once all chunks and gaps are in, this breaks the flow
  * where a vCPU moved between CPUs across a gap, or outside the time in which all were traced. */
 void vt_writer_mark_broken_moves(struct vt_writer *writer, uint64_t begin_tsc, uint64_t end_tsc);

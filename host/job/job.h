@@ -96,6 +96,7 @@ struct vt_job {
     bool has_runner;
     void *runner; /* the environment's */
     uint64_t memory_bytes;
+    uint64_t worker_bytes; /* what it keeps of that while it reads the code */
     struct vt_reservation *reservation;
 
     int64_t length_ns; /* of its recording, as far as that is known */

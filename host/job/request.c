@@ -27,9 +27,12 @@ static bool admit(struct vt_job *job, GError **error)
 
 static bool plan(struct vt_job *job, uint64_t room_bytes, uint64_t *bytes, GError **error)
 {
-    return vt_plan_fit(&job->plan, vt_job_count_vcpus(job), job->found->vm.n_cpus, room_bytes,
-                       bytes, error) &&
-           vt_window_check_overhead(session_of(job), job->plan.mode, error);
+    unsigned n_vcpus = vt_job_count_vcpus(job), n_cpus = job->found->vm.n_cpus;
+
+    if (!vt_plan_fit(&job->plan, n_vcpus, n_cpus, room_bytes, bytes, error))
+        return false;
+    job->worker_bytes = vt_plan_jobs_bytes(&job->plan, n_vcpus, n_cpus);
+    return vt_window_check_overhead(session_of(job), job->plan.mode, error);
 }
 
 /* Only a newcomer joins, so that none passes those in the queue again and again. */

@@ -57,6 +57,8 @@ struct vt_jobs_usage vt_scheduler_usage(const struct vt_scheduler *scheduler,
         if (job->priority < least)
             continue;
         usage.bytes += job->memory_bytes;
+        if (job->phase == VT_JOB_READING && job->is_started)
+            usage.bytes += job->worker_bytes;
         usage.is_unsettled |= job->is_preempting;
         if (!holds_hardware(job))
             continue;

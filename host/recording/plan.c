@@ -1,5 +1,6 @@
 #include "host/recording/plan.h"
 
+#include "decoder/capture/executed-code.h"
 #include "host/error.h"
 #include "host/method/method.h"
 #include "host/recording/work.h"
@@ -10,6 +11,9 @@
 #define ALL_EVENTS_BYTES (64 * MIB)
 #define MIN_CHOSEN_BYTES (MIB / 4)
 #define POLLS_PER_FILL 8
+
+/* More gain nothing, since one thread hands them their chunks. */
+#define MAX_JOBS 64
 
 /* Where nothing is drained during the window, the ring has to hold all of it. */
 size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
@@ -34,6 +38,22 @@ static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, 
                  (vt_plan_surroundings_bytes(request, n_vcpus) + VT_PERF_PAGE_BYTES);
     return bytes + vt_work_plan(request, n_vcpus).counted_bytes +
            vt_method_of(request)->memory_bytes(request, n_vcpus, n_cpus);
+}
+
+unsigned vt_plan_jobs(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus)
+{
+    if (!vt_method_of(request)->is_exclusive)
+        return 1;
+
+    uint64_t n_jobs = 1 + count_bytes(request, n_vcpus, n_cpus) / VT_EXECUTED_CODE_JOB_BYTES;
+    uint64_t n_host_cpus = sysconf(_SC_NPROCESSORS_ONLN);
+
+    return MIN(n_jobs, MIN(n_host_cpus, MAX_JOBS));
+}
+
+uint64_t vt_plan_jobs_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus)
+{
+    return (vt_plan_jobs(request, n_vcpus, n_cpus) - 1) * VT_EXECUTED_CODE_JOB_BYTES;
 }
 
 int64_t vt_plan_ring_poll_us(int64_t waited_us, double fills)

@@ -41,3 +41,8 @@ int64_t vt_plan_ring_poll_us(int64_t waited_us, double fills);
 /* The CPUs that the VM's vCPUs may use. */
 cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm);
 unsigned vt_plan_count_cpus(const struct vt_vm *vm);
+
+/* For a request that has been fitted: how many jobs its worker may have once the buffers have gone,
+ * and how much of what was counted they take over. The first job is not counted. */
+unsigned vt_plan_jobs(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus);
+uint64_t vt_plan_jobs_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus);

@@ -2,6 +2,7 @@
 
 #include "host/error.h"
 #include "host/recording/lock.h"
+#include "host/recording/plan.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -157,10 +158,16 @@ static bool open_method(struct vt_recording *recording, GError **error)
 {
     const struct vt_method *method = recording->method;
 
-    recording->job = (struct vt_worker_job){.tsc_hz = recording->clock.tsc_hz,
-                                            .scope = recording->request->scope,
-                                            .is_round = vt_recording_is_round(recording),
-                                            .is_ring = recording->ring};
+    recording->job =
+        (struct vt_worker_job){.tsc_hz = recording->clock.tsc_hz,
+                               .scope = recording->request->scope,
+                               .is_round = vt_recording_is_round(recording),
+                               .is_ring = recording->ring,
+                               .lacks_vcpus = recording->vcpus->len < recording->vm->n_vcpus};
+    /* A round or a watch has little trace, and its memory is released with its buffers. */
+    if (!recording->job.is_round && !recording->job.is_ring)
+        recording->job.n_jobs = vt_plan_jobs(recording->request, recording->vcpus->len,
+                                             vt_plan_count_cpus(recording->vm));
     return method->open(recording, error) &&
            (!method->holds_agent || start_worker(recording, error)) &&
            method->prepare(recording, error);

@@ -30,7 +30,7 @@ enum vt_message {
     VT_MESSAGE_WHEN,     /* the answer is WINDOW, once that has closed */
     VT_MESSAGE_WINDOW,   /* its first and last times, some struct vt_guest_clock, and sites */
     VT_MESSAGE_READ_ROW, /* a gpa and a count; the answer is PAGE, with zeros where one is missing
-                          */
+                            or slow to read */
     VT_MESSAGE_POLL,     /* as WAIT, for at most so many microseconds; the answer is NEWS */
     VT_MESSAGE_NEWS,     /* whether the window has closed, and any roots */
     VT_MESSAGE_LIST,     /* an id; the answer is CHUNKS */
@@ -41,6 +41,7 @@ enum vt_message {
     VT_MESSAGE_TEXT,     /* what this VM's cache has there; or nothing */
     VT_MESSAGE_KEEP,     /* a key and the next piece for it; with none after the last */
     VT_MESSAGE_RESET,    /* whether the worker has seen one; the answer, whether either side has */
+    VT_MESSAGE_LOST,     /* both ways; the answer is when the last gap ends, or 0 */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };
@@ -55,7 +56,9 @@ struct vt_worker_job {
     struct vt_pt_params params;
     uint64_t tsc_hz;
     enum vt_scope scope;
+    unsigned n_jobs; /* the most that there is memory for */
     bool has_agent;
+    bool lacks_vcpus;    /* only some are traced */
     bool is_round;       /* its trace is many short windows */
     bool is_ring;        /* its trace comes only after the window */
     bool without_pt;     /* there is no trace, and only sites are named */

@@ -16,11 +16,6 @@ static const struct vt_agent_limits agent_limits = {
 /* Of that, before a window for which no symbols are needed. */
 #define PREPARATION_MS 15000
 
-/* More gain nothing, since one thread hands them their chunks. A watch's worker waits for hours,
- * and then has little trace. */
-#define MAX_JOBS 64
-#define MAX_RING_JOBS 4
-
 /* How soon new chunks are asked for while the window is open, and how soon if some are waiting. */
 #define POLL_US 20000
 #define HASTY_POLL_US 1000
@@ -260,7 +255,10 @@ static bool keep_what_ran(struct vt_guest *guest, struct vt_trace *trace,
     vt_trace_survey(trace);
     if (was_reset(guest))
         return false;
-    vt_guest_settle(guest);
+
+    g_autoptr(GVariant) lost = ask(VT_MESSAGE_LOST, g_variant_new_uint64(0));
+
+    vt_guest_settle(guest, g_variant_get_uint64(lost));
 
     g_autoptr(vt_executed_code) executed = vt_executed_code_new(image, &job->params);
     struct vt_log *log =
@@ -281,11 +279,12 @@ static unsigned count_jobs(const struct vt_worker_job *job)
 {
     cpu_set_t cpus;
 
-    if (job->list_functions || job->without_pt || job->is_round)
+    if (job->n_jobs < 2)
         return 1;
     /* That fails on a host with more CPUs than a set can hold. */
-    return MIN(sched_getaffinity(0, sizeof cpus, &cpus) ? MAX_JOBS : CPU_COUNT(&cpus),
-               job->is_ring ? MAX_RING_JOBS : MAX_JOBS);
+    if (sched_getaffinity(0, sizeof cpus, &cpus))
+        return job->n_jobs;
+    return MIN((unsigned)CPU_COUNT(&cpus), job->n_jobs);
 }
 
 struct jobs {

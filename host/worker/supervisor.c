@@ -30,7 +30,7 @@ struct vt_supervisor {
     struct vt_cache *cache;
     _Atomic uint64_t ram_bytes;
     uint64_t started_tsc;
-    bool was_reset;
+    bool was_reset, told_slow;
 
     GMutex lock;
     GCond changed;
@@ -85,10 +85,20 @@ static void answer_read_row(struct vt_supervisor *sv, GVariant *body)
 
     size_t size_bytes = (size_t)count * VT_PAGE_BYTES;
     g_autofree uint8_t *pages = g_malloc(size_bytes);
-    bool whole = vt_ram_read_pages(sv->options.ram, gpa, count, pages) == VT_RAM_OK;
 
+    /* Rows are read again and again, and a read through the hypervisor holds up the VM. */
+    bool is_slow = vt_ram_is_slow(sv->options.ram, gpa, count);
+    bool whole = !is_slow && vt_ram_read_pages(sv->options.ram, gpa, count, pages) == VT_RAM_OK;
+
+    if (is_slow && !sv->told_slow) {
+        sv->told_slow = true;
+        warn(sv, "some of the guest's RAM can be read only through the hypervisor, which would "
+                 "slow the VM, so code that ran there as it booted is a gap. Record again once it "
+                 "is up.");
+    }
     for (size_t at = 0; at < size_bytes; at += VT_PAGE_BYTES) {
-        if (whole || vt_ram_read_page(sv->options.ram, gpa + at, pages + at) == VT_RAM_OK)
+        if (whole ||
+            (!is_slow && vt_ram_read_page(sv->options.ram, gpa + at, pages + at) == VT_RAM_OK))
             sv->ram_bytes += VT_PAGE_BYTES;
         else
             memset(pages + at, 0, VT_PAGE_BYTES);
@@ -255,6 +265,8 @@ static void serve(struct vt_supervisor *sv)
             answer(sv, VT_MESSAGE_WINDOW, sv->window);
         } else if (kind == VT_MESSAGE_RESET && sv->told_closed) {
             answer_reset(sv, g_variant_get_boolean(body));
+        } else if (kind == VT_MESSAGE_LOST && sv->told_closed) {
+            answer(sv, kind, g_variant_new_uint64(vt_writer_lost_tsc(sv->options.writer)));
         } else if (kind == VT_MESSAGE_RECALL) {
             answer_recall(sv, g_variant_get_string(body, NULL));
         } else if (kind == VT_MESSAGE_KEEP) {

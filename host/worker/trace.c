@@ -1,10 +1,10 @@
 #include "host/worker/trace.h"
 
-/* Of surveys that wait for the window's end. Later chunks are surveyed then. */
-#define MAX_EARLY_BYTES (32u << 20)
-
-/* While the window is open: that is 8 GB/s, and bounds what the jobs hold beside the buffers. */
-#define MAX_EARLY_TASKS 8
+/* While the window is open, the buffers have all that was counted. So the surveys make do with the
+ * first job's memory: half for those that wait for the window's end, after which later chunks are
+ * surveyed, and half for those that are being made. */
+#define MAX_EARLY_BYTES (VT_EXECUTED_CODE_JOB_BYTES / 2)
+#define MAX_EARLY_TASKS 4
 
 struct order {
     struct vt_trace *trace;

@@ -39,7 +39,8 @@ struct vt_boot {
     enum stage stage;
     struct vt_versions early, kernel;
     GHashTable *early_roots;
-    uint64_t kernel_tsc; /* it was running by then */
+    uint64_t kernel_tsc;   /* it was running by then */
+    uint64_t text_end_gva; /* pages from here on may hold data too */
     int64_t pause_us, due_us;
 
     GArray *blind; /* struct vt_tsc_range, in order, in which none of the kernel's code is known */
@@ -92,6 +93,22 @@ static size_t count_image_pages(struct vt_tables *tables, uint64_t first_gva, ui
     return count;
 }
 
+/* Where the first row of functions ends. Init code comes later, and shares pages with data.
+ */
+static uint64_t find_text_end(const struct vt_module *kernel)
+{
+    uint64_t end_gva = 0;
+
+    for (unsigned i = 0; i < kernel->symbols->len; i++) {
+        const struct vt_symbol *symbol = &g_array_index(kernel->symbols, struct vt_symbol, i);
+
+        if (end_gva && symbol->address > end_gva)
+            break;
+        end_gva = MAX(end_gva, symbol->address + symbol->size_bytes);
+    }
+    return vt_page_floor(end_gva);
+}
+
 /* Returns false if it has booted already, or has no symbols that say where its code is. */
 static bool read_kernel(struct vt_boot *boot, uint64_t first_gva)
 {
@@ -107,9 +124,16 @@ static bool read_kernel(struct vt_boot *boot, uint64_t first_gva)
 
     struct vt_tsc_range reading = {begin_tsc, vt_clock_now_tsc()};
 
+    /* Init code may have been freed meanwhile. It ceases to be executable first. */
+    vt_tables_refresh(boot->tables);
+
+    size_t n_left = count_image_pages(boot->tables, first_gva, &(uint64_t){0});
+
     if (!n_pages || !vt_kallsyms_read(image, size_bytes, first_gva, kernel))
         return false;
+    size_bytes = MIN(n_pages, n_left) * VT_PAGE_BYTES;
     vt_modules_take_kernel(boot->modules, vt_kernel_end(first_gva));
+    boot->text_end_gva = find_text_end(kernel);
     for (unsigned i = 0; i < kernel->symbols->len; i++) {
         const struct vt_symbol *symbol = &g_array_index(kernel->symbols, struct vt_symbol, i);
         uint64_t offset = symbol->address - first_gva;
@@ -289,13 +313,33 @@ static void date_changes(struct vt_boot *boot, const struct vt_kernel_events *ev
     }
 }
 
+/* Also of ranges, by their beginnings. */
+static int compare_times(const void *left, const void *right)
+{
+    const uint64_t *a = left, *b = right;
+
+    return *a < *b ? -1 : *a > *b;
+}
+
+/* The times at which functions of that kind ran, or may have at the edge of a loss. */
+static GArray *possible_times(const struct vt_kernel_events *events, enum vt_watched_kind kind,
+                              const GArray *losses)
+{
+    GArray *times = vt_kernel_events_times(events, kind);
+
+    g_array_append_vals(times, losses->data, losses->len);
+    g_array_sort(times, compare_times);
+    return times;
+}
+
 /* A patch that is undone before a pass has seen it leaves no difference. So nothing is known from
  * one to what may undo it, unless a whole pass lies between them. */
 static void add_blind_ranges(struct vt_boot *boot, const struct vt_kernel_events *events,
-                             enum vt_watched_kind doing, enum vt_watched_kind undoing)
+                             const GArray *losses, enum vt_watched_kind doing,
+                             enum vt_watched_kind undoing)
 {
-    g_autoptr(GArray) done = vt_kernel_events_times(events, doing);
-    g_autoptr(GArray) undone = vt_kernel_events_times(events, undoing);
+    g_autoptr(GArray) done = possible_times(events, doing, losses);
+    g_autoptr(GArray) undone = possible_times(events, undoing, losses);
     const struct vt_pass *pass = (const void *)boot->kernel.passes->data;
     uint64_t since_tsc = 0;
 
@@ -328,21 +372,24 @@ static void add_blind_end(struct vt_boot *boot, const struct vt_kernel_events *e
             boot->blind, &(struct vt_tsc_range){g_array_index(times, uint64_t, 0), INT64_MAX}, 1);
 }
 
-/* Also of ranges, by their beginnings. */
-static int compare_times(const void *left, const void *right)
+static void find_blind_ranges(struct vt_boot *boot, const struct vt_kernel_events *events,
+                              uint64_t heard_tsc, uint64_t lost_tsc)
 {
-    const uint64_t *a = left, *b = right;
-
-    return *a < *b ? -1 : *a > *b;
-}
-
-static void find_blind_ranges(struct vt_boot *boot, const struct vt_kernel_events *events)
-{
+    g_autoptr(GArray) losses = vt_kernel_events_losses(events);
     unsigned kept = 0;
 
-    add_blind_ranges(boot, events, VT_WATCHED_ENABLE, VT_WATCHED_DISABLE);
-    add_blind_ranges(boot, events, VT_WATCHED_DISABLE, VT_WATCHED_ENABLE);
-    add_blind_ranges(boot, events, VT_WATCHED_REDIRECT, VT_WATCHED_REDIRECT);
+    /* No chunk shows a loss at the end of a vCPU's trace. */
+    if (lost_tsc > heard_tsc)
+        g_array_append_vals(losses, (uint64_t[]){heard_tsc, MIN(lost_tsc, INT64_MAX)}, 2);
+    for (unsigned i = 0; i < losses->len; i += 2) {
+        const uint64_t *loss = &g_array_index(losses, uint64_t, i);
+        struct vt_tsc_range range = widened(boot, (struct vt_tsc_range){loss[0], loss[1]});
+
+        g_array_append_val(boot->blind, range);
+    }
+    add_blind_ranges(boot, events, losses, VT_WATCHED_ENABLE, VT_WATCHED_DISABLE);
+    add_blind_ranges(boot, events, losses, VT_WATCHED_DISABLE, VT_WATCHED_ENABLE);
+    add_blind_ranges(boot, events, losses, VT_WATCHED_REDIRECT, VT_WATCHED_REDIRECT);
     add_blind_end(boot, events);
     g_array_sort(boot->blind, compare_times);
 
@@ -388,10 +435,14 @@ static void add_spaces(struct vt_boot *boot, uint64_t root, const GArray *times)
 
         space->has_code = true;
         space->source = boot;
+        /* Only with a pid does the flow move on without a PIP. Linux boots as 0. */
+        if (root != VT_PATCHES_ROOT)
+            space->pid = 0;
     }
 }
 
-bool vt_boot_settle(struct vt_boot *boot, const struct vt_kernel_events *events, uint64_t heard_tsc)
+bool vt_boot_settle(struct vt_boot *boot, const struct vt_kernel_events *events, uint64_t heard_tsc,
+                    uint64_t lost_tsc)
 {
     g_autoptr(GArray) early_times = list_times(boot, &boot->early, NULL);
     GHashTableIter iter;
@@ -407,7 +458,8 @@ bool vt_boot_settle(struct vt_boot *boot, const struct vt_kernel_events *events,
         return false;
     if (shows_each_patch(boot->modules->kernel))
         date_changes(boot, events, heard_tsc);
-    find_blind_ranges(boot, events);
+    find_blind_ranges(boot, events, heard_tsc, lost_tsc);
+    boot->modules->image->kernel_end_gva = boot->text_end_gva;
 
     g_autoptr(GArray) times = list_times(boot, &boot->kernel, boot->blind);
 

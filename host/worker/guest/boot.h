@@ -32,10 +32,10 @@ void vt_boot_end_window(struct vt_boot *boot);
 /* Whether that was not a process, but code from before the kernel. */
 bool vt_boot_has_visit(const struct vt_boot *boot, const struct vt_visit *visit);
 
-/* Gives the image its spaces, whose source is the boot. It must have no others yet. The trace has
- * all that the vCPUs did up to `heard_tsc`, but for its gaps. Returns whether the kernel's spaces
+/* Gives the image its spaces, whose source is the boot. It must have no others yet. Each vCPU has
+ * trace up to `heard_tsc`, and no gap ends after `lost_tsc`. Returns whether the kernel's spaces
  * are among them. */
-bool vt_boot_settle(struct vt_boot *boot, const struct vt_kernel_events *events,
-                    uint64_t heard_tsc);
+bool vt_boot_settle(struct vt_boot *boot, const struct vt_kernel_events *events, uint64_t heard_tsc,
+                    uint64_t lost_tsc);
 
 void vt_boot_load(struct vt_boot *boot, struct vt_space *space, uint64_t gva);

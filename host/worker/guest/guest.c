@@ -109,7 +109,8 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
     if (has_user_space(guest) && !guest->job->list_functions)
         vt_process_table_copy_code(&guest->process_table);
     guest->kernel_code = vt_kernel_code_new(&guest->modules, guest->job, options->digest);
-    if (streams(guest) && guest->has_kernel_flow && options->read_row &&
+    /* A vCPU that is not traced could patch the kernel unseen. */
+    if (streams(guest) && guest->has_kernel_flow && options->read_row && !guest->job->lacks_vcpus &&
         !vt_agent_facts(agent)->paging_levels && vt_boot_may_come(&guest->modules))
         guest->boot = vt_boot_new(&guest->modules,
                                   &(struct vt_ram_reader){options->read_row, options->digest},
@@ -270,13 +271,14 @@ bool vt_guest_was_reset(const struct vt_guest *guest)
            (facts->boot_id && vt_kernel_events_has_boot(guest->events));
 }
 
-void vt_guest_settle(struct vt_guest *guest)
+void vt_guest_settle(struct vt_guest *guest, uint64_t lost_tsc)
 {
     vt_tables_refresh(&guest->tables);
     vt_kernel_events_settle(guest->events);
     guest->followed_boot =
-        guest->boot && vt_boot_settle(guest->boot, guest->events,
-                                      vt_kernel_events_heard_tsc(guest->events, guest->n_vcpus));
+        guest->boot &&
+        vt_boot_settle(guest->boot, guest->events,
+                       vt_kernel_events_heard_tsc(guest->events, guest->n_vcpus), lost_tsc);
     guest->origins = vt_spaces_build(&(struct vt_spaces_input){
         &guest->modules, &guest->roots, guest->root_owners, guest->events, guest->layouts,
         guest->layouts ? &guest->log->base : NULL, guest->job->tsc_hz, guest->mtc_ticks});

@@ -61,8 +61,8 @@ void vt_guest_add_survey(struct vt_guest *guest, const struct vt_survey *survey)
 /* Whether the trace or the agent has shown that. */
 bool vt_guest_was_reset(const struct vt_guest *guest);
 
-/* Gives the image its spaces, and the kernel's symbols. */
-void vt_guest_settle(struct vt_guest *guest);
+/* Gives the image its spaces, and the kernel's symbols. No gap ends after `lost_tsc`. */
+void vt_guest_settle(struct vt_guest *guest, uint64_t lost_tsc);
 
 /* After the decoding: says what is missing, with the fix. */
 void vt_guest_warn(const struct vt_guest *guest, void (*warn)(const char *text));

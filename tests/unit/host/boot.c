@@ -6,6 +6,7 @@
 
 #define TEXT UINT64_C(0xffffffff81000000)
 #define N_SYMBOLS 512
+#define FAR_INIT_OFFSET (8u << 20)
 #define MTC_TICKS 10
 
 /* The frames of RAM. The first root maps each to itself, and the second only the kernel's image. */
@@ -29,6 +30,8 @@ static struct vt_tables tables;
 static struct vt_modules modules;
 static struct vt_boot *boot;
 static struct vt_survey *survey;
+static uint64_t lost_tsc;
+static bool frees_init_code; /* as soon as the kernel is being read */
 
 static char *bytes_of(unsigned frame)
 {
@@ -47,6 +50,10 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
 
 static void read_row(uint64_t gpa, size_t n_pages, uint8_t *pages)
 {
+    if (frees_init_code) {
+        ram[TABLE][INIT_CODE - CODE] |= UINT64_C(1) << 63;
+        memset(ram[INIT_CODE], 'x', VT_PAGE_BYTES);
+    }
     for (size_t at = 0; at < n_pages * VT_PAGE_BYTES; at += VT_PAGE_BYTES)
         if (!read_page(NULL, gpa + at, pages + at))
             memset(pages + at, 0, VT_PAGE_BYTES);
@@ -82,7 +89,7 @@ static void write_symbols(void)
     size_t marker = 0;
 
     for (size_t i = 0; i < N_SYMBOLS; i++)
-        put(out, 16 * i, 4);
+        put(out, i + 1 < N_SYMBOLS ? 16 * i : FAR_INIT_OFFSET, 4);
     put(out, TEXT, 8);
     put(out, N_SYMBOLS, 8);
     for (size_t i = 0, first = out->len; i < N_SYMBOLS; i++) {
@@ -177,7 +184,7 @@ static void settle(uint64_t heard_tsc)
 
     vt_kernel_events_add(events, survey);
     vt_kernel_events_settle(events);
-    ck_assert(vt_boot_settle(boot, events, heard_tsc));
+    ck_assert(vt_boot_settle(boot, events, heard_tsc, lost_tsc));
 }
 
 static int byte_at(uint64_t tsc, uint64_t gva)
@@ -272,6 +279,59 @@ START_TEST(a_patch_that_is_undone_unseen_is_a_gap)
 }
 END_TEST
 
+START_TEST(nothing_is_known_while_a_vcpu_may_have_patched_unseen)
+{
+    start_kernel();
+
+    uint64_t before = now();
+
+    pass();
+    survey->last_tsc = now();
+
+    uint64_t unread = now();
+
+    survey->chunk.end_tsc = now();
+    pass();
+
+    uint64_t between = now(), heard = now(), unheard = now();
+
+    lost_tsc = now();
+    pass();
+
+    uint64_t after = now();
+
+    settle(heard);
+    ck_assert_int_eq(byte_at(before, TEXT), '.');
+    ck_assert_int_eq(byte_at(unread, TEXT), '?');
+    ck_assert_int_eq(byte_at(between, TEXT), '.');
+    ck_assert_int_eq(byte_at(unheard, TEXT), '?');
+    ck_assert_int_eq(byte_at(after, TEXT), '.');
+}
+END_TEST
+
+START_TEST(code_that_is_freed_during_the_first_pass_is_never_known)
+{
+    frees_init_code = true;
+    start_kernel();
+
+    uint64_t tsc = now();
+
+    settle(UINT64_MAX);
+    ck_assert_int_eq(byte_at(tsc, TEXT), '.');
+    ck_assert_int_eq(byte_at(tsc, TEXT + VT_PAGE_BYTES), '?');
+}
+END_TEST
+
+START_TEST(init_code_is_not_kept_whole)
+{
+    start_kernel();
+    modules.image->kernel_end_gva = UINT64_MAX;
+    settle(UINT64_MAX);
+    ck_assert_uint_gt(modules.image->kernel_end_gva, TEXT + VT_PAGE_BYTES);
+    ck_assert_uint_le(modules.image->kernel_end_gva, TEXT + FAR_INIT_OFFSET);
+}
+END_TEST
+
 START_TEST(a_kernel_has_booted_once_its_code_is_read_only)
 {
     power_on();
@@ -349,6 +409,10 @@ START_TEST(the_decompressor_is_known_between_two_passes)
     ck_assert_int_eq(byte_at(read, gva), '.');
     ck_assert_int_eq(byte_at(read, gva + 1), '?');
     ck_assert_int_eq(byte_at(late, gva), '?');
+    /* That is what moves the flow from one version to the next at a timing packet. */
+    for (const struct vt_space *it = vt_image_space_at(modules.image, gpa_of(EARLY_ROOT), 0); it;
+         it = it->next)
+        ck_assert_int_eq(it->pid, 0);
     ck_assert(vt_boot_has_visit(boot, &(struct vt_visit){gpa_of(EARLY_ROOT), 0, read, read}));
     ck_assert(!vt_boot_has_visit(boot, &(struct vt_visit){gpa_of(EARLY_ROOT), 0, late, late}));
 }
@@ -360,7 +424,10 @@ Suite *vt_test_suite(void)
                     where_the_trace_may_lack_a_patch_it_dates_none,
                     nothing_is_known_up_to_a_patch_that_came_before_the_first_pass,
                     a_patch_that_is_undone_unseen_is_a_gap,
-                    a_kernel_has_booted_once_its_code_is_read_only, nothing_is_known_after_a_kexec,
+                    nothing_is_known_while_a_vcpu_may_have_patched_unseen,
+                    code_that_is_freed_during_the_first_pass_is_never_known,
+                    init_code_is_not_kept_whole, a_kernel_has_booted_once_its_code_is_read_only,
+                    nothing_is_known_after_a_kexec,
                     code_that_is_freed_is_known_up_to_the_last_pass_that_found_it,
                     the_decompressor_is_known_between_two_passes);
 }

@@ -97,7 +97,7 @@ static unsigned record(int fd)
     vt_guest_end_window(guest, &(struct vt_window){0, vt_clock_now_tsc(), &clock, 1});
     scan_visit(guest, LOOPING_ROOT);
     scan_visit(guest, STRAYING_ROOT);
-    vt_guest_settle(guest);
+    vt_guest_settle(guest, 0);
     for (uint64_t root = LOOPING_ROOT; root <= STRAYING_ROOT; root += VT_PAGE_BYTES)
         found += vt_image_read(image, vt_image_space_at(image, root, 0), CODE_GVA, &byte, 1);
     warnings = g_string_new(vt_agent_trouble(agent));

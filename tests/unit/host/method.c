@@ -3,6 +3,8 @@
 #include "host/recording/work.h"
 #include "tests/unit/unit.h"
 
+#include <unistd.h>
+
 #define MIB (1 << 20)
 
 static const struct vt_method *method_for(enum vt_scope scope, const char *without_pt)
@@ -51,9 +53,24 @@ START_TEST(host_events_need_no_memory_for_a_trace)
 }
 END_TEST
 
+START_TEST(the_workers_jobs_take_over_no_more_than_was_counted)
+{
+    for (uint64_t room_bytes = 4 * MIB; room_bytes <= 1024 * MIB; room_bytes *= 2) {
+        struct vt_request request = {.mode = VT_MODE_THREAD};
+        uint64_t bytes;
+
+        ck_assert(vt_plan_fit(&request, 4, 128, room_bytes, &bytes, NULL));
+        ck_assert_uint_le(vt_plan_jobs_bytes(&request, 4, 128), bytes);
+        ck_assert_int_eq(vt_plan_jobs(&request, 4, 128) > 1,
+                         bytes >= 32 * MIB && sysconf(_SC_NPROCESSORS_ONLN) > 1);
+    }
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("method", only_a_scope_in_the_guest_holds_its_agent,
                     a_method_has_a_rate_of_overhead_only_if_it_says_so,
-                    host_events_need_no_memory_for_a_trace);
+                    host_events_need_no_memory_for_a_trace,
+                    the_workers_jobs_take_over_no_more_than_was_counted);
 }

@@ -79,7 +79,7 @@ static bool is_decoded(uint64_t before_look, uint64_t after_look)
     scan_call(guest, first_tsc, before_look);
     scan_call(guest, looked_tsc, after_look);
     scan_call(guest, last_tsc, EXIT);
-    vt_guest_settle(guest);
+    vt_guest_settle(guest, 0);
     vt_image_read(image, vt_image_space_at(image, ROOT, last_tsc), CODE_GVA, &byte, 1);
     return byte == NOP;
 }
