@@ -380,7 +380,8 @@ static void find_blind_ranges(struct vt_boot *boot, const struct vt_kernel_event
 
     /* No chunk shows a loss at the end of a vCPU's trace. */
     if (lost_tsc > heard_tsc)
-        g_array_append_vals(losses, (uint64_t[]){heard_tsc, MIN(lost_tsc, INT64_MAX)}, 2);
+        g_array_append_vals(
+            losses, (uint64_t[]){heard_tsc, MIN(lost_tsc, INT64_MAX - boot->margin_ticks)}, 2);
     for (unsigned i = 0; i < losses->len; i += 2) {
         const uint64_t *loss = &g_array_index(losses, uint64_t, i);
         struct vt_tsc_range range = widened(boot, (struct vt_tsc_range){loss[0], loss[1]});
