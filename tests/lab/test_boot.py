@@ -42,9 +42,7 @@ def first_64_bit_ns(capture):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dump:
         try:
             modes = (json.loads(line) for line in dump.stdout if "mode.exec" in line)
-            assert (
-                next(modes)["payload"] != "64-bit"
-            ), "the window opened after the kernel began"
+            assert next(modes)["payload"] != "64-bit", "the window opened after the kernel began"
             return next(it["time_ns"] for it in modes if it["payload"] == "64-bit")
         finally:
             dump.kill()
@@ -54,9 +52,7 @@ def test_the_flow_covers_a_boot_from_its_first_64_bit_instruction():
     with boot(spare_mib=1024) as lab:
         capture = record_boot(lab, Guest("fresh", kernel="6.1", waits_for_key=True))
         result = report(capture, "--since", f"{first_64_bit_ns(capture)}ns")
-        n_initcalls = int(
-            lab.in_guest("fresh", "grep -c ' __initcall__' /proc/kallsyms")
-        )
+        n_initcalls = int(lab.in_guest("fresh", "grep -c ' __initcall__' /proc/kallsyms"))
     assert result["coverage"] >= 0.85, result["warnings"]
     causes = {gap["cause"] for gap in result["gaps"]}
     assert causes.isdisjoint({"code-mismatch", "unknown-instruction"})

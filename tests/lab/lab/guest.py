@@ -65,26 +65,22 @@ class Guest:
             return start
         # Its QEMU has to reach its kernel, its console and its sockets.
         shared = shlex.join(["/dev/kvm", str(self.console(work))])
-        return f"chmod 755 {shlex.quote(str(work))}; chmod 777 {SOCKETS}; chmod 666 {shared}; {start}"
+        return (
+            f"chmod 755 {shlex.quote(str(work))}; chmod 777 {SOCKETS}; chmod 666 {shared}; {start}"
+        )
 
     def _build_initrd(self, output: Path, kernel: Kernel) -> None:
         modules = kernel.modules("virtio_pci", "virtio_console", *self.modules)
         image = Initramfs(output.with_suffix(".tree"), INSIDE / "guest-init", modules)
         if self.agent:
-            image.copy(
-                BUILD / "guest-agent/virt-trace-agent", "/usr/sbin/virt-trace-agent"
-            )
+            image.copy(BUILD / "guest-agent/virt-trace-agent", "/usr/sbin/virt-trace-agent")
         command = list(self.command)
         if command:
-            program = shutil.which(
-                command[0], path=f"{os.environ['PATH']}:{SYSTEM_PATH}"
-            )
+            program = shutil.which(command[0], path=f"{os.environ['PATH']}:{SYSTEM_PATH}")
             if not program:
                 raise LabError(f"VM {self.name}: there is no program {command[0]}")
             command[0] = os.path.abspath(program)
-        for path in self.files + [
-            Path(word) for word in command if os.path.isfile(word)
-        ]:
+        for path in self.files + [Path(word) for word in command if os.path.isfile(word)]:
             image.add(path.absolute())
         here = shlex.quote(os.getcwd())
         libraries = shlex.quote(os.environ.get("LD_LIBRARY_PATH", ""))
@@ -101,37 +97,23 @@ class Guest:
             channels[AGENT_CHANNEL] = f"{SOCKETS}/{self.name}.agent"
         return channels
 
-    def _qemu_command(
-        self, kernel: Path, initrd: Path, options: str, work: Path
-    ) -> list[str]:
+    def _qemu_command(self, kernel: Path, initrd: Path, options: str, work: Path) -> list[str]:
         argv = ["taskset", "-c", self.pin] if self.pin else []
         argv += [QEMU, "-name", self.name, "-accel", "kvm", "-cpu", "host", "-M", "q35"]
         argv += ["-m", str(self.memory_mib), "-smp", str(self.vcpus), "-nodefaults"]
-        argv += [
-            "-display",
-            "none",
-            "-no-reboot",
-            "-daemonize",
-            "-device",
-            "virtio-serial-pci",
-        ]
+        argv += ["-display", "none", "-no-reboot", "-daemonize", "-device", "virtio-serial-pci"]
         argv += ["-kernel", str(kernel), "-initrd", str(initrd), "-append", options]
         argv += ["-pidfile", f"{SOCKETS}/{self.name}.pid"]
         argv += ["-serial", f"file:{self.console(work)}"]
         argv += ["-qmp", f"unix:{SOCKETS}/{self.name}.qmp,server=on,wait=off"]
         for number, (name, path) in enumerate(self._channels().items()):
-            argv += [
-                "-chardev",
-                f"socket,id=port{number},path={path},server=on,wait=off",
-            ]
+            argv += ["-chardev", f"socket,id=port{number},path={path},server=on,wait=off"]
             argv += ["-device", f"virtserialport,chardev=port{number},name={name}"]
         return argv + shlex.split(self.qemu_options)
 
     def _domain_xml(self, kernel: Path, initrd: Path, options: str, work: Path) -> str:
         pins = "".join(
-            f"<vcpupin vcpu='{n}' cpuset='{self.pin}'/>"
-            for n in range(self.vcpus)
-            if self.pin
+            f"<vcpupin vcpu='{n}' cpuset='{self.pin}'/>" for n in range(self.vcpus) if self.pin
         )
         channels = "".join(
             "<channel type='unix'>"
