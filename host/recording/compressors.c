@@ -62,6 +62,12 @@ void vt_compressors_free(struct vt_compressors *compressors)
     g_free(compressors);
 }
 
+static void note_backlog(const struct vt_compressors *compressors)
+{
+    vt_placement_set_behind(compressors->placement,
+                            compressors->items.length > compressors->max_threads + 1);
+}
+
 /* One thread at a time does so, for whichever have finished. It lets go of the lock meanwhile. */
 static void pass_on(struct vt_compressors *compressors)
 {
@@ -76,6 +82,7 @@ static void pass_on(struct vt_compressors *compressors)
         g_free(item->own_bytes);
         g_mutex_lock(&compressors->lock);
         g_free(g_queue_pop_head(&compressors->items));
+        note_backlog(compressors);
         g_cond_signal(&compressors->freed);
     }
     compressors->is_passing_on = false;
@@ -158,6 +165,7 @@ void vt_compressors_add(struct vt_compressors *compressors, const struct vt_chun
     while (!find_room(compressors, item))
         g_cond_wait(&compressors->freed, &compressors->lock);
     g_queue_push_tail(&compressors->items, item);
+    note_backlog(compressors);
     compressors->next = compressors->next ?: compressors->items.tail;
     if (!compressors->n_idle && compressors->threads->len < compressors->max_threads)
         g_ptr_array_add(compressors->threads,

@@ -119,6 +119,11 @@ static bool wait_for_guest(struct vt_recording *recording, GError **error)
     }
 }
 
+static bool is_behind(void *placement)
+{
+    return vt_placement_is_behind(placement);
+}
+
 static void see_worker(void *placement, pid_t pid)
 {
     vt_placement_set_worker(placement, pid);
@@ -133,7 +138,8 @@ static bool start_worker(struct vt_recording *recording, GError **error)
         return false;
     recording->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
         recording->vm, recording->job, request->only_function, request->kallsyms, vt_writer_add_row,
-        recording->writer, recording->ram, recording->writer, see_worker, recording->placement});
+        recording->writer, recording->ram, recording->writer, see_worker, recording->placement,
+        is_behind});
     return wait_for_guest(recording, error);
 }
 

@@ -16,6 +16,9 @@
 /* A buffer of this size holds 18 ms of a busy vCPU, which keeps one compressor busy. */
 #define BYTES_PER_COMPRESSOR (8 * MIB)
 
+/* Small buffers have small chunks, and a compressor can be off its CPU for many of those. */
+#define MIN_DRAINED_PLAIN_BYTES (3 * MIB)
+
 #define MAX_RING_EVENTS 100000
 
 static uint64_t sum_up(const struct vt_work *work, const struct vt_request *request,
@@ -53,7 +56,8 @@ struct vt_work vt_work_plan(const struct vt_request *request, unsigned n_vcpus)
         .events_bytes = MAX(n_vcpus * ring_bytes / 2, MIB),
         .ring_events = CLAMP(ring_bytes / 16, 16384, MAX_RING_EVENTS)};
 
-    work.plain_bytes = (work.n_compressors * 5 / 4 + 3) * work.chunk_bytes;
+    work.plain_bytes = MAX((work.n_compressors * 5 / 4 + 3) * work.chunk_bytes,
+                           is_drained ? MIN_DRAINED_PLAIN_BYTES : 0);
 
     uint64_t bytes = sum_up(&work, request, n_vcpus);
 

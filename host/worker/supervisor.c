@@ -180,6 +180,12 @@ static void answer_poll(struct vt_supervisor *sv, uint32_t timeout_us)
 
 static void answer_list(struct vt_supervisor *sv, int64_t after_id)
 {
+    if (!sv->told_closed && sv->options.is_behind &&
+        sv->options.is_behind(sv->options.worker_context)) {
+        answer(sv, VT_MESSAGE_CHUNKS, vt_link_bytes("", 0));
+        return;
+    }
+
     g_autoptr(GArray) chunks = vt_writer_list_chunks(sv->options.writer, after_id);
 
     if (sv->told_closed && !sv->has_listed)

@@ -25,6 +25,8 @@ struct vt_supervisor_options {
     /* Gets the pid of each worker as it starts, and 0 before it is ended. May be NULL. */
     void (*see_worker)(void *context, pid_t pid);
     void *worker_context;
+    /* Whether the worker is to get no new trace for now, in the window. May be NULL. */
+    bool (*is_behind)(void *worker_context);
 };
 
 typedef struct vt_supervisor vt_supervisor;
