@@ -63,7 +63,7 @@ static void move_tree(struct vt_process_trees *trees, struct vt_thread *thread,
     /* A frame that did not count for this thread has no say in the kind of the sum's. */
     vt_tree_prune(*from, &thread->own);
 
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trees->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&trees->lock);
     void *key = GUINT_TO_POINTER(thread->process_number);
     struct vt_tree *sum = g_hash_table_lookup(trees->by_process, key);
 
