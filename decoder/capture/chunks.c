@@ -4,14 +4,22 @@
 
 #define FRAME_HEADER_MAX_BYTES 18 /* RFC 8878 */
 
+#define TOO_LARGE "a chunk of trace does not keep to the limit of 64 MiB"
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_blob, sqlite3_blob_close)
+
+/* A SELECT would be parsed for each chunk, which takes as long as decoding a small one. */
+static int open_data(sqlite3 *db, const struct vt_stored_chunk *stored, sqlite3_blob **blob)
+{
+    return sqlite3_blob_open(db, "main", "chunks", "data", stored->rowid, false, blob);
+}
 
 size_t vt_chunk_peek_bytes(sqlite3 *db, const struct vt_stored_chunk *stored)
 {
     g_autoptr(sqlite3_blob) blob = NULL;
     uint8_t header[FRAME_HEADER_MAX_BYTES] = {0};
 
-    if (sqlite3_blob_open(db, "main", "chunks", "data", stored->rowid, false, &blob) == SQLITE_OK)
+    if (open_data(db, stored, &blob) == SQLITE_OK)
         sqlite3_blob_read(blob, header, MIN(sqlite3_blob_bytes(blob), (int)sizeof header), 0);
 
     unsigned long long size = ZSTD_getFrameContentSize(header, sizeof header);
@@ -65,22 +73,25 @@ static ZSTD_DCtx *thread_decompressor(void)
 const char *vt_chunk_load(sqlite3 *db, struct vt_stored_chunk *stored, size_t spare_bytes,
                           uint8_t **bytes)
 {
-    g_autoptr(sqlite3_stmt) select = NULL;
-    int status =
-        sqlite3_prepare_v2(db, "SELECT data FROM chunks WHERE rowid = ?", -1, &select, NULL);
+    g_autoptr(sqlite3_blob) blob = NULL;
+    int status = open_data(db, stored, &blob);
+    size_t packed_bytes = sqlite3_blob_bytes(blob);
 
-    sqlite3_bind_int64(select, 1, stored->rowid);
-    if (!select || (status = sqlite3_step(select)) != SQLITE_ROW)
-        return status == SQLITE_DONE ? "a chunk of trace is missing" : sqlite3_errstr(status);
+    if (packed_bytes > ZSTD_COMPRESSBOUND(VT_CHUNK_MAX_BYTES))
+        return TOO_LARGE;
 
-    const void *packed = sqlite3_column_blob(select, 0);
-    size_t packed_bytes = sqlite3_column_bytes(select, 0);
+    g_autofree uint8_t *packed = g_malloc(packed_bytes);
+
+    status = status ?: sqlite3_blob_read(blob, packed, (int)packed_bytes, 0);
+    if (status)
+        return status == SQLITE_ERROR ? "a chunk of trace is missing" : sqlite3_errstr(status);
+
     unsigned long long size = ZSTD_getFrameContentSize(packed, packed_bytes);
 
     if (size == ZSTD_CONTENTSIZE_ERROR)
         return "a chunk of trace has no valid header";
     if (size > VT_CHUNK_MAX_BYTES)
-        return "a chunk of trace does not keep to the limit of 64 MiB";
+        return TOO_LARGE;
     stored->chunk.bytes = *bytes = g_malloc(size + spare_bytes);
     if (ZSTD_decompressDCtx(thread_decompressor(), *bytes, size, packed, packed_bytes) != size)
         return "a chunk of trace fails its checksum";

@@ -25,7 +25,7 @@ struct vt_tree *vt_stack_finish(struct vt_stack *stack)
     vt_stack_cache_finish(&stack->cache);
     vt_tree_clear(&stack->live);
     vt_tree_free(stack->recent);
-    g_free(stack->at.entered_fine);
+    g_free(stack->at.room);
     g_clear_pointer(&stack->jump_buffers, g_hash_table_unref);
     g_clear_pointer(&stack->parked, g_hash_table_unref);
     g_clear_pointer(&stack->doubt.trees, g_ptr_array_unref);
@@ -132,11 +132,9 @@ void vt_frames_collect(struct vt_stack *stack)
 
 static struct vt_node *copy_path(struct vt_tree *tree, const struct vt_node *top)
 {
-    g_autoptr(GPtrArray) path = g_ptr_array_new();
+    g_autoptr(GPtrArray) path = vt_node_path(top, NULL);
     struct vt_node *copy = &tree->root;
 
-    for (; top->parent; top = top->parent)
-        g_ptr_array_add(path, (void *)top);
     for (unsigned i = path->len; i-- > 0;) {
         const struct vt_node *node = path->pdata[i];
 

@@ -146,20 +146,10 @@ static struct range narrow_by_setjmp(const struct vt_stack *stack, const GArray 
     return found.inner < 0 ? range : found;
 }
 
-/* The frames above `base` up to `node`, the innermost first. */
-static GPtrArray *path_of(const struct vt_node *node, const struct vt_node *base)
-{
-    GPtrArray *path = g_ptr_array_new();
-
-    for (; node != base && node->parent; node = node->parent)
-        g_ptr_array_add(path, (void *)node);
-    return path;
-}
-
 /* What stands for a live frame in another tree. */
 static struct vt_node *counterpart(struct vt_tree *tree, const struct vt_node *live)
 {
-    g_autoptr(GPtrArray) path = path_of(live, NULL);
+    g_autoptr(GPtrArray) path = vt_node_path(live, NULL);
     struct vt_node *node = &tree->root;
 
     for (unsigned i = path->len; i-- > 0;) {
@@ -233,7 +223,7 @@ static void settle(struct vt_stack *stack, int index, const struct vt_function *
     }
     vt_frames_pop_to(stack, level_at(doubt->levels, doubt->floor)->top);
 
-    g_autoptr(GPtrArray) path = path_of(frame, stack->at.top);
+    g_autoptr(GPtrArray) path = vt_node_path(frame, stack->at.top);
 
     for (unsigned i = path->len; i-- > 0;) {
         const struct vt_node *node = path->pdata[i];

@@ -34,7 +34,9 @@ struct entry_counters {
 void vt_position_grow(struct vt_position *position, size_t n_frames)
 {
     position->capacity = 2 * position->depth + n_frames + 1;
-    position->entered_fine = g_renew(uint64_t, position->entered_fine, position->capacity);
+    position->room = g_renew(uint64_t, position->room, USUAL_FRAMES + position->capacity);
+    position->entered_fine = position->room + USUAL_FRAMES;
+    memset(position->room, 0, USUAL_FRAMES * sizeof *position->room);
 }
 
 void vt_journal_begin(struct vt_journal *journal)
@@ -292,10 +294,10 @@ size_t vt_stack_cache_take(struct vt_stack_cache *cache, struct vt_position *pos
         entry->slowest_pace = MAX(entry->slowest_pace, pace);
         instructions += entry->n_instructions;
         state = entry->to;
-        if (position->depth < USUAL_FRAMES && !entry->n_pops && !entry->n_pushes)
+        /* Code that has no names stays in one frame. */
+        if (position->depth == 1 && !entry->n_pops && !entry->n_pushes)
             position->clock_fine += entry->n_instructions * pace;
-        else if (position->depth >= USUAL_FRAMES &&
-                 position->depth + USUAL_FRAMES <= position->capacity &&
+        else if (position->depth + USUAL_FRAMES <= position->capacity &&
                  MAX(entry->n_pops, entry->n_pushes) <= USUAL_FRAMES)
             time_frames(entry, position, pace, USUAL_FRAMES, USUAL_FRAMES);
         else

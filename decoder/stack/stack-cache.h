@@ -17,6 +17,7 @@ struct vt_position {
 
     uint64_t *entered_fine; /* for each frame, the outermost first */
     size_t depth, capacity;
+    uint64_t *room; /* the allocation: it begins a few frames early, for pops that are not used */
 };
 
 /* Makes room for at least that many more frames. */

@@ -5,8 +5,7 @@
 /* KVM resumes a guest just past an instruction that it has emulated. */
 #define MAX_INSTRUCTION_BYTES 15
 
-/* `how` is a branch's kind, with FAR_CALL for any trap; or one of these. */
-#define STOPPED VT_STEP_RESUME           /* before `suspended_ip` */
+/* `how` is a branch's kind, with FAR_CALL for any trap; VT_STACK_STOPPED; or one of these. */
 #define LEFT_THE_FILTER VT_STEP_SUSPEND  /* by a call or a return: an entry is a call */
 #define TRAPPED_UNSEEN VT_STEP_INTERRUPT /* outside the filter: an entry is a signal */
 
@@ -442,7 +441,7 @@ static void suspend(struct vt_stack *stack, const struct vt_piece *to)
     } else {
         arrive(stack, to);
     }
-    stack->at.how = STOPPED;
+    stack->at.how = VT_STACK_STOPPED;
     stack->suspended_ip = stack->ip;
 }
 
@@ -463,8 +462,8 @@ static bool is_where_it_left(const struct vt_stack *stack)
 static bool may_have_switched(struct vt_stack *stack)
 {
     enum vt_step_kind how = stack->at.how;
-    bool has_left =
-        how == STOPPED || how == TRAPPED_UNSEEN || (how == LEFT_THE_FILTER && stack->is_narrow);
+    bool has_left = how == VT_STACK_STOPPED || how == TRAPPED_UNSEEN ||
+                    (how == LEFT_THE_FILTER && stack->is_narrow);
 
     if (!stack->is_per_vcpu || !has_left || (stack->ip >> 63 && !stack->is_narrow))
         return false;
@@ -484,7 +483,7 @@ static void resume(struct vt_stack *stack)
         stack->at.how = VT_STEP_PLAIN;
         return;
     }
-    if (stack->at.how != STOPPED)
+    if (stack->at.how != VT_STACK_STOPPED)
         return;
     vt_frames_spoil(stack);
 

@@ -10,6 +10,10 @@
 
 #include "decoder/stack/frames.h"
 
+/* How a stack was left when tracing stopped before its `suspended_ip`. What comes next depends on
+ * that address, and so has no cache entry. */
+#define VT_STACK_STOPPED VT_STEP_RESUME
+
 /* Takes a block, a RESUME, a SUSPEND or an INTERRUPT. */
 void vt_stack_step(struct vt_stack *stack, struct vt_block *step, uint64_t pace);
 

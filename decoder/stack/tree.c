@@ -77,6 +77,15 @@ struct vt_node *vt_tree_next(const struct vt_node *top, const struct vt_node *no
     return node == top ? NULL : node->sibling;
 }
 
+GPtrArray *vt_node_path(const struct vt_node *node, const struct vt_node *base)
+{
+    GPtrArray *path = g_ptr_array_new();
+
+    for (; node != base && node->parent; node = node->parent)
+        g_ptr_array_add(path, (void *)node);
+    return path;
+}
+
 void vt_costs_add(struct vt_costs *sum, const struct vt_costs *more)
 {
     sum->calls += more->calls;

@@ -154,6 +154,9 @@ void vt_tree_finish(struct vt_tree *tree);
 struct vt_node *vt_tree_next(const struct vt_node *top, const struct vt_node *node, bool skip,
                              unsigned *depth);
 
+/* The frames above `base`, which may be NULL, up to `node`; the innermost first. */
+GPtrArray *vt_node_path(const struct vt_node *node, const struct vt_node *base);
+
 void vt_costs_add(struct vt_costs *sum, const struct vt_costs *more);
 
 static inline double vt_fine_ticks(uint64_t fine)

@@ -96,22 +96,24 @@ void vt_memory_fail_with_message(void)
     g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, take_glib_error, NULL);
 }
 
-static uint64_t read_kilobytes(const char *path, const char *key)
+static uint64_t read_data_bytes(void)
 {
-    g_autofree char *text = vt_read_text("%s", path);
-    g_autofree char *value = text ? vt_text_field(text, key) : NULL;
+    g_autofree char *text = vt_read_text("/proc/self/status");
+    g_autofree char *kilobytes = text ? vt_text_field(text, "VmData") : NULL;
 
-    return value ? g_ascii_strtoull(value, NULL, 10) : 0;
+    return kilobytes ? g_ascii_strtoull(kilobytes, NULL, 10) << 10 : 0;
 }
 
 void vt_memory_keep_within_host(unsigned n_jobs)
 {
-    uint64_t available_bytes = read_kilobytes("/proc/meminfo", "MemAvailable") << 10;
+    struct vt_host_load host;
+
+    vt_load_read_host("", &host);
+
     /* The kernel charges a cgroup for page tables and the like too. */
     uint64_t room_bytes =
-        MIN(MAX(available_bytes, MIN_BYTES), vt_load_read_memory_room("") / 8 * 7);
-    uint64_t most_bytes = (read_kilobytes("/proc/self/status", "VmData") << 10) + room_bytes +
-                          (n_jobs + 1) * STACK_BYTES;
+        MIN(MAX(host.free_bytes, MIN_BYTES), vt_load_read_memory_room("") / 8 * 7);
+    uint64_t most_bytes = read_data_bytes() + room_bytes + (n_jobs + 1) * STACK_BYTES;
     int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     struct rlimit limit;
 
@@ -120,7 +122,7 @@ void vt_memory_keep_within_host(unsigned n_jobs)
         dprintf(fd, "1000");
         close(fd);
     }
-    if (IS_SANITIZED || !available_bytes || getrlimit(RLIMIT_DATA, &limit))
+    if (IS_SANITIZED || !host.free_bytes || getrlimit(RLIMIT_DATA, &limit))
         return;
     limit.rlim_cur = MIN(limit.rlim_cur, most_bytes);
     setrlimit(RLIMIT_DATA, &limit);

@@ -133,7 +133,9 @@ void vt_process_trees_take(struct vt_process_trees *trees, struct vt_threads *th
     threads->forest.n_new_nodes = 0;
 
     /* These can cost a second pass, so they stay for as long as they fit. */
-    for (unsigned i = 0; n_recent > allowed_nodes(threads) && i < trees->n_threads; i++)
+    if (n_recent <= allowed_nodes(threads))
+        return;
+    for (unsigned i = 0; i < trees->n_threads; i++)
         if (threads->known[i] && threads->known[i]->stack.recent->n_nodes)
             take_recent(trees, threads->known[i], &trees->adoptions[i]);
 }

@@ -398,6 +398,18 @@ static struct vt_stretch unproven_part(struct vt_vcpu_cursor *cursor, struct vt_
     return part;
 }
 
+/* Whether the next run may have a cache entry, or get one. Looking for one costs more than a walk
+ * through a single event. */
+static bool may_be_cached(const struct vt_vcpu_cursor *cursor, const struct vt_stretch *stretch)
+{
+    const struct vt_run *run = stretch->runs[cursor->at.run];
+
+    if (cursor->at.step || cursor->began_turn || !cursor->thread || cursor->gaps.is_open)
+        return false;
+    return cursor->thread->stack.at.how != VT_STACK_STOPPED &&
+           !(stretch->is_marked && run->is_marked && !run->n_instructions);
+}
+
 /* Returns false if the cursor must wait. */
 static bool take_stretch(struct vt_vcpu_cursor *cursor, const struct vt_stretch *stretch)
 {
@@ -412,8 +424,7 @@ static bool take_stretch(struct vt_vcpu_cursor *cursor, const struct vt_stretch 
         lose_thread(cursor, stretch->begin_tsc);
     enter_slice(cursor, stretch->begin_tsc);
     for (; cursor->at.run < stretch->n_runs; cursor->at.run++) {
-        bool plain = !straddles && !cursor->at.step && !cursor->began_turn && cursor->thread &&
-                     !cursor->gaps.is_open;
+        bool plain = !straddles && may_be_cached(cursor, stretch);
         bool is_bucketed = cursor->worker->buckets && plain && inside && may_count(cursor);
         bool is_partial = is_bucketed || (plain && cursor->owner.awaits_proof);
         struct vt_stretch part;
@@ -424,10 +435,14 @@ static bool take_stretch(struct vt_vcpu_cursor *cursor, const struct vt_stretch 
         }
         if (plain)
             hurry(cursor, is_partial ? &part : stretch, inside);
-        if (G_UNLIKELY(is_partial))
-            plain = cursor->at.run < part.n_runs;
-        if (cursor->at.run < stretch->n_runs && !(plain && cursor->thread->is_ours ? learn : walk)(
-                                                    cursor, stretch, stretch->runs[cursor->at.run]))
+        if (cursor->at.run == stretch->n_runs)
+            break;
+
+        const struct vt_run *run = stretch->runs[cursor->at.run];
+        bool learns = plain && cursor->thread->is_ours && may_be_cached(cursor, stretch) &&
+                      (!is_partial || cursor->at.run < part.n_runs);
+
+        if (!(learns ? learn : walk)(cursor, stretch, run))
             return false;
     }
     cursor->at.run = cursor->done = cursor->quiet_runs = cursor->unproven_runs = 0;
