@@ -1,0 +1,46 @@
+#pragma once
+
+/* Turns unwound samples into the rows of `stacks` and `samples`. Each stack is stored once. */
+
+#include "decoder/capture/format.h"
+
+#define VT_STACK_MAX_FRAMES 1024
+
+/* How a frame was entered from the next one out. These numbers are stored. */
+enum vt_stack_entry {
+    VT_STACK_CALLED = 0,
+    VT_STACK_SYSCALL = 1,
+    VT_STACK_INTERRUPT = 2, /* or an exception */
+    VT_STACK_SIGNAL = 3,
+};
+
+/* Why a stack has no more frames. These numbers are stored. */
+enum vt_stack_end {
+    VT_STACK_WHOLE = 0,       /* it has the outermost frame, or the outermost within the scope */
+    VT_STACK_NOT_COPIED = 1,  /* the rest lies beyond the copy, or VT_STACK_MAX_FRAMES */
+    VT_STACK_NO_TABLE = 2,    /* nothing says for certain where the last frame's caller is */
+    VT_STACK_ONLY_ADDRESS = 3, /* this host gives no more than the instruction pointer */
+    VT_STACK_N_ENDS,
+};
+
+struct vt_stack_frame {
+    uint64_t gva;  /* within the instruction: for a caller, its return address less 1 */
+    uint8_t entry; /* enum vt_stack_entry */
+};
+
+struct vt_stack {
+    int64_t space;  /* an id in `spaces`; VT_SHARED_SPACE if the process is unknown */
+    int64_t thread; /* an id in `threads`; -1 if unknown */
+    enum vt_stack_end end;
+    unsigned n_frames;                   /* at least 1 */
+    const struct vt_stack_frame *frames; /* innermost first */
+};
+
+struct vt_sample_rows *vt_sample_rows_new(vt_row_fn *fn, void *context);
+
+/* Add each vCPU's samples in the order of time. */
+void vt_sample_rows_add(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,
+                        const struct vt_stack *stack);
+
+/* Passes on the last rows, and frees it. */
+void vt_sample_rows_finish(struct vt_sample_rows *rows);
