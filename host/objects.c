@@ -172,7 +172,8 @@ void vt_json_describe_capture(json_object *object, const struct vt_capture_info 
     vt_json_text(object, "user", info->user);
     vt_json_text(object, "reason", info->reason);
     vt_json_text(object, "scope", info->scope);
-    vt_json_text(object, "method", vt_capture_has_flow(info) ? "pt" : "host");
+    vt_json_text(object, "method", vt_capture_method(info));
+    vt_json_number_if(object, "rate_hz", info->sample_hz, info->sample_hz);
     vt_json_text(object, "no_flow", no_flow);
     vt_json_text(object, "mode", info->mode);
     vt_json_text(object, "only_function", info->only_function);

@@ -17,6 +17,11 @@ const struct vt_table_format vt_tables[VT_N_TABLES] = {
     [VT_TABLE_SYMBOLS] = {"symbols", VT_ROW_SYMBOLS, .columns = "module, address, size, name"},
     [VT_TABLE_THREADS] = {"threads", VT_ROW_THREADS, .columns = "id, pid, tid, process, name"},
     [VT_TABLE_TURNS] = {"turns", VT_ROW_TURNS, .columns = "vcpu, tsc, kind, thread, number"},
+    [VT_TABLE_STACKS] = {"stacks", VT_ROW_STACKS, .columns = "id, space, thread, ending, frames",
+                         .is_since_format_2 = true},
+    [VT_TABLE_SAMPLES] = {"samples", VT_ROW_SAMPLES, .columns = "vcpu, data",
+                          .is_since_format_2 = true},
+    [VT_TABLE_TICKS] = {"ticks", VT_ROW_TICKS, .columns = "vcpu, data", .is_since_format_2 = true},
     [VT_TABLE_WARNINGS] = {"warnings", VT_ROW_WARNINGS, .columns = "text"},
     [VT_TABLE_META] = {"meta", VT_ROW_META, .columns = "key, value"},
     [VT_TABLE_STREAMS] = {"streams", VT_ROW_STREAMS, .columns = "vcpu", .order = "vcpu"},
@@ -67,6 +72,7 @@ const struct vt_info_field vt_info_fields[] = {
     {NUMBER("wall_second_ns", wall_second_ns)},
     {NUMBER("raw_bytes", raw_bytes)},
     {NUMBER("ram_bytes", ram_bytes)},
+    {NUMBER("sample_hz", sample_hz)},
     {NUMBER("shared", shared)},
     {NUMBER("windows", windows)},
     {NUMBER("sieved", sieved)},
@@ -93,10 +99,21 @@ uint64_t vt_info_number(const struct vt_capture_info *info, const struct vt_info
     return number;
 }
 
+const char *vt_capture_method(const struct vt_capture_info *info)
+{
+    if (info->sample_hz)
+        return "sample";
+    return vt_capture_has_flow(info) ? "pt" : "host";
+}
+
 char *vt_capture_why_no_flow(const struct vt_capture_info *info)
 {
     if (!vt_capture_lacks_flow(info))
         return NULL;
+    if (info->sample_hz && info->without_pt)
+        return g_strconcat("it was sampled without PT, since ", info->without_pt, NULL);
+    if (info->sample_hz)
+        return g_strdup("it was sampled without PT, under --method sample.");
     if (info->without_pt)
         return g_strconcat("it was recorded without PT, since ", info->without_pt, NULL);
     if (!vt_capture_has_flow(info))

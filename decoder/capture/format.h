@@ -24,6 +24,8 @@ enum vt_table {
     VT_TABLE_SYMBOLS,
     VT_TABLE_THREADS,
     VT_TABLE_TURNS,
+    VT_TABLE_STACKS,
+    VT_TABLE_SAMPLES,
     VT_TABLE_WARNINGS,
     VT_N_CODE_TABLES,
 
@@ -39,6 +41,7 @@ enum vt_table {
     VT_TABLE_SIBLINGS,
     VT_TABLE_READINGS,
     VT_TABLE_PROFILE,
+    VT_TABLE_TICKS,
     VT_N_TABLES,
 };
 
@@ -52,6 +55,9 @@ enum vt_table {
 #define VT_ROW_SYMBOLS "(xtts)"
 #define VT_ROW_THREADS "(xxxmsms)"
 #define VT_ROW_TURNS "(xtxmxx)"
+#define VT_ROW_STACKS "(xxmxxay)"
+#define VT_ROW_SAMPLES "(xay)"
+#define VT_ROW_TICKS "(xay)"
 #define VT_ROW_WARNINGS "(s)"
 #define VT_ROW_META "(sv)"
 #define VT_ROW_STREAMS "(x)"
@@ -145,6 +151,7 @@ enum vt_turn_kind {
 #define VT_GAP_STORE_FULL "store-full"
 #define VT_GAP_MOVED "moved-off-core"
 #define VT_GAP_RESET "guest-reset"
+#define VT_GAP_SAMPLES_LOST "samples-lost"
 
 /* PT was turned off, since not all of its trace would fit. The host events go on. */
 #define VT_GAP_THINNED "thinned"
@@ -168,6 +175,7 @@ struct vt_capture_info {
     uint64_t wall_second_ns; /* how long a second of that clock was, if NTP slewed it */
     uint64_t raw_bytes;      /* of trace before the sieve */
     uint64_t ram_bytes;      /* of the guest that were read */
+    uint64_t sample_hz;      /* for each vCPU while it runs, if it was sampled; otherwise 0 */
     uint64_t shared;  /* 1 if the streams go beyond the window, for the sake of other sessions */
     uint64_t windows; /* of a round of background profiling; otherwise 0 */
     uint64_t sieved;  /* 1 if every loss in the streams has a row in `gaps` */
@@ -207,7 +215,16 @@ static inline uint64_t vt_capture_round_ns(const struct vt_capture_info *info, d
 /* Whether it was recorded with PT. Its streams may still be empty. */
 static inline bool vt_capture_has_flow(const struct vt_capture_info *info)
 {
-    return !info->without_pt && g_strcmp0(info->scope, "host") != 0;
+    return !info->without_pt && !info->sample_hz && g_strcmp0(info->scope, "host") != 0;
+}
+
+/* "pt", "sample" or "host". */
+const char *vt_capture_method(const struct vt_capture_info *info);
+
+/* The TSC ticks that one sample stands for; 0 if it was not sampled. */
+static inline double vt_capture_sample_ticks(const struct vt_capture_info *info)
+{
+    return info->sample_hz ? (double)info->tsc_hz / info->sample_hz : 0;
 }
 
 /* Whether the figures of the flow, such as instructions and calls, do not exist. */

@@ -11,6 +11,7 @@ decoder_sources += files(
   'format.c',
   'executed-code.c',
   'reader.c',
+  'sample-rows.c',
   'stored-profile.c',
   'vcpu-rows.c',
   'vcpus.c',

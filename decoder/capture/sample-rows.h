@@ -1,10 +1,21 @@
 #pragma once
 
-/* Turns unwound samples into the rows of `stacks` and `samples`. Each stack is stored once. */
+/* The rows of a sampled capture. The recording stores each tick of its timers in `ticks`. The
+ * worker stores each distinct stack once in `stacks`, and which tick had which in `samples`. So a
+ * tick in the guest that has no sample was lost, whatever became of the worker. */
 
 #include "decoder/capture/format.h"
 
 #define VT_STACK_MAX_FRAMES 1024
+
+/* Where a tick fell. These numbers are stored. */
+enum vt_tick_place {
+    VT_TICK_IN_GUEST = 0,
+    VT_TICK_IN_HOST = 1,
+    VT_TICK_IN_NESTED_GUEST = 2,
+    VT_TICK_OUT_OF_SCOPE = 3,
+    VT_TICK_N_PLACES,
+};
 
 /* How a frame was entered from the next one out. These numbers are stored. */
 enum vt_stack_entry {
@@ -16,9 +27,9 @@ enum vt_stack_entry {
 
 /* Why a stack has no more frames. These numbers are stored. */
 enum vt_stack_end {
-    VT_STACK_WHOLE = 0,       /* it has the outermost frame, or the outermost within the scope */
-    VT_STACK_NOT_COPIED = 1,  /* the rest lies beyond the copy, or VT_STACK_MAX_FRAMES */
-    VT_STACK_NO_TABLE = 2,    /* nothing says for certain where the last frame's caller is */
+    VT_STACK_WHOLE = 0,        /* it has the outermost frame, or the outermost within the scope */
+    VT_STACK_NOT_COPIED = 1,   /* the rest lies beyond the copy, or VT_STACK_MAX_FRAMES */
+    VT_STACK_NO_TABLE = 2,     /* nothing says for certain where the last frame's caller is */
     VT_STACK_ONLY_ADDRESS = 3, /* this host gives no more than the instruction pointer */
     VT_STACK_N_ENDS,
 };
@@ -42,5 +53,19 @@ struct vt_sample_rows *vt_sample_rows_new(vt_row_fn *fn, void *context);
 void vt_sample_rows_add(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,
                         const struct vt_stack *stack);
 
+/* Likewise. */
+void vt_sample_rows_add_tick(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,
+                             enum vt_tick_place place);
+
 /* Passes on the last rows, and frees it. */
 void vt_sample_rows_finish(struct vt_sample_rows *rows);
+
+/* A row of `ticks` has places as its values, and one of `samples` the ids of stacks. */
+struct vt_timed_value {
+    uint64_t tsc, value;
+};
+
+/* These read any bytes, and return false if they make no sense. The first appends a row's struct
+ * vt_timed_value, whose times must go on rising. The second appends its struct vt_stack_frame. */
+bool vt_sample_rows_unpack_values(const uint8_t *bytes, size_t size_bytes, GArray *values);
+bool vt_sample_rows_unpack_frames(const uint8_t *bytes, size_t size_bytes, GArray *frames);

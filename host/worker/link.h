@@ -42,6 +42,8 @@ enum vt_message {
     VT_MESSAGE_KEEP,     /* a key and the next piece for it; with none after the last */
     VT_MESSAGE_RESET,    /* whether the worker has seen one; the answer, whether either side has */
     VT_MESSAGE_LOST,     /* both ways; the answer is when the last gap ends, or 0 */
+    VT_MESSAGE_TAKE,     /* the answer is SAMPLES */
+    VT_MESSAGE_SAMPLES,  /* each struct vt_sample that is pending, with its stacks */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };
@@ -62,6 +64,7 @@ struct vt_worker_job {
     bool is_round;       /* its trace is many short windows */
     bool is_ring;        /* its trace comes only after the window */
     bool without_pt;     /* there is no trace, and only sites are named */
+    bool is_sampled;     /* there is no trace, and samples are unwound */
     bool list_functions; /* instead of following a window */
 };
 

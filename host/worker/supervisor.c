@@ -15,6 +15,7 @@
 #define TIME_PER_CHUNK_US (4 * G_USEC_PER_SEC)
 #define MAX_ROWS_BYTES (UINT64_C(1) << 30)
 #define MAX_ROOTS (1u << 20)
+#define MAX_SAMPLES_BYTES (64u << 20)
 
 /* A root is shown to the worker again after this long, in case it has been reused. */
 #define ROOT_INTERVAL_TICKS 50000000
@@ -39,6 +40,7 @@ struct vt_supervisor {
     GVariant *window;
     GHashTable *last_seen; /* times, by root */
     GArray *pending;       /* struct seen_root */
+    GByteArray *samples;   /* that the worker has yet to take */
     int link;              /* -1 between workers */
 
     /* Of the worker at work. */
@@ -202,6 +204,18 @@ static void answer_fetch(struct vt_supervisor *sv, int64_t id)
     answer(sv, VT_MESSAGE_FRAME, g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, frame, true));
 }
 
+static void answer_take(struct vt_supervisor *sv)
+{
+    g_mutex_lock(&sv->lock);
+
+    g_autoptr(GBytes) samples = g_byte_array_free_to_bytes(sv->samples);
+
+    sv->samples = g_byte_array_new();
+    g_mutex_unlock(&sv->lock);
+    answer(sv, VT_MESSAGE_SAMPLES,
+           g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, samples, true));
+}
+
 static void answer_recall(struct vt_supervisor *sv, const char *key)
 {
     g_autoptr(GBytes) text = vt_cache_get(sv->cache, key);
@@ -273,6 +287,8 @@ static void serve(struct vt_supervisor *sv)
             answer_reset(sv, g_variant_get_boolean(body));
         } else if (kind == VT_MESSAGE_LOST && sv->told_closed) {
             answer(sv, kind, g_variant_new_uint64(vt_writer_lost_tsc(sv->options.writer)));
+        } else if (kind == VT_MESSAGE_TAKE) {
+            answer_take(sv);
         } else if (kind == VT_MESSAGE_RECALL) {
             answer_recall(sv, g_variant_get_string(body, NULL));
         } else if (kind == VT_MESSAGE_KEEP) {
@@ -413,6 +429,7 @@ struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *op
     g_cond_init(&sv->changed);
     sv->ranges = g_array_new(false, false, sizeof(struct vt_pt_range));
     sv->pending = g_array_new(false, false, sizeof(struct seen_root));
+    sv->samples = g_byte_array_new();
     sv->last_seen = g_hash_table_new(NULL, NULL);
     sv->thread = g_thread_new("vt-supervisor", supervise, sv);
     return sv;
@@ -434,6 +451,7 @@ void vt_supervisor_free(struct vt_supervisor *sv)
     g_clear_pointer(&sv->window, g_variant_unref);
     g_array_unref(sv->ranges);
     g_array_unref(sv->pending);
+    g_byte_array_unref(sv->samples);
     g_hash_table_unref(sv->last_seen);
     g_free(sv);
 }
@@ -459,6 +477,22 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t cr3, uint64_t tsc
         return;
     g_hash_table_insert(sv->last_seen, (void *)root, (void *)tsc);
     g_array_append_vals(sv->pending, &(struct seen_root){root, tsc}, 1);
+    g_cond_broadcast(&sv->changed);
+}
+
+/* Only a root wakes the worker, so the first pending sample's is shown even if it is known. */
+void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *sample)
+{
+    vt_supervisor_see_root(sv, sample->cr3, sample->tsc);
+
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+
+    if (sv->samples->len + sample->size_bytes > MAX_SAMPLES_BYTES)
+        return;
+    if (!sv->samples->len && !sv->pending->len)
+        g_array_append_vals(sv->pending,
+                            &(struct seen_root){vt_page_floor(sample->cr3), sample->tsc}, 1);
+    g_byte_array_append(sv->samples, (const void *)sample, sample->size_bytes);
     g_cond_broadcast(&sv->changed);
 }
 

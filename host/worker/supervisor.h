@@ -8,6 +8,7 @@
 #include "decoder/sideband/timebase.h"
 #include "host/worker/link.h"
 #include "hv/perf/pt-event.h"
+#include "hv/sample/sample.h"
 #include "hv/vm/ram.h"
 
 struct vt_supervisor_options {
@@ -43,6 +44,9 @@ const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout
 
 /* From any thread, as often as a root runs. */
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t cr3, uint64_t tsc);
+
+/* From any thread. It is dropped if the worker is too far behind. */
+void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *sample);
 
 /* Lets the worker decode. No more chunks may be added to the writer. `sites` is a set of the
  * kernel's addresses that are to be named, whether or not the flow has them. */

@@ -60,8 +60,8 @@ struct vt_sample {
     uint8_t flags;       /* enum vt_sample_flag */
     uint8_t cpl;
     uint8_t n_ranges;
-    uint32_t reserved;
-    uint64_t cr3; /* with its PCID, and the bit that page-table isolation sets in a program */
+    uint32_t n_lost; /* how many of the vCPU's ticks have found the buffer full so far */
+    uint64_t cr3;    /* with its PCID, and the bit that page-table isolation sets in a program */
     uint64_t fs_base, gs_base, kernel_gs_base;
     uint64_t registers[VT_SAMPLE_N_REGISTERS];
     struct vt_sample_range ranges[VT_SAMPLE_MAX_RANGES];

@@ -274,6 +274,20 @@ bool vt_ram_is_direct(const struct vt_ram *ram)
     return ram->regions->len && g_array_index(ram->regions, struct ram_region, 0).hva;
 }
 
+GArray *vt_ram_list_regions(const struct vt_ram *ram)
+{
+    GArray *list = g_array_new(false, false, sizeof(struct vt_ram_region));
+
+    for (unsigned i = 0; i < ram->regions->len; i++) {
+        const struct ram_region *it = &g_array_index(ram->regions, struct ram_region, i);
+        struct vt_ram_region region = {it->gpa, it->size_bytes, it->hva};
+
+        if (it->hva)
+            g_array_append_val(list, region);
+    }
+    return list;
+}
+
 /* The range lies within the region. */
 static void check_late(const struct vt_ram *ram, struct ram_region *region, uint64_t gpa,
                        uint64_t size_bytes)

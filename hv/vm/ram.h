@@ -14,6 +14,11 @@ enum vt_ram_result {
     VT_RAM_FAILED,       /* QEMU has gone, or would not answer */
 };
 
+/* A stretch of guest RAM, and where it lies in QEMU. */
+struct vt_ram_region {
+    uint64_t gpa, size_bytes, hva;
+};
+
 typedef struct vt_ram vt_ram;
 
 /* Works out where the guest's RAM lies in QEMU and checks that against the hypervisor's own read.
@@ -29,6 +34,9 @@ bool vt_ram_is_direct(const struct vt_ram *ram);
 
 /* Whether any of these pages would be read through the hypervisor. */
 bool vt_ram_is_slow(struct vt_ram *ram, uint64_t gpa, size_t count);
+
+/* A new array of each struct vt_ram_region whose place has been checked so far. */
+GArray *vt_ram_list_regions(const struct vt_ram *ram);
 
 /* `gpa` may be hostile. Unless OK, the page's content is undefined. The legacy window from 640 KiB
  * to 1 MiB counts as outside RAM. */
