@@ -67,6 +67,7 @@ host_sources = files(
   'cli/reload.c',
   'cli/report/report-json.c',
   'cli/report/report-period.c',
+  'cli/report/report-samples.c',
   'cli/report/report-text.c',
   'cli/report/report.c',
   'cli/report/views-json.c',

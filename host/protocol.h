@@ -8,7 +8,8 @@
  *
  * list -> {vms: [...]}, as `list --json`
  * record {vm, window_ns, name?, scope?, vcpus?, only_function?, mode?, buffer_bytes?, when_full?,
- *         timing?, reason?, kallsyms?, over_budget?, surroundings?, without_pt?, command?}
+ *         timing?, reason?, kallsyms?, over_budget?, surroundings?, without_pt?, command?,
+ *         method?, rate_hz?}
  *     -> events "accepted" {session}, "queued", "opened" {vm}, "warning" {text} and "closed"
  *     {raw_bytes, mode, scope, ended_early}; then {capture: {...}}, with the capture's descriptor
  *     (SCM_RIGHTS). Any further line from the client, or its leaving, ends the window early.

@@ -53,6 +53,8 @@ hv_sources = files(
   'vm/vm.c',
 )
 
+subdir('sample')
+
 hv_dep = declare_dependency(
   link_with: static_library('hv', hv_sources, include_directories: top, dependencies: hv_deps),
   include_directories: top,

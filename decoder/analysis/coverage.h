@@ -14,6 +14,8 @@ static inline double vt_flow_coverage(const struct vt_capture_info *info,
 {
     bool is_unmeasured = info->empty || (!info->scope && calls->gaps->len);
 
+    if (info->sample_hz)
+        return calls->coverage;
     return !vt_capture_has_flow(info) || (is_unmeasured && calls->coverage == 1) ? NAN
                                                                                  : calls->coverage;
 }
@@ -22,5 +24,5 @@ static inline double vt_flow_coverage(const struct vt_capture_info *info,
 static inline double vt_events_coverage(const struct vt_capture_info *info,
                                         const struct vt_calls *calls)
 {
-    return vt_capture_has_flow(info) ? NAN : calls->coverage;
+    return vt_capture_has_flow(info) || info->sample_hz ? NAN : calls->coverage;
 }

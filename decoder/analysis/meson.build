@@ -22,6 +22,8 @@ decoder_sources += files(
   'lines.c',
   'no-flow.c',
   'round-profile.c',
+  'samples/sampled-calls.c',
+  'samples/samples.c',
   'slowest.c',
   'steps.c',
   'syscalls.c',

@@ -89,7 +89,7 @@ static void add_value(struct vt_sample_rows *rows, enum vt_table table, unsigned
 }
 
 /* A frame has its distance from the one before, with the sign in the lowest bit. */
-static void put_frames(GByteArray *bytes, const struct vt_stack *stack)
+static void put_frames(GByteArray *bytes, const struct vt_unwound_stack *stack)
 {
     uint64_t last_gva = 0;
 
@@ -102,7 +102,7 @@ static void put_frames(GByteArray *bytes, const struct vt_stack *stack)
     }
 }
 
-static int64_t id_of(struct vt_sample_rows *rows, const struct vt_stack *stack)
+static int64_t id_of(struct vt_sample_rows *rows, const struct vt_unwound_stack *stack)
 {
     int64_t end = stack->n_frames > VT_STACK_MAX_FRAMES ? VT_STACK_NOT_COPIED : stack->end;
     int64_t head[] = {stack->space, stack->thread, end};
@@ -126,7 +126,7 @@ static int64_t id_of(struct vt_sample_rows *rows, const struct vt_stack *stack)
 }
 
 void vt_sample_rows_add(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,
-                        const struct vt_stack *stack)
+                        const struct vt_unwound_stack *stack)
 {
     add_value(rows, VT_TABLE_SAMPLES, vcpu, (struct vt_timed_value){tsc, id_of(rows, stack)});
 }

@@ -39,7 +39,7 @@ struct vt_stack_frame {
     uint8_t entry; /* enum vt_stack_entry */
 };
 
-struct vt_stack {
+struct vt_unwound_stack {
     int64_t space;  /* an id in `spaces`; VT_SHARED_SPACE if the process is unknown */
     int64_t thread; /* an id in `threads`; -1 if unknown */
     enum vt_stack_end end;
@@ -51,7 +51,7 @@ struct vt_sample_rows *vt_sample_rows_new(vt_row_fn *fn, void *context);
 
 /* Add each vCPU's samples in the order of time. */
 void vt_sample_rows_add(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,
-                        const struct vt_stack *stack);
+                        const struct vt_unwound_stack *stack);
 
 /* Likewise. */
 void vt_sample_rows_add_tick(struct vt_sample_rows *rows, unsigned vcpu, uint64_t tsc,

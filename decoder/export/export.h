@@ -13,6 +13,7 @@ struct vt_export {
     const char *path; /* a file or a folder, which appears only once it is whole */
     bool for_tenant;  /* nothing may name the host, its users and processes, or another VM */
     enum vt_weight weight;
+    bool has_weight;    /* the user chose it */
     uint64_t max_bytes; /* 0 for the format's own limit */
     unsigned tables;    /* a bit for each enum vt_sql_table; 0 leaves the choice to the format */
 };

@@ -1,6 +1,7 @@
 #include "decoder/export/facts.h"
 
 #include "decoder/analysis/coverage.h"
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/text.h"
 
 #include <inttypes.h>
@@ -12,6 +13,15 @@ static uint64_t count_instructions(const struct vt_export *export, const struct 
 
     for (unsigned i = 0; i < export->selection->vcpus->len; i++)
         sum += calls->vcpus[i].instructions;
+    return sum;
+}
+
+static uint64_t count_samples(const struct vt_samples *samples)
+{
+    uint64_t sum = 0;
+
+    for (unsigned i = 0; i < samples->n_vcpus; i++)
+        sum += samples->vcpus[i].stacks->len;
     return sum;
 }
 
@@ -87,12 +97,15 @@ json_object *vt_export_facts(const struct vt_export *export, const struct vt_cal
     add_number(facts, "begin_unix_ns", info->begin_unix_ns, info->begin_unix_ns);
     add_number(facts, "window_ns", vt_export_is_timed(export), ns_in_window(export, UINT64_MAX));
     add_number(facts, "windows", info->windows, info->windows);
+    add_number(facts, "rate_hz", info->sample_hz, info->sample_hz);
     add_text(facts, "no_flow", no_flow);
     add_selection(facts, export);
     if (!calls)
         return facts;
     add_number(facts, "instructions", !no_flow, count_instructions(export, calls));
     add_number(facts, "decode_errors", !no_flow, calls->decode_errors);
+    if (calls->samples)
+        add_number(facts, "samples", true, count_samples(calls->samples));
     add_share(facts, "coverage", vt_flow_coverage(info, calls));
     add_share(facts, "events_coverage", vt_events_coverage(info, calls));
     return facts;
@@ -101,11 +114,11 @@ json_object *vt_export_facts(const struct vt_export *export, const struct vt_cal
 static char *describe_gaps(const struct vt_export *export, const struct vt_calls *calls)
 {
     const struct vt_capture_info *info = &export->capture->info;
-    bool has_pt = vt_capture_has_flow(info);
-    double coverage = has_pt ? vt_flow_coverage(info, calls) : vt_events_coverage(info, calls);
+    bool has_code = vt_capture_has_flow(info) || info->sample_hz;
+    double coverage = has_code ? vt_flow_coverage(info, calls) : vt_events_coverage(info, calls);
     GString *text = g_string_new(NULL);
 
-    g_string_printf(text, "the %s has %u gap%s", has_pt ? "trace" : "record of host events",
+    g_string_printf(text, "the %s has %u gap%s", has_code ? "trace" : "record of host events",
                     calls->gaps->len, calls->gaps->len == 1 ? "" : "s");
     if (!isnan(coverage))
         g_string_append_printf(text, ", and covers %.1f%% of the time",
@@ -122,6 +135,8 @@ void vt_export_warn_of_losses(const struct vt_export *export, const struct vt_ca
 
     if (!vt_capture_lacks_flow(&export->capture->info) && !count_instructions(export, calls))
         g_ptr_array_add(warnings, g_strdup("no instruction was traced in what was exported."));
+    if (calls->samples && !count_samples(calls->samples))
+        g_ptr_array_add(warnings, g_strdup("no sample was taken in what was exported."));
     if (calls->gaps->len)
         g_ptr_array_add(warnings, describe_gaps(export, calls));
     if (calls->threads.forest.is_cut)

@@ -92,10 +92,19 @@ static void open_sheet(struct vt_sheet *sheet, sqlite3 *db, enum vt_sql_table ta
         sqlite3_prepare_v2(db, g_string_append_c(sql, ')')->str, -1, &sheet->insert, NULL);
 }
 
+static void add_duration_if(struct vt_sheet *sheet, bool is_known, double ticks)
+{
+    if (is_known)
+        vt_sheet_duration(sheet, ticks);
+    else
+        vt_sheet_text(sheet, NULL);
+}
+
 static void write_functions(struct vt_sheet *sheet, const struct vt_calls *calls)
 {
     g_autoptr(vt_profile) profile = vt_calls_profile(calls);
     g_autoptr(GPtrArray) rows = vt_profile_rows(profile, VT_BY_FUNCTION);
+    bool is_traced = !calls->samples;
 
     for (unsigned i = 0; i < rows->len; i++) {
         const struct vt_row *row = rows->pdata[i];
@@ -107,12 +116,12 @@ static void write_functions(struct vt_sheet *sheet, const struct vt_calls *calls
         vt_sheet_text(sheet, process->name);
         vt_sheet_number_if(sheet, process->pid >= 0, process->pid);
         vt_sheet_text(sheet, process->cgroup);
-        vt_sheet_number(sheet, vt_profile_count(row->own[VT_COLUMN_CALLS]));
-        vt_sheet_number(sheet, vt_profile_count(row->own[VT_COLUMN_INSTRUCTIONS]));
+        vt_sheet_number_if(sheet, is_traced, vt_profile_count(row->own[VT_COLUMN_CALLS]));
+        vt_sheet_number_if(sheet, is_traced, vt_profile_count(row->own[VT_COLUMN_INSTRUCTIONS]));
         vt_sheet_duration(sheet, row->own[VT_COLUMN_TIME]);
         vt_sheet_duration(sheet, row->total_ticks);
-        vt_sheet_duration(sheet, row->wall_ticks);
-        vt_sheet_duration(sheet, row->own[VT_COLUMN_LONGEST]);
+        add_duration_if(sheet, is_traced, row->wall_ticks);
+        add_duration_if(sheet, is_traced, row->own[VT_COLUMN_LONGEST]);
         vt_sheet_end_row(sheet);
     }
 }
@@ -252,6 +261,13 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
                         struct vt_calls **calls, GError **error)
 {
+    if (capture->info.sample_hz && tables & ~(1u << VT_SQL_FUNCTIONS | 1u << VT_SQL_GAPS))
+        return vt_decoder_fail(
+            error,
+            "%s has only samples, which fill the tables functions and gaps.\n"
+            "The calls need PT. The VM's exits and states are recorded with --scope host too.",
+            capture->path);
+
     g_autoptr(vt_stops) stops = vt_stops_new(capture);
     struct filling it = {capture, selection, decoding, calls, .stops = stops};
     int status = sqlite3_exec(db, "BEGIN", NULL, NULL, NULL);

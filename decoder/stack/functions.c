@@ -282,6 +282,15 @@ static uint64_t rest_of_map(const struct vt_image *image, struct vt_space *space
     return 0;
 }
 
+const struct vt_function *vt_functions_at(struct vt_functions *functions, struct vt_space *space,
+                                          uint64_t gva)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = vt_brief_locker_new(&functions->lock);
+    struct vt_place place = vt_image_locate(functions->image, space, gva);
+
+    return function_at(functions, space, gva, &place);
+}
+
 /* Sets `*rest_bytes` to how far on the function is sure to reach. */
 static struct vt_piece piece_at(struct vt_functions *functions, struct vt_space *space,
                                 uint64_t gva, uint64_t *rest_bytes)

@@ -57,6 +57,9 @@ typedef struct vt_functions vt_functions;
 struct vt_functions *vt_functions_new(struct vt_image *image);
 void vt_functions_free(struct vt_functions *functions);
 
+const struct vt_function *vt_functions_at(struct vt_functions *functions, struct vt_space *space,
+                                          uint64_t gva);
+
 const struct vt_piece *vt_functions_split(struct vt_functions *functions, struct vt_block *block);
 
 /* A block's pieces, in order; for an event, one of no instructions. They are kept in its note. */

@@ -230,7 +230,8 @@ bool vt_why_can_answer(const struct vt_capture_info *info, const struct vt_selec
 {
     struct vt_interval window = vt_selection_window(selection, info);
 
-    return !g_strcmp0(info->source, "record") && info->tsc_hz && window.begin_tsc < window.end_tsc;
+    return !g_strcmp0(info->source, "record") && !info->sample_hz && info->tsc_hz &&
+           window.begin_tsc < window.end_tsc;
 }
 
 struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection *selection,

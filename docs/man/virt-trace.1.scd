@@ -61,6 +61,7 @@ These are the names that *record --only-function* takes.
 It prints the capture's name. Ctrl-C ends the window early and keeps the capture.
 Without *--scope* it records the most that policy allows. If the buffers, the store
 or the disk will not hold the window, it warns at once, and gives options that would fit.
+Where PT is missing or busy it samples the guest's stacks, unless *--method pt* is given.
 
 ## report
 

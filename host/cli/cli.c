@@ -139,7 +139,9 @@ void vt_cli_print_capture(const struct vt_cli *cli, const char *path, json_objec
         if (vt_json_get_text(description, "no_flow")) {
             g_autofree char *why = vt_printable(vt_json_get_text(description, "no_flow"));
 
-            fprintf(stderr, "The capture has no flow: %s\n", why);
+            fprintf(stderr, "The capture has %s: %s\n",
+                    vt_json_get_number(description, "rate_hz") ? "samples, and no flow" : "no flow",
+                    why);
         }
         puts(path);
         return;

@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-static bool can_record(GPtrArray *results)
+static bool can_trace(GPtrArray *results)
 {
     for (unsigned i = 0; i < results->len; i++)
         if (((struct vt_probe_result *)results->pdata[i])->status == VT_PROBE_FAILED)
@@ -13,11 +13,36 @@ static bool can_record(GPtrArray *results)
     return true;
 }
 
+/* What only PT needs does not keep a host from sampling. */
+static bool can_sample(GPtrArray *results)
+{
+    bool has_sampling = false;
+
+    for (unsigned i = 0; i < results->len; i++) {
+        const struct vt_probe_result *result = results->pdata[i];
+
+        has_sampling |= g_str_equal(result->id, "sampling");
+        if (result->status == VT_PROBE_FAILED && !g_str_has_prefix(result->id, "pt") &&
+            !g_str_equal(result->id, "nested-paging"))
+            return false;
+    }
+    return has_sampling;
+}
+
+/* What `record` would use; NULL if it would fail. */
+static const char *method_of(GPtrArray *results)
+{
+    if (can_trace(results))
+        return "pt";
+    return can_sample(results) ? "sample" : NULL;
+}
+
 static void print_json(GPtrArray *results)
 {
     json_object *report = json_object_new_object();
 
-    vt_json_bool(report, "can_record", can_record(results));
+    vt_json_bool(report, "can_record", method_of(results));
+    vt_json_text(report, "method", method_of(results));
 
     json_object *checks = vt_json_array(report, "checks");
 
@@ -42,8 +67,12 @@ static void print_text(GPtrArray *results)
         if (result->fix)
             printf("%-25s %s\n", "", result->fix);
     }
-    puts(can_record(results) ? "\nGuests can be traced."
-                             : "\nTracing will not work until what failed is fixed.");
+    if (can_trace(results))
+        puts("\nGuests can be traced.");
+    else if (can_sample(results))
+        puts("\nGuests can be sampled. Tracing every call needs what has failed.");
+    else
+        puts("\nTracing will not work until what failed is fixed.");
 }
 
 static void check_config(const struct vt_cli *cli, struct vt_hv *hv, GPtrArray *results)

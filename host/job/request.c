@@ -18,8 +18,25 @@ static void describe(const struct vt_job *job, struct vt_operation *operation)
     operation->session = session_of(job)->name;
 }
 
+/* Where samples cannot be had either, PT's error stands. */
+static void choose_method(struct vt_job *job)
+{
+    struct vt_request sampled = job->request;
+    g_autoptr(GError) missing = NULL;
+
+    if (!vt_method_may_fall_back(&sampled) ||
+        vt_job_check_method(job, vt_job_method(job), &missing))
+        return;
+    vt_method_fall_back(&sampled, missing);
+    if (vt_job_check_method(job, vt_method_of(&sampled), NULL))
+        job->request = sampled;
+    else
+        g_free((char *)sampled.without_pt);
+}
+
 static bool admit(struct vt_job *job, GError **error)
 {
+    choose_method(job);
     g_free(job->subject);
     job->subject = vt_subject_copy(&job->found->vm.subject);
     return vt_job_authorise(job, error);

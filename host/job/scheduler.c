@@ -265,7 +265,7 @@ static void check(const struct vt_scheduler *scheduler, struct vt_job *job)
         job->kind->review(job);
     if (scheduler->is_stopping)
         interrupt(job, VT_ENDED_BY_DAEMON, VT_JOB_GRACE_NS, NULL);
-    if (scheduler->is_paused && vt_job_knows_vm(job) && vt_job_method(job)->is_exclusive) {
+    if (scheduler->is_paused && vt_job_knows_vm(job) && vt_job_method(job)->costs_overhead) {
         g_autoptr(GError) refusal = NULL;
 
         vt_fail_paused(&refusal);

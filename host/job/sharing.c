@@ -72,7 +72,8 @@ static double rate_of(const struct vt_job *job, enum vt_mode mode)
 
     for (unsigned i = 0; account && i < account->tenant.facts.n_vcpus; i++)
         switches_per_s = MAX(switches_per_s, account->tenant.facts.vcpus[i].switches_per_s);
-    return vt_job_method(job)->overhead(&model, mode, switches_per_s);
+    return vt_job_method(job)->overhead(&model, mode, switches_per_s) +
+           vt_job_method(job)->tick_cost_ns * vt_request_rate_hz(&job->request) / VT_SECOND_NS;
 }
 
 bool vt_window_check_overhead(const struct vt_session *session, enum vt_mode mode, GError **error)
@@ -146,6 +147,7 @@ static bool has_same_filters(const struct vt_request *a, const struct vt_request
 {
     return a->fill == VT_PT_FILL_DRAIN && b->fill == a->fill && a->scope == b->scope &&
            a->mode == b->mode && a->timing == b->timing && a->buffer_bytes == b->buffer_bytes &&
+           vt_method_of(a) == vt_method_of(b) && vt_request_rate_hz(a) == vt_request_rate_hz(b) &&
            a->surroundings == b->surroundings && is_same_list(a->vcpus, b->vcpus) &&
            !g_strcmp0(a->only_function, b->only_function) &&
            !g_strcmp0(a->without_pt, b->without_pt) && !g_strcmp0(a->kallsyms, b->kallsyms);

@@ -10,4 +10,5 @@ host_sources += files(
   'pt/source.c',
   'pt/thinner.c',
   'pt/window.c',
+  'sample/sample.c',
 )

@@ -23,12 +23,14 @@ enum vt_draining {
 
 struct vt_method {
     const char *name;
-    /* It holds the PT hardware: it has a mode, excludes the other mode, and `pause` ends it. */
+    /* It holds the PT hardware: it has a mode, and excludes the other mode. */
     bool is_exclusive;
-    bool holds_agent; /* a VM's agent serves one recording at a time */
-    bool costs_overhead;
+    bool holds_agent;         /* a VM's agent serves one recording at a time */
+    bool costs_overhead;      /* so `pause` ends it */
+    bool skips_exits;         /* its host events are only the switches */
     bool can_filter_function; /* it takes a request's `only_function` */
     double store_bytes_per_s; /* of a vCPU, for the room that is reserved at first */
+    double tick_cost_ns;      /* what each tick at the request's rate adds to the overhead */
 
     /* What each nanosecond of a window costs the VM; 0 where it costs no overhead. */
     double (*overhead)(const struct vt_model *model, enum vt_mode mode, double switches_per_s);
@@ -81,7 +83,7 @@ struct vt_method {
     void (*close)(struct vt_recording *recording);
 };
 
-extern const struct vt_method vt_method_pt;
+extern const struct vt_method vt_method_pt, vt_method_sample;
 
 /* Host events only. The second also has the worker name the addresses of exits. */
 extern const struct vt_method vt_method_host, vt_method_host_with_names;
@@ -91,3 +93,9 @@ extern const struct vt_method *const vt_methods[];
 
 /* It depends on the request's scope, so ask again once policy has chosen that. */
 const struct vt_method *vt_method_of(const struct vt_request *request);
+
+/* Whether samples can serve the request, where PT is missing or busy. */
+bool vt_method_may_fall_back(const struct vt_request *request);
+
+/* Makes it a request for samples. Its `without_pt` is then new, and the caller's to free. */
+void vt_method_fall_back(struct vt_request *request, const GError *of_pt);

@@ -11,7 +11,16 @@ enum vt_mode {
     VT_MODE_CORE,   /* an event for each CPU that the vCPUs may use */
 };
 
-extern const char *const vt_mode_names[], *const vt_scope_names[];
+enum vt_method_choice {
+    VT_METHOD_PT,
+    VT_METHOD_SAMPLE,
+    VT_METHOD_AUTO, /* PT where it can be had, or else samples */
+};
+
+#define VT_USUAL_RATE_HZ 99
+#define VT_MAX_RATE_HZ 999
+
+extern const char *const vt_method_names[], *const vt_mode_names[], *const vt_scope_names[];
 extern const char *const vt_fill_names[], *const vt_timing_names[];
 
 struct vt_request {
@@ -19,6 +28,8 @@ struct vt_request {
     const GArray *vcpus; /* unsigned; NULL for all */
     bool has_scope;      /* or else policy chooses it */
     enum vt_scope scope;
+    enum vt_method_choice method;
+    unsigned rate_hz; /* of samples; 0 for the usual */
     const char *only_function;
     enum vt_mode mode;
     uint64_t buffer_bytes; /* for each vCPU; 0 to choose */
@@ -27,9 +38,18 @@ struct vt_request {
     enum vt_pt_timing timing;
     const char *reason;
     bool over_budget;
-    bool surroundings;      /* record what `why` needs, too */
-    const char *without_pt; /* why only the addresses of exits are to show the guest; or NULL */
-    const char *kallsyms;   /* the text of a listing, or NULL */
+    bool surroundings; /* record what `why` needs, too */
+    const char
+        *without_pt;      /* why only samples, or the addresses of exits, show the guest; or NULL */
+    const char *kallsyms; /* the text of a listing, or NULL */
     /* The pids of the only VMs that may be traced or named; NULL for all. */
     const GArray *traceable_pids;
 };
+
+static inline unsigned vt_request_rate_hz(const struct vt_request *request)
+{
+    return request->rate_hz ?: VT_USUAL_RATE_HZ;
+}
+
+/* An option that it has and that only PT can follow, such as "--mode"; or NULL. */
+const char *vt_request_option_of_pt(const struct vt_request *request);

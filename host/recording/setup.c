@@ -80,7 +80,8 @@ static bool open_vcpus(struct vt_recording *recording, GError **error)
     if (!vcpus)
         return false;
     start_threads(recording, vcpus);
-    recording->has_tracepoints = vt_tracepoints_load(&tracepoints, "", &missing);
+    recording->has_tracepoints =
+        !recording->method->skips_exits && vt_tracepoints_load(&tracepoints, "", &missing);
     if (missing)
         vt_writer_warn(recording->writer, "VM entries and exits are not recorded: %s",
                        missing->message);
@@ -192,7 +193,7 @@ bool vt_recording_open(struct vt_recording *recording, GError **error)
     recording->exit_sites.set = g_hash_table_new(NULL, NULL);
     g_mutex_init(&recording->exit_sites.lock);
     if (!(method->holds_agent ? vt_vm_check_traceable : vt_vm_check_alive)(recording->vm, error) ||
-        (method->is_exclusive && !vt_check_not_paused(error)) ||
+        (method->costs_overhead && !vt_check_not_paused(error)) ||
         (recording->lock = vt_lock_open(error)) < 0 || !vt_recording_lock_vm(recording, error) ||
         !vt_clock_init(&recording->clock, error) || !open_vcpus(recording, error) ||
         !open_method(recording, error))

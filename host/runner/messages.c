@@ -112,6 +112,8 @@ static const struct member request[] = {
     LIST_OF(vt_request, vcpus, unsigned, number32),
     MEMBER(vt_request, has_scope),
     MEMBER(vt_request, scope),
+    MEMBER(vt_request, method),
+    MEMBER(vt_request, rate_hz),
     MEMBER(vt_request, only_function),
     MEMBER(vt_request, mode),
     MEMBER(vt_request, buffer_bytes),

@@ -19,6 +19,8 @@ void vt_request_to_json(const struct vt_request *request, json_object *object)
                               json_object_new_int64(g_array_index(request->vcpus, unsigned, i)));
     vt_json_number(object, "window_ns", request->window_ns);
     vt_json_text(object, "scope", request->has_scope ? vt_scope_names[request->scope] : NULL);
+    vt_json_text(object, "method", vt_method_names[request->method]);
+    vt_json_number(object, "rate_hz", request->rate_hz);
     vt_json_text(object, "only_function", request->only_function);
     vt_json_text(object, "mode", vt_mode_names[request->mode]);
     vt_json_number(object, "buffer_bytes", request->buffer_bytes);
@@ -81,13 +83,19 @@ bool vt_request_from_json(struct vt_request *request, json_object *object, GErro
                                    .without_pt = vt_json_get_text(object, "without_pt"),
                                    .kallsyms = vt_json_get_text(object, "kallsyms")};
     if (!read_choice(object, "scope", vt_scope_names, &request->scope, error) ||
+        !read_choice(object, "method", vt_method_names, &request->method, error) ||
         !read_choice(object, "mode", vt_mode_names, &request->mode, error) ||
         !read_choice(object, "when_full", vt_fill_names, &request->fill, error) ||
         !read_choice(object, "timing", vt_timing_names, &request->timing, error))
         return false;
 
+    uint64_t rate_hz = vt_json_get_number(object, "rate_hz");
+
+    request->rate_hz = rate_hz;
+
     const char *wrong =
         request->window_ns - 1 >= MAX_WINDOW_NS         ? "window_ns"
+        : rate_hz > VT_MAX_RATE_HZ                      ? "rate_hz"
         : request->buffer_bytes > MAX_BUFFER_BYTES      ? "buffer_bytes"
         : !is_text(request->reason, MAX_TEXT_BYTES)     ? "reason"
         : !is_text(request->without_pt, MAX_TEXT_BYTES) ? "without_pt"

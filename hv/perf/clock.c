@@ -54,6 +54,11 @@ struct vt_clock_anchor vt_clock_anchor_now(void)
     return pair_with(CLOCK_REALTIME);
 }
 
+struct vt_clock_anchor vt_clock_monotonic_anchor_now(void)
+{
+    return pair_with(CLOCK_MONOTONIC);
+}
+
 struct vt_clock_slew vt_clock_slew_now(void)
 {
     struct vt_clock_slew best = {.doubt_ns = INT64_MAX};

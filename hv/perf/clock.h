@@ -33,6 +33,9 @@ uint64_t vt_clock_now_tsc(void);
 /* The TSC and CLOCK_REALTIME at one moment. */
 struct vt_clock_anchor vt_clock_anchor_now(void);
 
+/* The same with CLOCK_MONOTONIC, in the place of the wall's time. */
+struct vt_clock_anchor vt_clock_monotonic_anchor_now(void);
+
 /* How far NTP has slewed the clocks ahead of CLOCK_MONOTONIC_RAW, give or take `doubt_ns`. */
 struct vt_clock_slew {
     int64_t raw_ns, ahead_ns, doubt_ns;

@@ -37,8 +37,8 @@ static bool fail_busy(GError **error)
     g_autofree char *holders = vt_pt_usage_holders("");
 
     return vt_hv_fail(error, VT_HV_ERROR_FAILED,
-                      "another program is using Intel PT on this host (%s).\n"
-                      "Stop it and try again, or use --scope host, which needs no PT.",
+                      VT_PT_BUSY " (%s).\n"
+                                 "Stop it and try again, or use --scope host, which needs no PT.",
                       holders ? holders : "or LBR, which excludes PT on this CPU");
 }
 

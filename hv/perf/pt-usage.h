@@ -5,6 +5,9 @@
 
 #include "hv/perf/pt-pmu.h"
 
+/* How the error of an event that could not be opened for that reason begins. */
+#define VT_PT_BUSY "another program is using Intel PT on this host"
+
 enum vt_pt_usage {
     VT_PT_USAGE_NONE,
     VT_PT_USAGE_THREAD,

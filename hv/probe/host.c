@@ -2,6 +2,7 @@
 #include "hv/perf/pt-usage.h"
 #include "hv/perf/tracepoints.h"
 #include "hv/probe/result.h"
+#include "hv/sample/sampler.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -183,6 +184,20 @@ static bool probe_essentials(GPtrArray *results, const char *root, struct vt_pt_
     return has_pt;
 }
 
+static void probe_sampling(GPtrArray *results, const char *root)
+{
+    g_autoptr(GError) error = NULL;
+
+    /* Other results say why it cannot sample. */
+    if (*root || !vt_probe_check_sampling(root, NULL))
+        return;
+    if (vt_vcpu_sampler_check_stacks(&error))
+        vt_probe_results_ok(results, "sampling", "samples have whole stacks");
+    else
+        vt_probe_results_warn(results, "sampling", "samples have no callers, since %s",
+                              error->message);
+}
+
 GPtrArray *vt_probe_host(struct vt_hv *hv, const char *root)
 {
     GPtrArray *results = vt_probe_results_new();
@@ -195,6 +210,7 @@ GPtrArray *vt_probe_host(struct vt_hv *hv, const char *root)
         probe_locked_memory(results, root);
         probe_features(results, &pmu);
     }
+    probe_sampling(results, root);
     vt_tracepoints_load(&tracepoints, root, &error);
     vt_probe_results_from_error(results, "tracepoints", VT_PROBE_WARNING, &error,
                                 "VM entries and exits can be recorded");
@@ -206,12 +222,8 @@ GPtrArray *vt_probe_host(struct vt_hv *hv, const char *root)
     return results;
 }
 
-bool vt_probe_check_pt(const char *root, GError **error)
+static bool check_results(const GPtrArray *results, GError **error)
 {
-    g_autoptr(GPtrArray) results = vt_probe_results_new();
-    struct vt_pt_pmu pmu;
-
-    probe_essentials(results, root, &pmu);
     for (unsigned i = 0; i < results->len; i++) {
         const struct vt_probe_result *result = results->pdata[i];
 
@@ -219,4 +231,23 @@ bool vt_probe_check_pt(const char *root, GError **error)
             return vt_hv_fail(error, result->code, "%s.\n%s", result->found, result->fix);
     }
     return true;
+}
+
+bool vt_probe_check_pt(const char *root, GError **error)
+{
+    g_autoptr(GPtrArray) results = vt_probe_results_new();
+    struct vt_pt_pmu pmu;
+
+    probe_essentials(results, root, &pmu);
+    return check_results(results, error);
+}
+
+bool vt_probe_check_sampling(const char *root, GError **error)
+{
+    g_autoptr(GPtrArray) results = vt_probe_results_new();
+
+    probe_kvm(results, root);
+    probe_permission(results, root);
+    probe_lockdown(results, root);
+    return check_results(results, error);
 }

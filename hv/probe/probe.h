@@ -12,8 +12,8 @@ enum vt_probe_status {
 
 struct vt_probe_result {
     /* Of a host: pt, kvm, perf-permission, pt-vmx, pt-mode, nested-paging, pt-free, locked-memory,
-     * lockdown, address-filters, mtc, tracepoints, libvirt. Those that ask more about PT are left
-     * out where there is none.
+     * lockdown, address-filters, mtc, sampling, tracepoints, libvirt. Those that ask more about PT
+     * are left out where there is none, and sampling where no samples can be taken.
      * Of a VM: vm, and unless that failed, vm-ram and vm-agent. */
     const char *id;
     enum vt_probe_status status;
@@ -34,3 +34,6 @@ GPtrArray *vt_probe_vm(const struct vt_vm *vm);
  * libvirt. A busy PMU and the locked-memory limit are left to vt_pt_event_open(), which knows the
  * mode and the size. */
 bool vt_probe_check_pt(const char *root, GError **error);
+
+/* The same for samples, with or without their stacks. */
+bool vt_probe_check_sampling(const char *root, GError **error);

@@ -4,6 +4,7 @@
 #include "decoder/analysis/calls/turn-table.h"
 #include "decoder/analysis/calls/vcpu-cursor.h"
 #include "decoder/analysis/no-flow.h"
+#include "decoder/analysis/samples/sampled-calls.h"
 
 /* How far one cursor may get ahead of the others unless a watcher minds, so that it stays in cache.
  */
@@ -142,6 +143,9 @@ static struct vt_calls *follow_once(struct vt_capture *capture,
                                     const struct vt_decoding *decoding, struct extras extras,
                                     GError **error)
 {
+    if (capture->info.sample_hz)
+        return vt_sampled_calls_read(capture, selection, extras.slices, error);
+
     /* A thread's stack on one vCPU depends on what it did on the others. */
     const GArray *vcpus = capture->threads->len ? capture->vcpus : selection->vcpus;
     unsigned count = extras.watcher ? 1 : count_workers(capture, decoding->jobs);
@@ -216,6 +220,9 @@ static struct vt_calls *follow_processes(struct vt_capture *capture,
                                          const struct vt_decoding *decoding, bool has_vcpu_buckets,
                                          GError **error)
 {
+    if (capture->info.sample_hz)
+        return vt_sampled_calls_read(capture, selection, NULL, error);
+
     g_autoptr(vt_process_trees) trees = vt_process_trees_new(capture);
     struct extras extras = {.process_trees = trees, .has_vcpu_buckets = has_vcpu_buckets};
     struct vt_calls *calls = follow_once(capture, selection, decoding, extras, error);
@@ -265,8 +272,14 @@ struct vt_calls *vt_calls_follow_bucketed(struct vt_capture *capture,
     return follow_once(capture, selection, decoding, (struct extras){.buckets = buckets}, error);
 }
 
+struct vt_profile *vt_calls_profile(const struct vt_calls *calls)
+{
+    return calls->samples ? vt_sampled_calls_profile(calls) : vt_threads_profile(&calls->threads);
+}
+
 void vt_calls_free(struct vt_calls *calls)
 {
+    g_clear_pointer(&calls->samples, vt_samples_free);
     vt_threads_finish(&calls->threads);
     g_clear_pointer(&calls->functions, vt_functions_free);
     g_array_unref(calls->gaps);

@@ -19,6 +19,7 @@ struct vt_calls {
     struct vt_threads threads; /* their trees are finished */
     struct vt_functions *functions;
     struct vt_vcpu_costs *vcpus; /* in the order of the selection's */
+    struct vt_samples *samples;  /* of a sampled capture, whose threads have no trees; or NULL */
     uint64_t decode_errors;
     GArray *gaps;    /* struct vt_gap, by time */
     double coverage; /* NAN if there are gaps and no times */
@@ -68,9 +69,6 @@ struct vt_calls *vt_calls_follow_bucketed(struct vt_capture *capture,
 void vt_calls_free(struct vt_calls *calls);
 
 /* The caller frees it. */
-static inline struct vt_profile *vt_calls_profile(const struct vt_calls *calls)
-{
-    return vt_threads_profile(&calls->threads);
-}
+struct vt_profile *vt_calls_profile(const struct vt_calls *calls);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_calls, vt_calls_free)

@@ -2,7 +2,7 @@
 
 static unsigned columns_of(const struct vt_capture_info *info)
 {
-    unsigned columns = 0;
+    unsigned columns = info->sample_hz && info->tsc_hz ? 1u << VT_COLUMN_TIME : 0;
 
     for (int column = 0; !vt_capture_lacks_flow(info) && column < VT_N_COLUMNS; column++)
         if (!vt_columns[column].is_time || (info->tsc_hz && info->end_tsc))

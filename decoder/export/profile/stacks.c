@@ -17,7 +17,7 @@ static bool check_flow(const struct vt_capture *capture, GError **error)
 {
     g_autofree char *why = vt_capture_why_no_flow(&capture->info);
 
-    return vt_capture_has_flow(&capture->info) ||
+    return vt_capture_has_flow(&capture->info) || capture->info.sample_hz ||
            vt_decoder_fail(error,
                            "%s has no flow to make a profile of: %s\n"
                            "Export it in another format, or record with --scope all.",

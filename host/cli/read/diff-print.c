@@ -77,9 +77,15 @@ static void print_changes(const struct vt_diff_report *report)
            vt_weight_names[report->weight]);
 }
 
+static uint64_t count_samples(const struct vt_diff_source *source, const struct vt_figures *figures)
+{
+    return vt_whole(figures->costs[VT_WEIGHT_TIME] * source->sample_hz / 1e9);
+}
+
 static void print_source(const struct vt_diff_report *report, int index)
 {
     const struct vt_diff_source *source = &report->sources[index];
+    const struct vt_figures *totals = &report->diff->totals[index];
     g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(source->begin_unix_ns / 1000000000);
     g_autofree char *when =
         start && source->begin_unix_ns ? g_date_time_format(start, " from %F %T UTC") : NULL;
@@ -89,10 +95,12 @@ static void print_source(const struct vt_diff_report *report, int index)
         printf(" (%s)", source->vm);
     if (source->window_ns)
         printf(", %s%s", vt_format_duration(source->window_ns).text, when ?: "");
-    printf(
-        ", %s%s instructions in %u slices", source->n_rounds ? "about " : "",
-        vt_format_count(vt_whole(report->diff->totals[index].costs[VT_WEIGHT_INSTRUCTIONS])).text,
-        report->diff->n_slices[index]);
+    if (source->sample_hz)
+        printf(", %s samples", vt_format_count(count_samples(source, totals)).text);
+    else
+        printf(", %s%s instructions", source->n_rounds ? "about " : "",
+               vt_format_count(vt_whole(totals->costs[VT_WEIGHT_INSTRUCTIONS])).text);
+    printf(" in %u slices", report->diff->n_slices[index]);
     if (!isnan(source->coverage))
         printf(", coverage %.1f%%", floor(source->coverage * 1000) / 10);
     printf(source->n_gaps ? ", %zu gap%s\n" : "\n", source->n_gaps, source->n_gaps == 1 ? "" : "s");
@@ -118,10 +126,13 @@ static void add_real_if_known(json_object *item, const char *key, double value)
 static json_object *add_figures(const struct vt_diff_report *report, json_object *parent, int index,
                                 const struct vt_figures *figures)
 {
+    const struct vt_diff_source *source = &report->sources[index];
     json_object *item = json_object_new_object();
 
-    vt_json_number(item, "calls", vt_whole(figures->calls));
-    vt_json_number(item, "instructions", vt_whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
+    vt_json_number_if(item, "samples", source->sample_hz, count_samples(source, figures));
+    vt_json_number_if(item, "calls", !source->sample_hz, vt_whole(figures->calls));
+    vt_json_number_if(item, "instructions", !source->sample_hz,
+                      vt_whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
     vt_json_number_if(item, "self_ns", report->sources[index].window_ns,
                       vt_whole(figures->costs[VT_WEIGHT_TIME]));
     json_object_object_add(parent, index ? "b" : "a", item);
@@ -141,7 +152,7 @@ static void add_source(const struct vt_diff_report *report, json_object *result,
     vt_json_text(item, "scope", source->scope);
     vt_json_number_if(item, "start_unix_ns", source->begin_unix_ns, source->begin_unix_ns);
     vt_json_number_if(item, "window_ns", source->window_ns, source->window_ns);
-    vt_json_bool(item, "estimated", source->n_rounds);
+    vt_json_bool(item, "estimated", source->n_rounds || source->sample_hz);
     vt_json_number(item, "rounds", source->n_rounds);
     vt_json_number(item, "slices", report->diff->n_slices[index]);
     add_real_if_known(item, "coverage", source->coverage);

@@ -75,7 +75,9 @@ static bool read_capture(struct vt_diff_report *report, int index, const struct 
     struct vt_diff_source *source = &report->sources[index];
 
     if (!vt_reading_open_another(reading, cli, source->argument, error) ||
-        !vt_reading_need_flow(reading, "diff", error))
+        !vt_reading_need_profile(reading, "diff", error) ||
+        (report->has_weight && report->weight == VT_WEIGHT_INSTRUCTIONS &&
+         !vt_reading_refuse_samples(reading, "--weight instructions", error)))
         return false;
 
     struct vt_capture *capture = reading->capture;
@@ -101,6 +103,7 @@ static bool read_capture(struct vt_diff_report *report, int index, const struct 
     source->begin_unix_ns = info->begin_unix_ns ? info->begin_unix_ns + skipped_ns : 0;
     source->window_ns = end_ns - MIN(skipped_ns, end_ns);
     source->coverage = vt_flow_coverage(info, calls);
+    source->sample_hz = info->sample_hz;
     source->n_gaps = calls->gaps->len;
     source->decode_errors = calls->decode_errors;
     take_warnings(report, index, capture->warnings);
@@ -123,11 +126,15 @@ static bool read_source(struct vt_diff_report *report, int index, const struct v
                        "no guest code ran in %s, or in the part that you chose.\n"
                        "Its report says what it has.",
                        source->argument);
-    return report->weight != VT_WEIGHT_TIME || source->window_ns ||
-           vt_fail(error, VT_EXIT_USAGE,
-                   "%s has no times, so --weight time cannot be used.\n"
-                   "If its trace has TSC packets, import it again with --tsc-hz.",
-                   source->argument);
+    if (source->sample_hz)
+        report->weight = VT_WEIGHT_TIME;
+    for (int i = 0; i <= index && report->weight == VT_WEIGHT_TIME; i++)
+        if (!report->sources[i].window_ns)
+            return vt_fail(error, VT_EXIT_USAGE,
+                           "%s has no times, so --weight time cannot be used.\n"
+                           "If its trace has TSC packets, import it again with --tsc-hz.",
+                           report->sources[i].argument);
+    return true;
 }
 
 /* Instructions do not show a function that waits for memory. */
@@ -240,7 +247,8 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
     g_autofree char *b_until = NULL;
     int top = DEFAULT_ROWS;
     const GOptionEntry entries[] = {
-        VT_OPTION("weight", 0, &weight, "WHAT", "Compare instructions (the default) or time"),
+        VT_OPTION("weight", 0, &weight, "WHAT",
+                  "Compare instructions (the default with PT) or time"),
         VT_OPTION("a-since", 0, &a_since, "TIME", "--since, for A alone"),
         VT_OPTION("a-until", 0, &a_until, "TIME", "--until, for A alone"),
         VT_OPTION("b-since", 0, &b_since, "TIME", "--since, for B alone"),
@@ -259,6 +267,7 @@ bool vt_command_diff(struct vt_cli *cli, GError **error)
     if (!prepare_page(cli, &report, error))
         return false;
     report.top = top;
+    report.has_weight = weight;
 
     g_autofree char *since = g_steal_pointer(&reading.since);
     g_autofree char *until = g_steal_pointer(&reading.until);

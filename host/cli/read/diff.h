@@ -17,6 +17,7 @@ struct vt_diff_source {
     uint64_t window_ns;                /* likewise */
     double coverage;                   /* NAN if unknown */
     unsigned n_rounds;                 /* 0 for a capture */
+    uint64_t sample_hz;                /* 0 unless it was sampled */
     size_t n_gaps;
     uint64_t decode_errors;
 };
@@ -24,6 +25,7 @@ struct vt_diff_source {
 struct vt_diff_report {
     struct vt_diff_source sources[2];
     unsigned weight, top;
+    bool has_weight; /* the user chose it */
     struct vt_diff *diff;
     GPtrArray *warnings;
     unsigned n_source_warnings; /* the first ones, which the hosts wrote */

@@ -3,6 +3,7 @@
 #include "decoder/export/facts.h"
 #include "decoder/export/html/capture.h"
 #include "decoder/export/html/page.h"
+#include "decoder/export/html/profile.h"
 #include "decoder/why/why.h"
 #include "host/cli/read/diff.h"
 #include "host/cli/why/print.h"
@@ -87,6 +88,23 @@ void vt_export_html_describe_period(json_object *about, const struct vt_export *
     describe(about, export, period->warnings, is_cut);
 }
 
+/* Samples are too few for a timeline of calls, so their page is like a period's. */
+static bool write_samples(const struct vt_export *export, const struct vt_calls *calls,
+                          json_object *about, struct vt_output *output, GError **error)
+{
+    g_autoptr(vt_profile) profile = vt_calls_profile(calls);
+
+    vt_json_bool(about, "estimated", true);
+    return vt_html_write_profile(
+        &(struct vt_profile_export){.profile = profile,
+                                    .facts = about,
+                                    .warnings = export->capture->warnings,
+                                    .duration_ns =
+                                        vt_export_until_ns(export) - vt_export_since_ns(export),
+                                    .max_bytes = export->max_bytes},
+        output, error);
+}
+
 bool vt_export_html(const struct vt_export *export, GError **error)
 {
     g_autoptr(vt_output) output =
@@ -102,7 +120,8 @@ bool vt_export_html(const struct vt_export *export, GError **error)
     if (!add_findings(about, export, calls, error))
         return false;
     describe(about, export, export->capture->warnings, calls->threads.forest.is_cut);
-    if (!vt_html_write_capture(export, calls, about, output, error))
+    if (!(calls->samples ? write_samples : vt_html_write_capture)(export, calls, about, output,
+                                                                  error))
         return false;
     vt_export_warn_of_losses(export, calls);
     return true;

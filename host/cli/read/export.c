@@ -122,6 +122,7 @@ static bool parse_values(const struct export_options *options, struct vt_export 
 {
     export->path = options->output;
     export->for_tenant = options->for_tenant;
+    export->has_weight = options->weight;
     if (!vt_parse_choice("--weight", options->weight, vt_weight_names, &export->weight, error) ||
         (options->tables && !parse_tables(options->tables, &export->tables, error)))
         return false;
@@ -140,6 +141,22 @@ static bool check_capture(const struct vt_cli *cli, const struct vt_export *expo
                    "%s has no times, so --weight time cannot be used.\n"
                    "If its trace has TSC packets, import it again with --tsc-hz.",
                    capture->path);
+}
+
+/* Samples make a profile, which only time can weigh. */
+static bool check_samples(const struct format *format, const struct vt_reading *reading,
+                          struct vt_export *export, GError **error)
+{
+    g_autofree char *what = g_strconcat("the format ", format->name, NULL);
+
+    if (!reading->capture->info.sample_hz)
+        return true;
+    if (!format->write_profile)
+        return vt_reading_refuse_samples(reading, what, error);
+    if (export->has_weight && export->weight != VT_WEIGHT_TIME)
+        return vt_reading_refuse_samples(reading, "--weight instructions", error);
+    export->weight = VT_WEIGHT_TIME;
+    return true;
 }
 
 /* The operator still hears what the tenant does not. */
@@ -164,7 +181,7 @@ static bool write_capture(const struct vt_cli *cli, const struct format *format,
     if (!vt_reading_open(reading, cli, error))
         return false;
     export->capture = reading->capture;
-    if (!check_capture(cli, export, error))
+    if (!check_capture(cli, export, error) || !check_samples(format, reading, export, error))
         return false;
 
     g_autofree char *no_flow = vt_capture_no_flow_warning(&export->capture->info);
@@ -176,7 +193,7 @@ static bool write_capture(const struct vt_cli *cli, const struct format *format,
                         : vt_export_profile(export, format->write_profile, error)))
         return false;
     vt_json_append_texts(warnings, export->capture->warnings);
-    if (no_flow)
+    if (no_flow && !export->capture->info.sample_hz)
         vt_json_append_text(warnings, no_flow);
     return true;
 }
@@ -232,7 +249,7 @@ bool vt_command_export(struct vt_cli *cli, GError **error)
         VT_OPTION("output", 'o', &options.output, "OUT", "The file or folder; - is stdout"),
         VT_FLAG("for-tenant", &options.for_tenant, "Name nothing of the host or of other VMs"),
         VT_OPTION("weight", 0, &options.weight, "WHAT",
-                  "Weigh a profile by instructions (the default) or time"),
+                  "Weigh a profile by instructions (the default with PT) or time"),
         VT_OPTION("max-size", 0, &options.max_size, "SIZE", "Fold short calls to stay under this"),
         VT_OPTION("tables", 0, &options.tables, "LIST|all", "Only these tables, however large"),
         {0},

@@ -104,10 +104,35 @@ bool vt_reading_need_flow(const struct vt_reading *reading, const char *what, GE
 {
     g_autofree char *why = vt_capture_why_no_flow(&reading->capture->info);
 
+    if (!vt_reading_refuse_samples(reading, what, error))
+        return false;
     return !why || vt_fail(error, VT_EXIT_FAILED,
                            "%s has no flow, which %s needs: %s\n"
                            "Record with PT while the guest runs, as with --scope all.",
                            reading->capture->path, what, why);
+}
+
+bool vt_reading_need_profile(const struct vt_reading *reading, const char *what, GError **error)
+{
+    return reading->capture->info.sample_hz || vt_reading_need_flow(reading, what, error);
+}
+
+bool vt_reading_refuse_samples(const struct vt_reading *reading, const char *what, GError **error)
+{
+    return !reading->capture->info.sample_hz ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "%s needs PT, which sees every call, and %s has only samples.\n"
+                   "Record with --method pt, on a host that has Intel PT.",
+                   what, reading->capture->path);
+}
+
+bool vt_reading_need_exits(const struct vt_reading *reading, const char *what, GError **error)
+{
+    return !reading->capture->info.sample_hz ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "%s needs the VM's exits, and %s has only samples.\n"
+                   "Record them with 'virt-trace why VM' or with --scope host. Neither needs PT.",
+                   what, reading->capture->path);
 }
 
 static bool check_process(const struct vt_reading *reading, GError **error)
@@ -124,7 +149,7 @@ static bool check_process(const struct vt_reading *reading, GError **error)
         if (vt_selection_has_process(&reading->selection, thread->pid, thread->process))
             return true;
     }
-    return vt_reading_need_flow(reading, "--process", error) &&
+    return vt_reading_need_profile(reading, "--process", error) &&
            vt_fail(error, VT_EXIT_FAILED,
                    "no process %s ran in %s.\nIts report lists those that did.", reading->process,
                    reading->capture->path);

@@ -39,6 +39,13 @@ bool vt_reading_find_debug_files(struct vt_reading *reading, GError **error);
 /* Fails, with the cause, if the capture has no flow. `what` needs one, such as "--under". */
 bool vt_reading_need_flow(const struct vt_reading *reading, const char *what, GError **error);
 
+/* The same, but samples will do. */
+bool vt_reading_need_profile(const struct vt_reading *reading, const char *what, GError **error);
+
+/* These fail only for a sampled capture, which has neither every call nor the VM's exits. */
+bool vt_reading_refuse_samples(const struct vt_reading *reading, const char *what, GError **error);
+bool vt_reading_need_exits(const struct vt_reading *reading, const char *what, GError **error);
+
 /* Shows a warning on stderr; but not that of damage, which is shown as the capture is closed. */
 void vt_reading_warn(const struct vt_reading *reading, const char *text);
 

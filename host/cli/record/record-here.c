@@ -228,7 +228,8 @@ static struct vt_vm *find(struct vt_cli *cli, struct vt_hv *hv, const struct vt_
 {
     g_autoptr(GError) unusable = NULL;
 
-    if (vt_method_of(request)->check_host(&unusable))
+    if (vt_method_of(request)->check_host(&unusable) ||
+        (vt_method_may_fall_back(request) && vt_method_sample.check_host(NULL)))
         return vt_cli_find_vm(cli, hv, cli->arguments[0], error);
 
     struct vt_vm *vm = geteuid() ? NULL : vt_cli_find_vm(cli, hv, cli->arguments[0], NULL);

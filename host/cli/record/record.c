@@ -2,7 +2,9 @@
 
 #include "decoder/image/kallsyms-text.h"
 #include "decoder/text.h"
+#include "host/method/method.h"
 #include "host/recording/recording.h"
+#include "hv/perf/pt-usage.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -107,6 +109,47 @@ bool vt_record(struct vt_cli *cli, struct vt_request *request, const char *name,
     return done;
 }
 
+/* The job falls back where PT is missing. That it is busy shows only as its events are opened. */
+static bool record_or_sample(struct vt_cli *cli, struct vt_request *request, const char *name,
+                             const char *output, struct vt_recorded *recorded, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    if (vt_record(cli, request, name, output, recorded, &failure))
+        return true;
+    if (recorded->has_begun || !vt_method_may_fall_back(request) ||
+        !g_str_has_prefix(failure->message, VT_PT_BUSY)) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return false;
+    }
+    vt_method_fall_back(request, failure);
+
+    g_autofree char *cause = (char *)request->without_pt;
+
+    fprintf(stderr, "Sampling in place of PT, since %s\n", cause);
+    return vt_record(cli, request, name, output, recorded, error);
+}
+
+static bool check_method(const struct vt_cli *cli, const struct vt_request *request, int rate_hz,
+                         GError **error)
+{
+    const char *of_pt = vt_request_option_of_pt(request);
+    bool is_sampled = request->method == VT_METHOD_SAMPLE;
+
+    if (request->scope == VT_SCOPE_HOST && (is_sampled || rate_hz != G_MININT))
+        return vt_cli_fail_usage(cli, error, "--scope host takes no samples of the guest");
+    if (is_sampled && of_pt)
+        return vt_cli_fail_usage(cli, error, "%s needs PT, which --method sample does not use",
+                                 of_pt);
+    if (rate_hz == G_MININT)
+        return true;
+    if (request->method == VT_METHOD_PT || of_pt)
+        return vt_cli_fail_usage(cli, error, "--rate is for samples, and %s is for PT",
+                                 of_pt ?: "--method pt");
+    return (rate_hz >= 1 && rate_hz <= VT_MAX_RATE_HZ) ||
+           vt_cli_fail_usage(cli, error, "--rate must be from 1 to %d", VT_MAX_RATE_HZ);
+}
+
 static bool check(const struct vt_cli *cli, const struct vt_request *request, int64_t window_ns,
                   GError **error)
 {
@@ -139,13 +182,16 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     g_autofree char *window = NULL, *output = NULL, *vcpu_list = NULL, *scope = NULL,
                     *function = NULL;
     g_autofree char *mode = NULL, *buffer = NULL, *fill = NULL, *timing = NULL, *reason = NULL;
-    g_autofree char *kallsyms_path = NULL, *kallsyms = NULL, *name = NULL;
+    g_autofree char *kallsyms_path = NULL, *kallsyms = NULL, *name = NULL, *method = NULL;
     gboolean over_budget = false;
+    int rate_hz = G_MININT;
     const GOptionEntry entries[] = {
         VT_OPTION("for", 0, &window, "DURATION", "How long to record, such as 500ms"),
         VT_OPTION("output", 'o', &output, "FILE", "The capture (VM-TIMESTAMP.vtrace)"),
         VT_OPTION("vcpu", 0, &vcpu_list, "LIST", "Only these vCPUs, such as 0,2-3"),
         VT_OPTION("scope", 0, &scope, "all|kernel|user|host", "What to record; host needs no PT"),
+        VT_OPTION("method", 0, &method, "auto|pt|sample", "auto samples where PT cannot be had"),
+        {"rate", 0, 0, G_OPTION_ARG_INT, &rate_hz, "Samples of a vCPU in each second (99)", "HZ"},
         VT_OPTION("only-function", 0, &function, "NAME", "Trace only inside this function"),
         VT_OPTION("mode", 0, &mode, "auto|thread|core", "Trace vCPU threads, or their CPUs"),
         VT_OPTION("buffer", 0, &buffer, "auto|SIZE", "The trace buffer of each vCPU"),
@@ -160,7 +206,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         {0},
     };
     g_autoptr(GArray) vcpus = NULL;
-    struct vt_request request = {0};
+    struct vt_request request = {.method = VT_METHOD_AUTO};
     VT_AUTO_RECORDED recorded = {0};
     int64_t window_ns = 0;
 
@@ -170,6 +216,7 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
         (buffer && !g_str_equal(buffer, "auto") &&
          !vt_parse_size("--buffer", buffer, &request.buffer_bytes, error)) ||
         !vt_parse_choice("--scope", scope, vt_scope_names, &request.scope, error) ||
+        !vt_parse_choice("--method", method, vt_method_names, &request.method, error) ||
         !vt_parse_choice("--mode", mode, vt_mode_names, &request.mode, error) ||
         !vt_parse_choice("--when-full", fill, vt_fill_names, &request.fill, error) ||
         !vt_parse_choice("--timing", timing, vt_timing_names, &request.timing, error))
@@ -180,13 +227,14 @@ bool vt_command_record(struct vt_cli *cli, GError **error)
     request.only_function = function;
     request.reason = reason;
     request.over_budget = over_budget;
-    if (!check(cli, &request, window_ns, error) ||
+    request.rate_hz = MAX(rate_hz, 0);
+    if (!check(cli, &request, window_ns, error) || !check_method(cli, &request, rate_hz, error) ||
         (kallsyms_path && !(kallsyms = vt_kallsyms_load(kallsyms_path, error))))
         return false;
     if (kallsyms)
         warn_if_cut(kallsyms_path, kallsyms);
     request.kallsyms = kallsyms;
-    if (!vt_record(cli, &request, name, output, &recorded, error)) {
+    if (!record_or_sample(cli, &request, name, output, &recorded, error)) {
         g_prefix_error(error, "cannot record %s: ", cli->arguments[0]);
         return false;
     }

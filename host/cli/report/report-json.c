@@ -133,10 +133,11 @@ static void add_vcpu(const struct vt_report *report, unsigned index, json_object
     const struct vt_vcpu_costs *costs = &report->calls->vcpus[index];
 
     vt_json_number(item, "vcpu", g_array_index(report->vcpus, unsigned, index));
-    vt_json_number_if(item, "instructions", report->has_vcpu_costs, costs->instructions);
+    vt_json_number_if(item, "instructions", report->has_vcpu_costs && report->has_flow,
+                      costs->instructions);
     vt_json_number_if(item, "self_ns", report->has_vcpu_costs && report->timed,
                       vt_report_ns(report, vt_fine_ticks(costs->self_fine)));
-    vt_json_number_if(item, "exits", report->times, time.exits);
+    vt_json_number_if(item, "exits", report->times && !report->calls->samples, time.exits);
     vt_json_number_if(item, "switches", report->times, time.switches);
     for (int state = 0; state < VT_N_VCPU_STATES; state++)
         vt_json_number_if(item, keys[state], report->times,
@@ -158,7 +159,11 @@ static json_object *summarise(const struct vt_report *report)
     vt_json_number(result, "decode_errors", calls->decode_errors);
     vt_json_real_if(result, "coverage", !isnan(of_flow), of_flow);
     vt_json_real_if(result, "events_coverage", !isnan(of_events), of_events);
-    vt_json_bool(result, "estimated", false);
+    vt_json_bool(result, "estimated", calls->samples);
+    vt_json_number_if(result, "samples", calls->samples,
+                      vt_views_samples(&report->views, report->views.sum[VT_COLUMN_TIME]));
+    if (calls->samples)
+        vt_report_add_samples(report, result);
     vt_json_text(result, "under", report->views.under);
 
     list = vt_json_array(result, "vcpus");

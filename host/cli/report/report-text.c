@@ -63,7 +63,7 @@ static void print_heading(const struct vt_report *report)
     if (info->ended)
         printf(", ended early (%s)", info->ended);
     putchar('\n');
-    print_totals(report);
+    (report->calls->samples ? vt_report_print_sample_totals : print_totals)(report);
     if (info->trigger && info->fired)
         printf("Taken when '%s': %s\n", info->trigger, info->fired);
     for (unsigned i = 0; i < report->capture->warnings->len; i++)
@@ -81,7 +81,7 @@ static void print_vcpus(const struct vt_report *report)
         for (int state = 0; state < VT_N_VCPU_STATES; state++)
             printf(" %9s",
                    vt_format_duration(vt_capture_ns(report->info, time->ticks[state])).text);
-        printf(" %10s %9s\n", vt_format_count(time->exits).text,
+        printf(" %10s %9s\n", report->calls->samples ? "-" : vt_format_count(time->exits).text,
                vt_format_count(time->switches).text);
     }
 }
@@ -310,6 +310,8 @@ static const char *explain(const char *cause)
         {"nested-guest", "the guest ran a guest of its own, which is never kept"},
         {"unknown-owner", "what ran could not be told from another VM's, so it was dropped"},
         {"host-events-lost", "switches or exits were lost; no flow was lost with them"},
+        {"samples-lost", "the buffer filled, or the worker did not unwind them; use a larger "
+                         "--buffer, or a lower --rate"},
         {"store-full", "the capture had used up its room in the store; raise 'store'"},
         {"moved-off-core", "the vCPU was moved to an untraced CPU; use --mode thread"},
         {"cpu-offline", "a traced CPU of the host was offline, or had just come back"},
@@ -353,11 +355,11 @@ void vt_report_print_text(const struct vt_report *report)
     print_heading(report);
     if (report->times)
         print_vcpus(report);
-    if (report->views.by != VT_BY_FUNCTION && report->has_flow)
+    if (report->views.by != VT_BY_FUNCTION && (report->has_flow || report->calls->samples))
         print_groups(report);
     else if (report->views.functions->len && !report->views.tree && !report->slowest &&
              !report->lines && !report->syscalls && !report->exits)
-        print_functions(report);
+        (report->calls->samples ? vt_report_print_sampled_functions : print_functions)(report);
     if (report->views.tree)
         vt_views_print_trees(&report->views);
     if (report->slowest)

@@ -1,5 +1,6 @@
 #include "host/cli/report/report.h"
 
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/profile/filter.h"
 #include "host/cli/read/period.h"
 
@@ -91,6 +92,9 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
 
     if (!follow(report, &reading->decoding, watcher, error))
         return false;
+    for (unsigned i = 0; report->calls->samples && report->times && i < report->vcpus->len; i++)
+        vt_vcpu_samples_split_time(&report->calls->samples->vcpus[i], &report->times[i]);
+    report->views.sample_ticks = vt_capture_sample_ticks(report->info);
     report->profile = vt_calls_profile(report->calls);
     if (report->profile->is_cut)
         g_ptr_array_add(capture->warnings, g_strdup(VT_CALLS_CUT_WARNING));
@@ -98,13 +102,14 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
         return fail_no_function(reading, report->views.under, error);
     if (report->slowest && !report->slowest->n_calls)
         return fail_no_function(reading, report->slowest->function, error);
-    if (!watcher && report->views.by == VT_BY_THREAD && !needs_trees_of_threads(&report->views))
+    if (!watcher && !report->calls->samples && report->views.by == VT_BY_THREAD &&
+        !needs_trees_of_threads(&report->views))
         report->views.thread_totals = vt_threads_totals(&report->calls->threads);
     if (needs_vcpus_of_nodes(&report->views))
         count_vcpus_under(report);
     vt_views_fill(&report->views, report->profile, NULL);
-    report->has_vcpu_costs =
-        report->has_flow && (!report->views.under || report->views.by == VT_BY_VCPU);
+    report->has_vcpu_costs = (report->has_flow || report->calls->samples) &&
+                             (!report->views.under || report->views.by == VT_BY_VCPU);
     return !report->slowest || vt_slowest_explain(report->slowest, capture, error);
 }
 
@@ -231,7 +236,9 @@ bool vt_command_report(struct vt_cli *cli, GError **error)
                check_period(exits, "--exits", error) &&
                vt_report_period(cli, &reading, &report.views, error);
     if (!vt_reading_open(&reading, cli, error) ||
-        (under && !vt_reading_need_flow(&reading, "--under", error)) ||
+        (under && !vt_reading_need_profile(&reading, "--under", error)) ||
+        (lines && !vt_reading_refuse_samples(&reading, "--lines", error)) ||
+        (exits && !vt_reading_need_exits(&reading, "--exits", error)) ||
         (slow && !vt_reading_need_flow(&reading, "--slowest", error)) ||
         (wants_syscalls && !vt_reading_need_flow(&reading, "--syscalls", error)) ||
         (wants_syscalls && !check_syscalls(reading.capture, error)))

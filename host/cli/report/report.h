@@ -33,6 +33,11 @@ struct vt_report {
 void vt_report_print_text(const struct vt_report *report);
 void vt_report_print_json(const struct vt_report *report);
 
+/* For a sampled capture. */
+void vt_report_add_samples(const struct vt_report *report, json_object *result);
+void vt_report_print_sample_totals(const struct vt_report *report);
+void vt_report_print_sampled_functions(const struct vt_report *report);
+
 /* Merges the rounds of the VM that the command names, and fills and prints the views. */
 bool vt_report_period(const struct vt_cli *cli, struct vt_reading *reading, struct vt_views *views,
                       GError **error);

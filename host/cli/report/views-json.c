@@ -38,6 +38,8 @@ static void add_own(const struct vt_views *views, json_object *item, const doubl
     vt_views_add_value(views, item, "instructions", VT_COLUMN_INSTRUCTIONS,
                        own[VT_COLUMN_INSTRUCTIONS]);
     vt_views_add_value(views, item, "self_ns", VT_COLUMN_TIME, own[VT_COLUMN_TIME]);
+    vt_json_number_if(item, "samples", views->sample_ticks,
+                      vt_views_samples(views, own[VT_COLUMN_TIME]));
 }
 
 static void add_totals(const struct vt_views *views, json_object *item, double total_ticks,
@@ -66,8 +68,10 @@ static json_object *describe_row(const struct vt_views *views, const struct vt_r
     add_own(views, item, row->own);
     if (grouping == VT_BY_FUNCTION)
         add_totals(views, item, row->total_ticks, row->wall_ticks, row->own);
-    if (views->estimate) {
-        struct vt_share share = vt_estimate_share(views->estimate, grouping, row);
+    if (views->estimate || views->sample_ticks) {
+        struct vt_share share = views->estimate
+                                    ? vt_estimate_share(views->estimate, grouping, row)
+                                    : vt_views_sampled_share(views, row->own[VT_COLUMN_TIME]);
 
         vt_json_real(item, "share", share.value);
         vt_json_real(item, "share_error", share.error);

@@ -1,5 +1,6 @@
 #include "host/cli/report/views.h"
 
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/profile/filter.h"
 
 /* An estimate's rows are in the order of their shares. */
@@ -30,4 +31,17 @@ void vt_views_clear(struct vt_views *views)
     g_clear_pointer(&views->functions, g_ptr_array_unref);
     g_clear_pointer(&views->groups, g_ptr_array_unref);
     g_clear_pointer(&views->thread_totals, vt_profile_free);
+}
+
+uint64_t vt_views_samples(const struct vt_views *views, double ticks)
+{
+    return views->sample_ticks ? vt_profile_count(ticks / views->sample_ticks) : 0;
+}
+
+struct vt_share vt_views_sampled_share(const struct vt_views *views, double ticks)
+{
+    double count = vt_views_samples(views, ticks);
+    double all = vt_views_samples(views, views->sum[VT_COLUMN_TIME]);
+
+    return (struct vt_share){count / MAX(all, 1), vt_samples_share_error(count, all)};
 }

@@ -14,6 +14,7 @@ struct vt_views {
     struct vt_profile *profile;
     struct vt_profile *thread_totals;   /* if `profile` does not tell threads apart; it is owned */
     const struct vt_estimate *estimate; /* NULL unless the profile is this one's */
+    double sample_ticks;                /* what one sample stands for; 0 unless it was sampled */
     GPtrArray *functions;
     GPtrArray *groups; /* NULL if it is by function */
     double sum[VT_N_COLUMNS];
@@ -23,6 +24,10 @@ struct vt_views {
 void vt_views_fill(struct vt_views *views, struct vt_profile *profile,
                    const struct vt_estimate *estimate);
 void vt_views_clear(struct vt_views *views);
+
+/* Of a sampled profile: how many samples make up a time, and their share of all. */
+uint64_t vt_views_samples(const struct vt_views *views, double ticks);
+struct vt_share vt_views_sampled_share(const struct vt_views *views, double ticks);
 
 /* Each process has a tree, or under --by thread each thread. */
 static inline enum vt_grouping vt_views_tree_grouping(const struct vt_views *views)

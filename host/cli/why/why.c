@@ -168,6 +168,6 @@ bool vt_command_why(struct vt_cli *cli, GError **error)
                                                            options.reason, options.for_tenant},
                                    error);
     return (!is_vm || look_now(cli, &reading, &options, error)) &&
-           vt_reading_open(&reading, cli, error) &&
+           vt_reading_open(&reading, cli, error) && vt_reading_need_exits(&reading, "why", error) &&
            answer(cli, &reading, options.for_tenant, error);
 }

@@ -115,6 +115,7 @@ export class CapturePage {
     this.rows = rows;
     this.vcpus = vcpus;
     this.isTimed = data.edges_ns.length > 0;
+    this.isSampled = Boolean(data.about.rate_hz);
     this.hasTimeline = this.isTimed && !data.about.estimated;
     this.whole = { from: data.edges_ns[0], to: data.edges_ns.at(-1) ?? 0 };
     this.unit = unitFor(this.whole.to / 10);
@@ -136,7 +137,8 @@ export class CapturePage {
 
   setUpTools() {
     const width = control("width");
-    width.append(new Option("instructions"), ...(this.isTimed ? [new Option("time")] : []));
+    if (!this.isSampled) width.append(new Option("instructions"));
+    if (this.isTimed) width.append(new Option("time"));
     width.onchange = () => {
       this.data.about.weight = width.value === "time" ? "time" : "instructions";
       this.showFlame();
@@ -246,7 +248,7 @@ export class CapturePage {
   }
 
   get isExact() {
-    return this.sampleCount === null;
+    return this.sampleCount === null && !this.isSampled;
   }
 
   get weight() {
@@ -274,6 +276,7 @@ export class CapturePage {
       : "In all";
     const running = this.isTimed ? ` in ${duration(totals.time[0])} of running` : "";
     if (!totals[this.weight][0]) return `${place}: no guest code was seen.`;
+    if (this.isSampled) return `${place}: about ${duration(totals.time[0])} of running.`;
     return this.sampleCount === null
       ? `${place}: ${countOf(totals.instructions[0], "instruction")}${running}.`
       : `${place}: an estimate from ${countOf(this.sampleCount, "sample")}. Steps of ` +
@@ -299,6 +302,7 @@ export class CapturePage {
 
   showTable() {
     const { isTimed, isExact, range } = this;
+    const hasWall = isTimed && !range && !this.isSampled;
     const weight = isTimed ? "time" : "instructions";
     /** @type {[boolean, string, (row: Row) => number, (value: number) => string, string][]} */
     const figures = [
@@ -307,8 +311,8 @@ export class CapturePage {
       [isExact, "Instructions", (it) => it.instructions, count, "Of the function itself"],
       [isExact, "Calls", (it) => it.calls, count, "How often it was entered"],
       [isTimed && !range, "Total", (it) => it.total ?? NaN, duration, "With all beneath it"],
-      [isTimed && !range, "Wall", (it) => it.wall ?? NaN, duration, "With the time away too"],
-      [isTimed && !range, "Longest", (it) => it.longest ?? NaN, duration, "One call's wall time"],
+      [hasWall, "Wall", (it) => it.wall ?? NaN, duration, "With the time away too"],
+      [hasWall, "Longest", (it) => it.longest ?? NaN, duration, "One call's wall time"],
     ];
     const columns = figures
       .filter(([isShown]) => isShown)

@@ -41,7 +41,9 @@
  * @property {number} [until_ns]
  * @property {number} [windows]
  * @property {number} [rounds]
- * @property {boolean} [estimated] it is a period, which has no states and no samples
+ * @property {number} [rate_hz] if it was sampled
+ * @property {number} [samples]
+ * @property {boolean} [estimated] it is a period or was sampled, and so has no timeline
  * @property {number} [coverage]
  * @property {number} [events_coverage]
  * @property {string} vcpus
@@ -79,7 +81,8 @@
  * @property {number | null} window_ns
  * @property {number | null} coverage
  * @property {boolean} estimated
- * @property {number} instructions
+ * @property {number | null} instructions
+ * @property {number | null} samples
  * @property {number} gap_count
  *
  * @typedef {{text: string, module: string, isMatch: boolean}} Name

@@ -42,11 +42,13 @@ function showCaptureTitle(about) {
 }
 
 /** @type {(about: AboutCapture, busiest: string) => void} */
-function showFindings({ findings, not_seen: notSeen = [], trigger, fired, estimated }, busiest) {
+function showFindings(about, busiest) {
+  const { findings, not_seen: notSeen = [], trigger, fired, estimated } = about;
+  const subject = about.rate_hz ? "Samples have" : "A period has";
   const card = byId("findings");
   for (const { share, summary } of findings ?? [])
     card.append(lead(`${Math.round(100 * share)}%`, summary, "bad"));
-  if (estimated) card.append(lead("", "A period has none. They come from “virt-trace why”."));
+  if (estimated) card.append(lead("", `${subject} none. They come from “virt-trace why”.`));
   else if (!findings) card.append(lead("", "None can be made: there are no events of the host."));
   else if (!findings.length)
     card.append(lead("", "No finding: nothing that the host can see holds this VM back."));
@@ -57,7 +59,9 @@ function showFindings({ findings, not_seen: notSeen = [], trigger, fired, estima
 }
 
 /** @param {AboutCapture} about */
-function coverageLead({ coverage, no_flow: noFlow, estimated }) {
+function coverageLead({ coverage, no_flow: noFlow, estimated, rate_hz: rate }) {
+  if (rate && coverage !== undefined)
+    return lead(coveragePercent(coverage), "of the time was sampled.", coverage < 0.99 ? "bad" : "");
   if (noFlow) return lead("", `No flow, and so no calls: ${noFlow}`);
   if (coverage === undefined) return lead("", "Unknown: there are gaps whose length is not known.");
   const isShort = coverage < 0.99 && !estimated;
@@ -65,7 +69,8 @@ function coverageLead({ coverage, no_flow: noFlow, estimated }) {
 }
 
 /** @param {AboutCapture} about */
-function describeScaling({ estimated, windows = 0, rounds = 0 }) {
+function describeScaling({ estimated, windows = 0, rounds = 0, samples = 0, rate_hz: rate }) {
+  if (rate) return `All figures are estimates, from ${countOf(samples, "sample")} at ${rate} Hz.`;
   if (!estimated) return windows && "This is a round of profiling. Its figures are not scaled up.";
   const source = `${countOf(windows, "window")} in ${countOf(rounds, "round")}`;
   return `All figures are estimates, scaled up from ${source}.`;
@@ -112,7 +117,9 @@ const describeSide = (side) =>
     side.host && `on ${side.host}`,
     side.window_ns && duration(side.window_ns),
     side.start_unix_ns && timeOfDay(side.start_unix_ns),
-    `${side.estimated ? "about " : ""}${countOf(side.instructions, "instruction")}`,
+    side.instructions === null
+      ? countOf(side.samples ?? 0, "sample")
+      : `${side.estimated ? "about " : ""}${countOf(side.instructions, "instruction")}`,
     side.coverage !== null && `coverage ${coveragePercent(side.coverage)}`,
     side.gap_count && countOf(side.gap_count, "gap"),
   );

@@ -1,0 +1,294 @@
+/* Runs in the timer's interrupt on a vCPU thread of kvm_amd, while that vCPU stands still. The
+ * thread has the VMM's address space, so guest RAM is user memory here. bpf_probe_read_user() never
+ * faults a page in. Everything that the guest controls is read a bounded number of times.
+ *
+ * The functions that are not static are verified once each, and not once for each call. They can
+ * take only numbers, so each looks up its slot. */
+
+#include "hv/sample/program.h"
+#include "hv/sample/kernel-types.h"
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define PAGE VT_PROGRAM_PAGE_BYTES
+#define ALL_BYTES (VT_SAMPLE_KERNEL_BYTES + VT_SAMPLE_USER_BYTES)
+
+/* AMD's APM, volume 2: "Page Translation and Protection", and appendices B and C. */
+#define ENTRY_PRESENT 1u
+#define ENTRY_HUGE (1u << 7)
+#define ENTRY_ADDRESS UINT64_C(0x000ffffffffff000)
+#define CR4_LA57 (1u << 12)
+#define EFER_LMA (1u << 10)
+#define SEGMENT_64_BIT (1u << 9)
+#define EXIT_INTR 0x60
+
+/* Linux's arch/x86/include/asm/segment.h. */
+#define KERNEL_CS 0x10
+#define USER_SS 0x2b
+#define USER_CS 0x33
+
+/* The pages of the kernel's stacks, and the guard page after each. */
+#define KERNEL_STEPS (VT_SAMPLE_KERNEL_BYTES / PAGE + 6)
+
+char program_license[] SEC("license") = "GPL";
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(struct vt_program_settings));
+} settings SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(struct vt_program_slot));
+} slots SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} samples SEC(".maps");
+
+/* What an interrupt pushes, and a system call's entry too. */
+struct iret_frame {
+    uint64_t rip, cs, rflags, rsp, ss;
+};
+
+/* The end of a page of a kernel's stack. */
+union stack_top {
+    struct {
+        uint64_t below[2];
+        struct iret_frame frame;
+    };
+    struct iret_frame padded_frame; /* in a kernel that was built for FRED */
+};
+
+static __always_inline const struct vt_program_settings *get_settings(void)
+{
+    return bpf_map_lookup_elem(&settings, &(uint32_t){0});
+}
+
+/* 0 unless it is RAM. */
+__noinline uint64_t hva_of_gpa(uint64_t gpa)
+{
+    const struct vt_program_settings *it = get_settings();
+
+    for (int i = 0; it && i < VT_PROGRAM_MAX_REGIONS; i++)
+        if (gpa - it->regions[i].gpa < it->regions[i].size_bytes)
+            return it->regions[i].hva + (gpa - it->regions[i].gpa);
+    return 0;
+}
+
+/* 0 unless it is mapped to RAM. */
+__noinline uint64_t hva_of_gva(uint64_t cr3, uint32_t has_five_levels, uint64_t gva)
+{
+    int64_t sign = (int64_t)gva >> (has_five_levels ? 56 : 47);
+    uint64_t entry = cr3;
+
+    if (sign != 0 && sign != -1)
+        return 0;
+    for (int shift = 48; shift >= 12; shift -= 9) {
+        uint64_t within = (UINT64_C(1) << shift) - 1;
+
+        if (shift == 48 && !has_five_levels)
+            continue;
+
+        uint64_t hva = hva_of_gpa((entry & ENTRY_ADDRESS) + (gva >> shift) % 512 * sizeof entry);
+
+        if (!hva || bpf_probe_read_user(&entry, sizeof entry, (void *)hva) ||
+            !(entry & ENTRY_PRESENT))
+            return 0;
+        if (shift == 12 || (shift <= 30 && entry & ENTRY_HUGE))
+            return hva_of_gpa((entry & ENTRY_ADDRESS & ~within) | (gva & within));
+    }
+    return 0;
+}
+
+/* Appends the rest of a page, if the stacks then have no more than `limit_bytes`. Returns where the
+ * page ends in the VMM, or 0. */
+__noinline uint64_t copy_page(uint32_t number, uint64_t gva, uint64_t limit_bytes)
+{
+    struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &(uint32_t){number});
+
+    if (!slot)
+        return 0;
+
+    struct vt_sample *sample = &slot->sample;
+    uint64_t hva = hva_of_gva(sample->cr3, sample->flags & VT_SAMPLE_HAS_FIVE_LEVELS, gva);
+    uint64_t used = sample->size_bytes - sizeof *sample, size = PAGE - gva % PAGE;
+    uint64_t count = sample->n_ranges;
+
+    /* Or else the compiler drops the checks that the verifier needs. */
+    barrier_var(used);
+    barrier_var(size);
+    if (!hva || used + size > limit_bytes || used > ALL_BYTES || size > PAGE ||
+        bpf_probe_read_user(slot->stacks + used, size, (void *)hva))
+        return 0;
+
+    struct vt_sample_range *range = &sample->ranges[(count - 1) % VT_SAMPLE_MAX_RANGES];
+
+    if (!count || range->gva + range->size_bytes != gva) {
+        if (count >= VT_SAMPLE_MAX_RANGES)
+            return 0;
+        range = &sample->ranges[sample->n_ranges++ % VT_SAMPLE_MAX_RANGES];
+        *range = (struct vt_sample_range){gva, 0};
+    }
+    range->size_bytes += size;
+    sample->size_bytes += size;
+    return hva + size;
+}
+
+/* FRED keeps more in the upper bits of both selectors. */
+static __always_inline bool is_of_program(const struct iret_frame *frame)
+{
+    return (uint16_t)frame->cs == USER_CS && (uint16_t)frame->ss == USER_SS;
+}
+
+/* A thread's stack ends in its program's registers. That of an exception ends in the frame of what
+ * it interrupted, and that of interrupts in the stack pointer before it (call_on_irqstack()). Only
+ * a guard page shows where the last two end. Returns the program's stack pointer, or 0. */
+__noinline uint64_t copy_kernel_stacks(uint32_t number, uint64_t rsp)
+{
+    uint64_t outer_rsp = 0;
+
+    for (unsigned i = 0; i < KERNEL_STEPS && rsp >> 63; i++) {
+        uint64_t end_hva = copy_page(number, rsp & ~UINT64_C(7), VT_SAMPLE_KERNEL_BYTES);
+        union stack_top top;
+
+        if (!end_hva || bpf_probe_read_user(&top, sizeof top, (void *)(end_hva - sizeof top))) {
+            rsp = outer_rsp;
+            outer_rsp = 0;
+        } else if (is_of_program(&top.frame)) {
+            return top.frame.rsp;
+        } else if (is_of_program(&top.padded_frame)) {
+            return top.padded_frame.rsp;
+        } else {
+            rsp = (rsp | (PAGE - 1)) + 1;
+            outer_rsp =
+                top.frame.cs == KERNEL_CS && !(top.frame.ss >> 63) ? top.frame.rsp : top.frame.ss;
+        }
+    }
+    return rsp >> 63 ? 0 : rsp;
+}
+
+/* A large buffer that was never touched leaves a hole, beyond which the stack goes on. */
+static __always_inline void copy_user_stack(uint32_t number, uint64_t rsp, uint64_t used_bytes)
+{
+    uint64_t gva = (rsp - VT_SAMPLE_RED_ZONE_BYTES) & ~UINT64_C(7);
+
+    for (unsigned i = 0; i < VT_SAMPLE_USER_BYTES / PAGE && !(gva >> 63); i++) {
+        copy_page(number, gva, used_bytes + VT_SAMPLE_USER_BYTES);
+        gva = (gva | (PAGE - 1)) + 1;
+    }
+}
+
+/* vcpu_load() hangs a vCPU's preempt notifier on its thread, and vcpu_put() takes it off. So the
+ * vCPU lives for as long as this interrupt lasts, and no pointer is kept. NULL outside KVM. */
+static __always_inline struct vcpu_svm *find_vcpu(void)
+{
+    struct task_struct *task = (void *)bpf_get_current_task();
+    char *notifier = (char *)BPF_CORE_READ(task, preempt_notifiers.first);
+    struct vcpu_svm *svm =
+        (void *)(notifier - bpf_core_field_offset(struct vcpu_svm, vcpu.preempt_notifier));
+
+    return notifier && BPF_CORE_READ(svm, vcpu.pid) == BPF_CORE_READ(task, thread_pid) ? svm : NULL;
+}
+
+/* vcpu_enter_guest() takes pending interrupts after every exit. If another cause made the exit, the
+ * timer expired later, in the host. */
+static __always_inline enum vt_sample_place find_place(struct vcpu_svm *svm)
+{
+    const struct vt_program_settings *it = get_settings();
+
+    if (!it || !svm || !BPF_CORE_READ(svm, vcpu.arch.handling_intr_from_guest))
+        return VT_SAMPLE_IN_HOST;
+
+    struct vmcb *vmcb = BPF_CORE_READ(svm, vmcb);
+
+    if (BPF_CORE_READ(vmcb, control.exit_code) != EXIT_INTR)
+        return VT_SAMPLE_IN_HOST;
+    if (vmcb != BPF_CORE_READ(svm, vmcb01.ptr))
+        return VT_SAMPLE_IN_NESTED_GUEST;
+    if (BPF_CORE_READ(vmcb, save.rip) >> 63 ? !it->wants_kernel : !it->wants_user)
+        return VT_SAMPLE_OUT_OF_SCOPE;
+    return VT_SAMPLE_IN_GUEST;
+}
+
+/* KVM's copies of RIP, RSP and CR3 can be stale, and the VMCB's are not. */
+static __always_inline void read_state(struct vcpu_svm *svm, struct vt_sample *sample)
+{
+    struct vmcb *vmcb = BPF_CORE_READ(svm, vmcb);
+    uint64_t *to = sample->registers, in_kvms_order[16];
+
+    bpf_core_read(in_kvms_order, sizeof in_kvms_order, &svm->vcpu.arch.regs);
+    __builtin_memcpy(to, in_kvms_order, sizeof in_kvms_order);
+    to[VT_SAMPLE_RCX] = in_kvms_order[1];
+    to[VT_SAMPLE_RDX] = in_kvms_order[2];
+    to[VT_SAMPLE_RBP] = in_kvms_order[5];
+    to[VT_SAMPLE_RSI] = in_kvms_order[6];
+    to[VT_SAMPLE_RDI] = in_kvms_order[7];
+    to[VT_SAMPLE_RAX] = BPF_CORE_READ(vmcb, save.rax);
+    to[VT_SAMPLE_RSP] = BPF_CORE_READ(vmcb, save.rsp);
+    to[VT_SAMPLE_RIP] = BPF_CORE_READ(vmcb, save.rip);
+    sample->cpl = BPF_CORE_READ(vmcb, save.cpl);
+    sample->cr3 = BPF_CORE_READ(vmcb, save.cr3);
+    sample->fs_base = BPF_CORE_READ(vmcb, save.fs.base);
+    sample->gs_base = BPF_CORE_READ(vmcb, save.gs.base);
+    sample->kernel_gs_base = BPF_CORE_READ(vmcb, save.kernel_gs_base);
+    sample->flags = VT_SAMPLE_HAS_STATE;
+    if (BPF_CORE_READ(vmcb, save.cr4) & CR4_LA57)
+        sample->flags |= VT_SAMPLE_HAS_FIVE_LEVELS;
+    if (!(BPF_CORE_READ(vmcb, save.efer) & EFER_LMA) ||
+        !(BPF_CORE_READ(vmcb, save.cs.attrib) & SEGMENT_64_BIT))
+        sample->flags |= VT_SAMPLE_IS_NOT_64_BIT;
+}
+
+static __always_inline void copy_stacks(struct vt_sample *sample)
+{
+    const struct vt_program_settings *it = get_settings();
+    uint64_t rsp = sample->registers[VT_SAMPLE_RSP];
+
+    if (!it || sample->flags & VT_SAMPLE_IS_NOT_64_BIT)
+        return;
+    if (!sample->cpl && it->wants_kernel)
+        rsp = copy_kernel_stacks(sample->vcpu, rsp);
+    if (rsp && it->wants_user)
+        copy_user_stack(sample->vcpu, rsp, sample->size_bytes - sizeof *sample);
+}
+
+SEC("perf_event")
+int take_sample(void *context)
+{
+    uint32_t number = bpf_get_attach_cookie(context);
+    struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &number);
+    struct vcpu_svm *svm = find_vcpu();
+
+    if (!slot)
+        return 0;
+
+    struct vt_sample *sample = &slot->sample;
+    uint32_t n_lost = sample->n_lost;
+
+    __builtin_memset(sample, 0, sizeof *sample);
+    sample->size_bytes = sizeof *sample;
+    sample->vcpu = number;
+    sample->tsc = bpf_ktime_get_ns();
+    sample->n_lost = n_lost;
+    sample->place = find_place(svm);
+    if (sample->place == VT_SAMPLE_IN_GUEST) {
+        read_state(svm, sample);
+        copy_stacks(sample);
+    }
+
+    uint64_t size = sample->size_bytes;
+
+    /* The reader comes by itself: waking it would cost the vCPU another interrupt. */
+    barrier_var(size);
+    if (size > VT_SAMPLE_MAX_BYTES || bpf_ringbuf_output(&samples, slot, size, BPF_RB_NO_WAKEUP))
+        sample->n_lost++;
+    return 0;
+}

@@ -1,0 +1,88 @@
+/* sampled THREADS SEED: runs for ever, with stacks that test_sample.py knows. Each thread keeps a
+ * secret on its stack, which is made from the seed and so is in no file. */
+
+#include "tests/lab/programs/sampled.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SPINS 300000ul
+#define DEPTH 6
+#define SECRET_WORDS 64
+
+/* It keeps a frame of its own: it is neither inlined, nor cloned, nor left by a tail call. */
+#define FRAME static __attribute__((noinline, used))
+#define STAY() __asm__ volatile("")
+
+static uint64_t seed;
+static int zero_fd;
+static char buffer[1 << 18];
+
+FRAME void heavy(void)
+{
+    sampled_spin(3 * SPINS);
+    STAY();
+}
+
+FRAME void recurse(int depth)
+{
+    if (depth > 1)
+        recurse(depth - 1);
+    else
+        sampled_spin(SPINS);
+    STAY();
+}
+
+FRAME void ask_kernel(void)
+{
+    for (int i = 0; i < 2; i++)
+        if (read(zero_fd, buffer, sizeof buffer) < 0)
+            _exit(1);
+}
+
+FRAME void on_signal(int number)
+{
+    (void)number;
+    sampled_spin(SPINS);
+    STAY();
+}
+
+FRAME void signal_self(void)
+{
+    raise(SIGUSR1);
+    STAY();
+}
+
+FRAME void *work(void *unused)
+{
+    volatile uint64_t secret[SECRET_WORDS];
+
+    for (int i = 0; i < SECRET_WORDS; i++)
+        secret[i] = seed * seed;
+    while (secret[0]) {
+        heavy();
+        recurse(DEPTH);
+        ask_kernel();
+        signal_self();
+    }
+    return unused;
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t thread;
+
+    if (argc != 3)
+        return 2;
+    seed = strtoull(argv[2], NULL, 0);
+    zero_fd = open("/dev/zero", O_RDONLY);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
+    for (long i = 1; i < strtol(argv[1], NULL, 0); i++)
+        pthread_create(&thread, NULL, work, NULL);
+    work(NULL);
+    return 1;
+}
