@@ -25,6 +25,7 @@ subdir('pt')
 subdir('sideband')
 subdir('sql')
 subdir('stack')
+subdir('unwind')
 subdir('why')
 
 # A source includes NAME.pb-c.h for export/NAME.proto.

@@ -32,6 +32,7 @@ struct reader {
     GHashTable *pages; /* by address; NULL for one that is not there */
     unsigned pages_left;
     uint64_t symbols_left;
+    GArray *modules; /* struct vt_loaded_module; may be NULL */
 };
 
 struct list_head {
@@ -250,6 +251,14 @@ static bool read_module(struct reader *r, uint64_t header_gva, struct vt_module 
     return true;
 }
 
+static void note_module(struct reader *r, uint64_t entry, const GArray *symbols, unsigned first)
+{
+    const struct vt_symbol *all = (const void *)symbols->data, *last = &all[symbols->len - 1];
+    struct vt_loaded_module module = {entry, all[first].address, last->address + last->size_bytes};
+
+    g_array_append_val(r->modules, module);
+}
+
 /* Each entry must point back to the last, which also rules out a cycle that avoids the head. */
 static enum vt_module_list read_list(struct reader *r, uint64_t head, struct vt_module *loaded)
 {
@@ -264,20 +273,43 @@ static enum vt_module_list read_list(struct reader *r, uint64_t head, struct vt_
         if (count == MAX_MODULES || !is_loaded(r, entry) || !copy(r, entry, &links, sizeof links) ||
             links.prev != last)
             return VT_MODULE_LIST_PARTIAL;
+
+        unsigned known = loaded->symbols->len;
+
         whole &= read_module(r, entry + distance, loaded);
+        if (r->modules && loaded->symbols->len > known)
+            note_module(r, entry, loaded->symbols, known);
         last = entry;
     }
     return whole ? VT_MODULE_LIST_WHOLE : VT_MODULE_LIST_PARTIAL;
 }
 
-enum vt_module_list vt_module_kallsyms_read(const struct vt_module *kernel, vt_kernel_read_fn *read,
-                                            void *context, struct vt_module *loaded)
+static enum vt_module_list read_all(const struct vt_module *kernel, vt_kernel_read_fn *read,
+                                    void *context, struct vt_module *loaded, GArray *modules)
 {
     g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     uint64_t first =
         kernel->symbols->len ? g_array_index(kernel->symbols, struct vt_symbol, 0).address : 0;
-    struct reader r = {read, context, first, vt_kernel_end(first), pages, MAX_PAGES, MAX_SYMBOLS};
+    struct reader r = {read,  context,   first,       vt_kernel_end(first),
+                       pages, MAX_PAGES, MAX_SYMBOLS, modules};
     uint64_t head = find_head(&r, kernel);
 
     return head ? read_list(&r, head, loaded) : VT_MODULE_LIST_NONE;
+}
+
+enum vt_module_list vt_module_kallsyms_read(const struct vt_module *kernel, vt_kernel_read_fn *read,
+                                            void *context, struct vt_module *loaded)
+{
+    return read_all(kernel, read, context, loaded, NULL);
+}
+
+GArray *vt_module_kallsyms_list(const struct vt_module *kernel, vt_kernel_read_fn *read,
+                                void *context)
+{
+    GArray *modules = g_array_new(false, false, sizeof(struct vt_loaded_module));
+    struct vt_module *loaded = vt_module_new(0, VT_KERNEL_MODULE, NULL);
+
+    read_all(kernel, read, context, loaded, modules);
+    vt_module_free(loaded);
+    return modules;
 }

@@ -17,3 +17,12 @@ enum vt_module_list {
  * hold anything and change meanwhile: at most 4,096 modules and 64 MiB are read. */
 enum vt_module_list vt_module_kallsyms_read(const struct vt_module *kernel, vt_kernel_read_fn *read,
                                             void *context, struct vt_module *loaded);
+
+struct vt_loaded_module {
+    uint64_t list_gva;           /* of its entry in the list, within its struct module */
+    uint64_t first_gva, end_gva; /* of its functions */
+};
+
+/* The struct vt_loaded_module of those that could be read, within the same limits. */
+GArray *vt_module_kallsyms_list(const struct vt_module *kernel, vt_kernel_read_fn *read,
+                                void *context);

@@ -1,0 +1,8 @@
+decoder_sources += files(
+  'eh-frame.c',
+  'frame-pointer.c',
+  'orc-search.c',
+  'orc.c',
+  'rule.c',
+  'unwinder.c',
+)
