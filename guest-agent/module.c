@@ -334,3 +334,68 @@ const char *module_read_code(const struct module *module, uint64_t offset, void 
     }
     return VT_AGENT_ERROR_NOT_CODE;
 }
+
+/* libelf would search a table of names that does not end in a NUL, once for each section. */
+static struct unwind_sections find_unwind_sections(Elf *elf)
+{
+    static const char *const wanted[] = {".eh_frame_hdr", ".eh_frame"};
+    struct unwind_sections found = {0};
+    size_t index = 0, file_bytes = 0;
+    GElf_Shdr header;
+
+    elf_rawfile(elf, &file_bytes);
+    elf_getshdrstrndx(elf, &index);
+
+    const Elf_Data *names = elf_rawdata(elf_getscn(elf, index), NULL);
+
+    for (Elf_Scn *section = NULL; names && names->d_buf && (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS ||
+            !(header.sh_flags & SHF_ALLOC) || header.sh_offset > file_bytes ||
+            header.sh_size > file_bytes - header.sh_offset)
+            continue;
+        for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
+            size_t size = strlen(wanted[i]) + 1;
+
+            if (header.sh_name + size <= names->d_size &&
+                !memcmp((const char *)names->d_buf + header.sh_name, wanted[i], size))
+                found.all[i] =
+                    (typeof(found.all[0])){header.sh_addr, header.sh_size, header.sh_offset};
+        }
+    }
+    return found;
+}
+
+const char *module_find_unwind_sections(const struct module *module,
+                                        struct unwind_sections *sections)
+{
+    AUTO_IMAGE struct image image = open_image(module);
+
+    if (!image.elf)
+        return VT_AGENT_ERROR_GONE;
+    *sections = find_unwind_sections(image.elf);
+    return NULL;
+}
+
+const char *module_read_unwind_table(const struct module *module, uint64_t address, void *buffer,
+                                     size_t *size)
+{
+    AUTO_IMAGE struct image image = open_image(module);
+    const char *file = image.elf ? elf_rawfile(image.elf, NULL) : NULL;
+
+    if (!file)
+        return VT_AGENT_ERROR_GONE;
+
+    struct unwind_sections sections = find_unwind_sections(image.elf);
+
+    for (size_t i = 0; i < sizeof sections.all / sizeof *sections.all; i++) {
+        uint64_t at = address - sections.all[i].address;
+
+        if (at >= sections.all[i].size)
+            continue;
+        if (*size > sections.all[i].size - at)
+            *size = sections.all[i].size - at;
+        memcpy(buffer, file + sections.all[i].offset + at, *size);
+        return NULL;
+    }
+    return VT_AGENT_ERROR_NOT_CODE;
+}

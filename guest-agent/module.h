@@ -47,3 +47,15 @@ bool module_bias(const struct module *module, const struct mapping *mapping, uin
 const char *module_read_symbols(const struct module *module, struct symtab *table);
 const char *module_read_code(const struct module *module, uint64_t offset, void *buffer,
                              size_t *size);
+
+/* Its .eh_frame_hdr, and its .eh_frame. */
+struct unwind_sections {
+    struct {
+        uint64_t address, size, offset;
+    } all[2];
+};
+
+const char *module_find_unwind_sections(const struct module *module,
+                                        struct unwind_sections *sections);
+const char *module_read_unwind_table(const struct module *module, uint64_t address, void *buffer,
+                                     size_t *size);

@@ -51,6 +51,11 @@
  *     Bytes of the module's file, all within the pages of one executable segment. Fewer come back
  *     where those pages or the file end.
  *
+ * unwind {module} -> {index, index_size, table, table_size}
+ * unwind {module, address, size} -> {data: base64}
+ *     From version 1.1. Where the module's file has .eh_frame_hdr and .eh_frame, by its own
+ *     addresses; a size is 0 if it has none. Or bytes of one of those, and fewer where it ends.
+ *
  * watch {maps?} -> {now_ns, tsc, tsc_span, began_ns, boot_id}
  *     Starts a log, unless one is running, and reads the log's clock within tsc_span ticks after
  *     the TSC read tsc. If maps is false, no mappings are logged. The next hello, or the end of the
@@ -88,6 +93,7 @@
 #define VT_AGENT_OP_SYMBOLS "symbols"
 #define VT_AGENT_OP_KERNEL_SYMBOLS "kernel-symbols"
 #define VT_AGENT_OP_CODE "code"
+#define VT_AGENT_OP_UNWIND "unwind"
 #define VT_AGENT_OP_WATCH "watch"
 #define VT_AGENT_OP_LOG "log"
 #define VT_AGENT_OP_CHANGES "changes"
@@ -137,7 +143,8 @@
 #define VT_AGENT_ERROR_UNKNOWN_MODULE "unknown-module"
 /* The module's file was deleted or changed, and no process is known to map it still. */
 #define VT_AGENT_ERROR_GONE "gone"
-/* The offset is outside the module's executable segments. */
+/* The offset is outside the module's executable segments, or the address outside its unwind table.
+ */
 #define VT_AGENT_ERROR_NOT_CODE "not-code"
 /* The table would take too much of the guest's memory. */
 #define VT_AGENT_ERROR_TOO_LARGE "too-large"

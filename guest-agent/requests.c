@@ -263,6 +263,42 @@ static const char *code(json_object *request, json_object *reply)
     return NULL;
 }
 
+static const char *unwind_extents(const struct module *module, json_object *reply)
+{
+    struct unwind_sections sections;
+    const char *failure = module_find_unwind_sections(module, &sections);
+
+    if (failure)
+        return failure;
+    json_object_object_add(reply, "index", new_hex(sections.all[0].address));
+    json_object_object_add(reply, "index_size", new_hex(sections.all[0].size));
+    json_object_object_add(reply, "table", new_hex(sections.all[1].address));
+    json_object_object_add(reply, "table_size", new_hex(sections.all[1].size));
+    return NULL;
+}
+
+static const char *unwind(json_object *request, json_object *reply)
+{
+    AUTO_FREE uint8_t *bytes = must(malloc(VT_AGENT_MAX_CODE_BYTES));
+    bool wants_bytes = json_object_object_get(request, "address");
+    const struct module *module = NULL;
+    const char *failure;
+    uint64_t address = 0, size = 0;
+
+    if (wants_bytes && (!get_hex(request, "address", &address) ||
+                        !get_hex(request, "size", &size) || size > VT_AGENT_MAX_CODE_BYTES))
+        return VT_AGENT_ERROR_BAD_REQUEST;
+    if (!config.user_files)
+        return VT_AGENT_ERROR_WITHHELD;
+    if (!wants_bytes)
+        return get_module(request, &module) ?: unwind_extents(module, reply);
+    if ((failure = get_module(request, &module)) ||
+        (failure = module_read_unwind_table(module, address, bytes, &size)))
+        return failure;
+    json_object_object_add(reply, "data", new_base64(bytes, size));
+    return NULL;
+}
+
 static uint64_t read_tsc(void)
 {
     _mm_lfence();
@@ -334,7 +370,8 @@ static json_object *new_error(const char *failure)
         {VT_AGENT_ERROR_HIDDEN, "the kernel hides its addresses: see kernel.kptr_restrict"},
         {VT_AGENT_ERROR_UNKNOWN_MODULE, "no process is known to map that module"},
         {VT_AGENT_ERROR_GONE, "the module's file was deleted or changed"},
-        {VT_AGENT_ERROR_NOT_CODE, "the offset is outside the module's executable segments"},
+        {VT_AGENT_ERROR_NOT_CODE,
+         "that is outside the module's executable segments and unwind table"},
         {VT_AGENT_ERROR_TOO_LARGE, "the module has too many symbols"},
         {VT_AGENT_ERROR_WITHHELD, "the guest's configuration withholds that"},
         {VT_AGENT_ERROR_FAILED, "the kernel gives this agent no perf events: run it as root"},
@@ -358,7 +395,7 @@ static const char *dispatch(json_object *request, json_object *reply)
         {VT_AGENT_OP_SYMBOLS, symbols}, {VT_AGENT_OP_KERNEL_SYMBOLS, kernel_symbols},
         {VT_AGENT_OP_CODE, code},       {VT_AGENT_OP_WATCH, watch},
         {VT_AGENT_OP_LOG, send_log},    {VT_AGENT_OP_CHANGES, changes},
-        {VT_AGENT_OP_FRAMES, frames},
+        {VT_AGENT_OP_FRAMES, frames},   {VT_AGENT_OP_UNWIND, unwind},
     };
     const char *op = json_object_get_string(field(request, "op", json_type_string));
 

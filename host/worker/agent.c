@@ -333,6 +333,30 @@ size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, u
     return size;
 }
 
+bool vt_agent_unwind_extents(struct vt_agent *agent, const char *key,
+                             struct vt_eh_frame_extents *extents)
+{
+    g_autofree char *fields = g_strdup_printf(",\"module\":\"%s\"", key);
+    g_autoptr(json_object) reply =
+        vt_channel_ask(&agent->channel, VT_AGENT_OP_UNWIND, fields, agent->reply_ms);
+
+    *extents = (struct vt_eh_frame_extents){hex_of(reply, "index"), hex_of(reply, "index_size"),
+                                            hex_of(reply, "table"), hex_of(reply, "table_size")};
+    return vt_json_get_text(reply, "table");
+}
+
+GBytes *vt_agent_unwind_table(struct vt_agent *agent, const char *key, uint64_t address,
+                              size_t size_bytes)
+{
+    g_autofree char *fields =
+        g_strdup_printf(",\"module\":\"%s\",\"address\":\"0x%" PRIx64 "\",\"size\":\"0x%zx\"", key,
+                        address, size_bytes);
+    g_autoptr(json_object) reply =
+        vt_channel_ask(&agent->channel, VT_AGENT_OP_UNWIND, fields, agent->reply_ms);
+
+    return bytes_of(reply, "data");
+}
+
 /* An agent that has been started again begins another log. */
 static void check_log(struct vt_agent *agent, json_object *reply)
 {

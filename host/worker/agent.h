@@ -5,6 +5,7 @@
 #include "decoder/image/module.h"
 #include "decoder/sideband/schedule.h"
 #include "decoder/sideband/timebase.h"
+#include "decoder/unwind/eh-frame.h"
 
 struct vt_agent_map {
     uint64_t start, end, offset, bias;
@@ -81,6 +82,14 @@ void vt_agent_parse_symbols(char *table, struct vt_module *module);
 
 /* Reads up to a page of a module's file, and returns how much. */
 size_t vt_agent_code(struct vt_agent *agent, const char *key, uint64_t offset, uint8_t *page);
+
+/* Where a module's file has its unwind table. Returns false if the agent does not say. */
+bool vt_agent_unwind_extents(struct vt_agent *agent, const char *key,
+                             struct vt_eh_frame_extents *extents);
+
+/* As many of those bytes as come, which may be none. */
+GBytes *vt_agent_unwind_table(struct vt_agent *agent, const char *key, uint64_t address,
+                              size_t size_bytes);
 
 /* Has the guest keep a log from now on, of its mappings too if `maps`, and reads the log's clock.
  */

@@ -4,6 +4,7 @@
 #include "host/worker/confine.h"
 #include "host/worker/guest/guest.h"
 #include "host/worker/link.h"
+#include "host/worker/sample/stacks.h"
 #include "host/worker/trace.h"
 
 #include <sched.h>
@@ -219,13 +220,8 @@ static void follow_roots_and_trace(struct vt_guest *guest, struct vt_trace *trac
 }
 
 /* Returns the sites. */
-static GVariant *follow_window(struct vt_guest *guest, struct vt_trace *trace)
+static GVariant *end_window(struct vt_guest *guest)
 {
-    if (vt_guest_wants_early_surveys(guest))
-        follow_roots_and_trace(guest, trace);
-    else
-        follow_roots(guest);
-
     g_autoptr(GVariant) message = ask(VT_MESSAGE_WHEN, NULL);
     g_autoptr(GVariant) clocks = NULL;
     struct vt_window window;
@@ -273,6 +269,48 @@ static bool keep_what_ran(struct vt_guest *guest, struct vt_trace *trace,
         vt_log_store_turns(log, job->tsc_hz, send_row, NULL);
     vt_guest_warn(guest, warn);
     return true;
+}
+
+/* Follows the window. Returns false if the guest was reset. */
+static bool keep_stacks(struct vt_guest *guest, const struct vt_worker_job *job)
+{
+    g_autoptr(vt_stacks) stacks = vt_stacks_new(guest, job);
+
+    for (bool is_open = true; is_open;) {
+        g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
+        g_autoptr(GVariant) samples = ask(VT_MESSAGE_TAKE, NULL);
+        GVariantIter iter;
+        uint64_t root, tsc;
+
+        is_open = g_variant_iter_init(&iter, roots);
+        while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
+            vt_stacks_see_root(stacks, root, tsc);
+        vt_stacks_add(stacks, g_variant_get_data(samples), g_variant_get_size(samples));
+    }
+
+    g_autoptr(GVariant) sites = end_window(guest);
+
+    if (was_reset(guest))
+        return false;
+    vt_stacks_store(stacks, g_variant_get_data(sites), g_variant_n_children(sites), send_row, NULL);
+    return !was_reset(guest);
+}
+
+static bool keep_flow(struct vt_guest *guest, struct vt_chunk_pool *pool,
+                      const struct vt_worker_job *job, bool has_kernel_flow)
+{
+    g_autoptr(vt_trace) trace = vt_trace_new(&(struct vt_trace_source){list_chunks, fetch_chunk},
+                                             pool, guest, &job->params);
+
+    if (vt_guest_wants_early_surveys(guest))
+        follow_roots_and_trace(guest, trace);
+    else
+        follow_roots(guest);
+
+    g_autoptr(GVariant) sites = end_window(guest);
+
+    /* Without all of the kernel's flow, there are no switches to match a log with. */
+    return keep_what_ran(guest, trace, job, sites, has_kernel_flow && !job->is_round);
 }
 
 static unsigned count_jobs(const struct vt_worker_job *job)
@@ -332,7 +370,7 @@ int vt_worker_main(void)
     g_autoptr(vt_agent) agent =
         vt_agent_new(job.has_agent ? VT_WORKER_AGENT_FD : -1, &agent_limits);
     bool wants_all_maps = job.list_functions || function;
-    bool has_kernel_flow = job.scope != VT_SCOPE_USER && !function;
+    bool has_kernel_flow = job.scope != VT_SCOPE_USER && !function && !job.is_sampled;
 
     if (!wants_all_maps)
         vt_agent_allow(agent, PREPARATION_MS);
@@ -360,13 +398,8 @@ int vt_worker_main(void)
         tells_trouble = !vt_agent_trouble(agent);
         tell(VT_MESSAGE_READY, ranges);
         vt_agent_allow(agent, agent_limits.total_ms);
-
-        g_autoptr(vt_trace) trace = vt_trace_new(
-            &(struct vt_trace_source){list_chunks, fetch_chunk}, pool, guest, &job.params);
-        g_autoptr(GVariant) sites = follow_window(guest, trace);
-
-        /* Without all of the kernel's flow, there are no switches to match a log with. */
-        tells_trouble &= keep_what_ran(guest, trace, &job, sites, has_kernel_flow && !job.is_round);
+        tells_trouble &= job.is_sampled ? keep_stacks(guest, &job)
+                                        : keep_flow(guest, pool, &job, has_kernel_flow);
     }
     if (tells_trouble)
         warn(vt_agent_trouble(agent));

@@ -25,6 +25,11 @@ host_sources += files(
   'link.c',
   'main.c',
   'round-profile.c',
+  'sample/backlog.c',
+  'sample/file-tables.c',
+  'sample/places.c',
+  'sample/stacks.c',
+  'sample/turns.c',
   'supervisor.c',
   'trace.c',
 )

@@ -11,6 +11,9 @@
 /* A log whose times are less sure than this many MTC periods is not used for code. */
 #define MAX_DOUBT_PERIODS 8
 
+/* A sample's time is exact, and this stands in for the MTC period in each margin. */
+#define SAMPLE_MARGINS_PER_SECOND 50000
+
 struct vt_guest {
     const struct vt_worker_job *job;
     const struct vt_vcpu_id *vcpus;
@@ -71,8 +74,8 @@ static bool streams(const struct vt_guest *guest)
 {
     const struct vt_worker_job *job = guest->job;
 
-    return !job->list_functions && !job->without_pt && !job->is_round && !job->is_ring &&
-           (has_user_space(guest) || !guest->log);
+    return !job->list_functions && !job->without_pt && !job->is_sampled && !job->is_round &&
+           !job->is_ring && (has_user_space(guest) || !guest->log);
 }
 
 struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
@@ -86,7 +89,8 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
     guest->n_vcpus = options->n_vcpus;
     guest->has_kernel_flow = options->has_kernel_flow;
     vt_pt_clock_init(&clock, &guest->job->params, 0);
-    guest->mtc_ticks = vt_pt_clock_mtc_ticks(&clock);
+    guest->mtc_ticks = guest->job->is_sampled ? guest->job->tsc_hz / SAMPLE_MARGINS_PER_SECOND
+                                              : vt_pt_clock_mtc_ticks(&clock);
     guest->modules = (struct vt_modules){.image = vt_image_new(),
                                          .agent = agent,
                                          .tables = &guest->tables,
@@ -141,6 +145,11 @@ void vt_guest_free(struct vt_guest *guest)
 struct vt_image *vt_guest_image(struct vt_guest *guest)
 {
     return guest->modules.image;
+}
+
+struct vt_modules *vt_guest_modules(struct vt_guest *guest)
+{
+    return &guest->modules;
 }
 
 struct vt_log *vt_guest_log(struct vt_guest *guest)
@@ -260,6 +269,11 @@ void vt_guest_add_survey(struct vt_guest *guest, const struct vt_survey *survey)
             vt_root_owners_add(guest->root_owners, survey->chunk.vcpu, visit);
     }
     vt_kernel_events_add(guest->events, survey);
+}
+
+void vt_guest_add_visit(struct vt_guest *guest, unsigned vcpu, const struct vt_visit *visit)
+{
+    vt_root_owners_add(guest->root_owners, vcpu, visit);
 }
 
 /* A guest whose agent has greeted us was past its boot. */

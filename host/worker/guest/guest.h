@@ -32,6 +32,8 @@ void vt_guest_free(struct vt_guest *guest);
 /* It loads pages and symbols as they are wanted. */
 struct vt_image *vt_guest_image(struct vt_guest *guest);
 
+struct vt_modules *vt_guest_modules(struct vt_guest *guest);
+
 /* NULL if there is none. */
 struct vt_log *vt_guest_log(struct vt_guest *guest);
 
@@ -57,6 +59,9 @@ void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
 /* If they are wanted, one for each chunk, and one vCPU's after the other's. */
 bool vt_guest_wants_surveys(const struct vt_guest *guest);
 void vt_guest_add_survey(struct vt_guest *guest, const struct vt_survey *survey);
+
+/* In the place of surveys, where there is no trace. */
+void vt_guest_add_visit(struct vt_guest *guest, unsigned vcpu, const struct vt_visit *visit);
 
 /* Whether the trace or the agent has shown that. */
 bool vt_guest_was_reset(const struct vt_guest *guest);

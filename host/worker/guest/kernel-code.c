@@ -49,6 +49,9 @@ static void take_first_digests(struct vt_kernel_code *code)
     if (!first)
         return;
     code->modules->image->kernel_end_gva = code->loaded_gva = vt_kernel_end(first);
+    /* A patch matters to samples only where it may be another module. */
+    if (code->job->is_sampled)
+        first = code->loaded_gva;
     vt_snapshot_take(&code->before, code->tables, code->digest, first, VT_KERNEL_LOADED_END_GVA);
     code->digested_tsc = vt_clock_now_tsc();
 }
@@ -90,6 +93,8 @@ void vt_kernel_code_see_root(struct vt_kernel_code *code)
 
 static void take_last_digests(struct vt_kernel_code *code, uint64_t first_gva)
 {
+    if (code->job->is_sampled)
+        first_gva = code->loaded_gva;
     if (!code->loaded_gva || first_gva >= code->after_gva)
         return;
     vt_tables_refresh(code->tables);
