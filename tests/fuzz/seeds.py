@@ -163,7 +163,7 @@ def words() -> list[bytes]:
 
 
 def capture() -> list[bytes]:
-    """One capture in each format."""
+    """One capture in each format, and one that was sampled."""
     with tempfile.TemporaryDirectory() as folder:
         path = shutil.copy(COMPAT / "castor.vtrace", folder)
         with editing(path) as db:
@@ -179,7 +179,21 @@ def capture() -> list[bytes]:
                 """
             )
             move_into_blocks(db, "rowid % 8")
-        return [(COMPAT / "castor.vtrace").read_bytes(), Path(path).read_bytes()]
+        traced = Path(path).read_bytes()
+        with editing(path) as db:
+            db.executescript(
+                """
+                CREATE TABLE stacks (id, space, thread, ending, frames);
+                CREATE TABLE samples (vcpu, data);
+                CREATE TABLE ticks (vcpu, data);
+                INSERT INTO stacks SELECT id, id, NULL, 0, x'80c0800400ff0101' FROM spaces;
+                INSERT INTO samples VALUES (0, x'10011002');
+                INSERT INTO ticks VALUES (0, x'1000100010011000');
+                INSERT INTO meta VALUES ('sample_hz', 99);
+                DELETE FROM meta WHERE key = 'begin_tsc';
+                """
+            )
+        return [(COMPAT / "castor.vtrace").read_bytes(), traced, Path(path).read_bytes()]
 
 
 def events() -> list[bytes]:

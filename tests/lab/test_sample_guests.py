@@ -1,9 +1,12 @@
-"""Sampling other guests, one after the other on a host with five levels of paging."""
+"""Sampling other guests, one after the other on a host with PT and five levels of paging."""
+
+from collections import Counter
 
 import pytest
 from lab.guest import Guest
 from lab.host import boot
-from rig import PROGRAMS, record
+from product import report
+from rig import PROGRAMS, new_capture, record, running
 from test_sample import FAST, assert_true_stacks, busy
 
 pytestmark = pytest.mark.full
@@ -32,3 +35,36 @@ def test_stacks_are_true(lab, name, options, proof):
     finally:
         lab.check(f"virsh destroy {name}")
     assert_true_stacks(capture)
+
+
+@pytest.fixture(scope="module")
+def replica(lab):
+    lab.start_guests([Guest("web", files=[PROGRAMS / "replica"])])
+    with running(lab, "web", "replica"):
+        yield "web"
+
+
+def test_samples_match_pt(lab, replica):
+    def shares(options):
+        times = Counter()
+        for row in report(record(lab, replica, options))["functions"]:
+            times[row["module"], row["name"]] += row["self_ns"]
+        return Counter({key: ns / times.total() for key, ns in times.items()})
+
+    traced = shares("--for 1s --over-budget")
+    sampled = shares(f"--for 5s --method sample {FAST}")
+    assert (traced & sampled).total() >= 0.9, (traced.most_common(8), sampled.most_common(8))
+
+
+def test_auto_samples_while_pt_is_busy(lab, replica):
+    perf = "perf record -e intel_pt// -N -B -a -o /dev/null --snapshot -D -1 --control fd:0"
+    job = lab.start(f"echo $$; exec {perf} <<<enable")
+    capture = new_capture(lab)
+    try:
+        lab.wait_until(lambda: "enabled" in job.stderr.read_text() or job.done(), 120, "perf")
+        done = lab.run(f"virt-trace record {replica} --for 500ms -o {capture}")
+    finally:
+        lab.run(f"kill -KILL {job.stdout.read_text().split()[0]}")
+        job.wait()
+    assert done.returncode == 0 and "another program is using Intel PT" in done.stderr
+    assert report(capture)["method"] == "sample"

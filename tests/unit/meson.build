@@ -45,6 +45,7 @@ foreach path : [
   'decoder/patches',
   'decoder/profile',
   'decoder/root-owners',
+  'decoder/sample-rows',
   'decoder/sieve',
   'decoder/stack',
   'decoder/survey',
