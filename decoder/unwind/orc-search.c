@@ -6,7 +6,8 @@
 #include <string.h>
 
 #define MAX_PAGES 32768
-#define ADDRESS_BYTES 4
+#define ADDRESS_BYTES UINT64_C(4)
+#define MIN_DISTANCE_BYTES (UINT64_C(32) << 10)
 
 /* The addresses of the smallest kernel take several times this. */
 #define PROBE_STEP_BYTES (64u << 10)
@@ -78,20 +79,25 @@ static uint64_t address_at(struct vt_orc_tables *it, uint64_t gva)
     return copy(it, gva, &distance, sizeof distance) ? gva + distance : 0;
 }
 
+/* Zeros, and other small numbers, point to themselves and not to code. */
+static uint64_t far_address_at(struct vt_orc_tables *it, uint64_t gva)
+{
+    uint64_t address = address_at(it, gva);
+
+    return address - (gva - MIN_DISTANCE_BYTES) < 2 * MIN_DISTANCE_BYTES ? 0 : address;
+}
+
 /* Whether the address at `gva` and the next are the kernel's, and in order. */
 static bool are_in_order(struct vt_orc_tables *it, uint64_t gva)
 {
-    uint64_t one = address_at(it, gva), next = address_at(it, gva + ADDRESS_BYTES);
+    uint64_t one = far_address_at(it, gva), next = far_address_at(it, gva + ADDRESS_BYTES);
 
     return it->first_gva <= one && one <= next && next < it->end_gva;
 }
 
-/* Zeros, and other small numbers, are in order too. But they point to themselves, and not to code.
- */
 static bool may_be_in_table(struct vt_orc_tables *it, uint64_t gva)
 {
-    if (it->read(it->context, gva, true, NULL) ||
-        !it->read(it->context, vt_page_floor(address_at(it, gva)), true, NULL))
+    if (it->read(it->context, gva, true, NULL))
         return false;
     for (unsigned i = 0; i < PROBE_ENTRIES - 1; i++)
         if (!are_in_order(it, gva + i * ADDRESS_BYTES))

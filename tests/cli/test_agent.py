@@ -127,6 +127,21 @@ def test_code_is_only_code(agent, cat):
     assert reply["error"]["code"] == "not-code"
 
 
+def test_unwind_table_is_that_of_the_file(agent, cat):
+    libc = agent.maps(cat.pid)["libc.so.6"]
+    listing = subprocess.check_output(["readelf", "-SW", libc["path"]], text=True)
+    extents = agent.ask("unwind", module=libc["module"])
+    for key, name in (("index", ".eh_frame_hdr"), ("table", ".eh_frame")):
+        row = re.search(rf"{name} +\w+ +(\w+) (\w+) (\w+)", listing)
+        address, offset, size = (int(it, 16) for it in row.groups())
+        assert (extents[key], extents[f"{key}_size"]) == (hex(address), hex(size))
+        last = {"module": libc["module"], "address": hex(address + size - 100), "size": "0x1000"}
+        data = base64.b64decode(agent.ask("unwind", **last)["data"])
+        assert data == Path(libc["path"]).read_bytes()[offset + size - 100 : offset + size]
+    reply = agent.ask("unwind", module=libc["module"], address=hex(address + size), size="0x10")
+    assert reply["error"]["code"] == "not-code"
+
+
 def test_a_tenant_can_withhold_names_or_files(agent, cat, tmp_path):
     libc = agent.maps(cat.pid)["libc.so.6"]
     page = {"module": libc["module"], "offset": libc["offset"], "size": "0x10"}
@@ -135,7 +150,8 @@ def test_a_tenant_can_withhold_names_or_files(agent, cat, tmp_path):
     config.write_text("\ufeff# ours\r\n\r\n  User-Files = 'No' ; secret\r\n")
     discreet = Agent("--config", config)
     assert discreet.symbols(discreet.maps(cat.pid)["libc.so.6"]["module"])
-    assert discreet.ask("code", **page)["error"]["code"] == "withheld"
+    for op in ("code", "unwind"):
+        assert discreet.ask(op, **page)["error"]["code"] == "withheld"
     discreet.process.communicate()
 
     config.write_text("user-names=off")

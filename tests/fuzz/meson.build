@@ -27,6 +27,7 @@ foreach name : [
   'qmp',
   'sieve',
   'tenant',
+  'unwind',
   'words',
 ]
   # Without libFuzzer it is only compiled, so that the compiler and the linters see it.

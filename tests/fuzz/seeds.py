@@ -97,6 +97,17 @@ def elf() -> list[bytes]:
         return [Path(out.name).read_bytes()]
 
 
+def unwind() -> list[bytes]:
+    common = "14000000 00000000 017a5200 01781001 1b0c0708 90010000"
+    # A function at 0, with a pushed register and then a PLT's expression.
+    own = "24000000 1c000000 e0ffffff 00010000 00 410e108602 500f0b 770880003f1a3b2a332422 000000"
+    table = bytes.fromhex(common + own)
+    index = bytes.fromhex("011b033b 00000000 01000000 00000000 2c000000")
+    code = bytes.fromhex("55 4889e5 4883ec10 7405 e8f1ffffff c9 c3") * 4
+    orc = struct.pack("<hhH", 16, -16, 0x215) * 8
+    return [b"\2" + table + bytes(64), b"\6" + index + table, b"\x08" + code, b"\x11" + orc]
+
+
 def guest() -> list[bytes]:
     tokens = b"".join(bytes([letter or 65, 0]) for letter in range(256))
     index = struct.pack("<256H", *range(0, 512, 2))
@@ -227,6 +238,7 @@ TARGETS: dict[str, tuple[Callable[[], list[bytes]], int, int]] = {
     "profile": (profile, 1024, 10000),
     "perf": (perf, 4096, 1000),
     "elf": (elf, 8192, 20000),
+    "unwind": (unwind, 1024, 5000),
     "guest": (guest, 8192, 5000),
     "agent": (agent, 4096, 2000),
     "tenant": (tenant, 8192, 5000),

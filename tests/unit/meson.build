@@ -1,3 +1,5 @@
+subdir('programs')
+
 # The benchmarks use the random machine too.
 support_dep = declare_dependency(
   link_with: static_library(
@@ -8,11 +10,12 @@ support_dep = declare_dependency(
     'support/fixtures.c',
     'support/machine.c',
     'support/peer.c',
+    'support/stepper.c',
     'support/tenants.c',
     dependencies: host_dep,
   ),
   compile_args: '-DVT_COMPAT_FOLDER="@0@"'.format(meson.project_source_root() / 'tests/compat'),
-  dependencies: host_dep,
+  dependencies: [host_dep, stepped_dep],
 )
 
 # Each test file is one program: it defines vt_test_suite(), and main.c runs that.
@@ -49,9 +52,12 @@ foreach path : [
   'decoder/sieve',
   'decoder/stack',
   'decoder/survey',
+  'decoder/unwind',
+  'decoder/unwind-kernel',
   'decoder/writer',
   'guest-agent/modules',
   'host/agent',
+  'host/backlog',
   'host/backoff',
   'host/boot',
   'host/cache',
@@ -94,6 +100,7 @@ foreach path : [
       'G_SLICE': 'always-malloc',
       'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
     },
+    depends: stepped_programs,
     suite: 'unit',
     timeout: 600,
     # The longest starts first, so that the others run beside it.
