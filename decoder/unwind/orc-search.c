@@ -97,7 +97,7 @@ static bool are_in_order(struct vt_orc_tables *it, uint64_t gva)
 
 static bool may_be_in_table(struct vt_orc_tables *it, uint64_t gva)
 {
-    if (it->read(it->context, gva, true, NULL))
+    if (it->read(it->context, gva, true, NULL) || !it->read(it->context, gva, false, NULL))
         return false;
     for (unsigned i = 0; i < PROBE_ENTRIES - 1; i++)
         if (!are_in_order(it, gva + i * ADDRESS_BYTES))

@@ -24,7 +24,8 @@ environment or data.
 
 _/etc/virt-trace/agent.conf_
 	Need not exist. The line *user-names = no* withholds all but the kernel's
-	names, and *user-files = no* the code in files. With any line that it does not
+	names, and *user-files = no* the code and unwind tables in files.
+	With any line that it does not
 	understand, the agent does not start.
 
 # SEE ALSO

@@ -49,9 +49,11 @@ static bool read_page(void *context, uint64_t gva, bool code, uint8_t *page)
 {
     const struct memory *it = context;
 
+    if (gva - VT_KERNEL_FIRST_GVA >= (code ? VT_PAGE_BYTES : KERNEL_BYTES))
+        return false;
     for (size_t i = 0; page && i < VT_PAGE_BYTES; i++)
         page[i] = it->bytes[(gva + i) % it->size];
-    return gva - VT_KERNEL_FIRST_GVA < (code ? VT_PAGE_BYTES : KERNEL_BYTES);
+    return true;
 }
 
 static bool locate(void *context, G_GNUC_UNUSED void *space, uint64_t gva,
