@@ -76,6 +76,7 @@ foreach path : [
   'host/method',
   'host/plan',
   'host/planner',
+  'host/sampled-stacks',
   'host/scheduler',
   'host/spool',
   'host/store',

@@ -92,6 +92,11 @@ OUT_OF_LINE static int run(void)
 int main(int argc, char **argv)
 {
     signal(SIGUSR1, handle);
+    if (argc > 1) {
+        work();
+        puts("running");
+        fflush(stdout);
+    }
     for (long left = argc > 1 ? strtol(argv[1], NULL, 10) : 0; left > 0; left--)
         work();
     sink = argc > 1 ? 0 : run();
