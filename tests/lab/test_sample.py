@@ -10,7 +10,15 @@ import pytest
 from lab.guest import Guest
 from lab.host import boot
 from product import assert_error, export, output_of, report, virt_trace
-from rig import PROGRAMS, assert_healthy, new_capture, record, recording, running
+from rig import (
+    PROGRAMS,
+    assert_healthy,
+    new_capture,
+    perf_event_holders,
+    record,
+    recording,
+    running,
+)
 from service import MEMBER, ROOT, Daemon
 
 SEED = 0x9E3779B97F4A7C15
@@ -131,11 +139,12 @@ def test_report_says_what_it_knows(capture):
 
 def test_secret_is_in_no_file(lab, capture):
     pattern = "".join(f"\\x{byte:02x}" for byte in SECRET)
-    search = f"LC_ALL=C grep -rlaP -D skip '{pattern}'"
-    assert lab.check(f"{search} /proc/self/root/dev/stdin <<<$'{pattern}'")
-    assert SECRET not in capture.read_bytes()
     places = "/var/cache/virt-trace /var/log/virt-trace /var/lib/virt-trace /run/virt-trace"
-    assert lab.run(f"{search} -s {places}").stdout == ""
+    lab.check(f"printf '{pattern}' >/run/virt-trace/planted")
+    found = lab.run(f"LC_ALL=C grep -rlasP -D skip '{pattern}' {places}").stdout
+    lab.check("rm /run/virt-trace/planted")
+    assert found.split() == ["/run/virt-trace/planted"]
+    assert SECRET not in capture.read_bytes()
 
 
 def test_scopes(lab):
@@ -197,5 +206,5 @@ def test_vm_that_is_destroyed(lab, spare):
         window.job.wait()
     assert "ended early (vm-stopped)" in output_of("report", window.capture)
     assert lab.run("dmesg | grep -E 'BUG|Oops|WARNING: CPU'").stdout == ""
-    assert lab.run("find /proc/[0-9]*/fd -lname '*bpf-map*' -o -lname '*perf_event*'").stdout == ""
+    assert perf_event_holders(lab) == ""
     assert_healthy(lab, "web")
