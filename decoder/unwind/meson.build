@@ -1,6 +1,7 @@
 decoder_sources += files(
   'eh-frame.c',
   'frame-pointer.c',
+  'kernel-stubs.c',
   'orc-search.c',
   'orc.c',
   'rule.c',

@@ -74,6 +74,7 @@ enum vt_frame_rule_kind {
     VT_RULE_CALL,
     VT_RULE_SIGNAL,    /* the caller was stopped at any instruction, and may have another stack */
     VT_RULE_INTERRUPT, /* the same, and the CFA is the address of the CPU's interrupt frame */
+    VT_RULE_SYSCALL,   /* holds only while RSP is the program's */
 };
 
 #define VT_RULE_MAX_OPERATIONS 256

@@ -1,7 +1,7 @@
 #include "decoder/unwind/unwinder.h"
 
 #include "decoder/flow/index.h"
-#include "decoder/unwind/frame-pointer.h"
+#include "decoder/unwind/kernel-stubs.h"
 
 #include <string.h>
 
@@ -33,7 +33,7 @@ struct vt_unwinder {
     struct vt_unwind_source source;
     GHashTable *sites;
     int64_t table_bytes_left, instructions_left;
-    struct vt_frame_rule *saved_registers;
+    struct vt_frame_rule *saved_at_bp, *saved_at_sp; /* for struct pt_regs */
     struct vt_stack_frame frames[VT_STACK_MAX_FRAMES];
 };
 
@@ -77,14 +77,16 @@ struct vt_unwinder *vt_unwinder_new(const struct vt_unwind_source *source)
     unwinder->sites = g_hash_table_new_full(hash_site, same_site, site_free, NULL);
     unwinder->table_bytes_left = MAX_TABLE_BYTES;
     unwinder->instructions_left = MAX_INSTRUCTIONS;
-    unwinder->saved_registers = vt_frame_rule_new_saved_registers(VT_RBP, -1);
+    unwinder->saved_at_sp = vt_frame_rule_new_saved_registers(VT_RSP, 0);
+    unwinder->saved_at_bp = vt_frame_rule_new_saved_registers(VT_RBP, -1);
     return unwinder;
 }
 
 void vt_unwinder_free(struct vt_unwinder *unwinder)
 {
     g_hash_table_unref(unwinder->sites);
-    g_free(unwinder->saved_registers);
+    g_free(unwinder->saved_at_bp);
+    g_free(unwinder->saved_at_sp);
     g_free(unwinder);
 }
 
@@ -173,8 +175,7 @@ static void examine(struct vt_unwinder *unwinder, struct site *site)
     if (!site->is_code)
         return;
     site->follows_syscall = site->space && vt_code_follows_syscall(&reader, site->gva);
-    site->is_syscall_entry =
-        !site->space && g_str_has_prefix(place.function ?: "", "entry_SYSCALL_64");
+    site->is_syscall_entry = !site->space && vt_kernel_stub_is_syscall(place.function ?: "");
     if (place.orc)
         site->rule = vt_orc_tables_rule(place.orc, within);
     else if (place.eh_frame)
@@ -190,6 +191,8 @@ static void examine(struct vt_unwinder *unwinder, struct site *site)
     /* Linux marks its entry code as the end of a stack until it has saved the registers. */
     if (!site->space && !site->is_in_call && site->rule && site->rule->kind == VT_RULE_OUTERMOST)
         g_clear_pointer(&site->rule, g_free);
+    if (!site->space && !site->is_in_call && !site->rule && place.function)
+        site->rule = vt_kernel_stub_rule(&reader, place.function, place.function_gva, site->gva);
     if (!site->is_in_call)
         return;
 
@@ -258,18 +261,43 @@ static bool is_call_frame(const struct progress *it, const struct vt_frame_rule 
     return values[VT_RSP] > sp || is_kernel(gva) || rule->cfa.base != VT_RSP;
 }
 
+static bool is_caller(const struct progress *it, const struct vt_frame_rule *rule,
+                      const struct vt_registers *before)
+{
+    const uint64_t *values = it->registers.values;
+
+    if (rule->kind == VT_RULE_CALL)
+        return is_call_frame(it, rule, before->values[VT_RIP], before->values[VT_RSP]);
+    if (rule->kind == VT_RULE_INTERRUPT)
+        return is_interrupt_frame(it);
+    return !is_kernel(values[VT_RIP]) && !is_kernel(values[VT_RSP]);
+}
+
+/* If it fails, the registers stay as they were. */
+static enum vt_frame_rule_result apply(struct progress *it, const struct vt_frame_rule *rule)
+{
+    struct vt_registers before = it->registers;
+    enum vt_frame_rule_result result = vt_frame_rule_apply(rule, it->copy, &it->registers);
+
+    if (result == VT_RULE_APPLIED && !is_caller(it, rule, &before))
+        result = VT_RULE_FAILED;
+    if (result != VT_RULE_APPLIED)
+        it->registers = before;
+    return result;
+}
+
 static const struct vt_frame_rule *choose_rule(const struct progress *it)
 {
     bool has_odd_bp = it->registers.known >> VT_RBP & 1 && it->registers.values[VT_RBP] & 1;
 
     /* ENCODE_FRAME_POINTER in arch/x86/include/asm/frame.h */
-    return it->site->may_have_saved_registers && has_odd_bp ? it->unwinder->saved_registers
+    return it->site->may_have_saved_registers && has_odd_bp ? it->unwinder->saved_at_bp
                                                             : it->site->rule;
 }
 
 static enum vt_stack_entry entry_of(const struct site *site, const struct vt_frame_rule *rule)
 {
-    if (rule->kind == VT_RULE_INTERRUPT)
+    if (rule->kind == VT_RULE_INTERRUPT || rule->kind == VT_RULE_SYSCALL)
         return site->is_syscall_entry ? VT_STACK_SYSCALL : VT_STACK_INTERRUPT;
     return rule->kind == VT_RULE_SIGNAL ? VT_STACK_SIGNAL : VT_STACK_CALLED;
 }
@@ -279,20 +307,21 @@ static bool add_caller(struct progress *it)
 {
     const struct vt_frame_rule *rule = choose_rule(it);
     const uint64_t *values = it->registers.values;
-    uint64_t gva = values[VT_RIP], sp = values[VT_RSP];
+    uint64_t gva = values[VT_RIP];
 
     if (!rule)
         return end_with(it, VT_STACK_NO_TABLE);
     if (rule->kind == VT_RULE_OUTERMOST)
         return end_with(it, VT_STACK_WHOLE);
 
-    enum vt_frame_rule_result result = vt_frame_rule_apply(rule, it->copy, &it->registers);
+    enum vt_frame_rule_result result = apply(it, rule);
 
+    /* error_entry() leaves the registers on its caller's stack, and then calls on. */
+    if (result == VT_RULE_FAILED && rule->kind == VT_RULE_INTERRUPT && it->site->is_in_call)
+        result = apply(it, it->unwinder->saved_at_sp);
     if (result == VT_RULE_NOT_COPIED || it->n_frames == VT_STACK_MAX_FRAMES)
         return end_with(it, VT_STACK_NOT_COPIED);
-    if (result == VT_RULE_FAILED || (rule->kind == VT_RULE_INTERRUPT && !is_interrupt_frame(it)) ||
-        (rule->kind == VT_RULE_CALL && !is_call_frame(it, rule, gva, sp)) ||
-        (rule->kind == VT_RULE_SIGNAL && is_kernel(values[VT_RIP])))
+    if (result == VT_RULE_FAILED)
         return end_with(it, VT_STACK_NO_TABLE);
 
     struct vt_stack_frame *frames = it->unwinder->frames;

@@ -25,7 +25,8 @@ enum function {
     WORK,
     SYSCALL_ENTRY,
     THREAD_START,
-    UNDEFINED
+    UNDEFINED,
+    THUNK
 };
 #define START(function) (TEXT + UINT64_C(16) * (function))
 #define RETURN(function) (START(function) + 8)
@@ -80,6 +81,8 @@ static bool locate(G_GNUC_UNUSED void *context, void *space, uint64_t gva,
     *place = (struct vt_unwind_place){
         .orc = orc, .function_gva = gva & ~UINT64_C(15), .function_bytes = 16};
     place->function = place->function_gva == START(SYSCALL_ENTRY) ? "entry_SYSCALL_64" : "other";
+    if (place->function_gva == START(THUNK))
+        place->function = "__x86_indirect_thunk_rax";
     return is_code(gva);
 }
 
@@ -107,6 +110,7 @@ static void put_tables(const struct layout *layout)
     put_entry(ENTRIES, SYSCALL_ENTRY, 0, layout->registers);
     put_entry(ENTRIES, THREAD_START, 0, layout->end);
     put_entry(ENTRIES, UNDEFINED, 0, 0);
+    put_entry(ENTRIES, THUNK, 0, 0);
     put_entry(ENTRIES, N_ENTRIES - 1, 0, 0);
 
     memcpy(at(MODULE_DATA + 0x200), (uint64_t[]){2, MODULE_DATA + 0x800, MODULE_DATA + 0x900}, 24);
@@ -155,8 +159,8 @@ static void assert_stack(uint64_t ip, uint64_t sp, uint64_t bp, bool is_kernel_o
     g_autoptr(vt_unwinder) unwinder =
         vt_unwinder_new(&(struct vt_unwind_source){locate, read_code, NULL, is_kernel_only});
     g_autoptr(GString) text = g_string_new(NULL);
-    struct vt_registers registers = {{[VT_RIP] = ip, [VT_RSP] = sp, [VT_RBP] = bp},
-                                     VT_ALL_REGISTERS};
+    struct vt_registers registers = {
+        {[VT_RIP] = ip, [VT_RSP] = sp, [VT_RBP] = bp, [VT_RCX] = PROGRAM}, VT_ALL_REGISTERS};
     struct vt_unwound_stack stack;
 
     vt_unwinder_unwind(unwinder, text, &registers, &(struct vt_stack_copy){ranges, 2}, &stack);
@@ -191,6 +195,26 @@ START_TEST(entry_code_is_not_the_start_of_a_stack)
     put_tables(layouts);
     assert_stack(START(THREAD_START), in_task(0), 0, false, "5< no-table");
     assert_stack(START(UNDEFINED), in_task(0), 0, false, "6< no-table");
+}
+END_TEST
+
+START_TEST(stubs_that_the_table_leaves_out_have_callers)
+{
+    put_tables(layouts);
+    *at(START(THUNK)) = 0xe8;
+    task_stack[1] = RETURN(THREAD_START);
+    assert_stack(START(THUNK), in_task(1), 0, false, "7< 5< whole");
+    assert_stack(START(THUNK) + 6, in_task(0), 0, false, "7< 5< whole");
+
+    put_entry(ENTRIES, SYSCALL_ENTRY, 0, layouts->end);
+    put_entry(ENTRIES, IRQ_ENTRY, 8, 0x205);
+    vt_orc_tables_free(orc);
+    orc = vt_orc_tables_find(read_page, NULL, TEXT);
+    assert_stack(START(SYSCALL_ENTRY), 0x7ffc0000, 0, false, "4s program< no-table");
+    assert_stack(START(SYSCALL_ENTRY), in_task(0), 0, false, "4< no-table");
+    task_stack[1] = RETURN(IRQ_ENTRY);
+    put_registers(2, PROGRAM, 0x7ffc0000, 0);
+    assert_stack(START(LEAF), in_task(0), 0, true, "0< 2i whole");
 }
 END_TEST
 
@@ -278,7 +302,8 @@ Suite *vt_test_suite(void)
 {
     return VT_SUITE("unwind-kernel", each_layout_leads_through_an_interrupt_and_a_system_call,
                     entry_code_is_not_the_start_of_a_stack, only_a_return_address_becomes_a_frame,
-                    a_loop_and_a_wild_pointer_end, a_table_that_is_off_by_one_is_refused,
+                    stubs_that_the_table_leaves_out_have_callers, a_loop_and_a_wild_pointer_end,
+                    a_table_that_is_off_by_one_is_refused,
                     frame_pointers_lead_through_a_kernel_without_tables,
                     a_huge_register_number_is_refused);
 }
