@@ -18,5 +18,5 @@ enum vt_orc_layout {
 /* Tells it from the entries of plain functions, which are most. */
 enum vt_orc_layout vt_orc_guess_layout(const uint8_t *entries, size_t count);
 
-/* NULL if the entry says nothing, or makes no sense. */
-struct vt_frame_rule *vt_orc_rule(enum vt_orc_layout layout, const uint8_t *entry);
+/* For one entry. NULL if it says nothing, or makes no sense. */
+struct vt_frame_rule *vt_orc_rule(enum vt_orc_layout layout, const uint8_t *bytes);

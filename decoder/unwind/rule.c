@@ -129,13 +129,12 @@ static enum vt_frame_rule_result run(const struct evaluation *it, struct vt_loca
             operands[count++] = operation->number;
         } else if (count && atom == DW_OP_plus_uconst) {
             operands[count - 1] += operation->number;
-        } else if (count && atom == DW_OP_drop) {
-            count--;
         } else if (count && atom == DW_OP_deref) {
             if (!vt_stack_copy_read(it->copy, operands[count - 1], &operands[count - 1]))
                 return VT_RULE_NOT_COPIED;
-        } else if (count >= 2 &&
-                   combine(atom, operands[count - 2], operands[count - 1], &operands[count - 2])) {
+        } else if ((count && atom == DW_OP_drop) ||
+                   (count >= 2 && combine(atom, operands[count - 2], operands[count - 1],
+                                          &operands[count - 2]))) {
             count--;
         } else {
             return VT_RULE_FAILED;

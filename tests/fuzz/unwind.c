@@ -92,8 +92,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vt_eh_frame_extents extents = {0, *data & HAS_INDEX ? it.size : 0, 0, it.size};
     struct vt_stack_copy copy = {&(struct vt_stack_range){it.gva, it.size, it.bytes}, 1};
     struct vt_registers registers = {.known = VT_ALL_REGISTERS};
-    g_autoptr(vt_eh_frame) eh_frame = it.eh_frame = vt_eh_frame_new(&extents, read_table, &it);
-    g_autoptr(vt_orc_tables) orc = it.orc =
+    G_GNUC_UNUSED g_autoptr(vt_eh_frame) eh_frame = it.eh_frame =
+        vt_eh_frame_new(&extents, read_table, &it);
+    G_GNUC_UNUSED g_autoptr(vt_orc_tables) orc = it.orc =
         *data & SEEKS_ORC ? vt_orc_tables_find(read_page, &it, VT_KERNEL_FIRST_GVA) : NULL;
     g_autoptr(vt_unwinder) unwinder =
         vt_unwinder_new(&(struct vt_unwind_source){locate, read_code, &it, false});
