@@ -60,12 +60,11 @@ function showFindings(about, busiest) {
 
 /** @param {AboutCapture} about */
 function coverageLead({ coverage, no_flow: noFlow, estimated, rate_hz: rate }) {
-  if (rate && coverage !== undefined)
-    return lead(coveragePercent(coverage), "of the time was sampled.", coverage < 0.99 ? "bad" : "");
-  if (noFlow) return lead("", `No flow, and so no calls: ${noFlow}`);
+  if (noFlow && !rate) return lead("", `No flow, and so no calls: ${noFlow}`);
   if (coverage === undefined) return lead("", "Unknown: there are gaps whose length is not known.");
-  const isShort = coverage < 0.99 && !estimated;
-  return lead(coveragePercent(coverage), "of the time was traced.", isShort ? "bad" : "");
+  const isShort = coverage < 0.99 && (!estimated || Boolean(rate));
+  const text = `of the time was ${rate ? "sampled" : "traced"}.`;
+  return lead(coveragePercent(coverage), text, isShort ? "bad" : "");
 }
 
 /** @param {AboutCapture} about */
