@@ -30,6 +30,7 @@ struct walk {
     struct vt_frame_rule *rule;
     bool calls_with_same_frame;
     bool calls_before_frame;
+    bool changes_stack;   /* while RBP stays as it is */
     int64_t frame_offset; /* of the frame that was set up, from RSP at that moment; or -1 */
 };
 
@@ -288,6 +289,9 @@ static bool step(struct walk *walk, struct path *path)
     struct path before = *path;
 
     run(path, &it);
+    walk->changes_stack |= it.is.mnemonic == ZYDIS_MNEMONIC_MOV && !path->sp.kind &&
+                           is_register(it.operands, ZYDIS_REGISTER_RSP) &&
+                           are_same(path->bp, vt_location_value(VT_RBP, 0));
     if (!sets_up_frame(&before, path))
         return true;
     take_set_up(walk, &before, path);
@@ -330,7 +334,7 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
     /* A function that never returns has its frame up at its calls, if it sets one up at its start.
      * Go's call to grow the stack is the exception. */
     if (here.rule || !position->function_bytes || here.calls_before_frame ||
-        !(position->is_in_call || here.calls_with_same_frame))
+        !(position->is_in_call || here.calls_with_same_frame || here.changes_stack))
         return here.rule;
 
     struct vt_code_position entry = {position->function_gva, false, position->function_gva,
@@ -338,11 +342,30 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
     struct walk start = follow(reader, &entry, budget);
     g_autofree struct vt_frame_rule *rule = start.rule;
 
+    if (start.frame_offset < 0 && here.changes_stack) {
+        struct vt_frame_rule *lacking = new_rule(unknown, vt_location_value(VT_RBP, 0));
+
+        lacking->has_only_bp = true;
+        return lacking;
+    }
     if (start.frame_offset < 0 || !are_same(rule->cfa, vt_location_value(VT_RSP, WORD)))
         return NULL;
     /* Go before 1.21 makes all of its frame first, and the size of that never changes. */
-    return new_frame_rule(start.frame_offset ? vt_location_value(VT_RSP, start.frame_offset)
-                                             : unknown);
+    return new_frame_rule(start.frame_offset && !here.changes_stack
+                              ? vt_location_value(VT_RSP, start.frame_offset)
+                              : unknown);
+}
+
+uint64_t vt_code_direct_callee(const struct vt_code_reader *reader, uint64_t gva)
+{
+    uint8_t bytes[5];
+    int32_t distance;
+
+    if (read_code(reader, gva - sizeof bytes, bytes, sizeof bytes) < sizeof bytes ||
+        bytes[0] != 0xe8)
+        return 0;
+    memcpy(&distance, bytes + 1, sizeof distance);
+    return gva + distance;
 }
 
 enum vt_call_verdict vt_code_follows_call(const struct vt_code_reader *reader, uint64_t gva)

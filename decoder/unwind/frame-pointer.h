@@ -36,6 +36,9 @@ enum vt_call_verdict {
 /* Whether a call may end at the address. */
 enum vt_call_verdict vt_code_follows_call(const struct vt_code_reader *reader, uint64_t gva);
 
+/* The target of the direct call that ends at the address, or 0. */
+uint64_t vt_code_direct_callee(const struct vt_code_reader *reader, uint64_t gva);
+
 bool vt_code_follows_syscall(const struct vt_code_reader *reader, uint64_t gva);
 
 /* The rule for the code that a signal handler returns to, if the address has that; or NULL. */

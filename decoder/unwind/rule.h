@@ -82,6 +82,7 @@ enum vt_frame_rule_kind {
 struct vt_frame_rule {
     enum vt_frame_rule_kind kind;
     bool is_from_code; /* and not from a table */
+    bool has_only_bp;  /* the function has changed stacks, and RBP is still its caller's: no CFA */
     struct vt_location cfa;
     int32_t cfa_addend;
     struct vt_location registers[VT_N_REGISTERS];

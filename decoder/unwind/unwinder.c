@@ -12,6 +12,10 @@
 #define MAX_TABLE_BYTES (256 << 20)
 #define MAX_INSTRUCTIONS (16 << 20)
 
+/* Of a function that calls one which changes stacks: its largest frame, and how far away it is. */
+#define MAX_CALLER_FRAME_BYTES 1024
+#define MAX_CALLER_DISTANCE (UINT64_C(256) << 20)
+
 /* Linux's selectors. */
 #define KERNEL_CS 0x10
 #define USER_CS 0x33
@@ -22,6 +26,7 @@ struct site {
     uint64_t gva;
     bool is_in_call; /* `gva` is a return address */
 
+    uint64_t function_gva; /* 0 if unknown */
     bool is_code;
     bool is_plausible; /* as a return address */
     bool is_syscall_entry, follows_syscall;
@@ -34,6 +39,7 @@ struct vt_unwinder {
     GHashTable *sites;
     int64_t table_bytes_left, instructions_left;
     struct vt_frame_rule *saved_at_bp, *saved_at_sp; /* for struct pt_regs */
+    struct vt_frame_rule *below_bp;                  /* its CFA is set for each use */
     struct vt_stack_frame frames[VT_STACK_MAX_FRAMES];
 };
 
@@ -44,9 +50,15 @@ struct reading {
 
 /* Where stacks begin that no table covers: those of Go, and of a kernel without ORC. */
 static const char *const outermost[] = {
-    "runtime.goexit",    "runtime.mcall",        "runtime.mstart",
-    "runtime.rt0_go",    "ret_from_fork_asm",    "secondary_startup_64_no_verify",
-    "common_startup_64", "secondary_startup_64",
+    "runtime.goexit",
+    "runtime.mcall",
+    "runtime.mstart",
+    "runtime.morestack",
+    "runtime.rt0_go",
+    "ret_from_fork_asm",
+    "secondary_startup_64_no_verify",
+    "common_startup_64",
+    "secondary_startup_64",
 };
 
 static guint hash_site(const void *pointer)
@@ -79,12 +91,16 @@ struct vt_unwinder *vt_unwinder_new(const struct vt_unwind_source *source)
     unwinder->instructions_left = MAX_INSTRUCTIONS;
     unwinder->saved_at_sp = vt_frame_rule_new_saved_registers(VT_RSP, 0);
     unwinder->saved_at_bp = vt_frame_rule_new_saved_registers(VT_RBP, -1);
+    unwinder->below_bp = vt_frame_rule_new_call(vt_location_value(VT_RBP, 0));
+    unwinder->below_bp->is_from_code = true;
+    unwinder->below_bp->registers[VT_RBP] = vt_location_value(VT_RBP, 0);
     return unwinder;
 }
 
 void vt_unwinder_free(struct vt_unwinder *unwinder)
 {
     g_hash_table_unref(unwinder->sites);
+    g_free(unwinder->below_bp);
     g_free(unwinder->saved_at_bp);
     g_free(unwinder->saved_at_sp);
     g_free(unwinder);
@@ -174,6 +190,7 @@ static void examine(struct vt_unwinder *unwinder, struct site *site)
                     unwinder->source.locate(unwinder->source.context, site->space, within, &place);
     if (!site->is_code)
         return;
+    site->function_gva = place.function_gva;
     site->follows_syscall = site->space && vt_code_follows_syscall(&reader, site->gva);
     site->is_syscall_entry = !site->space && vt_kernel_stub_is_syscall(place.function ?: "");
     if (place.orc)
@@ -286,8 +303,58 @@ static enum vt_frame_rule_result apply(struct progress *it, const struct vt_fram
     return result;
 }
 
+/* The function that the word is a return address in, if that has called the site's function and has
+ * a frame of just this size; or 0. */
+static uint64_t match_caller(const struct progress *it, const struct vt_code_reader *reader,
+                             uint64_t word, int32_t frame_bytes)
+{
+    if (word - it->site->gva + MAX_CALLER_DISTANCE > 2 * MAX_CALLER_DISTANCE ||
+        vt_code_direct_callee(reader, word) != it->site->function_gva)
+        return 0;
+
+    const struct site *caller = find_site(it->unwinder, it->space, word, true);
+    struct vt_location bp = caller->rule ? caller->rule->frame_pointer : (struct vt_location){0};
+
+    return bp.kind == VT_LOCATION_VALUE && bp.base == VT_RSP && bp.offset == frame_bytes
+               ? caller->function_gva
+               : 0;
+}
+
+/* Before 1.21, Go's systemstack() has no frame, so its return address lies an unknown way below
+ * RBP. Earlier calls have left theirs there too. Only one may fit both the frame and the call that
+ * made the frame. */
+static const struct vt_frame_rule *find_rule_by_bp(const struct progress *it)
+{
+    struct reading reading = {&it->unwinder->source, it->space};
+    struct vt_code_reader reader = {read_code, is_return_thunk, &reading};
+    struct vt_frame_rule *rule = it->unwinder->below_bp;
+    uint64_t bp = it->registers.values[VT_RBP], word;
+    unsigned n_found = 0;
+
+    if (!it->space || !(it->registers.known >> VT_RBP & 1) ||
+        !vt_stack_copy_read(it->copy, bp + WORD, &word))
+        return NULL;
+
+    uint64_t owner = vt_code_direct_callee(&reader, word);
+
+    for (int32_t size = 0;
+         size < MAX_CALLER_FRAME_BYTES && vt_stack_copy_read(it->copy, bp - size - WORD, &word);
+         size += WORD) {
+        uint64_t function = match_caller(it, &reader, word, size);
+
+        if (function && (!owner || function == owner)) {
+            rule->cfa = vt_location_value(VT_RBP, -size);
+            n_found++;
+        }
+    }
+    return n_found == 1 ? rule : NULL;
+}
+
 static const struct vt_frame_rule *choose_rule(const struct progress *it)
 {
+    if (it->site->rule && it->site->rule->has_only_bp)
+        return find_rule_by_bp(it);
+
     bool has_odd_bp = it->registers.known >> VT_RBP & 1 && it->registers.values[VT_RBP] & 1;
 
     /* ENCODE_FRAME_POINTER in arch/x86/include/asm/frame.h */

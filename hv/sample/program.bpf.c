@@ -34,6 +34,15 @@
 /* The pages of the kernel's stacks, and the guard page after each. */
 #define KERNEL_STEPS (VT_SAMPLE_KERNEL_BYTES / PAGE + 6)
 
+/* In Linux's struct pt_regs, RBP lies this far below the CPU's own frame. */
+#define SAVED_RBP_DISTANCE (12 * sizeof(uint64_t))
+
+#define MAX_FRAME_POINTERS 48
+#define MAX_FRAME_BYTES (64u << 10)
+
+/* No frame pointer has this value. */
+#define NOT_COPIED 1
+
 char program_license[] SEC("license") = "GPL";
 
 struct {
@@ -79,7 +88,7 @@ __noinline uint64_t hva_of_gpa(uint64_t gpa)
 
     for (int i = 0; it && i < VT_PROGRAM_MAX_REGIONS; i++)
         if (gpa - it->regions[i].gpa < it->regions[i].size_bytes)
-            return it->regions[i].hva + (gpa - it->regions[i].gpa);
+            return it->regions[i].hva ? it->regions[i].hva + (gpa - it->regions[i].gpa) : 0;
     return 0;
 }
 
@@ -148,6 +157,18 @@ static __always_inline bool is_of_program(const struct iret_frame *frame)
     return (uint16_t)frame->cs == USER_CS && (uint16_t)frame->ss == USER_SS;
 }
 
+/* Returns the program's stack pointer. */
+static __always_inline uint64_t take_program(uint32_t number, const struct iret_frame *frame,
+                                             uint64_t frame_hva)
+{
+    struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &(uint32_t){number});
+
+    if (slot)
+        bpf_probe_read_user(&slot->user_rbp, sizeof slot->user_rbp,
+                            (void *)(frame_hva - SAVED_RBP_DISTANCE));
+    return frame->rsp;
+}
+
 /* A thread's stack ends in its program's registers. That of an exception ends in the frame of what
  * it interrupted, and that of interrupts in the stack pointer before it (call_on_irqstack()). Only
  * a guard page shows where the last two end. Returns the program's stack pointer, or 0. */
@@ -163,9 +184,9 @@ __noinline uint64_t copy_kernel_stacks(uint32_t number, uint64_t rsp)
             rsp = outer_rsp;
             outer_rsp = 0;
         } else if (is_of_program(&top.frame)) {
-            return top.frame.rsp;
+            return take_program(number, &top.frame, end_hva - sizeof top.frame);
         } else if (is_of_program(&top.padded_frame)) {
-            return top.padded_frame.rsp;
+            return take_program(number, &top.padded_frame, end_hva - sizeof top);
         } else {
             rsp = (rsp | (PAGE - 1)) + 1;
             outer_rsp =
@@ -176,14 +197,62 @@ __noinline uint64_t copy_kernel_stacks(uint32_t number, uint64_t rsp)
 }
 
 /* A large buffer that was never touched leaves a hole, beyond which the stack goes on. */
-static __always_inline void copy_user_stack(uint32_t number, uint64_t rsp, uint64_t used_bytes)
+static __always_inline void copy_user_stack(uint32_t number, uint64_t gva, unsigned n_pages)
 {
-    uint64_t gva = (rsp - VT_SAMPLE_RED_ZONE_BYTES) & ~UINT64_C(7);
-
-    for (unsigned i = 0; i < VT_SAMPLE_USER_BYTES / PAGE && !(gva >> 63); i++) {
-        copy_page(number, gva, used_bytes + VT_SAMPLE_USER_BYTES);
+    gva &= ~UINT64_C(7);
+    for (unsigned i = 0; i < n_pages && !(gva >> 63); i++) {
+        copy_page(number, gva, ALL_BYTES);
         gva = (gva | (PAGE - 1)) + 1;
     }
+}
+
+/* A word of the program's stack, or NOT_COPIED. */
+__noinline uint64_t copied_word(uint32_t number, uint64_t gva)
+{
+    const struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &(uint32_t){number});
+    uint64_t before_bytes = 0;
+
+    for (unsigned i = 0; slot && i < VT_SAMPLE_MAX_RANGES; i++) {
+        uint64_t offset = gva - slot->sample.ranges[i].gva, at = before_bytes + offset;
+
+        barrier_var(at);
+        if (offset < slot->sample.ranges[i].size_bytes && at < ALL_BYTES)
+            return *(const uint64_t *)(slot->stacks + at);
+        before_bytes += slot->sample.ranges[i].size_bytes;
+    }
+    return NOT_COPIED;
+}
+
+/* The first frame pointer that leads out of the copy, or 0. */
+__noinline uint64_t follow_frame_pointers(uint32_t number, uint64_t rbp)
+{
+    for (unsigned i = 0; i < MAX_FRAME_POINTERS && rbp && !(rbp % 8) && !(rbp >> 63); i++) {
+        uint64_t next = copied_word(number, rbp);
+
+        if (next == NOT_COPIED)
+            return rbp;
+        rbp = next;
+    }
+    return 0;
+}
+
+/* Go runs its garbage collector, the vDSO and signal handlers on other stacks than the goroutine's.
+ * Other programs keep anything in RBP, so it must at least point to what looks like a frame. */
+static __always_inline void copy_other_stack(const struct vt_program_slot *slot)
+{
+    const struct vt_sample *sample = &slot->sample;
+    uint64_t rbp = follow_frame_pointers(sample->vcpu, slot->user_rbp);
+    uint64_t hva =
+        rbp ? hva_of_gva(sample->cr3, sample->flags & VT_SAMPLE_HAS_FIVE_LEVELS, rbp) : 0;
+    uint64_t next;
+
+    if (!hva || bpf_probe_read_user(&next, sizeof next, (void *)hva))
+        return;
+    if (!next)
+        copy_user_stack(sample->vcpu, rbp - VT_SAMPLE_OTHER_FRAME_BYTES, 2);
+    else if (next - rbp - 1 < MAX_FRAME_BYTES)
+        copy_user_stack(sample->vcpu, rbp - VT_SAMPLE_OTHER_FRAME_BYTES,
+                        VT_SAMPLE_OTHER_STACK_BYTES / PAGE);
 }
 
 /* vcpu_load() hangs a vCPU's preempt notifier on its thread, and vcpu_put() takes it off. So the
@@ -247,17 +316,21 @@ static __always_inline void read_state(struct vcpu_svm *svm, struct vt_sample *s
         sample->flags |= VT_SAMPLE_IS_NOT_64_BIT;
 }
 
-static __always_inline void copy_stacks(struct vt_sample *sample)
+static __always_inline void copy_stacks(struct vt_program_slot *slot)
 {
+    const struct vt_sample *sample = &slot->sample;
     const struct vt_program_settings *it = get_settings();
     uint64_t rsp = sample->registers[VT_SAMPLE_RSP];
 
     if (!it || sample->flags & VT_SAMPLE_IS_NOT_64_BIT)
         return;
+    slot->user_rbp = sample->registers[VT_SAMPLE_RBP];
     if (!sample->cpl && it->wants_kernel)
         rsp = copy_kernel_stacks(sample->vcpu, rsp);
-    if (rsp && it->wants_user)
-        copy_user_stack(sample->vcpu, rsp, sample->size_bytes - sizeof *sample);
+    if (!rsp || !it->wants_user)
+        return;
+    copy_user_stack(sample->vcpu, rsp - VT_SAMPLE_RED_ZONE_BYTES, VT_SAMPLE_USER_BYTES / PAGE);
+    copy_other_stack(slot);
 }
 
 SEC("perf_event")
@@ -281,7 +354,7 @@ int take_sample(void *context)
     sample->place = find_place(svm);
     if (sample->place == VT_SAMPLE_IN_GUEST) {
         read_state(svm, sample);
-        copy_stacks(sample);
+        copy_stacks(slot);
     }
 
     uint64_t size = sample->size_bytes;

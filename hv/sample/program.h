@@ -21,4 +21,5 @@ struct vt_program_slot {
     struct vt_sample sample;
     /* With a page to spare, by which the verifier sees that each copy fits. */
     uint8_t stacks[VT_SAMPLE_KERNEL_BYTES + VT_SAMPLE_USER_BYTES + VT_PROGRAM_PAGE_BYTES];
+    uint64_t user_rbp;
 };

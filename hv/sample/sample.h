@@ -11,6 +11,11 @@
 #define VT_SAMPLE_KERNEL_BYTES (24u << 10)
 #define VT_SAMPLE_USER_BYTES (32u << 10)
 
+/* Where frame pointers lead to another stack, that is copied too, as far as the kernel's stacks
+ * have left room. The copy starts this far below its first frame pointer. */
+#define VT_SAMPLE_OTHER_STACK_BYTES (16u << 10)
+#define VT_SAMPLE_OTHER_FRAME_BYTES 1024u
+
 /* The System V ABI lets a function use this much below its stack pointer. It is copied too. */
 #define VT_SAMPLE_RED_ZONE_BYTES 128u
 
@@ -50,8 +55,8 @@ struct vt_sample_range {
 };
 
 /* The bytes of the ranges follow it, in their order. For a sample in the kernel those are the stack
- * in use, each stack that it interrupted, and then the program's. A page that is not present ends a
- * kernel's stack, and splits a program's. */
+ * in use, each stack that it interrupted, and then the program's one or two. A page that is not
+ * present ends a kernel's stack, and splits a program's. */
 struct vt_sample {
     uint32_t size_bytes; /* with the stacks */
     uint32_t vcpu;       /* its index in the VM */

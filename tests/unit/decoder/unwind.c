@@ -41,7 +41,11 @@ END_TEST
 /* A goroutine that is stepped is preempted all the time, which adds steps that have no callers. */
 START_TEST(go_has_whole_stacks)
 {
-    ck_assert_uint_gt(run(VT_STEPPED_FOLDER "/go", STEPPER_INDEXED).n_whole, 5000);
+    struct stepper_counts counts = run(VT_STEPPED_FOLDER "/go", STEPPER_INDEXED);
+
+    ck_assert_uint_gt(counts.n_whole, 5000);
+    ck_assert_uint_gt(counts.n_on_other_stack, 500);
+    ck_assert_uint_gt(counts.n_whole_on_other_stack, 0.95 * counts.n_on_other_stack);
 }
 END_TEST
 

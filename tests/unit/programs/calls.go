@@ -7,9 +7,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sort"
+	"time"
 )
 
 var sink int
+var large []byte
 
 //go:noinline
 func work() {
@@ -17,6 +19,10 @@ func work() {
 	sort.Slice(numbers, func(a, b int) bool { return numbers[a] < numbers[b] })
 	text, _ := json.Marshal(map[string]any{"a": numbers, "b": fmt.Sprint(1.5)})
 	sink = len(text)
+
+	// These change to the thread's own stack.
+	large = make([]byte, 40000)
+	sink += time.Now().Second()
 }
 
 // A stack that grew between the breakpoints would move.

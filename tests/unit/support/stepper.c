@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define RED_ZONE_BYTES 128
+#define STALE_BYTES 1024
 #define COPY_BYTES (32u << 10)
 #define OTHER_STACK_BYTES (UINT64_C(1) << 30)
 #define MAX_FILES 16
@@ -38,6 +39,10 @@ struct stepper {
     unsigned n_files;
     GArray *callers; /* the outermost first */
     bool knows_outermost;
+
+    /* While it is on another stack: where it left its own, and how many callers it had there. */
+    uint64_t own_sp;
+    unsigned n_own_callers;
 };
 
 static size_t peek(const struct stepper *it, uint64_t gva, void *bytes, size_t size)
@@ -236,11 +241,27 @@ static void compare(const struct stepper *it, const struct vt_unwound_stack *sta
     counts->n_whole += is_whole && !is_false;
     counts->n_deep += found + it->knows_outermost >= depth && !is_false;
     counts->n_in_handler += is_in_handler;
+    counts->n_on_other_stack += !!it->own_sp;
+    counts->n_whole_on_other_stack += it->own_sp && is_whole && !is_false;
 }
 
 static void add_caller(struct stepper *it, uint64_t gva, uint64_t slot, bool is_interrupted)
 {
     g_array_append_vals(it->callers, &(struct caller){gva, slot, is_interrupted}, 1);
+}
+
+static bool are_far_apart(uint64_t sp, uint64_t other_sp)
+{
+    return sp - other_sp + OTHER_STACK_BYTES > 2 * OTHER_STACK_BYTES;
+}
+
+static bool enters_scheduler(struct stepper *it, uint64_t ip)
+{
+    struct vt_unwind_place place = {0};
+
+    return locate(it, NULL, ip, &place) && place.function &&
+           (g_str_has_prefix(place.function, "runtime.mcall") ||
+            g_str_has_prefix(place.function, "runtime.morestack"));
 }
 
 /* A call is known by its effect: it pushes an address just after its own, and goes elsewhere. */
@@ -254,14 +275,18 @@ static struct vt_registers step(struct stepper *it, const struct vt_registers *b
 
     struct vt_registers now = get_registers(it);
 
-    /* Go runs some of its runtime on another stack, and comes back to the same frame. */
-    while (now.values[VT_RSP] - sp + OTHER_STACK_BYTES > 2 * OTHER_STACK_BYTES) {
+    /* Go's scheduler has a stack of its own, and comes back to the same frame. */
+    while (are_far_apart(now.values[VT_RSP], sp) && enters_scheduler(it, ip)) {
         resume(it, PTRACE_SINGLESTEP, 0);
         now = get_registers(it);
     }
 
     uint64_t new_sp = now.values[VT_RSP];
 
+    if (are_far_apart(new_sp, sp)) {
+        it->own_sp = it->own_sp ? 0 : sp;
+        it->n_own_callers = it->own_sp ? it->callers->len : 0;
+    }
     peek(it, new_sp, &top, sizeof top);
     if (stop != SIGTRAP) {
         add_caller(it, ip, sp - 1, true);
@@ -269,7 +294,7 @@ static struct vt_registers step(struct stepper *it, const struct vt_registers *b
     } else if (new_sp == sp - sizeof top && top - ip < 16 && top != now.values[VT_RIP]) {
         add_caller(it, top - 1, new_sp, false);
     }
-    while (it->callers->len &&
+    while (it->callers->len > it->n_own_callers &&
            g_array_index(it->callers, struct caller, it->callers->len - 1).slot < new_sp)
         g_array_set_size(it->callers, it->callers->len - 1);
     return now;
@@ -294,7 +319,7 @@ static uint64_t cpu_ns(void)
 struct stepper_counts stepper_run(const char *path, enum stepper_tables tables)
 {
     g_autoptr(GArray) callers = g_array_new(false, false, sizeof(struct caller));
-    g_autofree uint8_t *bytes = g_malloc(COPY_BYTES);
+    g_autofree uint8_t *bytes = g_malloc(2 * (size_t)COPY_BYTES);
     g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     struct stepper it = {.pages = pages, .callers = callers};
     g_autoptr(vt_unwinder) unwinder =
@@ -306,11 +331,15 @@ struct stepper_counts stepper_run(const char *path, enum stepper_tables tables)
     for (struct vt_registers now = get_registers(&it); !is_at_breakpoint(&it, &now);
          now = step(&it, &now)) {
         uint64_t low = now.values[VT_RSP] - RED_ZONE_BYTES;
-        struct vt_stack_range range = {low, peek(&it, low, bytes, COPY_BYTES), bytes};
+        uint64_t own_low = it.own_sp - STALE_BYTES;
+        struct vt_stack_range ranges[] = {
+            {low, peek(&it, low, bytes, COPY_BYTES), bytes},
+            {own_low, it.own_sp ? peek(&it, own_low, bytes + COPY_BYTES, COPY_BYTES) : 0,
+             bytes + COPY_BYTES}};
         struct vt_unwound_stack stack;
 
         counts.unwind_ns -= cpu_ns();
-        vt_unwinder_unwind(unwinder, &it, &now, &(struct vt_stack_copy){&range, 1}, &stack);
+        vt_unwinder_unwind(unwinder, &it, &now, &(struct vt_stack_copy){ranges, 2}, &stack);
         counts.unwind_ns += cpu_ns();
         compare(&it, &stack, &counts);
     }

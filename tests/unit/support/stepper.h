@@ -19,6 +19,7 @@ struct stepper_counts {
     unsigned n_deep;  /* with all of those but the outermost, at least */
     unsigned n_false; /* with a false caller, or said to be whole while one is missing */
     unsigned n_in_handler;
+    unsigned n_on_other_stack, n_whole_on_other_stack;
     uint64_t unwind_ns; /* of CPU time, for all steps */
 };
 
