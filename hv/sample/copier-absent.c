@@ -21,6 +21,11 @@ bool vt_copier_attach(G_GNUC_UNUSED struct vt_copier *copier, G_GNUC_UNUSED unsi
     g_assert_not_reached();
 }
 
+void vt_copier_set_regions(G_GNUC_UNUSED struct vt_copier *copier,
+                           G_GNUC_UNUSED const GArray *regions)
+{
+}
+
 void vt_copier_drain(G_GNUC_UNUSED struct vt_copier *copier)
 {
     g_assert_not_reached();

@@ -38,6 +38,7 @@ struct vt_copier {
     struct ring_buffer *ring;
     GArray *links;                /* descriptors */
     struct vt_program_slot *slot; /* a copy of one */
+    struct vt_program_settings settings;
     vt_copier_fn *fn;
     void *context;
 };
@@ -97,20 +98,10 @@ static int fd_of(const struct vt_copier *copier, const char *name)
     return libbpf.bpf_map__fd(map_of(copier, name));
 }
 
-static struct vt_program_settings settings_of(const struct vt_copier_options *options)
+static int write_settings(const struct vt_copier *copier)
 {
-    struct vt_program_settings settings = {.wants_kernel = options->wants_kernel,
-                                           .wants_user = options->wants_user};
-
-    for (unsigned i = 0, count = 0;
-         options->regions && i < options->regions->len && count < VT_PROGRAM_MAX_REGIONS; i++) {
-        const struct vt_ram_region *it = &g_array_index(options->regions, struct vt_ram_region, i);
-
-        if (it->hva)
-            settings.regions[count++] =
-                (struct vt_program_region){it->gpa, it->size_bytes, it->hva};
-    }
-    return settings;
+    return libbpf.bpf_map_update_elem(fd_of(copier, "settings"), &(uint32_t){0}, &copier->settings,
+                                      BPF_ANY);
 }
 
 /* The ring's own pages are read-only. */
@@ -126,15 +117,14 @@ static int pass_sample(void *context, void *bytes, size_t size_bytes)
 /* Sets errno. */
 static bool load(struct vt_copier *copier, const struct vt_copier_options *options)
 {
-    struct vt_program_settings settings = settings_of(options);
-
+    copier->settings.wants_kernel = options->wants_kernel;
+    copier->settings.wants_user = options->wants_user;
     libbpf.libbpf_set_print(print);
     copier->object = libbpf.bpf_object__open_mem(vt_copier_program, vt_copier_program_bytes, NULL);
     if (!copier->object ||
         libbpf.bpf_map__set_max_entries(map_of(copier, "slots"), options->n_slots) ||
         libbpf.bpf_map__set_max_entries(map_of(copier, "samples"), options->buffer_bytes) ||
-        libbpf.bpf_object__load(copier->object) ||
-        libbpf.bpf_map_update_elem(fd_of(copier, "settings"), &(uint32_t){0}, &settings, BPF_ANY))
+        libbpf.bpf_object__load(copier->object) || write_settings(copier))
         return false;
     copier->ring = libbpf.ring_buffer__new(fd_of(copier, "samples"), pass_sample, copier, NULL);
     return copier->ring;
@@ -179,6 +169,20 @@ bool vt_copier_attach(struct vt_copier *copier, unsigned slot, int timer_fd, GEr
         return fail_program(error, errno);
     g_array_append_val(copier->links, link);
     return true;
+}
+
+/* The program may be reading them, so a region keeps its index and changes only its `hva`. */
+void vt_copier_set_regions(struct vt_copier *copier, const GArray *regions)
+{
+    struct vt_program_settings before = copier->settings;
+
+    for (unsigned i = 0; i < MIN(regions->len, VT_PROGRAM_MAX_REGIONS); i++) {
+        const struct vt_ram_region *it = &g_array_index(regions, struct vt_ram_region, i);
+
+        copier->settings.regions[i] = (struct vt_program_region){it->gpa, it->size_bytes, it->hva};
+    }
+    if (memcmp(&before, &copier->settings, sizeof before) != 0)
+        write_settings(copier);
 }
 
 void vt_copier_drain(struct vt_copier *copier)

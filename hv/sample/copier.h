@@ -12,7 +12,6 @@ struct vt_copier_options {
     unsigned n_slots;
     size_t buffer_bytes; /* a power of two */
     bool wants_kernel, wants_user;
-    const GArray *regions; /* struct vt_ram_region; may be NULL */
     vt_copier_fn *fn;
     void *context;
 };
@@ -25,6 +24,9 @@ void vt_copier_close(struct vt_copier *copier);
 
 /* From now on, the timer's ticks go to this slot and not to the timer's own ring. */
 bool vt_copier_attach(struct vt_copier *copier, unsigned slot, int timer_fd, GError **error);
+
+/* Stacks are copied only from these, which are struct vt_ram_region. */
+void vt_copier_set_regions(struct vt_copier *copier, const GArray *regions);
 
 void vt_copier_drain(struct vt_copier *copier);
 

@@ -164,12 +164,10 @@ struct vt_vcpu_sampler *vt_vcpu_sampler_open(const struct vt_vcpu_sampler_option
                                              GError **error)
 {
     g_autoptr(vt_vcpu_sampler) sampler = g_new0(struct vt_vcpu_sampler, 1);
-    g_autoptr(GArray) regions = vt_ram_list_regions(options->ram);
     struct vt_copier_options copying = {.n_slots = options->n_vcpus,
                                         .buffer_bytes = options->buffer_bytes,
                                         .wants_kernel = options->wants_kernel,
                                         .wants_user = options->wants_user,
-                                        .regions = regions,
                                         .fn = take_copy,
                                         .context = sampler};
 
@@ -197,8 +195,20 @@ const GError *vt_vcpu_sampler_why_no_stacks(const struct vt_vcpu_sampler *sample
     return sampler->no_stacks;
 }
 
+/* A guest that has only just started may not have written to all of its RAM's regions yet. */
+static void update_regions(const struct vt_vcpu_sampler *sampler)
+{
+    if (!sampler->copier)
+        return;
+
+    g_autoptr(GArray) regions = vt_ram_list_regions(sampler->options.ram);
+
+    vt_copier_set_regions(sampler->copier, regions);
+}
+
 void vt_vcpu_sampler_start(struct vt_vcpu_sampler *sampler)
 {
+    update_regions(sampler);
     for (unsigned i = 0; i < sampler->n_timers; i++) {
         sampler->timers[i].last_tsc = vt_clock_now_tsc();
         ioctl(sampler->timers[i].ring.fd, PERF_EVENT_IOC_ENABLE, 0);
@@ -226,6 +236,7 @@ static void drain_buffers(struct vt_vcpu_sampler *sampler)
 void vt_vcpu_sampler_drain(struct vt_vcpu_sampler *sampler)
 {
     drain_buffers(sampler);
+    update_regions(sampler);
     for (unsigned i = 0; i < sampler->n_timers; i++)
         vary_period(&sampler->timers[i]);
 }

@@ -280,10 +280,10 @@ GArray *vt_ram_list_regions(const struct vt_ram *ram)
 
     for (unsigned i = 0; i < ram->regions->len; i++) {
         const struct ram_region *it = &g_array_index(ram->regions, struct ram_region, i);
-        struct vt_ram_region region = {it->gpa, it->size_bytes, it->hva};
+        struct vt_ram_region region = {it->gpa, it->size_bytes,
+                                       __atomic_load_n(&it->hva, __ATOMIC_RELAXED)};
 
-        if (it->hva)
-            g_array_append_val(list, region);
+        g_array_append_val(list, region);
     }
     return list;
 }
@@ -302,7 +302,7 @@ static void check_late(const struct vt_ram *ram, struct ram_region *region, uint
 
     region->n_checks += match == DIFFERS;
     if (match == SAME)
-        region->hva = region->unchecked_hva;
+        __atomic_store_n(&region->hva, region->unchecked_hva, __ATOMIC_RELAXED);
 }
 
 bool vt_ram_is_slow(struct vt_ram *ram, uint64_t gpa, size_t count)

@@ -16,7 +16,8 @@ enum vt_ram_result {
 
 /* A stretch of guest RAM, and where it lies in QEMU. */
 struct vt_ram_region {
-    uint64_t gpa, size_bytes, hva;
+    uint64_t gpa, size_bytes;
+    uint64_t hva; /* 0 while that is not known */
 };
 
 typedef struct vt_ram vt_ram;
@@ -35,7 +36,8 @@ bool vt_ram_is_direct(const struct vt_ram *ram);
 /* Whether any of these pages would be read through the hypervisor. */
 bool vt_ram_is_slow(struct vt_ram *ram, uint64_t gpa, size_t count);
 
-/* A new array of each struct vt_ram_region whose place has been checked so far. */
+/* A new array of struct vt_ram_region, always in the same order. A region that was empty gets its
+ * place once a page of it has been read. Any thread may ask. */
 GArray *vt_ram_list_regions(const struct vt_ram *ram);
 
 /* `gpa` may be hostile. Unless OK, the page's content is undefined. The legacy window from 640 KiB
