@@ -108,6 +108,10 @@ def test_report(sampled: Path) -> None:
 
 def test_parts(sampled: Path) -> None:
     assert report(sampled, "--under", "parse")["samples"] == 580
+    assert (
+        "100.0%"
+        in output_of("report", sampled, "--under", "parse", "--by", "vcpu").splitlines()[-1]
+    )
     assert report(sampled, "--process", "server", "--by", "thread")["threads"][0]["tid"] == 8
     halves = [report(sampled, option, "5s")["samples"] for option in ("--since", "--until")]
     assert sum(halves) == 800 and min(halves) > 300

@@ -41,6 +41,24 @@ static void count_vcpus_under(struct vt_report *report)
         report->calls->vcpus[i] = (struct vt_vcpu_costs){cells[i].instructions, cells[i].self_fine};
 }
 
+/* Each tree of samples is of one vCPU. */
+static void count_sampled_vcpus_under(struct vt_report *report)
+{
+    const GPtrArray *threads = report->profile->threads;
+
+    for (unsigned i = 0; i < report->vcpus->len; i++) {
+        double ticks = 0;
+
+        for (unsigned j = 0; j < threads->len; j++) {
+            const struct vt_profile_thread *thread = threads->pdata[j];
+
+            if (thread->vcpu == g_array_index(report->vcpus, int, i))
+                ticks += thread->root.total_ticks;
+        }
+        report->calls->vcpus[i].self_fine = vt_profile_count(ticks * (1 << VT_FINE_BITS));
+    }
+}
+
 /* Returns an error, or NULL. */
 static void *read_times(void *context)
 {
@@ -106,7 +124,7 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
         !needs_trees_of_threads(&report->views))
         report->views.thread_totals = vt_threads_totals(&report->calls->threads);
     if (needs_vcpus_of_nodes(&report->views))
-        count_vcpus_under(report);
+        (report->calls->samples ? count_sampled_vcpus_under : count_vcpus_under)(report);
     vt_views_fill(&report->views, report->profile, NULL);
     report->has_vcpu_costs = (report->has_flow || report->calls->samples) &&
                              (!report->views.under || report->views.by == VT_BY_VCPU);
