@@ -31,6 +31,7 @@ struct vt_method {
     bool can_filter_function; /* it takes a request's `only_function` */
     double store_bytes_per_s; /* of a vCPU, for the room that is reserved at first */
     double tick_cost_ns;      /* what each tick at the request's rate adds to the overhead */
+    double held_sample_bytes; /* the room that the worker is given for each tick of a window */
 
     /* What each nanosecond of a window costs the VM; 0 where it costs no overhead. */
     double (*overhead)(const struct vt_model *model, enum vt_mode mode, double switches_per_s);

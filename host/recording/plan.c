@@ -12,6 +12,9 @@
 #define MIN_CHOSEN_BYTES (MIB / 4)
 #define POLLS_PER_FILL 8
 
+/* Half of the worker's address space. */
+#define MAX_BACKLOG_BYTES (1024 * MIB)
+
 /* More gain nothing, since one thread hands them their chunks. */
 #define MAX_JOBS 64
 
@@ -27,6 +30,18 @@ size_t vt_plan_events_bytes(const struct vt_request *request, unsigned n_vcpus)
 size_t vt_plan_surroundings_bytes(const struct vt_request *request, unsigned n_vcpus)
 {
     return MAX(MIN(vt_plan_events_bytes(request, n_vcpus) / 4, MIB / 4), 4 * VT_PERF_PAGE_BYTES);
+}
+
+uint64_t vt_plan_backlog_bytes(const struct vt_request *request, unsigned n_vcpus)
+{
+    if (!vt_method_of(request)->held_sample_bytes)
+        return 0;
+
+    double n_samples = request->window_ns / 1e9 * vt_request_rate_hz(request) * n_vcpus;
+    double usual = n_samples * vt_method_of(request)->held_sample_bytes;
+
+    return request->backlog_bytes
+               ?: (uint64_t)CLAMP(usual, VT_PLAN_MIN_BACKLOG_BYTES, MAX_BACKLOG_BYTES);
 }
 
 static uint64_t count_bytes(const struct vt_request *request, unsigned n_vcpus, unsigned n_cpus)
@@ -94,8 +109,12 @@ bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, 
     request->buffer_bytes = each;
     while ((*used_bytes = count_bytes(request, n_vcpus, n_cpus)) > room_bytes) {
         uint64_t events = vt_plan_events_bytes(request, n_vcpus);
+        uint64_t backlog = vt_plan_backlog_bytes(request, n_vcpus);
 
-        if (!is_fixed && each > MAX(2 * events, MIN_CHOSEN_BYTES))
+        /* A small backlog costs the end of a long window, and a small buffer all of it. */
+        if (backlog > VT_PLAN_MIN_BACKLOG_BYTES)
+            request->backlog_bytes = MAX(backlog - backlog / 8, VT_PLAN_MIN_BACKLOG_BYTES);
+        else if (!is_fixed && each > MAX(2 * events, MIN_CHOSEN_BYTES))
             request->buffer_bytes = each /= 2;
         else if (events > VT_PLAN_MIN_EVENTS_BYTES)
             request->events_bytes = events / 2;

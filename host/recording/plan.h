@@ -38,6 +38,11 @@ bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, 
  * so many times in the last wait. A trigger must be noticed before its moment is overwritten. */
 int64_t vt_plan_ring_poll_us(int64_t waited_us, double fills);
 
+/* What the worker may hold of a window's samples; 0 if the method takes none. The least takes the
+ * place of the worker's first job, and is not counted. */
+#define VT_PLAN_MIN_BACKLOG_BYTES (UINT64_C(32) << 20)
+uint64_t vt_plan_backlog_bytes(const struct vt_request *request, unsigned n_vcpus);
+
 /* The CPUs that the VM's vCPUs may use. */
 cpu_set_t vt_plan_allowed_cpus(const struct vt_vm *vm);
 unsigned vt_plan_count_cpus(const struct vt_vm *vm);

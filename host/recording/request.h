@@ -32,8 +32,9 @@ struct vt_request {
     unsigned rate_hz; /* of samples; 0 for the usual */
     const char *only_function;
     enum vt_mode mode;
-    uint64_t buffer_bytes; /* for each vCPU; 0 to choose */
-    uint64_t events_bytes; /* likewise */
+    uint64_t buffer_bytes;  /* for each vCPU; 0 to choose */
+    uint64_t events_bytes;  /* likewise */
+    uint64_t backlog_bytes; /* likewise, for the samples that wait for the window's end */
     enum vt_pt_fill fill;
     enum vt_pt_timing timing;
     const char *reason;

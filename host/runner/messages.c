@@ -118,6 +118,7 @@ static const struct member request[] = {
     MEMBER(vt_request, mode),
     MEMBER(vt_request, buffer_bytes),
     MEMBER(vt_request, events_bytes),
+    MEMBER(vt_request, backlog_bytes),
     MEMBER(vt_request, fill),
     MEMBER(vt_request, timing),
     MEMBER(vt_request, reason),

@@ -157,6 +157,11 @@ void vt_agent_free(struct vt_agent *agent)
     g_free(agent);
 }
 
+void vt_agent_call_before_requests(struct vt_agent *agent, void (*fn)(void))
+{
+    agent->channel.before_request = fn;
+}
+
 void vt_agent_allow(struct vt_agent *agent, int total_ms)
 {
     agent->channel.left_us = total_ms * INT64_C(1000);

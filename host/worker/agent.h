@@ -47,6 +47,8 @@ typedef struct vt_agent vt_agent;
 struct vt_agent *vt_agent_new(int fd, const struct vt_agent_limits *limits);
 void vt_agent_free(struct vt_agent *agent);
 
+void vt_agent_call_before_requests(struct vt_agent *agent, void (*fn)(void));
+
 /* From now on, all replies together may take this long. */
 void vt_agent_allow(struct vt_agent *agent, int total_ms);
 

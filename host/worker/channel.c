@@ -104,6 +104,8 @@ json_object *vt_channel_ask(struct vt_channel *channel, const char *op, const ch
 
     if (channel->dead)
         return NULL;
+    if (channel->before_request)
+        channel->before_request();
     /* If this is not sent, no reply comes. */
     send(channel->fd, request, strlen(request), MSG_NOSIGNAL | MSG_DONTWAIT);
 

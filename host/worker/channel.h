@@ -10,7 +10,8 @@
 
 struct vt_channel {
     int fd;
-    int64_t left_us; /* for all replies together */
+    void (*before_request)(void); /* may be NULL */
+    int64_t left_us;              /* for all replies together */
     size_t received_bytes;
     int64_t last_id;
     GString *input;

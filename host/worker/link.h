@@ -43,10 +43,14 @@ enum vt_message {
     VT_MESSAGE_RESET,    /* whether the worker has seen one; the answer, whether either side has */
     VT_MESSAGE_LOST,     /* both ways; the answer is when the last gap ends, or 0 */
     VT_MESSAGE_TAKE,     /* the answer is SAMPLES */
-    VT_MESSAGE_SAMPLES,  /* each struct vt_sample that is pending, with its stacks */
+    VT_MESSAGE_SAMPLES,  /* the oldest that are pending: each struct vt_sample, with its stacks */
+    VT_MESSAGE_ALIVE,    /* it is not hung, though it may wait for the agent again */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };
+
+/* The most in one message of samples. */
+#define VT_LINK_SAMPLES_BYTES (1u << 20)
 
 struct vt_vcpu_id {
     uint32_t index;
@@ -58,7 +62,9 @@ struct vt_worker_job {
     struct vt_pt_params params;
     uint64_t tsc_hz;
     enum vt_scope scope;
-    unsigned n_jobs; /* the most that there is memory for */
+    unsigned n_jobs;        /* the most that there is memory for */
+    uint64_t queue_bytes;   /* of samples that the worker has yet to take */
+    uint64_t backlog_bytes; /* of those that it holds until the window has closed */
     bool has_agent;
     bool lacks_vcpus;    /* only some are traced */
     bool is_round;       /* its trace is many short windows */

@@ -118,6 +118,12 @@ static void warn(const char *text)
         tell(VT_TABLE_WARNINGS, g_variant_new(VT_ROW_WARNINGS, text));
 }
 
+/* A busy guest's answers can together take longer than the parent waits for a message. */
+static void say_alive(void)
+{
+    tell(VT_MESSAGE_ALIVE, NULL);
+}
+
 static void list_functions(struct vt_guest *guest)
 {
     G_GNUC_UNUSED g_autoptr(GArray) maps = vt_guest_all_maps(guest);
@@ -271,6 +277,16 @@ static bool keep_what_ran(struct vt_guest *guest, struct vt_trace *trace,
     return true;
 }
 
+static void take_samples(struct vt_stacks *stacks)
+{
+    for (size_t size_bytes = 1; size_bytes;) {
+        g_autoptr(GVariant) samples = ask(VT_MESSAGE_TAKE, NULL);
+
+        size_bytes = g_variant_get_size(samples);
+        vt_stacks_add(stacks, g_variant_get_data(samples), size_bytes);
+    }
+}
+
 /* Follows the window. Returns false if the guest was reset. */
 static bool keep_stacks(struct vt_guest *guest, const struct vt_worker_job *job)
 {
@@ -278,14 +294,13 @@ static bool keep_stacks(struct vt_guest *guest, const struct vt_worker_job *job)
 
     for (bool is_open = true; is_open;) {
         g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
-        g_autoptr(GVariant) samples = ask(VT_MESSAGE_TAKE, NULL);
         GVariantIter iter;
         uint64_t root, tsc;
 
         is_open = g_variant_iter_init(&iter, roots);
         while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
             vt_stacks_see_root(stacks, root, tsc);
-        vt_stacks_add(stacks, g_variant_get_data(samples), g_variant_get_size(samples));
+        take_samples(stacks);
     }
 
     g_autoptr(GVariant) sites = end_window(guest);
@@ -372,6 +387,7 @@ int vt_worker_main(void)
     bool wants_all_maps = job.list_functions || function;
     bool has_kernel_flow = job.scope != VT_SCOPE_USER && !function && !job.is_sampled;
 
+    vt_agent_call_before_requests(agent, say_alive);
     if (!wants_all_maps)
         vt_agent_allow(agent, PREPARATION_MS);
 

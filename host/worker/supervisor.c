@@ -15,7 +15,6 @@
 #define TIME_PER_CHUNK_US (4 * G_USEC_PER_SEC)
 #define MAX_ROWS_BYTES (UINT64_C(1) << 30)
 #define MAX_ROOTS (1u << 20)
-#define MAX_SAMPLES_BYTES (64u << 20)
 
 /* A root is shown to the worker again after this long, in case it has been reused. */
 #define ROOT_INTERVAL_TICKS 50000000
@@ -40,7 +39,7 @@ struct vt_supervisor {
     GVariant *window;
     GHashTable *last_seen; /* times, by root */
     GArray *pending;       /* struct seen_root */
-    GByteArray *samples;   /* that the worker has yet to take */
+    GQueue samples;        /* that the worker has yet to take: a GByteArray for each message */
     int link;              /* -1 between workers */
 
     /* Of the worker at work. */
@@ -208,9 +207,9 @@ static void answer_take(struct vt_supervisor *sv)
 {
     g_mutex_lock(&sv->lock);
 
-    g_autoptr(GBytes) samples = g_byte_array_free_to_bytes(sv->samples);
+    g_autoptr(GBytes) samples =
+        g_byte_array_free_to_bytes(g_queue_pop_head(&sv->samples) ?: g_byte_array_new());
 
-    sv->samples = g_byte_array_new();
     g_mutex_unlock(&sv->lock);
     answer(sv, VT_MESSAGE_SAMPLES,
            g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, samples, true));
@@ -293,7 +292,7 @@ static void serve(struct vt_supervisor *sv)
             answer_recall(sv, g_variant_get_string(body, NULL));
         } else if (kind == VT_MESSAGE_KEEP) {
             keep(sv, body);
-        } else {
+        } else if (kind != VT_MESSAGE_ALIVE) {
             sv->done = kind == VT_MESSAGE_DONE;
             sv->broken = !sv->done;
         }
@@ -429,7 +428,6 @@ struct vt_supervisor *vt_supervisor_start(const struct vt_supervisor_options *op
     g_cond_init(&sv->changed);
     sv->ranges = g_array_new(false, false, sizeof(struct vt_pt_range));
     sv->pending = g_array_new(false, false, sizeof(struct seen_root));
-    sv->samples = g_byte_array_new();
     sv->last_seen = g_hash_table_new(NULL, NULL);
     sv->thread = g_thread_new("vt-supervisor", supervise, sv);
     return sv;
@@ -451,7 +449,7 @@ void vt_supervisor_free(struct vt_supervisor *sv)
     g_clear_pointer(&sv->window, g_variant_unref);
     g_array_unref(sv->ranges);
     g_array_unref(sv->pending);
-    g_byte_array_unref(sv->samples);
+    g_queue_clear_full(&sv->samples, (GDestroyNotify)g_byte_array_unref);
     g_hash_table_unref(sv->last_seen);
     g_free(sv);
 }
@@ -486,13 +484,18 @@ void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *
     vt_supervisor_see_root(sv, sample->cr3, sample->tsc);
 
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
+    GByteArray *message = g_queue_peek_tail(&sv->samples);
 
-    if (sv->samples->len + sample->size_bytes > MAX_SAMPLES_BYTES)
-        return;
-    if (!sv->samples->len && !sv->pending->len)
+    if (!message && !sv->pending->len)
         g_array_append_vals(sv->pending,
                             &(struct seen_root){vt_page_floor(sample->cr3), sample->tsc}, 1);
-    g_byte_array_append(sv->samples, (const void *)sample, sample->size_bytes);
+    if (!message || message->len + sample->size_bytes > VT_LINK_SAMPLES_BYTES) {
+        if (sv->samples.length >= sv->options.job.queue_bytes / VT_LINK_SAMPLES_BYTES)
+            return;
+        message = g_byte_array_new();
+        g_queue_push_tail(&sv->samples, message);
+    }
+    g_byte_array_append(message, (const void *)sample, sample->size_bytes);
     g_cond_broadcast(&sv->changed);
 }
 

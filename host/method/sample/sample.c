@@ -13,6 +13,13 @@
 #define BUFFER_S 0.4
 #define ALL_BUFFERS_BYTES (UINT64_C(64) << 20)
 
+/* Samples queue up while the worker waits for the agent. */
+#define BUFFERS_PER_QUEUE 4
+#define MAX_QUEUE_BYTES (UINT64_C(256) << 20)
+
+/* Of a sample's stacks, the worker holds only what it has not seen before. */
+#define HELD_SAMPLE_BYTES 8192
+
 /* Beside the buffer, a vCPU has the program's slot or a small ring. */
 #define VCPU_EXTRA_BYTES (64u << 10)
 
@@ -66,10 +73,18 @@ static uint64_t shared_buffer_bytes(const struct vt_request *request, unsigned n
                                 VT_VCPU_SAMPLER_MIN_BUFFER_BYTES);
 }
 
+static uint64_t queue_bytes(const struct vt_request *request, unsigned n_vcpus)
+{
+    return CLAMP(BUFFERS_PER_QUEUE * shared_buffer_bytes(request, n_vcpus), VT_LINK_SAMPLES_BYTES,
+                 MAX_QUEUE_BYTES);
+}
+
 static uint64_t memory_bytes(const struct vt_request *request, unsigned n_vcpus,
                              G_GNUC_UNUSED unsigned n_cpus)
 {
-    return shared_buffer_bytes(request, n_vcpus) + (uint64_t)n_vcpus * VCPU_EXTRA_BYTES;
+    return shared_buffer_bytes(request, n_vcpus) + (uint64_t)n_vcpus * VCPU_EXTRA_BYTES +
+           queue_bytes(request, n_vcpus) + vt_plan_backlog_bytes(request, n_vcpus) -
+           VT_PLAN_MIN_BACKLOG_BYTES;
 }
 
 static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError **error)
@@ -80,6 +95,8 @@ static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError *
                             .rows = vt_sample_rows_new(vt_writer_add_row, recording->writer)};
     recording->method_state = it;
     recording->job.is_sampled = true;
+    recording->job.queue_bytes = queue_bytes(recording->request, recording->vcpus->len);
+    recording->job.backlog_bytes = vt_plan_backlog_bytes(recording->request, recording->vcpus->len);
     recording->info->sample_hz = vt_request_rate_hz(recording->request);
     /* A core dump would put the guest's stacks on a disk. */
     prctl(PR_SET_DUMPABLE, 0);
@@ -249,6 +266,7 @@ const struct vt_method vt_method_sample = {
     .skips_exits = true,
     .store_bytes_per_s = 10e6,
     .tick_cost_ns = TICK_COST_NS,
+    .held_sample_bytes = HELD_SAMPLE_BYTES,
     .overhead = no_tracing,
     .check_host = check_host,
     .buffer_bytes = buffer_bytes,

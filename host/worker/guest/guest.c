@@ -95,7 +95,8 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
                                          .agent = agent,
                                          .tables = &guest->tables,
                                          .shelf = options->shelf,
-                                         .kallsyms = options->kallsyms};
+                                         .kallsyms = options->kallsyms,
+                                         .prefers_ram = guest->job->is_sampled};
     guest->modules.image->loader = (struct vt_image_loader){load_page, load_symbols, guest};
     vt_tables_init(&guest->tables, vt_agent_facts(agent)->paging_levels, options->read, NULL);
     vt_modules_init(&guest->modules);

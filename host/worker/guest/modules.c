@@ -117,6 +117,12 @@ static void load_kernel(struct vt_modules *modules)
     struct vt_module *kernel = modules->kernel;
     uint64_t end = 0;
 
+    /* To list them is the agent's longest task, and an overloaded guest leaves it little time. */
+    if (modules->prefers_ram && vt_agent_facts(modules->agent)->boot_id &&
+        !vt_kernel_names_find(modules->tables, NULL, kernel, &end)) {
+        vt_modules_take_kernel(modules, end);
+        return;
+    }
     if (fetch(modules, kernel) && kernel->symbols->len) {
         take_agents_kernel(modules);
         return;
@@ -163,6 +169,16 @@ static void load_loaded(struct vt_modules *modules)
         vt_kernel_names_find_loaded(modules->tables, modules->kernel, modules->loaded);
 
     modules->trouble = modules->trouble ?: trouble;
+}
+
+bool vt_modules_forget_loaded(struct vt_modules *modules)
+{
+    if (modules->agent_names_kernel || !vt_agent_facts(modules->agent)->boot_id)
+        return false;
+    modules->agent_names_kernel = true;
+    modules->loaded->sorted = false;
+    g_array_set_size(modules->loaded->symbols, 0);
+    return true;
 }
 
 void vt_modules_load_symbols(struct vt_modules *modules, struct vt_module *module)

@@ -18,6 +18,7 @@ struct vt_modules {
     struct vt_tables *tables;
     struct vt_shelf shelf;
     const char *kallsyms; /* a listing for when the agent does not name the kernel, or NULL */
+    bool prefers_ram;     /* to the agent, for the kernel's names */
 
     const char *trouble; /* why the kernel's names are missing, with the fix */
     struct vt_module *kernel, *loaded;
@@ -25,7 +26,7 @@ struct vt_modules {
     GHashTable *by_key, *anonymous;
 };
 
-/* The first five members must be set. */
+/* The first six members must be set. */
 void vt_modules_init(struct vt_modules *modules);
 void vt_modules_finish(struct vt_modules *modules);
 
@@ -41,6 +42,10 @@ bool vt_modules_is_anonymous(const struct vt_modules *modules, const struct vt_m
 
 /* Does nothing the second time. Loading the kernel's may add a map to the shared space. */
 void vt_modules_load_symbols(struct vt_modules *modules, struct vt_module *module);
+
+/* Where RAM was preferred, has the next load of `loaded` ask the agent, which also knows BPF
+ * programs. Returns false, and keeps the symbols, if that would bring nothing new. */
+bool vt_modules_forget_loaded(struct vt_modules *modules);
 
 /* The caller has added the kernel's symbols. What it loads lies from `end_gva` on. */
 void vt_modules_take_kernel(struct vt_modules *modules, uint64_t end_gva);

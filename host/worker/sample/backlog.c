@@ -77,7 +77,7 @@ void vt_backlog_free(struct vt_backlog *backlog)
 
 bool vt_backlog_has_overflowed(const struct vt_backlog *backlog)
 {
-    return backlog->held_bytes > backlog->max_bytes / 2;
+    return backlog->held_bytes > backlog->max_bytes / 4 * 3;
 }
 
 static const struct piece *hold_piece(struct vt_backlog *backlog, const uint8_t *bytes, size_t size)

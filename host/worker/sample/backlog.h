@@ -10,7 +10,8 @@
 
 typedef struct vt_backlog vt_backlog;
 
-/* Past half of `max_bytes`, samples keep only their registers. Past all, they are dropped. */
+/* Past three quarters of `max_bytes`, samples keep only their registers. Past all, they are
+ * dropped. */
 struct vt_backlog *vt_backlog_new(size_t max_bytes);
 void vt_backlog_free(struct vt_backlog *backlog);
 

@@ -26,6 +26,7 @@ struct vt_places {
     void *context;
     GHashTable *stored; /* modules and symbols */
     GHashTable *stored_addresses, *stored_maps;
+    GArray *unnamed_loaded; /* addresses in what the kernel has loaded */
 };
 
 static guint hash_key(const void *pointer)
@@ -58,6 +59,7 @@ struct vt_places *vt_places_new(struct vt_modules *modules, vt_row_fn *fn, void 
         .image = modules->image,
         .file_tables = vt_file_tables_new(modules),
         .kernel_pages = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .unnamed_loaded = g_array_new(false, false, sizeof(uint64_t)),
         .named = g_hash_table_new(NULL, NULL),
         .fn = fn,
         .context = context,
@@ -76,6 +78,7 @@ void vt_places_free(struct vt_places *places)
     g_hash_table_unref(places->stored);
     g_hash_table_unref(places->stored_addresses);
     g_hash_table_unref(places->stored_maps);
+    g_array_unref(places->unnamed_loaded);
     g_free(places);
 }
 
@@ -269,12 +272,29 @@ void vt_places_store(struct vt_places *places, struct vt_space *space, uint64_t 
 
     const struct vt_symbol *symbol = find_symbol(places, space, map, gva);
 
+    if (!symbol && map.module == places->modules->loaded && has_code(places, NULL, gva))
+        g_array_append_val(places->unnamed_loaded, gva);
     store_symbol(places, map.module, symbol);
     store_symbol(places, map.module, vt_module_skip_padding(map.module, symbol));
 }
 
+/* It comes last, so that nothing else is lost if the agent takes too long over it. */
+static void store_agents_loaded_symbols(struct vt_places *places)
+{
+    struct vt_module *loaded = places->modules->loaded;
+
+    if (!places->unnamed_loaded->len || !vt_modules_forget_loaded(places->modules))
+        return;
+    g_hash_table_remove_all(places->stored);
+    places->image->loader.symbols(places->image->loader.context, loaded);
+    for (unsigned i = 0; i < places->unnamed_loaded->len; i++)
+        store_symbol(
+            places, loaded,
+            vt_module_find_symbol(loaded, g_array_index(places->unnamed_loaded, uint64_t, i)));
+}
+
 /* Where maps overlap the last counts, so they keep their order. */
-void vt_places_store_maps(struct vt_places *places)
+static void store_maps(struct vt_places *places)
 {
     const GPtrArray *spaces = places->image->spaces;
 
@@ -290,6 +310,12 @@ void vt_places_store_maps(struct vt_places *places)
                                          map->module->id));
         }
     }
+}
+
+void vt_places_store_rest(struct vt_places *places)
+{
+    store_maps(places);
+    store_agents_loaded_symbols(places);
 }
 
 const char *vt_places_trouble(const struct vt_places *places)

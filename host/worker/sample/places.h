@@ -21,8 +21,8 @@ const char *vt_places_kernel_function(struct vt_places *places, uint64_t gva);
 /* Gives the rows that name an address, if they are new. `space` may be NULL. */
 void vt_places_store(struct vt_places *places, struct vt_space *space, uint64_t gva);
 
-/* After the last of those: gives the rows of their maps. */
-void vt_places_store_maps(struct vt_places *places);
+/* After the last of those: gives the rows of their maps, and the names that are still missing. */
+void vt_places_store_rest(struct vt_places *places);
 
 /* Says what is missing, with the fix; or NULL. */
 const char *vt_places_trouble(const struct vt_places *places);

@@ -7,8 +7,6 @@
 
 #include <string.h>
 
-#define MAX_BACKLOG_BYTES (1u << 30)
-
 /* Where a sample has no root, each program of the log gets one that lies beyond all RAM. */
 #define FIRST_NOMINAL_ROOT (UINT64_C(1) << 52)
 
@@ -36,7 +34,7 @@ struct vt_stacks *vt_stacks_new(struct vt_guest *guest, const struct vt_worker_j
     *stacks = (struct vt_stacks){.guest = guest,
                                  .job = job,
                                  .modules = vt_guest_modules(guest),
-                                 .backlog = vt_backlog_new(MAX_BACKLOG_BYTES),
+                                 .backlog = vt_backlog_new(job->backlog_bytes),
                                  .nominal_roots = g_hash_table_new(NULL, NULL)};
     return stacks;
 }
@@ -246,8 +244,9 @@ static void store_warnings(const struct vt_stacks *stacks)
     warn(stacks, stacks->modules->trouble);
     warn(stacks, vt_places_trouble(stacks->places));
     if (vt_backlog_has_overflowed(stacks->backlog))
-        warn(stacks, "the samples outgrew the worker's memory, so the later ones have no callers, "
-                     "or are a gap. Record a shorter window, or at a lower --rate.");
+        warn(stacks,
+             "the samples outgrew the worker's memory, so the later ones have no callers, "
+             "or are a gap. Record a shorter window or at a lower --rate, or raise 'memory'.");
     if (vt_unwinder_is_exhausted(stacks->unwinder))
         warn(stacks, "unwinding reached its limit of work, so some stacks end early. Record a "
                      "shorter window.");
@@ -282,6 +281,6 @@ void vt_stacks_store(struct vt_stacks *stacks, const uint64_t *sites, size_t n_s
     vt_sample_rows_finish(rows);
     for (size_t i = 0; i < n_sites; i++)
         vt_places_store(stacks->places, NULL, sites[i]);
-    vt_places_store_maps(stacks->places);
+    vt_places_store_rest(stacks->places);
     store_warnings(stacks);
 }

@@ -55,9 +55,9 @@ START_TEST(stacks_go_first_and_then_samples)
 
     size_t count = vt_backlog_sort(backlog);
 
-    ck_assert(vt_backlog_has_overflowed(backlog) && count > 50 && count < 150);
+    ck_assert(vt_backlog_has_overflowed(backlog) && count > 20 && count < 80);
     ck_assert_ptr_nonnull(vt_backlog_stacks(backlog, 1));
-    ck_assert_ptr_null(vt_backlog_stacks(backlog, 3));
+    ck_assert_ptr_null(vt_backlog_stacks(backlog, 4));
 }
 END_TEST
 

@@ -176,7 +176,10 @@ static void start_process(bool maps_all)
 
 static struct result record(int agent_fd)
 {
-    struct vt_worker_job job = {.tsc_hz = 1000000000, .scope = VT_SCOPE_USER, .is_sampled = true};
+    struct vt_worker_job job = {.tsc_hz = 1000000000,
+                                .scope = VT_SCOPE_USER,
+                                .backlog_bytes = 32 << 20,
+                                .is_sampled = true};
     g_autoptr(vt_agent) agent =
         vt_agent_new(agent_fd, &(struct vt_agent_limits){60000, 60000, 60000});
     g_autoptr(vt_guest) guest = vt_guest_new(&(struct vt_guest_options){
