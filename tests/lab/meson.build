@@ -62,6 +62,17 @@ lab_tools = [
     dependencies: dependency('threads'),
     kwargs: guest,
   ),
+  executable('unruly', 'programs/unruly.c', kwargs: guest),
+  custom_target(
+    input: 'programs/looping.S',
+    output: 'looping',
+    command: [
+      cc.cmd_array(),
+      ['-m32', '-nostdlib', static, '-Wl,-n,-Ttext=0x100000,--build-id=none,-z,noexecstack'],
+      ['-o', '@OUTPUT@', '@INPUT@'],
+    ],
+    build_by_default: true,
+  ),
   executable('requests', 'programs/requests.c', kwargs: guest),
   executable('mapped', 'programs/mapped.c', link_args: static, kwargs: guest),
   executable('ask', 'tools/ask.c', link_args: static, kwargs: guest),

@@ -11,6 +11,7 @@ from lab.guest import Guest
 from lab.host import boot
 from product import assert_error, export, output_of, report, virt_trace
 from rig import (
+    COMPLAINTS,
     PROGRAMS,
     assert_healthy,
     new_capture,
@@ -18,12 +19,13 @@ from rig import (
     record,
     recording,
     running,
+    variants,
 )
 from service import MEMBER, ROOT, Daemon
 
 SEED = 0x9E3779B97F4A7C15
 SECRET = (SEED * SEED % 2**64).to_bytes(8, "little")
-FAST = "--rate 499 --over-budget"
+FAST = "--rate 499"
 WITHOUT_BTF = "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && exec \"$@\"' -"
 
 # The frames of the program and its library, of which a true stack has the start.
@@ -41,15 +43,35 @@ def lab():
 
 
 @contextmanager
+def started(lab, name, **options):
+    lab.start_guests([Guest(name, **{"files": [PROGRAMS / "sampled"], "vcpus": 2} | options)])
+    try:
+        yield name
+    finally:
+        lab.check(f"virsh destroy {name}")
+
+
+@contextmanager
 def busy(lab, guest="web", threads=8):
     with running(lab, guest, f"sampled {threads} {SEED}"):
         yield
 
 
+def sample(lab, guest, seconds, options="", prefix="", command=f"sampled 8 {SEED}"):
+    """The program runs only within the window. Otherwise it would leave the emulated host no CPU,
+    and a recording would take minutes."""
+    lab.in_guest(guest, f"{PROGRAMS}/{command} >/dev/null & sleep 0.3; kill -STOP $!")
+    try:
+        with recording(lab, guest, f"--method sample {FAST} {options}", prefix) as window:
+            lab.in_guest(guest, f"kill -CONT $!; sleep {seconds}; kill -STOP $!")
+    finally:
+        lab.in_guest(guest, "kill -KILL $!; wait $!; true")
+    return window.capture
+
+
 @pytest.fixture(scope="module")
 def capture(lab):
-    with busy(lab):
-        return record(lab, "web", f"--for 3s {FAST}")
+    return sample(lab, "web", 4, "--method auto")
 
 
 def stacks_of(capture, *words):
@@ -104,11 +126,7 @@ def assert_true_stacks(capture):
         assert order == sorted(order), it
 
 
-def test_stacks_are_true(capture):
-    assert_true_stacks(capture)
-
-
-def test_shares_are_within_their_errors(capture):
+def assert_true_shares(capture):
     """Under `heavy` it spins three times as long as under `recurse`."""
     spins = Counter()
     for stack in stacks_of(capture):
@@ -116,6 +134,28 @@ def test_shares_are_within_their_errors(capture):
             spins[own_frames(stack)[-2] if is_whole(stack) else None] += stack[-1]["samples"]
     both = spins["heavy"] + spins["recurse"]
     assert abs(spins["heavy"] / both - 0.75) < 4 * (0.75 * 0.25 / both) ** 0.5, spins
+
+
+@pytest.mark.kernels
+def test_stacks_and_shares_are_true(capture):
+    assert_true_stacks(capture)
+    assert_true_shares(capture)
+
+
+def test_on_linux_6_1_with_page_table_isolation(lab):
+    with started(lab, "pti", kernel="6.1", kernel_options="pti=on") as guest:
+        lab.in_guest(guest, "grep -w pti /proc/cpuinfo")
+        capture = sample(lab, guest, 4)
+    assert_true_stacks(capture)
+    assert_true_shares(capture)
+
+
+@pytest.mark.full
+def test_guest_and_host_that_stay_overloaded(lab):
+    with busy(lab):
+        capture = record(lab, "web", f"--for 3s {FAST} --over-budget")
+    assert report(capture)["warnings"] == []
+    assert_true_stacks(capture)
 
 
 def test_report_says_what_it_knows(capture):
@@ -147,23 +187,18 @@ def test_secret_is_in_no_file(lab, capture):
     assert SECRET not in capture.read_bytes()
 
 
-def test_scopes(lab):
-    with busy(lab):
-        kernel, user = (
-            record(lab, "web", f"--for 1s {FAST} --scope {it}") for it in ("kernel", "user")
-        )
-    for capture, in_kernel in ((kernel, True), (user, False)):
-        stacks = stacks_of(capture)
-        assert count(stacks) > 10 and report(capture)["ticks"]["out_of_scope"] > 10
-        assert all(
-            is_in_kernel(node) == in_kernel for it in stacks for node in it if node["module"]
-        )
-    assert b"sampled_spin" not in kernel.read_bytes()
+@pytest.mark.parametrize("scope", ["kernel", *variants("user")])
+def test_scopes(lab, scope):
+    capture = sample(lab, "web", 1, f"--scope {scope}")
+    stacks, in_kernel = stacks_of(capture), scope == "kernel"
+    assert count(stacks) > 10 and report(capture)["ticks"]["out_of_scope"] > 10
+    assert all(is_in_kernel(node) == in_kernel for it in stacks for node in it if node["module"])
+    assert (b"sampled_spin" in capture.read_bytes()) != in_kernel
 
 
+@pytest.mark.full
 def test_lost_samples_are_a_gap(lab):
-    with busy(lab):
-        result = report(record(lab, "web", f"--for 1s {FAST} --buffer 64K"))
+    result = report(sample(lab, "web", 2, "--buffer 64K"))
     assert {gap["cause"] for gap in result["gaps"]} == {"samples-lost"}
     assert result["samples"] > 10 and result["coverage"] < 0.9
 
@@ -176,8 +211,7 @@ def test_without_btf_there_is_a_flat_profile(lab):
 
     assert doctor("")["status"] == "ok"
     assert "no BTF" in doctor(WITHOUT_BTF)["found"]
-    with busy(lab):
-        result = report(record(lab, "web", f"--for 2s {FAST}", WITHOUT_BTF))
+    result = report(sample(lab, "web", 2, prefix=WITHOUT_BTF))
     assert any("no callers" in it and "no BTF" in it for it in result["warnings"])
     assert result["stacks"]["only_address"] == result["samples"] > 300
     assert any(is_in_kernel(it) and it["name"] for it in result["functions"])
@@ -188,7 +222,7 @@ def test_through_the_daemon(lab):
     try:
         daemon.start("[vm web]\nallow = kernel\n")
         path = f"/tmp/{uuid.uuid4().hex}.vtrace"
-        with busy(lab, threads=2):
+        with busy(lab, threads=1):
             result = daemon.ask(MEMBER, f"record web --for 2s -o {path}")
         assert (result["method"], result["rate_hz"], result["scope"]) == ("sample", 99, "kernel")
         assert daemon.ask(ROOT, f"report {path}")["samples"] > 0
@@ -199,12 +233,16 @@ def test_through_the_daemon(lab):
         daemon.remove()
 
 
+def assert_unharmed(lab):
+    assert lab.run(COMPLAINTS).stdout == ""
+    assert perf_event_holders(lab) == ""
+
+
 def test_vm_that_is_destroyed(lab, spare):
     lab.check("virsh start spare")
-    with recording(lab, "spare", "--rate 499") as window:
+    with recording(lab, "spare", FAST) as window:
         lab.check("virsh destroy spare")
         window.job.wait()
     assert "ended early (vm-stopped)" in output_of("report", window.capture)
-    assert lab.run("dmesg | grep -E 'BUG|Oops|WARNING: CPU'").stdout == ""
-    assert perf_event_holders(lab) == ""
+    assert_unharmed(lab)
     assert_healthy(lab, "web")

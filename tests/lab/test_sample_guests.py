@@ -7,7 +7,7 @@ from lab.guest import Guest
 from lab.host import boot
 from product import report
 from rig import PROGRAMS, new_capture, record, running
-from test_sample import FAST, assert_true_stacks, busy
+from test_sample import FAST, assert_true_shares, assert_true_stacks, sample, started
 
 pytestmark = pytest.mark.full
 
@@ -18,23 +18,12 @@ def lab():
         yield lab
 
 
-@pytest.mark.parametrize(
-    "name, options, proof",
-    [
-        ("la57", {}, "grep -w la57 /proc/cpuinfo"),
-        ("pti", {"kernel": "6.1", "kernel_options": "no5lvl pti=on"}, "grep -w pti /proc/cpuinfo"),
-    ],
-    ids=["la57", "pti"],
-)
-def test_stacks_are_true(lab, name, options, proof):
-    lab.start_guests([Guest(name, files=[PROGRAMS / "sampled"], vcpus=2, **options)])
-    try:
-        lab.in_guest(name, proof)
-        with busy(lab, name):
-            capture = record(lab, name, f"--for 3s --method sample {FAST}")
-    finally:
-        lab.check(f"virsh destroy {name}")
+def test_five_levels_of_paging(lab):
+    with started(lab, "la57") as guest:
+        lab.in_guest(guest, "grep -w la57 /proc/cpuinfo")
+        capture = sample(lab, guest, 4)
     assert_true_stacks(capture)
+    assert_true_shares(capture)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +41,8 @@ def test_samples_match_pt(lab, replica):
         return Counter({key: ns / times.total() for key, ns in times.items()})
 
     traced = shares("--for 1s --over-budget")
-    sampled = shares(f"--for 5s --method sample {FAST}")
+    sampled = shares(f"--for 5s --method sample {FAST} --over-budget")
+    print(f"The profiles match to {(traced & sampled).total():.1%}.")
     assert (traced & sampled).total() >= 0.9, (traced.most_common(8), sampled.most_common(8))
 
 
