@@ -111,15 +111,17 @@ bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, 
         uint64_t events = vt_plan_events_bytes(request, n_vcpus);
         uint64_t backlog = vt_plan_backlog_bytes(request, n_vcpus);
 
-        /* A small backlog costs the end of a long window, and a small buffer all of it. */
-        if (backlog > VT_PLAN_MIN_BACKLOG_BYTES)
-            request->backlog_bytes = MAX(backlog - backlog / 8, VT_PLAN_MIN_BACKLOG_BYTES);
+        /* Samples are lost from a small backlog as from a small buffer, so those share the room. */
+        if (backlog > MAX(room_bytes / 2, VT_PLAN_MIN_BACKLOG_BYTES))
+            request->backlog_bytes = MAX(room_bytes / 2, VT_PLAN_MIN_BACKLOG_BYTES);
         else if (!is_fixed && each > MAX(2 * events, MIN_CHOSEN_BYTES))
             request->buffer_bytes = each /= 2;
         else if (events > VT_PLAN_MIN_EVENTS_BYTES)
             request->events_bytes = events / 2;
         else if (request->mode == VT_MODE_AUTO)
             request->mode = VT_MODE_THREAD;
+        else if (backlog > VT_PLAN_MIN_BACKLOG_BYTES)
+            request->backlog_bytes = MAX(backlog / 2, VT_PLAN_MIN_BACKLOG_BYTES);
         else
             break;
     }

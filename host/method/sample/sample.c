@@ -17,8 +17,8 @@
 #define BUFFERS_PER_QUEUE 4
 #define MAX_QUEUE_BYTES (UINT64_C(256) << 20)
 
-/* Of a sample's stacks, the worker holds only what it has not seen before. */
-#define HELD_SAMPLE_BYTES 8192
+/* The worker compresses them, and a server's then take less than half of this. */
+#define HELD_SAMPLE_BYTES 2048
 
 /* Beside the buffer, a vCPU has the program's slot or a small ring. */
 #define VCPU_EXTRA_BYTES (64u << 10)

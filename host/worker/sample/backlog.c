@@ -1,98 +1,70 @@
 #include "host/worker/sample/backlog.h"
 
-#include "decoder/flow/index.h"
-
 #include <string.h>
+#include <zstd.h>
 
-/* A piece is what lay between two addresses that are multiples of this. */
-#define PIECE_BYTES 1024u
-#define MAX_STACKS_BYTES (VT_SAMPLE_KERNEL_BYTES + VT_SAMPLE_USER_BYTES)
-#define MAX_PIECES (MAX_STACKS_BYTES / PIECE_BYTES + 2 * VT_SAMPLE_MAX_RANGES)
+#define BLOCK_BYTES (64u << 10)
 
-/* Of malloc() and the hash table, for each. */
-#define OVERHEAD_BYTES 48
-
-struct piece {
-    uint32_t hash, size_bytes;
-    const uint8_t *bytes;
-};
-
-struct held {
-    struct vt_sample sample;
-    unsigned n_pieces;
-    const struct piece *pieces[];
-};
+/* A thread's last sample should still be within reach, with those of all other vCPUs between. */
+#define WINDOW_LOG 22
+#define HASH_LOG 17
 
 struct vt_backlog {
-    GPtrArray *samples;
-    GHashTable *pieces;
-    size_t held_bytes, max_bytes;
-    uint8_t stacks[MAX_STACKS_BYTES];
+    ZSTD_CCtx *compressor; /* NULL once the stream has ended */
+    GPtrArray *blocks;
+    ZSTD_outBuffer last_block;
+    size_t n_samples, max_bytes;
+    bool has_overflowed;
 };
 
-static uint32_t hash_bytes(const uint8_t *bytes, size_t size)
-{
-    /* A guest that knew the seed could make all pieces collide. */
-    static uint64_t seed;
-    uint64_t hash, word;
-
-    if (!seed)
-        seed = (uint64_t)g_random_int() << 32 | g_random_int();
-    hash = seed;
-    for (size_t at = 0; at + sizeof word <= size; at += sizeof word) {
-        memcpy(&word, bytes + at, sizeof word);
-        hash = vt_hash_pair(hash, word ^ seed);
-    }
-    return hash;
-}
-
-static guint hash_piece(const void *piece)
-{
-    return ((const struct piece *)piece)->hash;
-}
-
-static gboolean same_piece(const void *left, const void *right)
-{
-    const struct piece *a = left, *b = right;
-
-    return a->size_bytes == b->size_bytes && !memcmp(a->bytes, b->bytes, a->size_bytes);
-}
+struct reader {
+    const struct vt_backlog *backlog;
+    ZSTD_DCtx *decompressor;
+    unsigned n_blocks_read;
+    ZSTD_inBuffer block;
+};
 
 struct vt_backlog *vt_backlog_new(size_t max_bytes)
 {
-    struct vt_backlog *backlog = g_new0(struct vt_backlog, 1);
+    struct vt_backlog *backlog = g_new(struct vt_backlog, 1);
 
-    backlog->samples = g_ptr_array_new_with_free_func(g_free);
-    backlog->pieces = g_hash_table_new_full(hash_piece, same_piece, g_free, NULL);
-    backlog->max_bytes = max_bytes;
+    *backlog = (struct vt_backlog){.compressor = ZSTD_createCCtx(),
+                                   .blocks = g_ptr_array_new_with_free_func(g_free),
+                                   .max_bytes = max_bytes};
+    ZSTD_CCtx_setParameter(backlog->compressor, ZSTD_c_compressionLevel, 1);
+    ZSTD_CCtx_setParameter(backlog->compressor, ZSTD_c_windowLog, WINDOW_LOG);
+    ZSTD_CCtx_setParameter(backlog->compressor, ZSTD_c_hashLog, HASH_LOG);
     return backlog;
 }
 
 void vt_backlog_free(struct vt_backlog *backlog)
 {
-    g_ptr_array_unref(backlog->samples);
-    g_hash_table_unref(backlog->pieces);
+    ZSTD_freeCCtx(backlog->compressor);
+    g_ptr_array_unref(backlog->blocks);
     g_free(backlog);
 }
 
 bool vt_backlog_has_overflowed(const struct vt_backlog *backlog)
 {
-    return backlog->held_bytes > backlog->max_bytes / 4 * 3;
+    return backlog->has_overflowed;
 }
 
-static const struct piece *hold_piece(struct vt_backlog *backlog, const uint8_t *bytes, size_t size)
+static void compress(struct vt_backlog *backlog, const void *bytes, size_t size_bytes,
+                     ZSTD_EndDirective directive)
 {
-    struct piece key = {hash_bytes(bytes, size), size, bytes};
-    struct piece *piece = g_hash_table_lookup(backlog->pieces, &key);
+    ZSTD_inBuffer input = {bytes, size_bytes, 0};
+    ZSTD_outBuffer *block = &backlog->last_block;
+    size_t n_unflushed;
 
-    if (piece)
-        return piece;
-    piece = g_malloc(sizeof *piece + size);
-    *piece = key;
-    piece->bytes = memcpy(piece + 1, bytes, size);
-    g_hash_table_add(backlog->pieces, piece);
-    backlog->held_bytes += sizeof *piece + size + OVERHEAD_BYTES;
-    return piece;
+    do {
+        if (block->pos == block->size) {
+            *block = (ZSTD_outBuffer){g_malloc(BLOCK_BYTES), BLOCK_BYTES, 0};
+            g_ptr_array_add(backlog->blocks, block->dst);
+        }
+        n_unflushed = ZSTD_compressStream2(backlog->compressor, block, &input, directive);
+        if (ZSTD_isError(n_unflushed))
+            g_error("cannot compress samples: %s", ZSTD_getErrorName(n_unflushed));
+    } while (input.pos < input.size || (directive == ZSTD_e_end && n_unflushed));
 }
 
 static bool is_sound(const struct vt_sample *sample)
@@ -105,27 +77,19 @@ static bool is_sound(const struct vt_sample *sample)
     return sample->n_ranges <= VT_SAMPLE_MAX_RANGES && sample->size_bytes <= VT_SAMPLE_MAX_BYTES;
 }
 
-static void hold(struct vt_backlog *backlog, const struct vt_sample *sample, const uint8_t *bytes)
+static void hold(struct vt_backlog *backlog, struct vt_sample sample, const uint8_t *stacks)
 {
-    const struct piece *pieces[MAX_PIECES];
-    unsigned n_ranges = vt_backlog_has_overflowed(backlog) ? 0 : sample->n_ranges, count = 0;
+    size_t held_bytes =
+        (size_t)backlog->blocks->len * BLOCK_BYTES + backlog->n_samples * VT_BACKLOG_READER_BYTES;
 
-    for (unsigned i = 0; i < n_ranges; i++) {
-        const struct vt_sample_range *range = &sample->ranges[i];
-
-        for (size_t at = 0, size; at < range->size_bytes; at += size, bytes += size) {
-            size = MIN(range->size_bytes - at, PIECE_BYTES - (range->gva + at) % PIECE_BYTES);
-            pieces[count++] = hold_piece(backlog, bytes, size);
-        }
-    }
-
-    size_t size = sizeof(struct held) + count * sizeof(void *);
-    struct held *held = g_malloc(size);
-
-    *held = (struct held){*sample, count};
-    memcpy(held->pieces, pieces, count * sizeof(void *));
-    g_ptr_array_add(backlog->samples, held);
-    backlog->held_bytes += size + OVERHEAD_BYTES;
+    backlog->has_overflowed = held_bytes > backlog->max_bytes / 8 * 7;
+    if (held_bytes > backlog->max_bytes)
+        return;
+    if (backlog->has_overflowed)
+        sample.size_bytes = sizeof sample;
+    compress(backlog, &sample, sizeof sample, ZSTD_e_continue);
+    compress(backlog, stacks, sample.size_bytes - sizeof sample, ZSTD_e_continue);
+    backlog->n_samples++;
 }
 
 void vt_backlog_add(struct vt_backlog *backlog, const uint8_t *bytes, size_t size_bytes)
@@ -136,36 +100,45 @@ void vt_backlog_add(struct vt_backlog *backlog, const uint8_t *bytes, size_t siz
         memcpy(&sample, bytes + at, sizeof sample);
         if (sample.size_bytes < sizeof sample || sample.size_bytes > size_bytes - at)
             return;
-        if (is_sound(&sample) && backlog->held_bytes < backlog->max_bytes)
-            hold(backlog, &sample, bytes + at + sizeof sample);
+        if (is_sound(&sample))
+            hold(backlog, sample, bytes + at + sizeof sample);
     }
 }
 
-static int compare_samples(const void *left, const void *right)
+static void decompress(struct reader *it, void *bytes, size_t size_bytes)
 {
-    const struct vt_sample *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct vt_backlog *backlog = it->backlog;
+    ZSTD_outBuffer output = {bytes, size_bytes, 0};
 
-    if (a->vcpu != b->vcpu)
-        return a->vcpu < b->vcpu ? -1 : 1;
-    return a->tsc < b->tsc ? -1 : a->tsc > b->tsc;
+    while (output.pos < output.size) {
+        if (it->block.pos == it->block.size && it->n_blocks_read < backlog->blocks->len) {
+            const void *block = backlog->blocks->pdata[it->n_blocks_read++];
+            bool is_last = it->n_blocks_read == backlog->blocks->len;
+
+            it->block = (ZSTD_inBuffer){block, is_last ? backlog->last_block.pos : BLOCK_BYTES, 0};
+        }
+
+        size_t result = ZSTD_decompressStream(it->decompressor, &output, &it->block);
+
+        if (ZSTD_isError(result))
+            g_error("cannot decompress samples: %s", ZSTD_getErrorName(result));
+    }
 }
 
-size_t vt_backlog_sort(struct vt_backlog *backlog)
+void vt_backlog_read(struct vt_backlog *backlog, vt_backlog_fn *fn, void *context)
 {
-    g_ptr_array_sort(backlog->samples, compare_samples);
-    return backlog->samples->len;
-}
+    if (backlog->compressor)
+        compress(backlog, NULL, 0, ZSTD_e_end);
+    g_clear_pointer(&backlog->compressor, ZSTD_freeCCtx);
 
-const struct vt_sample *vt_backlog_sample(const struct vt_backlog *backlog, size_t index)
-{
-    return backlog->samples->pdata[index];
-}
+    struct reader reader = {.backlog = backlog, .decompressor = ZSTD_createDCtx()};
+    g_autofree uint8_t *stacks = g_malloc(VT_SAMPLE_MAX_BYTES);
+    struct vt_sample sample = {0};
 
-const uint8_t *vt_backlog_stacks(struct vt_backlog *backlog, size_t index)
-{
-    const struct held *held = backlog->samples->pdata[index];
-
-    for (size_t i = 0, at = 0; i < held->n_pieces; at += held->pieces[i++]->size_bytes)
-        memcpy(backlog->stacks + at, held->pieces[i]->bytes, held->pieces[i]->size_bytes);
-    return held->n_pieces ? backlog->stacks : NULL;
+    for (size_t i = 0; i < backlog->n_samples; i++) {
+        decompress(&reader, &sample, sizeof sample);
+        decompress(&reader, stacks, sample.size_bytes - sizeof sample);
+        fn(context, &sample, sample.size_bytes > sizeof sample ? stacks : NULL);
+    }
+    ZSTD_freeDCtx(reader.decompressor);
 }

@@ -12,6 +12,14 @@
 
 G_STATIC_ASSERT((int)VT_SAMPLE_N_REGISTERS == VT_N_REGISTERS && (int)VT_SAMPLE_RSP == VT_RSP);
 
+struct sampled_visit {
+    unsigned vcpu;
+    uint64_t root, tsc;
+};
+
+/* Its array grows by doubling. */
+G_STATIC_ASSERT(2 * sizeof(struct sampled_visit) <= VT_BACKLOG_READER_BYTES);
+
 struct vt_stacks {
     struct vt_guest *guest;
     const struct vt_worker_job *job;
@@ -21,6 +29,8 @@ struct vt_stacks {
     GHashTable *nominal_roots; /* by program */
 
     /* After the window. */
+    GArray *visits; /* struct sampled_visit */
+    struct vt_sample_rows *rows;
     struct vt_places *places;
     struct vt_unwinder *unwinder;
     vt_row_fn *fn;
@@ -111,15 +121,40 @@ static bool is_switching_programs(const struct vt_sample *sample, const struct v
            (!turn->programs[0] || turn->programs[0] != turn->programs[1]);
 }
 
-static void add_visit(struct vt_stacks *stacks, const struct vt_sample *sample)
+static void list_visit(void *context, const struct vt_sample *sample,
+                       G_GNUC_UNUSED const uint8_t *bytes)
 {
+    struct vt_stacks *stacks = context;
     struct vt_sample_turn turn =
         vt_sample_turn_at(vt_guest_log(stacks->guest), sample->vcpu, sample->tsc);
     uint64_t root = root_of(stacks, sample, &turn);
 
     if (root && !is_switching_programs(sample, &turn))
-        vt_guest_add_visit(stacks->guest, sample->vcpu,
-                           &(struct vt_visit){root, sample->tsc, sample->tsc, sample->tsc});
+        g_array_append_vals(stacks->visits,
+                            (&(struct sampled_visit){sample->vcpu, root, sample->tsc}), 1);
+}
+
+static int compare_visits(const void *left, const void *right)
+{
+    const struct sampled_visit *a = left, *b = right;
+
+    if (a->vcpu != b->vcpu)
+        return a->vcpu < b->vcpu ? -1 : 1;
+    return a->tsc < b->tsc ? -1 : a->tsc > b->tsc;
+}
+
+static void add_visits(struct vt_stacks *stacks)
+{
+    stacks->visits = g_array_new(false, false, sizeof(struct sampled_visit));
+    vt_backlog_read(stacks->backlog, list_visit, stacks);
+    g_array_sort(stacks->visits, compare_visits);
+    for (unsigned i = 0; i < stacks->visits->len; i++) {
+        const struct sampled_visit *it = &g_array_index(stacks->visits, struct sampled_visit, i);
+
+        vt_guest_add_visit(stacks->guest, it->vcpu,
+                           &(struct vt_visit){it->root, it->tsc, it->tsc, it->tsc});
+    }
+    g_clear_pointer(&stacks->visits, g_array_unref);
 }
 
 static bool may_be_of(const struct vt_space *space, const struct vt_sample_turn *turn)
@@ -159,11 +194,10 @@ static bool is_between_roots(struct vt_stacks *stacks, const struct vt_unwound_s
 }
 
 /* Returns the space that it has used. */
-static struct vt_space *unwind(struct vt_stacks *stacks, size_t index, struct vt_space *space,
+static struct vt_space *unwind(struct vt_stacks *stacks, const struct vt_sample *sample,
+                               const uint8_t *bytes, struct vt_space *space,
                                const struct vt_sample_turn *turn, struct vt_unwound_stack *stack)
 {
-    const struct vt_sample *sample = vt_backlog_sample(stacks->backlog, index);
-    const uint8_t *bytes = vt_backlog_stacks(stacks->backlog, index);
     struct vt_stack_range ranges[VT_SAMPLE_MAX_RANGES];
     struct vt_stack_copy copy = {ranges, bytes ? sample->n_ranges : 0};
     struct vt_registers registers = {.known = VT_ALL_REGISTERS};
@@ -192,9 +226,9 @@ static int64_t store_thread(const struct vt_stacks *stacks, struct vt_actor *act
     return actor->id;
 }
 
-static void store_sample(struct vt_stacks *stacks, size_t index, struct vt_sample_rows *rows)
+static void store_sample(void *context, const struct vt_sample *sample, const uint8_t *bytes)
 {
-    const struct vt_sample *sample = vt_backlog_sample(stacks->backlog, index);
+    struct vt_stacks *stacks = context;
     struct vt_sample_turn turn =
         vt_sample_turn_at(vt_guest_log(stacks->guest), sample->vcpu, sample->tsc);
     struct vt_space *space = space_of(stacks, sample, &turn);
@@ -205,7 +239,7 @@ static void store_sample(struct vt_stacks *stacks, size_t index, struct vt_sampl
                                      .frames = &leaf};
 
     if (has_state(sample) && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT))
-        space = unwind(stacks, index, space, &turn, &stack);
+        space = unwind(stacks, sample, bytes, space, &turn, &stack);
     for (unsigned i = 0; i < stack.n_frames; i++)
         vt_places_store(stacks->places, space, stack.frames[i].gva);
 
@@ -214,7 +248,7 @@ static void store_sample(struct vt_stacks *stacks, size_t index, struct vt_sampl
 
     stack.space = space ? space->id : VT_SHARED_SPACE;
     stack.thread = store_thread(stacks, is_belied ? NULL : turn.actor);
-    vt_sample_rows_add(rows, sample->vcpu, sample->tsc, &stack);
+    vt_sample_rows_add(stacks->rows, sample->vcpu, sample->tsc, &stack);
 }
 
 static void store_spaces(const struct vt_stacks *stacks)
@@ -261,24 +295,20 @@ static void store_warnings(const struct vt_stacks *stacks)
 void vt_stacks_store(struct vt_stacks *stacks, const uint64_t *sites, size_t n_sites, vt_row_fn *fn,
                      void *context)
 {
-    size_t count = vt_backlog_sort(stacks->backlog);
-
-    for (size_t i = 0; i < count; i++)
-        add_visit(stacks, vt_backlog_sample(stacks->backlog, i));
+    add_visits(stacks);
     vt_guest_settle(stacks->guest, 0);
     stacks->fn = fn;
     stacks->context = context;
     stacks->places = vt_places_new(stacks->modules, fn, context);
 
     struct vt_unwind_source source = vt_places_source(stacks->places);
-    struct vt_sample_rows *rows = vt_sample_rows_new(fn, context);
 
     source.is_kernel_only = stacks->job->scope == VT_SCOPE_KERNEL;
     stacks->unwinder = vt_unwinder_new(&source);
     store_spaces(stacks);
-    for (size_t i = 0; i < count; i++)
-        store_sample(stacks, i, rows);
-    vt_sample_rows_finish(rows);
+    stacks->rows = vt_sample_rows_new(fn, context);
+    vt_backlog_read(stacks->backlog, store_sample, stacks);
+    g_clear_pointer(&stacks->rows, vt_sample_rows_finish);
     for (size_t i = 0; i < n_sites; i++)
         vt_places_store(stacks->places, NULL, sites[i]);
     vt_places_store_rest(stacks->places);

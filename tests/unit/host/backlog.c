@@ -29,35 +29,64 @@ static void add(struct vt_backlog *backlog, struct raw raw)
     vt_backlog_add(backlog, (const void *)&raw, sizeof raw);
 }
 
-START_TEST(like_stacks_are_held_once_and_come_back_in_order)
+struct counts {
+    bool is_unique;
+    unsigned n_samples, n_with_stacks;
+};
+
+static void check_sample(void *context, const struct vt_sample *sample, const uint8_t *stacks)
 {
-    g_autoptr(vt_backlog) backlog = vt_backlog_new(1 << 20);
+    struct counts *counts = context;
+    struct raw raw = make(counts->n_samples % 2, counts->n_samples, counts->is_unique);
+
+    raw.sample.size_bytes = stacks ? sizeof raw : sizeof raw.sample;
+    ck_assert_mem_eq(sample, &raw.sample, sizeof raw.sample);
+    ck_assert(!stacks || !memcmp(stacks, raw.stack, STACK_BYTES));
+    ck_assert(!stacks || counts->n_with_stacks++ == counts->n_samples);
+    counts->n_samples++;
+}
+
+static struct counts read_back(struct vt_backlog *backlog, bool is_unique)
+{
+    struct counts counts = {is_unique, 0, 0};
+
+    vt_backlog_read(backlog, check_sample, &counts);
+    return counts;
+}
+
+START_TEST(like_stacks_take_little_room_and_come_back_in_order)
+{
+    g_autoptr(vt_backlog) backlog = vt_backlog_new(256 << 10);
 
     for (uint64_t tsc = 0; tsc < 200; tsc++)
         add(backlog, make(tsc % 2, tsc, false));
-    ck_assert_uint_eq(vt_backlog_sort(backlog), 200);
     ck_assert(!vt_backlog_has_overflowed(backlog));
-    for (size_t i = 0; i < 200; i++) {
-        struct raw raw = make(i / 100, i % 100 * 2 + i / 100, false);
-
-        ck_assert_mem_eq(vt_backlog_sample(backlog, i), &raw.sample, sizeof raw.sample);
-        ck_assert(!memcmp(vt_backlog_stacks(backlog, i), raw.stack, STACK_BYTES));
-    }
+    for (int i = 0; i < 2; i++)
+        ck_assert_uint_eq(read_back(backlog, false).n_with_stacks, 200);
 }
 END_TEST
 
-START_TEST(stacks_go_first_and_then_samples)
+START_TEST(stacks_go_first)
 {
-    g_autoptr(vt_backlog) backlog = vt_backlog_new(100000);
+    g_autoptr(vt_backlog) backlog = vt_backlog_new(2 << 20);
 
-    for (uint64_t tsc = 1; tsc < 200; tsc++)
-        add(backlog, make(0, tsc, true));
+    for (uint64_t tsc = 0; tsc < 200; tsc++)
+        add(backlog, make(tsc % 2, tsc, true));
 
-    size_t count = vt_backlog_sort(backlog);
+    struct counts counts = read_back(backlog, true);
 
-    ck_assert(vt_backlog_has_overflowed(backlog) && count > 20 && count < 80);
-    ck_assert_ptr_nonnull(vt_backlog_stacks(backlog, 1));
-    ck_assert_ptr_null(vt_backlog_stacks(backlog, 4));
+    ck_assert(vt_backlog_has_overflowed(backlog) && counts.n_samples == 200);
+    ck_assert(counts.n_with_stacks > 80 && counts.n_with_stacks < (2 << 20) / STACK_BYTES);
+}
+END_TEST
+
+START_TEST(samples_go_next)
+{
+    g_autoptr(vt_backlog) backlog = vt_backlog_new(256 << 10);
+
+    for (uint64_t tsc = 0; tsc < 200; tsc++)
+        add(backlog, make(tsc % 2, tsc, true));
+    ck_assert_uint_lt(read_back(backlog, true).n_samples, 25);
 }
 END_TEST
 
@@ -69,13 +98,12 @@ START_TEST(a_sample_that_overstates_its_stacks_is_dropped)
     vt_backlog_add(backlog, (const void *)&raw, sizeof raw - 8);
     raw.sample.ranges[1].size_bytes += 8;
     add(backlog, raw);
-    ck_assert_uint_eq(vt_backlog_sort(backlog), 0);
+    ck_assert_uint_eq(read_back(backlog, false).n_samples, 0);
 }
 END_TEST
 
 Suite *vt_test_suite(void)
 {
-    return VT_SUITE("backlog", like_stacks_are_held_once_and_come_back_in_order,
-                    stacks_go_first_and_then_samples,
-                    a_sample_that_overstates_its_stacks_is_dropped);
+    return VT_SUITE("backlog", like_stacks_take_little_room_and_come_back_in_order, stacks_go_first,
+                    samples_go_next, a_sample_that_overstates_its_stacks_is_dropped);
 }

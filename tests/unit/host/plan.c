@@ -54,6 +54,28 @@ START_TEST(core_mode_is_chosen_only_where_it_helps)
 }
 END_TEST
 
+START_TEST(samples_that_wait_count_against_memory)
+{
+    const uint64_t room_bytes = 512 << 20, second_ns = 1000000000;
+
+    for (unsigned n_vcpus = 1; n_vcpus <= 256; n_vcpus *= 4) {
+        struct vt_request brief = {.method = VT_METHOD_SAMPLE, .window_ns = second_ns / 2};
+        struct vt_request day = {.method = VT_METHOD_SAMPLE, .window_ns = 86400 * second_ns};
+        uint64_t used;
+
+        ck_assert(vt_plan_fit(&brief, n_vcpus, 0, room_bytes, &used, NULL));
+        ck_assert_uint_eq(vt_plan_backlog_bytes(&brief, n_vcpus), VT_PLAN_MIN_BACKLOG_BYTES);
+        ck_assert_uint_gt(used, 2 * brief.buffer_bytes * n_vcpus);
+        ck_assert(vt_plan_fit(&day, n_vcpus, 0, room_bytes, &used, NULL));
+
+        uint64_t backlog = vt_plan_backlog_bytes(&day, n_vcpus);
+
+        ck_assert_uint_ge(backlog, n_vcpus <= 64 ? room_bytes / 2 : VT_PLAN_MIN_BACKLOG_BYTES);
+        ck_assert_uint_gt(used + VT_PLAN_MIN_BACKLOG_BYTES, backlog + day.buffer_bytes * n_vcpus);
+    }
+}
+END_TEST
+
 START_TEST(core_mode_on_many_cpus_gets_more_memory)
 {
     struct vt_request request = {.mode = VT_MODE_CORE};
@@ -133,8 +155,8 @@ END_TEST
 Suite *vt_test_suite(void)
 {
     return VT_SUITE(
-        "plan", core_mode_needs_mtc_and_tracepoints, core_mode_is_chosen_only_where_it_helps,
-        core_mode_on_many_cpus_gets_more_memory, a_ring_is_polled_several_times_before_it_wraps,
-        buffers_stay_within_what_was_asked, a_request_shrinks_to_fit_unless_its_buffer_was_chosen,
-        values_as_people_type_them);
+        "plan", samples_that_wait_count_against_memory, core_mode_needs_mtc_and_tracepoints,
+        core_mode_is_chosen_only_where_it_helps, core_mode_on_many_cpus_gets_more_memory,
+        a_ring_is_polled_several_times_before_it_wraps, buffers_stay_within_what_was_asked,
+        a_request_shrinks_to_fit_unless_its_buffer_was_chosen, values_as_people_type_them);
 }
