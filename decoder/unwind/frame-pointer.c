@@ -388,12 +388,17 @@ enum vt_call_verdict vt_code_follows_call(const struct vt_code_reader *reader, u
     return verdict;
 }
 
+bool vt_code_has(const struct vt_code_reader *reader, uint64_t gva, const char *wanted)
+{
+    uint8_t bytes[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    size_t size = MIN(strlen(wanted), sizeof bytes);
+
+    return read_code(reader, gva, bytes, size) == size && !memcmp(bytes, wanted, size);
+}
+
 bool vt_code_follows_syscall(const struct vt_code_reader *reader, uint64_t gva)
 {
-    uint8_t bytes[2];
-
-    return read_code(reader, gva - sizeof bytes, bytes, sizeof bytes) == sizeof bytes &&
-           bytes[0] == 0x0f && bytes[1] == 0x05;
+    return vt_code_has(reader, gva - 2, "\x0f\x05");
 }
 
 struct vt_frame_rule *vt_code_signal_rule(const struct vt_code_reader *reader, uint64_t gva)

@@ -39,6 +39,9 @@ enum vt_call_verdict vt_code_follows_call(const struct vt_code_reader *reader, u
 /* The target of the direct call that ends at the address, or 0. */
 uint64_t vt_code_direct_callee(const struct vt_code_reader *reader, uint64_t gva);
 
+/* Whether these bytes, of which there are up to 15, lie at the address. */
+bool vt_code_has(const struct vt_code_reader *reader, uint64_t gva, const char *wanted);
+
 bool vt_code_follows_syscall(const struct vt_code_reader *reader, uint64_t gva);
 
 /* The rule for the code that a signal handler returns to, if the address has that; or NULL. */

@@ -10,6 +10,12 @@ bool vt_kernel_stub_is_syscall(const char *function)
            g_str_equal(function, "syscall_return_via_sysret");
 }
 
+bool vt_kernel_stub_is_interrupt_return(const char *function)
+{
+    return g_str_equal(function, "common_interrupt_return") ||
+           g_str_equal(function, "swapgs_restore_regs_and_return_to_usermode");
+}
+
 static struct vt_frame_rule *new_syscall_rule(void)
 {
     struct vt_frame_rule *rule = vt_frame_rule_new(VT_RULE_SYSCALL);

@@ -7,6 +7,7 @@
 
 /* Whether a function's name is that of a part of the entry code for system calls. */
 bool vt_kernel_stub_is_syscall(const char *function);
+bool vt_kernel_stub_is_interrupt_return(const char *function);
 
 /* For a frame that is not in a call. NULL if the function is no such stub. */
 struct vt_frame_rule *vt_kernel_stub_rule(const struct vt_code_reader *reader, const char *function,

@@ -16,6 +16,9 @@
 #define MAX_CALLER_FRAME_BYTES 1024
 #define MAX_CALLER_DISTANCE (UINT64_C(256) << 20)
 
+#define ENTRY_STACK_BYTES 4096
+#define INTERRUPT_FRAME_BYTES 40
+
 /* Linux's selectors. */
 #define KERNEL_CS 0x10
 #define USER_CS 0x33
@@ -29,7 +32,7 @@ struct site {
     uint64_t function_gva; /* 0 if unknown */
     bool is_code;
     bool is_plausible; /* as a return address */
-    bool is_syscall_entry, follows_syscall;
+    bool is_syscall_entry, follows_syscall, is_interrupt_return;
     bool may_have_saved_registers; /* to which RBP then points, with its lowest bit set */
     struct vt_frame_rule *rule;    /* may be NULL */
 };
@@ -39,7 +42,7 @@ struct vt_unwinder {
     GHashTable *sites;
     int64_t table_bytes_left, instructions_left;
     struct vt_frame_rule *saved_at_bp, *saved_at_sp; /* for struct pt_regs */
-    struct vt_frame_rule *below_bp;                  /* its CFA is set for each use */
+    struct vt_frame_rule *below_bp, *on_entry_stack; /* the CFA is set for each use */
     struct vt_stack_frame frames[VT_STACK_MAX_FRAMES];
 };
 
@@ -94,12 +97,14 @@ struct vt_unwinder *vt_unwinder_new(const struct vt_unwind_source *source)
     unwinder->below_bp = vt_frame_rule_new_call(vt_location_value(VT_RBP, 0));
     unwinder->below_bp->is_from_code = true;
     unwinder->below_bp->registers[VT_RBP] = vt_location_value(VT_RBP, 0);
+    unwinder->on_entry_stack = vt_frame_rule_new_interrupt(VT_RSP, 0);
     return unwinder;
 }
 
 void vt_unwinder_free(struct vt_unwinder *unwinder)
 {
     g_hash_table_unref(unwinder->sites);
+    g_free(unwinder->on_entry_stack);
     g_free(unwinder->below_bp);
     g_free(unwinder->saved_at_bp);
     g_free(unwinder->saved_at_sp);
@@ -158,6 +163,19 @@ static bool is_goexit(const struct vt_code_reader *reader, uint64_t gva)
            bytes[7] == 0xcc;
 }
 
+/* The entry of glibc's dynamic loader has no table. It makes two calls (RTLD_START in
+ * sysdeps/x86_64/dl-machine.h). */
+static bool is_loader_start(const struct vt_code_reader *reader, uint64_t gva)
+{
+    /* mov %rsp, %rdi; call _dl_start; mov %rax, %r12 */
+    if (vt_code_has(reader, gva - 8, "\x48\x89\xe7\xe8") &&
+        vt_code_has(reader, gva, "\x49\x89\xc4"))
+        return true;
+    /* call _dl_init; lea _dl_fini(%rip), %rdx; mov %r13, %rsp; jmp *%r12 */
+    return vt_code_has(reader, gva, "\x48\x8d\x15") &&
+           vt_code_has(reader, gva + 7, "\x4c\x89\xec\x41\xff\xe4");
+}
+
 static struct vt_frame_rule *rule_from_code(struct vt_unwinder *unwinder,
                                             const struct vt_code_reader *reader, struct site *site,
                                             const struct vt_unwind_place *place)
@@ -169,7 +187,8 @@ static struct vt_frame_rule *rule_from_code(struct vt_unwinder *unwinder,
     if (rule)
         return rule;
     if (site->is_in_call &&
-        (is_outermost(place->function) || (site->space && is_goexit(reader, site->gva))))
+        (is_outermost(place->function) ||
+         (site->space && (is_goexit(reader, site->gva) || is_loader_start(reader, site->gva)))))
         return vt_frame_rule_new(VT_RULE_OUTERMOST);
     if (!site->space && !place->orc && site->is_in_call && site->is_syscall_entry)
         return vt_frame_rule_new_saved_registers(VT_RSP, 0);
@@ -193,6 +212,8 @@ static void examine(struct vt_unwinder *unwinder, struct site *site)
     site->function_gva = place.function_gva;
     site->follows_syscall = site->space && vt_code_follows_syscall(&reader, site->gva);
     site->is_syscall_entry = !site->space && vt_kernel_stub_is_syscall(place.function ?: "");
+    site->is_interrupt_return =
+        !site->space && vt_kernel_stub_is_interrupt_return(place.function ?: "");
     if (place.orc)
         site->rule = vt_orc_tables_rule(place.orc, within);
     else if (place.eh_frame)
@@ -350,8 +371,23 @@ static const struct vt_frame_rule *find_rule_by_bp(const struct progress *it)
     return n_found == 1 ? rule : NULL;
 }
 
+/* To change page tables, the kernel copies the CPU's frame to the top of the entry stack, which is
+ * one page, and pushes up to two words below it. */
+static const struct vt_frame_rule *find_rule_on_entry_stack(const struct progress *it)
+{
+    uint64_t offset = ENTRY_STACK_BYTES - INTERRUPT_FRAME_BYTES -
+                      it->registers.values[VT_RSP] % ENTRY_STACK_BYTES;
+
+    if (offset > 2 * (uint64_t)WORD)
+        return NULL;
+    it->unwinder->on_entry_stack->cfa = vt_location_value(VT_RSP, offset);
+    return it->unwinder->on_entry_stack;
+}
+
 static const struct vt_frame_rule *choose_rule(const struct progress *it)
 {
+    if (!it->site->rule && it->site->is_interrupt_return)
+        return find_rule_on_entry_stack(it);
     if (it->site->rule && it->site->rule->has_only_bp)
         return find_rule_by_bp(it);
 
@@ -383,8 +419,8 @@ static bool add_caller(struct progress *it)
 
     enum vt_frame_rule_result result = apply(it, rule);
 
-    /* error_entry() leaves the registers on its caller's stack, and then calls on. */
-    if (result == VT_RULE_FAILED && rule->kind == VT_RULE_INTERRUPT && it->site->is_in_call)
+    /* error_entry() leaves the registers on its caller's stack, and then calls on or returns. */
+    if (result == VT_RULE_FAILED && rule->kind == VT_RULE_INTERRUPT)
         result = apply(it, it->unwinder->saved_at_sp);
     if (result == VT_RULE_NOT_COPIED || it->n_frames == VT_STACK_MAX_FRAMES)
         return end_with(it, VT_STACK_NOT_COPIED);

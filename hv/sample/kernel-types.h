@@ -41,7 +41,7 @@ struct vmcb_control_area {
 };
 
 struct vmcb_save_area {
-    struct vmcb_seg cs, fs, gs;
+    struct vmcb_seg cs, fs, gs, tr;
     uint8_t cpl;
     uint64_t efer, cr4, cr3, rip, rsp, rax, kernel_gs_base;
 };

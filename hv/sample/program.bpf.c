@@ -21,10 +21,17 @@
 #define ENTRY_PRESENT 1u
 #define ENTRY_HUGE (1u << 7)
 #define ENTRY_ADDRESS UINT64_C(0x000ffffffffff000)
+#define CR3_PCID 0xfffu
+#define CR3_NO_FLUSH (UINT64_C(1) << 63)
 #define CR4_LA57 (1u << 12)
 #define EFER_LMA (1u << 10)
 #define SEGMENT_64_BIT (1u << 9)
 #define EXIT_INTR 0x60
+#define TSS_RSP0 4
+#define TSS_RSP2 20
+
+/* Of a process's two roots under page-table isolation, the program's has this set. */
+#define USER_ROOT_BIT UINT64_C(0x1000)
 
 /* Linux's arch/x86/include/asm/segment.h. */
 #define KERNEL_CS 0x10
@@ -316,6 +323,36 @@ static __always_inline void read_state(struct vcpu_svm *svm, struct vt_sample *s
         sample->flags |= VT_SAMPLE_IS_NOT_64_BIT;
 }
 
+static __always_inline uint64_t read_word(const struct vt_sample *sample, uint64_t gva)
+{
+    uint64_t hva = hva_of_gva(sample->cr3, sample->flags & VT_SAMPLE_HAS_FIVE_LEVELS, gva);
+    uint64_t word = 0;
+
+    if (hva && gva % PAGE <= PAGE - sizeof word)
+        bpf_probe_read_user(&word, sizeof word, (void *)hva);
+    return word;
+}
+
+/* With page-table isolation, a system call spends much of its time in the two writes to CR3, and
+ * has put the program's stack pointer aside for both (entry_SYSCALL_64). On the way in, RSP holds
+ * the new root. On the way out, RSP is on the entry stack, whose first word is the program's. */
+static __always_inline void restore_rsp_of_syscall(struct vcpu_svm *svm, struct vt_sample *sample)
+{
+    uint64_t tss = BPF_CORE_READ(svm, vmcb, save.tr.base), *rsp = &sample->registers[VT_SAMPLE_RSP];
+
+    if (!((*rsp ^ sample->cr3) & ~(CR3_NO_FLUSH | USER_ROOT_BIT | CR3_PCID))) {
+        *rsp = read_word(sample, tss + TSS_RSP2);
+        return;
+    }
+    if (*rsp % PAGE < PAGE - 3 * sizeof *rsp)
+        return;
+
+    uint64_t top = read_word(sample, tss + TSS_RSP0);
+
+    if (top - *rsp - 1 < PAGE)
+        *rsp = read_word(sample, top - sizeof *rsp);
+}
+
 static __always_inline void copy_stacks(struct vt_program_slot *slot)
 {
     const struct vt_sample *sample = &slot->sample;
@@ -354,6 +391,8 @@ int take_sample(void *context)
     sample->place = find_place(svm);
     if (sample->place == VT_SAMPLE_IN_GUEST) {
         read_state(svm, sample);
+        if (!sample->cpl && sample->registers[VT_SAMPLE_RIP] >> 63)
+            restore_rsp_of_syscall(svm, sample);
         copy_stacks(slot);
     }
 

@@ -68,6 +68,7 @@ struct vt_sample {
     uint32_t n_lost; /* how many of the vCPU's ticks have found the buffer full so far */
     uint64_t cr3;    /* with its PCID, and the bit that page-table isolation sets in a program */
     uint64_t fs_base, gs_base, kernel_gs_base;
+    /* While a system call changes page tables, RSP is the program's and not the CPU's. */
     uint64_t registers[VT_SAMPLE_N_REGISTERS];
     struct vt_sample_range ranges[VT_SAMPLE_MAX_RANGES];
 };

@@ -57,10 +57,11 @@ def busy(lab, guest="web", threads=8):
         yield
 
 
-def sample(lab, guest, seconds, options="", prefix="", command=f"sampled 8 {SEED}"):
+def sample(lab, guest, seconds, options="", prefix="", program=f"sampled 8 {SEED}", threads=8):
     """The program runs only within the window. Otherwise it would leave the emulated host no CPU,
     and a recording would take minutes."""
-    lab.in_guest(guest, f"{PROGRAMS}/{command} >/dev/null & sleep 0.3; kill -STOP $!")
+    ready = f"until [ $(ls /proc/$!/task | wc -l) = {threads} ]; do sleep 0.1; done"
+    lab.in_guest(guest, f"{PROGRAMS}/{program} >/dev/null & {ready}; kill -STOP $!")
     try:
         with recording(lab, guest, f"--method sample {FAST} {options}", prefix) as window:
             lab.in_guest(guest, f"kill -CONT $!; sleep {seconds}; kill -STOP $!")

@@ -48,7 +48,7 @@ def test_wild_stacks_and_tables_that_lie(lab):
     log, began = lab.work / "writes", time.monotonic()
     calls = "write,writev,pwrite64,pwritev"
     strace = f"strace -D -f --seccomp-bpf -qq -xx -s 1000000 -e trace={calls} -o {log}"
-    capture = sample(lab, "web", 3, prefix=strace, command=f"unruly {SEED}")
+    capture = sample(lab, "web", 3, prefix=strace, program=f"unruly {SEED}", threads=1)
     assert time.monotonic() - began < BOUND_S
     assert report(capture)["gaps"] == []
 

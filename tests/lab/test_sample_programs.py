@@ -94,6 +94,17 @@ def test_go(servers):
     assert_whole(servers, "served", "net/http.(*conn).serve", "runtime.gcDrain")
 
 
+def test_programs_that_are_being_loaded(lab):
+    with recording(lab, "web", FAST) as window:
+        lab.in_guest("web", "for i in 1 2 3 4 5; do redis-cli --version; done")
+    loading = [
+        stack
+        for stack in stacks_of(window.capture, "--process", "redis-cli")
+        if any(node["module"] == "ld-linux-x86-64.so.2" for node in stack)
+    ]
+    assert count(filter(is_whole, loading)) > 0.9 * count(loading) > 20
+
+
 def test_without_the_agent(lab):
     with started(lab, "mute", agent=False) as guest:
         capture = sample(lab, guest, 3)

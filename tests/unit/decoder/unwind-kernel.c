@@ -26,7 +26,8 @@ enum function {
     SYSCALL_ENTRY,
     THREAD_START,
     UNDEFINED,
-    THUNK
+    THUNK,
+    IRQ_RETURN
 };
 #define START(function) (TEXT + UINT64_C(16) * (function))
 #define RETURN(function) (START(function) + 8)
@@ -40,7 +41,7 @@ static const struct layout {
 };
 
 static uint8_t image[2 * TEXT_BYTES], module[2 * VT_PAGE_BYTES];
-static uint64_t task_stack[128], irq_stack[4];
+static uint64_t task_stack[512], irq_stack[4];
 static struct vt_orc_tables *orc;
 
 static uint8_t *at(uint64_t gva)
@@ -83,6 +84,8 @@ static bool locate(G_GNUC_UNUSED void *context, void *space, uint64_t gva,
     place->function = place->function_gva == START(SYSCALL_ENTRY) ? "entry_SYSCALL_64" : "other";
     if (place->function_gva == START(THUNK))
         place->function = "__x86_indirect_thunk_rax";
+    if (place->function_gva == START(IRQ_RETURN))
+        place->function = "common_interrupt_return";
     return is_code(gva);
 }
 
@@ -111,6 +114,7 @@ static void put_tables(const struct layout *layout)
     put_entry(ENTRIES, THREAD_START, 0, layout->end);
     put_entry(ENTRIES, UNDEFINED, 0, 0);
     put_entry(ENTRIES, THUNK, 0, 0);
+    put_entry(ENTRIES, IRQ_RETURN, 0, layout->end);
     put_entry(ENTRIES, N_ENTRIES - 1, 0, 0);
 
     memcpy(at(MODULE_DATA + 0x200), (uint64_t[]){2, MODULE_DATA + 0x800, MODULE_DATA + 0x900}, 24);
@@ -218,6 +222,15 @@ START_TEST(stubs_that_the_table_leaves_out_have_callers)
 }
 END_TEST
 
+START_TEST(the_entry_stack_leads_to_the_program_once_its_frame_is_whole)
+{
+    put_tables(layouts);
+    put_registers(512 - 21, PROGRAM, 0x7ffc0000, 0);
+    assert_stack(START(IRQ_RETURN), in_task(512 - 6), 0, false, "8i program< no-table");
+    assert_stack(START(IRQ_RETURN), in_task(512 - 4), 0, false, "8< no-table");
+}
+END_TEST
+
 START_TEST(only_a_return_address_becomes_a_frame)
 {
     const uint64_t words[] = {SECRET, PROGRAM, MODULE_DATA, START(WORK) + 1};
@@ -305,5 +318,6 @@ Suite *vt_test_suite(void)
                     stubs_that_the_table_leaves_out_have_callers, a_loop_and_a_wild_pointer_end,
                     a_table_that_is_off_by_one_is_refused,
                     frame_pointers_lead_through_a_kernel_without_tables,
+                    the_entry_stack_leads_to_the_program_once_its_frame_is_whole,
                     a_huge_register_number_is_refused);
 }
