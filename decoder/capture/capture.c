@@ -327,6 +327,7 @@ struct vt_capture *vt_capture_open_bytes(const void *bytes, size_t size_bytes, G
 void vt_capture_close(struct vt_capture *capture)
 {
     sqlite3_close(capture->db);
+    g_clear_pointer(&capture->unpacked, g_bytes_unref);
     g_clear_pointer(&capture->checksums, vt_checksums_free);
     g_free(capture->damage);
     g_mutex_clear(&capture->damage_lock);

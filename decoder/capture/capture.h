@@ -56,6 +56,7 @@ struct vt_capture {
     struct vt_capture_progress progress; /* the caller may set it */
 
     struct sqlite3 *db;
+    GBytes *unpacked;               /* what `db` reads, if the file is packed; otherwise NULL */
     struct vt_checksums *checksums; /* NULL in format 1 */
     bool was_rewritten;             /* by SQLite, so a checksum that fails is only a warning */
     GMutex damage_lock, grouping_lock;

@@ -1,5 +1,6 @@
 #include "decoder/capture/database.h"
 
+#include "decoder/capture/packed.h"
 #include "decoder/pt/chunk.h"
 
 #include <errno.h>
@@ -126,17 +127,19 @@ static int stop_at_hidden(G_GNUC_UNUSED void *context, int n_columns, char **val
 }
 
 /* Their expressions are part of the schema, about which the authorizer is not asked. */
+static bool has_computed_column(sqlite3 *db, const char *table)
+{
+    g_autofree char *sql = g_strdup_printf("PRAGMA table_xinfo(%s)", table);
+
+    return sqlite3_exec(db, sql, stop_at_hidden, NULL, NULL) == SQLITE_ABORT;
+}
+
 static bool has_computed_columns(sqlite3 *db)
 {
-    for (int table = 0; table <= VT_N_TABLES; table++) {
-        g_autofree char *sql =
-            g_strdup_printf("PRAGMA table_xinfo(%s)",
-                            table < VT_N_TABLES ? vt_tables[table].name : VT_CHECKSUMS_TABLE);
-
-        if (sqlite3_exec(db, sql, stop_at_hidden, NULL, NULL) == SQLITE_ABORT)
+    for (int table = 0; table < VT_N_TABLES; table++)
+        if (has_computed_column(db, vt_tables[table].name))
             return true;
-    }
-    return false;
+    return has_computed_column(db, VT_CHECKSUMS_TABLE) || has_computed_column(db, VT_PACKED_TABLE);
 }
 
 /* `status` is that of opening it. */
@@ -166,28 +169,48 @@ static bool load_checksums(struct vt_capture *capture, const struct header *head
                                    error);
 }
 
+static bool open_plain_bytes(struct vt_capture *capture, const void *bytes, size_t size_bytes,
+                             struct header *header, GError **error)
+{
+    *header = (struct header){.file_bytes = size_bytes};
+    if (size_bytes)
+        memcpy(header->bytes, bytes, MIN(size_bytes, HEADER_BYTES));
+    return check_header(capture, header, error) &&
+           guard_database(capture, open_bytes(capture, bytes, size_bytes), error);
+}
+
+/* Replaces the database and the header of a packed file with those of the capture within. */
+static bool unpack(struct vt_capture *capture, struct header *header, GError **error)
+{
+    if (!vt_packed_is(capture->db))
+        return true;
+    capture->unpacked = vt_packed_read(capture->db);
+    if (!capture->unpacked)
+        return vt_capture_fail_damaged(capture, "it cannot be unpacked", error);
+    g_clear_pointer(&capture->db, sqlite3_close);
+    return open_plain_bytes(capture, g_bytes_get_data(capture->unpacked, NULL),
+                            g_bytes_get_size(capture->unpacked), header, error);
+}
+
 bool vt_database_open(struct vt_capture *capture, GError **error)
 {
     struct header header = {0};
 
-    if (!read_header(capture->path, &header, error) || !check_header(capture, &header, error))
+    if (!read_header(capture->path, &header, error) || !check_header(capture, &header, error) ||
+        !guard_database(capture, open_file(capture), error) || !unpack(capture, &header, error))
         return false;
     /* The writer commits once. SQLite counts each later commit, and a failing disk does not. */
     capture->was_rewritten = big_endian(header.bytes + CHANGE_COUNTER_AT, 4) > 1;
-    return guard_database(capture, open_file(capture), error) &&
-           load_checksums(capture, &header, error);
+    return load_checksums(capture, &header, error);
 }
 
 bool vt_database_open_bytes(struct vt_capture *capture, const void *bytes, size_t size_bytes,
                             GError **error)
 {
-    struct header header = {.file_bytes = size_bytes};
+    struct header header;
 
-    if (size_bytes)
-        memcpy(header.bytes, bytes, MIN(size_bytes, HEADER_BYTES));
-    return check_header(capture, &header, error) &&
-           guard_database(capture, open_bytes(capture, bytes, size_bytes), error) &&
-           load_checksums(capture, &header, error);
+    return open_plain_bytes(capture, bytes, size_bytes, &header, error) &&
+           unpack(capture, &header, error) && load_checksums(capture, &header, error);
 }
 
 bool vt_database_mismatch(struct vt_capture *capture, enum vt_table table, GError **error)

@@ -10,6 +10,7 @@ decoder_sources += files(
   'events.c',
   'format.c',
   'executed-code.c',
+  'packed.c',
   'reader.c',
   'sample-rows.c',
   'stored-profile.c',

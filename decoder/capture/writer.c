@@ -2,6 +2,7 @@
 
 #include "decoder/capture/chunks.h"
 #include "decoder/capture/event-block.h"
+#include "decoder/capture/packed.h"
 #include "decoder/file.h"
 #include "decoder/text.h"
 
@@ -61,6 +62,7 @@ struct vt_writer {
 
     vt_profile_fn *make_profile; /* may be NULL */
     void *profile_context;
+    bool packs;
 };
 
 static void check(struct vt_writer *writer, int status)
@@ -604,6 +606,11 @@ void vt_writer_want_profile(struct vt_writer *writer, vt_profile_fn *fn, void *c
     writer->profile_context = context;
 }
 
+void vt_writer_want_packing(struct vt_writer *writer)
+{
+    writer->packs = true;
+}
+
 /* The file is not whole before the one commit, so this is a copy in memory; or -1. */
 static int copy_to_memory(const struct vt_writer *writer)
 {
@@ -655,6 +662,8 @@ bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *in
         add_profile(writer);
     execute(writer, "COMMIT");
     close_database(writer);
+    if (writer->packs && !writer->errnum)
+        writer->errnum = vt_packed_write(writer->fd);
     /* Truncating gives back what was reserved beyond the end. */
     if (!writer->errnum && (ftruncate(writer->fd, lseek(writer->fd, 0, SEEK_END)) ||
                             fsync(writer->fd) || rename(writer->temporary_path, writer->path)))

@@ -121,6 +121,9 @@ typedef GBytes *vt_profile_fn(void *context, int capture_fd);
 /* Has the commit add a profile, if there is one and it fits. `fn` sees all the rest. */
 void vt_writer_want_profile(struct vt_writer *writer, vt_profile_fn *fn, void *context);
 
+/* Has the commit compress the whole file. */
+void vt_writer_want_packing(struct vt_writer *writer);
+
 bool vt_writer_commit(struct vt_writer *writer, const struct vt_capture_info *info, GError **error);
 
 /* Copies a capture of our own making, with another description. The other rows keep their
