@@ -19,6 +19,7 @@ host_sources = files(
   'budget/buffers.c',
   'budget/meter.c',
   'budget/planner.c',
+  'budget/sampling.c',
   'budget/sliding-sum.c',
   'budget/spending.c',
   'cli/admit.c',

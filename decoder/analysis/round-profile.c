@@ -5,7 +5,8 @@
 static bool is_untraced(const struct vt_gap *gap)
 {
     return g_str_equal(gap->cause, VT_GAP_BETWEEN_WINDOWS) ||
-           g_str_equal(gap->cause, VT_GAP_BUFFER_FULL) || g_str_equal(gap->cause, VT_GAP_MOVED);
+           g_str_equal(gap->cause, VT_GAP_BUFFER_FULL) || g_str_equal(gap->cause, VT_GAP_MOVED) ||
+           g_str_equal(gap->cause, VT_GAP_SAMPLES_LOST);
 }
 
 /* What was traced and could not be decoded is not made up for by the rest. */
@@ -72,6 +73,7 @@ struct vt_round_profile *vt_round_profile_decode(struct vt_capture *capture,
 
     struct vt_round_profile *round = vt_round_profile_new(vt_calls_profile(calls));
 
+    round->sample_hz = capture->info.sample_hz;
     convert_to_ns(round->profile);
     take_gaps(round, &capture->info, calls->gaps, g_array_index(selection->vcpus, unsigned, 0));
     for (unsigned i = 0; i < selection->vcpus->len; i++) {

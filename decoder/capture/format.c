@@ -73,6 +73,7 @@ const struct vt_info_field vt_info_fields[] = {
     {NUMBER("raw_bytes", raw_bytes)},
     {NUMBER("ram_bytes", ram_bytes)},
     {NUMBER("sample_hz", sample_hz)},
+    {NUMBER("with_exits", with_exits)},
     {NUMBER("shared", shared)},
     {NUMBER("windows", windows)},
     {NUMBER("sieved", sieved)},

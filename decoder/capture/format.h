@@ -176,6 +176,7 @@ struct vt_capture_info {
     uint64_t raw_bytes;      /* of trace before the sieve */
     uint64_t ram_bytes;      /* of the guest that were read */
     uint64_t sample_hz;      /* for each vCPU while it runs, if it was sampled; otherwise 0 */
+    uint64_t with_exits;     /* 1 if it was sampled, and its host events have the exits too */
     uint64_t shared;  /* 1 if the streams go beyond the window, for the sake of other sessions */
     uint64_t windows; /* of a round of background profiling; otherwise 0 */
     uint64_t sieved;  /* 1 if every loss in the streams has a row in `gaps` */
@@ -216,6 +217,17 @@ static inline uint64_t vt_capture_round_ns(const struct vt_capture_info *info, d
 static inline bool vt_capture_has_flow(const struct vt_capture_info *info)
 {
     return !info->without_pt && !info->sample_hz && g_strcmp0(info->scope, "host") != 0;
+}
+
+/* Whether its method records no entries and exits; and whether no host events at all. */
+static inline bool vt_capture_skips_exits(const struct vt_capture_info *info)
+{
+    return info->sample_hz && !info->with_exits;
+}
+
+static inline bool vt_capture_skips_host_events(const struct vt_capture_info *info)
+{
+    return info->sample_hz && info->windows;
 }
 
 /* "pt", "sample" or "host". */

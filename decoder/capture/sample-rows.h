@@ -8,6 +8,9 @@
 
 #define VT_STACK_MAX_FRAMES 1024
 
+/* In `shapes`: a sample fell there, and it lies on a loop that only waits. */
+#define VT_SAMPLE_SHAPE_SPINS 0x100u
+
 /* Where a tick fell. These numbers are stored. */
 enum vt_tick_place {
     VT_TICK_IN_GUEST = 0,
@@ -46,6 +49,12 @@ struct vt_unwound_stack {
     unsigned n_frames;                   /* at least 1 */
     const struct vt_stack_frame *frames; /* innermost first */
 };
+
+/* A round keeps its times to about a millisecond. Their lower bits would be half of its size. */
+static inline uint64_t vt_sample_rows_coarse_tsc(uint64_t tsc)
+{
+    return (tsc >> 21) << 21;
+}
 
 struct vt_sample_rows *vt_sample_rows_new(vt_row_fn *fn, void *context);
 

@@ -16,6 +16,10 @@ void vt_estimate_free(struct vt_estimate *estimate);
 void vt_estimate_add(struct vt_estimate *estimate, const struct vt_profile *sample, double scale,
                      unsigned n_windows);
 
+/* The same for a profile whose times are so many ticks of a timer in each second. */
+void vt_estimate_add_sampled(struct vt_estimate *estimate, const struct vt_profile *sample,
+                             double scale, uint64_t rate_hz);
+
 /* The estimate's own profile, in whole numbers. Nothing may be added after this. */
 struct vt_profile *vt_estimate_finish(struct vt_estimate *estimate);
 
@@ -30,5 +34,10 @@ struct vt_share {
 /* Of a row of that profile. */
 struct vt_share vt_estimate_share(const struct vt_estimate *estimate, enum vt_grouping grouping,
                                   const struct vt_row *row);
+
+/* How many of those ticks fell in a row, and in all. */
+uint64_t vt_estimate_row_ticks(const struct vt_estimate *estimate, enum vt_grouping grouping,
+                               const struct vt_row *row);
+uint64_t vt_estimate_ticks(const struct vt_estimate *estimate);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_estimate, vt_estimate_free)

@@ -46,3 +46,22 @@ double vt_baseline_update(struct vt_baseline *baseline, const struct vt_fingerpr
     }
     return total && known ? distance : -1;
 }
+
+/* The mean of the distance between two draws of the same shares, and three standard deviations. The
+ * baseline is taken to rest on no more samples than three such fingerprints have. */
+double vt_baseline_noise(const struct vt_baseline *baseline,
+                         const struct vt_fingerprint *fingerprint, double n_samples)
+{
+    double total = 0, mean = 0, variance = 0;
+
+    for (int i = 0; i < VT_FINGERPRINT_BINS; i++)
+        total += fingerprint->bins[i];
+    for (int i = 0; total && i < VT_FINGERPRINT_BINS; i++) {
+        double share = CLAMP((fingerprint->bins[i] / total + baseline->shares[i]) / 2, 0, 1);
+        double spread = share * (1 - share) * (1 + 1.0 / 3) / n_samples;
+
+        mean += sqrt(2 / G_PI * spread) / 2;
+        variance += (1 - 2 / G_PI) * spread / 2;
+    }
+    return mean + 3 * sqrt(variance);
+}

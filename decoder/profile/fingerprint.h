@@ -29,3 +29,8 @@ struct vt_baseline {
 /* Takes a fingerprint in, and returns the share of its instructions that lay elsewhere before; or
  * -1 if either is empty. */
 double vt_baseline_update(struct vt_baseline *baseline, const struct vt_fingerprint *fingerprint);
+
+/* How much of that distance chance can make, if the fingerprint comes from so many samples. Ask
+ * before the baseline takes it in. */
+double vt_baseline_noise(const struct vt_baseline *baseline,
+                         const struct vt_fingerprint *fingerprint, double n_samples);

@@ -20,8 +20,9 @@ struct vt_round_gap {
 struct vt_round_profile {
     struct vt_profile *profile; /* in whole numbers and nanoseconds, and not scaled up */
     unsigned n_windows;
-    GArray *vcpus; /* struct vt_round_vcpu, rising */
-    GArray *gaps;  /* struct vt_round_gap */
+    uint64_t sample_hz; /* 0 with PT. Only those profiles are stored */
+    GArray *vcpus;      /* struct vt_round_vcpu, rising */
+    GArray *gaps;       /* struct vt_round_gap */
 };
 
 typedef struct vt_round_profile vt_round_profile;

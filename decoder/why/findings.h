@@ -44,7 +44,7 @@ struct vt_finding {
     double overlap;
     int other_vcpu;
     bool is_hang;
-    bool is_estimated; /* from slices of the flow */
+    bool is_estimated; /* from slices of the flow, or from samples */
 };
 
 /* Whether it is one of the kernel's idle loops, which can poll, or halt without an exit. */

@@ -5,6 +5,7 @@ decoder_sources += files(
   'hot-functions.c',
   'overlaps.c',
   'rules.c',
+  'sampled-code.c',
   'spin.c',
   'split.c',
   'surroundings.c',

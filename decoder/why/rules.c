@@ -1,6 +1,7 @@
 #include "decoder/why/rules.h"
 
 #include "decoder/why/overlaps.h"
+#include "decoder/why/sampled-code.h"
 
 /* What a thread loses while the core's other one runs. It depends on both; this is typical. */
 #define SIBLING_LOSS 0.3
@@ -108,6 +109,20 @@ static void find_longest_frames(const GPtrArray *threads, GHashTable *frames)
     }
 }
 
+static void name_sampled_callers(struct vt_why *why)
+{
+    const struct vt_samples *samples = why->sampled->samples;
+
+    for (unsigned i = 0; i < why->findings->len; i++) {
+        struct vt_finding *finding = &g_array_index(why->findings, struct vt_finding, i);
+
+        for (unsigned j = 0; finding->site.function && j < samples->n_vcpus; j++)
+            if ((int)samples->vcpus[j].vcpu == finding->vcpu)
+                finding->caller =
+                    vt_sampled_caller(samples, &samples->vcpus[j], finding->site.function);
+    }
+}
+
 /* A return shows the caller, if the call came too early. */
 static void name_callers(struct vt_why *why)
 {
@@ -128,7 +143,7 @@ static void name_callers(struct vt_why *why)
     }
 }
 
-/* `slices` are NULL unless the times are the flow's. */
+/* `slices` are NULL unless the times are the flow's, or those of samples. */
 static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, struct vt_site site,
                                      uint64_t ip, const GArray *times,
                                      const struct vt_flow_slices *slices)
@@ -138,7 +153,7 @@ static struct vt_finding spinning_at(const struct vt_why *why, unsigned index, s
                                  .vcpu = why->splits[index].vcpu,
                                  .site = site,
                                  .ip = ip,
-                                 .is_estimated = slices && slices->thinned_ticks};
+                                 .is_estimated = slices && (slices->thinned_ticks || why->sampled)};
 
     if (times)
         finding.share = vt_why_share(why, vt_flow_slices_scale(slices, times, NULL));
@@ -325,6 +340,6 @@ unsigned vt_rules_apply(struct vt_why *why)
     unsigned n_partial = vt_overlaps_find(why, spins);
 
     vt_findings_settle(why->findings);
-    name_callers(why);
+    (why->sampled ? name_sampled_callers : name_callers)(why);
     return n_partial;
 }

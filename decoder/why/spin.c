@@ -97,6 +97,66 @@ static enum nature examine(const struct walk *walk, const struct vt_block *block
                                    : IDLES;
 }
 
+/* The search for a way from an instruction back to itself. */
+struct search {
+    ZydisDecoder decoder;
+    vt_spin_read_fn *read;
+    void *context;
+    uint64_t gva;
+    uint64_t path[MAX_TURN_INSTRUCTIONS];
+    unsigned steps_left;
+};
+
+static bool is_on_path(const struct search *search, unsigned length, uint64_t gva)
+{
+    for (unsigned i = 0; i < length; i++)
+        if (search->path[i] == gva)
+            return true;
+    return false;
+}
+
+/* `natures` has a bit for each that the `length` instructions before have. */
+static bool leads_back(struct search *search, uint64_t gva, unsigned length, unsigned natures)
+{
+    uint8_t bytes[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    ZydisDecodedInstruction instruction;
+    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+    ZyanU64 target;
+
+    if (length && gva == search->gva)
+        return natures & 1u << PAUSES || (natures & 1u << POLLS && !(natures & 1u << WORKS));
+    if (length == MAX_TURN_INSTRUCTIONS || !search->steps_left || is_on_path(search, length, gva))
+        return false;
+    search->steps_left--;
+    search->path[length] = gva;
+
+    size_t size = search->read(search->context, gva, bytes, sizeof bytes);
+
+    if (!ZYAN_SUCCESS(
+            ZydisDecoderDecodeFull(&search->decoder, bytes, size, &instruction, operands)))
+        return false;
+    natures |= 1u << nature_of(&instruction, operands);
+
+    bool may_go_on = instruction.meta.category == ZYDIS_CATEGORY_COND_BR;
+    bool jumps = may_go_on || instruction.meta.category == ZYDIS_CATEGORY_UNCOND_BR;
+
+    if (jumps && operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+        ZYAN_SUCCESS(ZydisCalcAbsoluteAddress(&instruction, operands, gva, &target)) &&
+        leads_back(search, target, length + 1, natures))
+        return true;
+    return (may_go_on || !instruction.meta.branch_type) &&
+           leads_back(search, gva + instruction.length, length + 1, natures);
+}
+
+bool vt_spin_has_loop_at(uint64_t gva, vt_spin_read_fn *read, void *context)
+{
+    struct search search = {
+        .read = read, .context = context, .gva = gva, .steps_left = 4 * MAX_TURN_INSTRUCTIONS};
+
+    ZydisDecoderInit(&search.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return leads_back(&search, gva, 0, 0);
+}
+
 static void spin_free(void *pointer)
 {
     struct vt_spin *spin = pointer;

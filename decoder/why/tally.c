@@ -1,5 +1,7 @@
 #include "decoder/why/tally.h"
 
+#include "decoder/why/sampled-code.h"
+
 /* Before a pause-loop exit, a vCPU is taken to have spun for this part of a second at most. */
 #define SPINS_PER_S 10000
 
@@ -9,13 +11,13 @@
 struct walk {
     struct vt_exit_tally *tally;
     const struct vt_capture_info *info;
-    const struct vt_flow_slices *slices;
+    const struct vt_tally_names *names;
     uint64_t left_tsc; /* of the exit before, with its cost */
 };
 
 /* Only the flow tells whose a program's address is. */
 struct address {
-    struct vt_site site; /* as the slices have it */
+    struct vt_site site; /* as the slices or the samples have it */
     bool is_ambiguous;
     uint64_t n_untraced;
 };
@@ -56,21 +58,28 @@ static struct address *address_of(struct vt_tallied_reason *reason, uint64_t ip)
 static void count_exit(const struct walk *walk, struct vt_tallied_reason *reason,
                        const struct vt_exit *exit)
 {
-    bool needs_flow = walk->slices->thinned_ticks && exit->ip && !(exit->ip >> 63);
+    const struct vt_tally_names *names = walk->names;
+    bool is_of_program = exit->ip && !(exit->ip >> 63);
+    bool needs_flow = (names->slices->thinned_ticks || names->samples) && is_of_program;
+    struct vt_site site =
+        names->samples && is_of_program
+            ? vt_sampled_site_at(names->samples, &names->samples->vcpus[names->index], exit->tsc,
+                                 exit->ip)
+            : exit->site;
     struct address *address = needs_flow ? address_of(reason, exit->ip) : NULL;
 
     reason->count++;
     reason->ticks += exit->cost_ticks;
-    if (address && !exit->site.function && vt_flow_slices_miss(walk->slices, exit->tsc)) {
+    if (address && !site.function &&
+        (names->samples || vt_flow_slices_miss(names->slices, exit->tsc))) {
         address->n_untraced++;
         return;
     }
-    if (address && exit->site.function) {
-        address->is_ambiguous |=
-            address->site.function && address->site.function != exit->site.function;
-        address->site = exit->site;
+    if (address && site.function) {
+        address->is_ambiguous |= address->site.function && address->site.function != site.function;
+        address->site = site;
     }
-    count_site(reason, exit->site, exit->ip, 1);
+    count_site(reason, site, exit->ip, 1);
 }
 
 static void count_untraced(void *ip, void *pointer, void *reason)
@@ -134,9 +143,9 @@ static int compare_costs(const void *left, const void *right)
 
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        const struct vt_flow_slices *slices, GError **error)
+                        const struct vt_tally_names *names, GError **error)
 {
-    struct walk walk = {tally, &capture->info, slices,
+    struct walk walk = {tally, &capture->info, names,
                         vt_selection_window(selection, &capture->info).begin_tsc};
 
     *tally = (struct vt_exit_tally){

@@ -4,6 +4,7 @@
 
 #include "decoder/analysis/exits/exit-reasons.h"
 #include "decoder/analysis/exits/exits.h"
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/why/flow-slices.h"
 
 /* A function, or where that has no name an address. */
@@ -31,10 +32,17 @@ struct vt_exit_tally {
     GArray *pauses; /* struct vt_interval: the time that pause-loop exits show it to have spun */
 };
 
+/* What names a program's addresses where the flow does not. */
+struct vt_tally_names {
+    const struct vt_flow_slices *slices;
+    const struct vt_samples *samples; /* may be NULL */
+    unsigned index;                   /* of the vCPU among theirs */
+};
+
 /* For the one vCPU of the selection. Clear it even if this fails. */
 bool vt_exit_tally_read(struct vt_exit_tally *tally, struct vt_capture *capture,
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
-                        const struct vt_flow_slices *slices, GError **error);
+                        const struct vt_tally_names *names, GError **error);
 void vt_exit_tally_clear(struct vt_exit_tally *tally);
 
 /* Whether the guest stayed in its kernel and asked for nothing, but for a stray exit to 50 samples.

@@ -2,6 +2,7 @@
 
 #include "decoder/why/overlaps.h"
 #include "decoder/why/rules.h"
+#include "decoder/why/sampled-code.h"
 
 /* A smaller loss is not worth a line. */
 #define MIN_UNSEEN_SHARE 0.01
@@ -57,6 +58,29 @@ static bool follow_flow(struct vt_why *why, struct vt_capture *capture,
     return why->functions;
 }
 
+static bool read_samples(struct vt_why *why, struct vt_capture *capture,
+                         const struct vt_selection *selection, const struct vt_decoding *decoding,
+                         GError **error)
+{
+    if (!why->sampled)
+        why->sampled = why->own_calls =
+            vt_calls_follow_processes(capture, selection, decoding, error);
+    if (!why->sampled)
+        return false;
+    for (unsigned i = 0; i < why->n_vcpus; i++)
+        why->n_samples += why->sampled->samples->vcpus[i].stacks->len;
+    why->functions = vt_hot_functions_of_calls(why->sampled);
+    return vt_sampled_spins_find(why->spins, capture, why->sampled->samples, error);
+}
+
+double vt_why_error_ticks(const struct vt_why *why, double self_ticks)
+{
+    double each_ticks = vt_capture_sample_ticks(why->info);
+
+    return vt_samples_share_error(self_ticks / each_ticks, why->n_samples) * why->n_samples *
+           each_ticks;
+}
+
 static bool gather(struct vt_why *why, struct vt_capture *capture,
                    const struct vt_selection *selection, const struct vt_decoding *decoding,
                    struct vt_interval window, GError **error)
@@ -65,7 +89,8 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
     struct vt_selection one = *selection;
     g_autoptr(GArray) vcpu = one.vcpus = g_array_new(false, false, sizeof(unsigned));
 
-    if (!vt_surroundings_read(&why->surroundings, capture, error))
+    if (!vt_surroundings_read(&why->surroundings, capture, error) ||
+        (why->info->sample_hz && !read_samples(why, capture, selection, decoding, error)))
         return false;
     read_disks(why);
     for (unsigned i = 0; i < why->n_vcpus; i++)
@@ -82,10 +107,11 @@ static bool gather(struct vt_why *why, struct vt_capture *capture,
          */
         bool may_spin = has_flow(why) && n_waiting > (unsigned)waits_long(why, i);
         struct vt_flow_slices *slices = &why->slices[i];
+        struct vt_tally_names names = {slices, why->sampled ? why->sampled->samples : NULL, i};
 
         g_array_append_val(g_array_set_size(vcpu, 0), vcpus[i]);
         if (!vt_flow_slices_read(slices, capture, &why->surroundings, vcpus[i], window, error) ||
-            !vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, slices, error) ||
+            !vt_exit_tally_read(&why->tallies[i], capture, &one, decoding, &names, error) ||
             (may_spin && !vt_spin_find(&why->spins[i], capture, &one, decoding, slices, error)))
             return false;
         why->thinned += vt_why_share(why, slices->thinned_ticks) / why->n_vcpus;
@@ -141,6 +167,30 @@ static void list_unseen_of_thinning(struct vt_why *why)
              first_unknown, n_unknown - 1);
 }
 
+static bool has_callers(const struct vt_samples *samples)
+{
+    for (unsigned i = 0; i < samples->stacks->len; i++)
+        if (((const struct vt_stored_stack *)samples->stacks->pdata[i])->end ==
+            VT_STACK_ONLY_ADDRESS)
+            return false;
+    return true;
+}
+
+static void list_unseen_of_samples(struct vt_why *why)
+{
+    miss(why,
+         "What ran between samples: functions and spins are estimated from %" G_GUINT64_FORMAT
+         " of them. "
+         "A spin that calls a function is missed, and so is the name of a program's function that "
+         "no sample has.",
+         why->n_samples);
+    if (!has_callers(why->sampled->samples))
+        miss(why, "Callers: this host's samples have only the instruction pointer.");
+    if (why->sampled->coverage < 1 - MIN_UNSEEN_SHARE)
+        miss(why, "%.0f%% of the samples' time: 'virt-trace report' lists the gaps.",
+             100 * (1 - why->sampled->coverage));
+}
+
 static void list_unseen_of_guest(struct vt_why *why)
 {
     if (has_scope(why, "host"))
@@ -148,7 +198,9 @@ static void list_unseen_of_guest(struct vt_why *why)
     else if (has_scope(why, "kernel") || has_scope(why, "user"))
         miss(why, "The guest's %s: the scope is %s.",
              has_scope(why, "user") ? "kernel" : "programs", why->info->scope);
-    if (why->info->without_pt && !has_scope(why, "host"))
+    if (why->sampled)
+        list_unseen_of_samples(why);
+    else if (why->info->without_pt && !has_scope(why, "host"))
         miss(why, "Programs' names, callers and most spins: PT was not used.");
     if (!why->calls)
         return;
@@ -230,7 +282,7 @@ bool vt_why_can_answer(const struct vt_capture_info *info, const struct vt_selec
 {
     struct vt_interval window = vt_selection_window(selection, info);
 
-    return !g_strcmp0(info->source, "record") && !info->sample_hz && info->tsc_hz &&
+    return !g_strcmp0(info->source, "record") && !vt_capture_skips_exits(info) && info->tsc_hz &&
            window.begin_tsc < window.end_tsc;
 }
 
@@ -257,6 +309,7 @@ struct vt_why *vt_why_ask(struct vt_capture *capture, const struct vt_selection 
                            .window_ticks = window.end_tsc - window.begin_tsc,
                            .n_vcpus = count,
                            .calls = vt_capture_has_flow(&capture->info) ? calls : NULL,
+                           .sampled = capture->info.sample_hz ? calls : NULL,
                            .splits = g_new0(struct vt_split, count),
                            .tallies = g_new0(struct vt_exit_tally, count),
                            .spins = g_new0(struct vt_spin, count),

@@ -25,10 +25,12 @@ struct vt_why {
     struct vt_spin *spins;
     struct vt_flow_slices *slices;
     double thinned;    /* the share of their time in which PT was off */
-    GArray *functions; /* struct vt_hot_function; NULL without a flow */
+    GArray *functions; /* struct vt_hot_function; NULL with neither a flow nor samples */
     struct vt_surroundings surroundings;
-    GArray *disks;                /* struct vt_disk_use */
-    const struct vt_calls *calls; /* NULL without a flow */
+    GArray *disks;                  /* struct vt_disk_use */
+    const struct vt_calls *calls;   /* NULL without a flow */
+    const struct vt_calls *sampled; /* NULL without samples */
+    uint64_t n_samples;
     struct vt_calls *own_calls;
 };
 
@@ -54,6 +56,9 @@ static inline double vt_why_share(const struct vt_why *why, double ticks)
 {
     return ticks / why->window_ticks;
 }
+
+/* Half of the 95% interval of a function's time, if that is from samples. */
+double vt_why_error_ticks(const struct vt_why *why, double self_ticks);
 
 static inline double vt_why_per_s(const struct vt_why *why, double count)
 {

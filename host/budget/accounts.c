@@ -1,5 +1,7 @@
 #include "host/budget/accounts.h"
 
+#include "host/method/method.h"
+
 struct vt_cost_hold {
     struct vt_accounts *all;
     GPtrArray *accounts; /* the traced VM's first */
@@ -68,6 +70,17 @@ const struct vt_spending *vt_accounts_spending(const struct vt_accounts *account
     return account ? &account->tenant.spending : &unused;
 }
 
+double vt_accounts_rate(const struct vt_accounts *accounts, const struct vt_subject *subject,
+                        const struct vt_request *request, enum vt_mode mode, double switches_per_s)
+{
+    const struct vt_method *method = vt_method_of(request);
+    struct vt_model model = vt_policy_limits(*accounts->config).model;
+    unsigned rate_hz = method->takes_samples ? vt_request_rate_hz(request) : 0;
+
+    return method->overhead(&model, mode, switches_per_s) +
+           vt_spending_tick_rate(vt_accounts_spending(accounts, subject), rate_hz);
+}
+
 double vt_accounts_spare(const struct vt_accounts *accounts, const struct vt_subject *subject)
 {
     const struct vt_spending *spending = vt_accounts_spending(accounts, subject);
@@ -125,6 +138,11 @@ void vt_cost_hold_resize(struct vt_cost_hold *hold, uint64_t window_ns)
 {
     set_cost(hold, vt_request_cost_ns(hold->rate, window_ns));
     vt_accounts_save(hold->all);
+}
+
+void vt_cost_hold_set_rate(struct vt_cost_hold *hold, double rate)
+{
+    hold->rate = rate;
 }
 
 void vt_cost_hold_settle(struct vt_cost_hold *hold, uint64_t window_ns)

@@ -42,6 +42,7 @@ struct vt_account {
     int64_t retry_ns;
     const char *retry_reason; /* what blocks it until then */
     bool avoids_core_mode;
+    int64_t avoids_pt_until_ns; /* since PT could not be had for it */
     struct vt_baseline baseline;
 };
 
@@ -58,6 +59,10 @@ struct vt_account *vt_accounts_get(struct vt_accounts *accounts, const struct vt
 const struct vt_spending *vt_accounts_spending(const struct vt_accounts *accounts,
                                                const struct vt_subject *subject);
 
+/* What each nanosecond of such a recording is expected to cost the VM. */
+double vt_accounts_rate(const struct vt_accounts *accounts, const struct vt_subject *subject,
+                        const struct vt_request *request, enum vt_mode mode, double switches_per_s);
+
 /* The share of a VM's `overhead` that a request could have now. */
 double vt_accounts_spare(const struct vt_accounts *accounts, const struct vt_subject *subject);
 
@@ -72,4 +77,6 @@ bool vt_accounts_admit(const struct vt_accounts *accounts, const GPtrArray *slow
 struct vt_cost_hold *vt_accounts_hold(struct vt_accounts *accounts, const GPtrArray *slowed,
                                       double rate, uint64_t window_ns);
 void vt_cost_hold_resize(struct vt_cost_hold *hold, uint64_t window_ns);
+/* Replaces the rate that was foreseen with one that was measured. */
+void vt_cost_hold_set_rate(struct vt_cost_hold *hold, double rate);
 void vt_cost_hold_settle(struct vt_cost_hold *hold, uint64_t window_ns);

@@ -1,5 +1,6 @@
 #include "host/budget/buffers.h"
 
+#include "host/budget/sampling.h"
 #include "host/recording/work.h"
 
 #include <math.h>
@@ -62,9 +63,11 @@ static uint64_t held_bytes(const struct vt_tenant *tenant)
 
 uint64_t vt_tenant_memory_bytes(const struct vt_tenant *tenant)
 {
-    return tenant->facts.phase == VT_PHASE_IDLE || tenant->facts.phase == VT_PHASE_STORING
-               ? 0
-               : rings_bytes(&tenant->spending) + held_bytes(tenant);
+    if (tenant->facts.phase == VT_PHASE_IDLE || tenant->facts.phase == VT_PHASE_STORING)
+        return 0;
+    if (tenant->spending.sampling.is_chosen)
+        return vt_sampling_memory_bytes(tenant);
+    return rings_bytes(&tenant->spending) + held_bytes(tenant);
 }
 
 /* Rings may take half of a small limit. */
@@ -108,6 +111,19 @@ uint64_t vt_buffers_wanted_bytes(const struct vt_tenant *tenant, double window_n
         bytes += power_of_two(needed_bytes(tenant, i, window_ns, true), VT_MIN_BUFFER_BYTES,
                               MAX_BUFFER_BYTES);
     return bytes;
+}
+
+uint64_t vt_buffers_planned_bytes(const struct vt_tenant *tenant)
+{
+    uint64_t bytes = rings_bytes(&tenant->spending);
+
+    if (tenant->slot_plan.action == VT_ACTION_BEGIN)
+        return vt_buffers_wanted_bytes(tenant, 0);
+    for (unsigned i = 0;
+         tenant->slot_plan.action == VT_ACTION_WINDOW && i < tenant->spending.n_chosen; i++)
+        bytes += tenant->slot_plan.buffer_bytes[i];
+    return tenant->slot_plan.action == VT_ACTION_WINDOW ? MAX(bytes, vt_tenant_memory_bytes(tenant))
+                                                        : vt_tenant_memory_bytes(tenant);
 }
 
 /* Doubles each of its buffers that is too small by more than `shortfall` times. */

@@ -1,14 +1,12 @@
 #include "host/budget/planner.h"
 
 #include "host/budget/buffers.h"
+#include "host/budget/sampling.h"
 
 #include <math.h>
 
 #define MAX_SHARE 0.5
 #define MAX_BOOKED 2
-
-/* Of a VM's overhead, what background windows may use, so that a request finds room. */
-#define TRACING_PART 0.5
 
 /* Our CPU time for each traced nanosecond of a vCPU, until a round has shown it. */
 #define GUESSED_CPU_PER_TRACED 2
@@ -40,7 +38,10 @@ struct slot {
     size_t n_tenants;
 
     int64_t length_ns;
-    uint64_t limit_bytes, used_bytes;
+    uint64_t all_bytes;                 /* for the rounds of both methods */
+    uint64_t sampled_bytes, kept_bytes; /* that samples hold, and that they need */
+    bool has_pt_only;
+    uint64_t limit_bytes, used_bytes; /* these, and all that follows, are of rounds with PT */
     struct vt_tenant *rounds[VT_MAX_ROUNDS];
     size_t n_rounds, n_holding;
     const struct vt_tenant *waiting; /* the first in line, which has got no round */
@@ -95,6 +96,24 @@ static double own_overhead(const struct vt_tenant *tenant)
     return tenant->facts.overhead / (tenant->spending.request_debt_ns ? 2 : 1);
 }
 
+static bool is_sampled(const struct vt_tenant *tenant)
+{
+    return tenant->spending.sampling.is_chosen;
+}
+
+static bool may_trace(const struct slot *slot, const struct vt_tenant *tenant)
+{
+    return tenant->facts.is_profiled &&
+           (tenant->facts.method == VT_METHOD_PT ||
+            (tenant->facts.method == VT_METHOD_AUTO && !slot->facts->lacks_pt));
+}
+
+static bool is_idle(const struct vt_tenant *tenant)
+{
+    return tenant->facts.is_profiled && tenant->facts.n_vcpus &&
+           tenant->facts.phase == VT_PHASE_IDLE;
+}
+
 static void open_spending(struct slot *slot, struct vt_tenant *tenant)
 {
     struct vt_spending *spending = &tenant->spending;
@@ -102,7 +121,11 @@ static void open_spending(struct slot *slot, struct vt_tenant *tenant)
 
     vt_sliding_sum_age(&spending->spent, slot->length_ns);
     vt_sliding_sum_age(&spending->tracing, slot->length_ns);
-    if (tenant->facts.phase == VT_PHASE_IDLE)
+    if (is_idle(tenant) && tenant->facts.method == VT_METHOD_PT)
+        spending->sampling.is_chosen = false;
+    if (is_idle(tenant) && !may_trace(slot, tenant))
+        spending->sampling.is_chosen = true;
+    if (tenant->facts.phase == VT_PHASE_IDLE || is_sampled(tenant))
         paid_ns = pay(&spending->debt_ns, &spending->spent, own_overhead(tenant) * slot->length_ns,
                       room_ns(tenant, &spending->spent, 1));
     pay(&spending->request_debt_ns, &spending->spent,
@@ -117,21 +140,53 @@ static void open_spending(struct slot *slot, struct vt_tenant *tenant)
     tenant->slot_plan.action = VT_ACTION_NONE;
     tenant->slot_plan.bound = VT_BOUND_NONE;
     tenant->slot_plan.share = tenant->slot_plan.window_ns = 0;
+    if (is_sampled(tenant)) {
+        slot->sampled_bytes += vt_tenant_memory_bytes(tenant);
+        return;
+    }
     if (tenant->facts.phase != VT_PHASE_IDLE && slot->n_rounds < VT_MAX_ROUNDS)
         slot->rounds[slot->n_rounds++] = tenant;
     slot->used_bytes += vt_tenant_memory_bytes(tenant);
     slot->n_holding += vt_tenant_memory_bytes(tenant) > 0;
 }
 
+static uint64_t less(uint64_t bytes, uint64_t taken_bytes)
+{
+    return bytes - MIN(taken_bytes, bytes);
+}
+
+/* PT leaves room for each VM that is sampled, between its rounds too. But VMs that can have only PT
+ * keep half. */
+static uint64_t limit_of_pt(const struct slot *slot, uint64_t sampled_bytes)
+{
+    return less(slot->all_bytes,
+                slot->has_pt_only ? MIN(sampled_bytes, slot->all_bytes / 2) : sampled_bytes);
+}
+
 static void set_memory_limit(struct slot *slot)
 {
     const struct vt_host_facts *facts = slot->facts;
-    uint64_t limit = slot->limits->memory_bytes;
 
-    slot->limit_bytes = limit - MIN(facts->request_bytes, limit);
+    slot->all_bytes = less(slot->limits->memory_bytes, facts->request_bytes);
     if (facts->total_bytes)
-        slot->limit_bytes = MIN(slot->limit_bytes,
-                                MAX((facts->free_bytes + slot->used_bytes) / FREE_PART, 1u << 20));
+        slot->all_bytes =
+            MIN(slot->all_bytes,
+                MAX((facts->free_bytes + slot->used_bytes + slot->sampled_bytes) / FREE_PART,
+                    1u << 20));
+    for (size_t i = 0; i < slot->n_tenants; i++) {
+        const struct vt_tenant *it = slot->tenants[i];
+
+        slot->has_pt_only |= it->facts.is_profiled && it->facts.method == VT_METHOD_PT;
+        if (it->facts.is_profiled && is_sampled(it))
+            slot->kept_bytes += vt_sampling_memory_bytes(it);
+    }
+    slot->limit_bytes = limit_of_pt(slot, slot->kept_bytes);
+}
+
+/* Beside what samples hold now, which for a while can be more than their part. */
+static uint64_t spare_bytes(const struct slot *slot, uint64_t limit_bytes)
+{
+    return less(MIN(limit_bytes, less(slot->all_bytes, slot->sampled_bytes)), slot->used_bytes);
 }
 
 /* Core mode costs nothing for a switch, but it is the host's one mode while it is in use. */
@@ -141,7 +196,7 @@ static void choose_mode(const struct slot *slot)
         return;
     slot->spending->mode = slot->facts->request_mode ?: VT_MODE_CORE;
     for (size_t i = 0; !slot->facts->request_mode && i < slot->n_tenants; i++)
-        if (slot->tenants[i]->facts.is_profiled && !slot->tenants[i]->facts.has_own_cpus)
+        if (may_trace(slot, slot->tenants[i]) && !slot->tenants[i]->facts.has_own_cpus)
             slot->spending->mode = VT_MODE_THREAD;
 }
 
@@ -189,7 +244,7 @@ static double affordable_share(const struct slot *slot, const struct vt_tenant *
 {
     double rate = tracing_rate(slot, tenant);
 
-    return own_overhead(tenant) * MIN(TRACING_PART / rate, 1 / (rate + cpu_rate(tenant))) *
+    return own_overhead(tenant) * MIN(VT_TRACING_PART / rate, 1 / (rate + cpu_rate(tenant))) *
            vt_backoff_factor(&tenant->spending.backoff);
 }
 
@@ -204,21 +259,58 @@ static uint64_t wanted_bytes(const struct slot *slot, const struct vt_tenant *te
         tenant, MAX(own_share(slot, tenant) * slot->limits->slot_ns, VT_MIN_WINDOW_NS));
 }
 
-static enum vt_bound why_no_round(const struct slot *slot, const struct vt_tenant *tenant)
+/* What `overhead` pays off while one round lasts. */
+static double round_worth_ns(const struct slot *slot, const struct vt_tenant *tenant)
 {
-    return slot->facts->request_waits ? VT_BOUND_REQUEST
-           : tenant->spending.debt_ns || room_ns(tenant, &tenant->spending.spent, 1) <= 0 ||
-                   room_ns(tenant, &tenant->spending.tracing, TRACING_PART) <= 0
-               ? VT_BOUND_OVERHEAD
-           : !has_mode(slot, tenant)    ? VT_BOUND_MODE
-           : slot->spending->debt_bytes ? VT_BOUND_STORE_RATE
-                                        : VT_BOUND_TURN;
+    return tenant->facts.overhead * slot->limits->round_ns;
 }
 
-static bool is_idle(const struct vt_tenant *tenant)
+/* Whether its `overhead` would give PT too little of the time, or only after a long wait. */
+static bool cannot_afford_pt(const struct slot *slot, const struct vt_tenant *tenant)
 {
-    return tenant->facts.is_profiled && tenant->facts.n_vcpus &&
-           tenant->facts.phase == VT_PHASE_IDLE;
+    double switches_per_s = 0;
+
+    for (unsigned i = 0; i < tenant->facts.n_vcpus; i++)
+        switches_per_s = MAX(switches_per_s, tenant->facts.vcpus[i].switches_per_s);
+
+    double rate = vt_model_rate(&slot->limits->model, slot->spending->mode, switches_per_s);
+    double share =
+        tenant->facts.overhead * MIN(VT_TRACING_PART / rate, 1 / (rate + GUESSED_CPU_PER_TRACED));
+
+    return share < FLOOR_SHARE || tenant->spending.debt_ns > round_worth_ns(slot, tenant);
+}
+
+/* A round of samples always leaves a debt, since it is charged afterwards. */
+static enum vt_bound why_no_round(const struct slot *slot, const struct vt_tenant *tenant)
+{
+    const struct vt_spending *spending = &tenant->spending;
+
+    if (slot->facts->request_waits)
+        return VT_BOUND_REQUEST;
+    if ((tenant->facts.method == VT_METHOD_AUTO && cannot_afford_pt(slot, tenant)) ||
+        (spending->debt_ns && !is_sampled(tenant)) || room_ns(tenant, &spending->spent, 1) <= 0 ||
+        room_ns(tenant, &spending->tracing, VT_TRACING_PART) <= 0)
+        return VT_BOUND_OVERHEAD;
+    if (!has_mode(slot, tenant))
+        return VT_BOUND_MODE;
+    return slot->spending->debt_bytes ? VT_BOUND_STORE_RATE : VT_BOUND_TURN;
+}
+
+/* A short wait for PT is better than a period that has both methods, and so no instructions. */
+static bool would_be_unseen(const struct slot *slot, const struct vt_tenant *tenant)
+{
+    switch (tenant->slot_plan.bound) {
+    case VT_BOUND_TURN:
+    case VT_BOUND_MEMORY:
+        return true;
+    case VT_BOUND_OVERHEAD:
+        return cannot_afford_pt(slot, tenant);
+    case VT_BOUND_STORE_RATE:
+        return slot->spending->debt_bytes >
+               slot->limits->store_bytes_per_s * slot->limits->round_ns / 1e9;
+    default:
+        return false;
+    }
 }
 
 static struct vt_tenant *next_in_line(const struct slot *slot)
@@ -239,6 +331,7 @@ static void begin_round(struct slot *slot, struct vt_tenant *tenant)
 {
     struct vt_spending *spending = &tenant->spending;
 
+    spending->sampling.is_chosen = false;
     spending->round_ns = spending->n_windows = 0;
     tenant->slot_plan.action = VT_ACTION_BEGIN;
     tenant->slot_plan.round_bytes =
@@ -269,18 +362,21 @@ static void begin_rounds(struct slot *slot)
     struct vt_tenant *next;
 
     for (size_t i = 0; i < slot->n_tenants; i++)
-        if (is_idle(slot->tenants[i]))
+        if (is_idle(slot->tenants[i]) && may_trace(slot, slot->tenants[i]))
             slot->tenants[i]->slot_plan.bound = why_no_round(slot, slot->tenants[i]);
     for (size_t i = 0; i < slot->n_rounds; i++)
         wanted += vt_tenant_memory_bytes(slot->rounds[i]) ? wanted_bytes(slot, slot->rounds[i]) : 0;
     while ((next = next_in_line(slot)) && slot->n_rounds < VT_MAX_ROUNDS &&
            !is_far_ahead(slot, next)) {
         struct vt_spending *spending = &next->spending;
+        uint64_t kept_bytes =
+            slot->kept_bytes - (is_sampled(next) ? vt_sampling_memory_bytes(next) : 0);
+        uint64_t limit_bytes = limit_of_pt(slot, kept_bytes);
 
-        vt_buffers_choose(next, slot->limit_bytes);
+        vt_buffers_choose(next, limit_bytes);
         if (!spending->n_chosen ||
-            slot->used_bytes + vt_buffers_wanted_bytes(next, 0) > slot->limit_bytes ||
-            (wanted && wanted + wanted_bytes(slot, next) > slot->limit_bytes)) {
+            vt_buffers_wanted_bytes(next, 0) > spare_bytes(slot, limit_bytes) ||
+            (wanted && wanted + wanted_bytes(slot, next) > limit_bytes)) {
             next->slot_plan.bound = VT_BOUND_MEMORY;
             break;
         }
@@ -288,16 +384,36 @@ static void begin_rounds(struct slot *slot)
                                    ? next_random(slot->spending) * next->facts.n_vcpus
                                    : 0;
         wanted += wanted_bytes(slot, next);
+        slot->kept_bytes = kept_bytes;
+        slot->limit_bytes = limit_bytes;
         begin_round(slot, next);
     }
     slot->waiting = next && !is_far_ahead(slot, next) ? next : NULL;
+}
+
+/* Nothing need make way for a VM that is sampled instead. */
+static void choose_samples(struct slot *slot)
+{
+    const struct vt_tenant *first = slot->waiting;
+
+    slot->waiting = NULL;
+    for (size_t i = 0; i < slot->n_tenants; i++) {
+        struct vt_tenant *it = slot->tenants[i];
+
+        if (!is_idle(it) || it->slot_plan.action != VT_ACTION_NONE)
+            continue;
+        if (it->facts.method == VT_METHOD_AUTO && would_be_unseen(slot, it))
+            it->spending.sampling.is_chosen = true;
+        else if (it == first)
+            slot->waiting = it;
+    }
 }
 
 /* While one waits for the other mode, none begins: the host must fall quiet to change. */
 static bool must_change_mode(const struct slot *slot)
 {
     for (size_t i = 0; !slot->facts->request_mode && i < slot->n_tenants; i++)
-        if (slot->tenants[i]->facts.is_profiled && !has_mode(slot, slot->tenants[i]))
+        if (may_trace(slot, slot->tenants[i]) && !has_mode(slot, slot->tenants[i]))
             return true;
     return false;
 }
@@ -323,7 +439,7 @@ static void end_rounds(const struct slot *slot)
 
         if (it->facts.phase != VT_PHASE_PREPARING && it->facts.phase != VT_PHASE_READY)
             continue;
-        if (all || !it->facts.is_profiled || !has_mode(slot, it) ||
+        if (all || !may_trace(slot, it) || !has_mode(slot, it) ||
             it->spending.round_ns >= round_length_ns(slot, &it->spending))
             it->slot_plan.action = VT_ACTION_END;
         else if (it->facts.phase == VT_PHASE_READY)
@@ -364,9 +480,10 @@ static double find_level(const struct slot *slot, double pace_bytes)
 /* A debt that is soon paid does not cost it its place, but a round that is stuck does. */
 static bool has_claim(const struct slot *slot, const struct vt_tenant *tenant)
 {
-    return tenant->facts.is_profiled && tenant->slot_plan.bound != VT_BOUND_MODE &&
+    return tenant->facts.is_profiled && !is_sampled(tenant) &&
+           tenant->slot_plan.bound != VT_BOUND_MODE &&
            tenant->spending.stalled_ns < slot->limits->round_ns &&
-           tenant->spending.debt_ns < tenant->facts.overhead * slot->limits->round_ns;
+           tenant->spending.debt_ns < round_worth_ns(slot, tenant);
 }
 
 /* Fair queueing: time without a claim earns no credit, and a lead is held against a VM only for a
@@ -428,7 +545,7 @@ static void grant_window(const struct slot *slot, struct vt_tenant *tenant)
                 MAX(OVERRUN * 1e9 * out->buffer_bytes[i] / vt_buffers_rate(tenant, i),
                     VT_MIN_WINDOW_NS),
                 VT_BOUND_MEMORY);
-    shorten(out, (room_ns(tenant, &spending->tracing, TRACING_PART) - fixed_ns) / rate,
+    shorten(out, (room_ns(tenant, &spending->tracing, VT_TRACING_PART) - fixed_ns) / rate,
             VT_BOUND_OVERHEAD);
     shorten(out, (room_ns(tenant, &spending->spent, 1) - fixed_ns) / (rate + cpu_rate(tenant)),
             VT_BOUND_OVERHEAD);
@@ -456,6 +573,10 @@ static void grant_window(const struct slot *slot, struct vt_tenant *tenant)
 static void plan_windows(const struct slot *slot)
 {
     double pace = slot->limits->store_bytes_per_s * slot->length_ns / 1e9;
+
+    pace -= pay(&slot->spending->sampled_debt_bytes, &slot->spending->stored,
+                slot->n_holding ? pace / 2 : pace, store_room_bytes(slot));
+
     int64_t paid = pay(&slot->spending->debt_bytes, &slot->spending->stored,
                        slot->n_holding ? pace / 2 : pace, store_room_bytes(slot));
     double level = slot->spending->level = find_level(slot, pace - paid);
@@ -475,10 +596,34 @@ static void plan_windows(const struct slot *slot)
         if (it->slot_plan.window_ns)
             offered[n_offered++] = it;
     }
-    vt_buffers_share(offered, n_offered,
-                     slot->limit_bytes - MIN(slot->used_bytes, slot->limit_bytes));
+    vt_buffers_share(offered, n_offered, spare_bytes(slot, slot->limit_bytes));
     for (size_t i = 0; i < n_offered; i++)
         grant_window(slot, offered[i]);
+}
+
+/* Samples come last, and get what the windows of this slot leave. */
+static void plan_samples(const struct slot *slot)
+{
+    uint64_t traced_bytes = 0;
+
+    for (size_t i = 0; i < slot->n_rounds; i++)
+        traced_bytes += vt_buffers_planned_bytes(slot->rounds[i]);
+    vt_sampling_plan(&(struct vt_sampling_slot){
+        .limits = slot->limits,
+        .facts = slot->facts,
+        .spending = slot->spending,
+        .tenants = slot->tenants,
+        .n_tenants = slot->n_tenants,
+        .length_ns = slot->length_ns,
+        .limit_bytes = slot->has_pt_only ? slot->all_bytes - slot->limit_bytes : slot->all_bytes,
+        .room_bytes = less(slot->all_bytes, traced_bytes)});
+}
+
+void vt_tenant_settle(struct vt_tenant *tenant, struct vt_host_spending *host,
+                      const struct vt_outcome *outcome)
+{
+    (is_sampled(tenant) ? vt_sampling_settle : vt_spending_settle)(&tenant->spending, host,
+                                                                   outcome);
 }
 
 void vt_planner_plan(const struct vt_limits *limits, const struct vt_host_facts *facts,
@@ -503,7 +648,9 @@ void vt_planner_plan(const struct vt_limits *limits, const struct vt_host_facts 
     choose_mode(&slot);
     if (!must_change_mode(&slot))
         begin_rounds(&slot);
+    choose_samples(&slot);
     end_rounds(&slot);
     keep_step(&slot);
     plan_windows(&slot);
+    plan_samples(&slot);
 }

@@ -9,13 +9,19 @@
  *     slot   |      |      |      |      |      |      |      |      |
  *     web     begin    #      #        #  #         #   end
  *     db      (waits for memory)                               begin
- */
+ *
+ * A round of samples is one window, which lasts from when it is ready until its end. A VM whose
+ * method is auto gets those while PT would leave it unseen. */
 
 #include "host/budget/spending.h"
 
-#define VT_MAX_ROUNDS 16
+#define VT_MAX_ROUNDS 16 /* with PT */
 #define VT_MAX_CHOSEN_VCPUS 64
 #define VT_MIN_WINDOW_NS 1000000
+
+/* Of a VM's overhead, what background windows may use, so that a request finds room. */
+#define VT_TRACING_PART 0.5
+
 #define VT_MIN_BUFFER_BYTES (32u << 10)
 
 struct vt_limits {
@@ -29,6 +35,8 @@ struct vt_limits {
 struct vt_host_facts {
     double cpu_stall, memory_stall;   /* shares of the last slot */
     uint64_t free_bytes, total_bytes; /* 0 if unknown */
+
+    bool lacks_pt;
 
     /* Of requests, which come first. */
     uint64_t request_bytes;
@@ -53,6 +61,7 @@ enum vt_phase {
 
 struct vt_vm_facts {
     bool is_profiled;
+    enum vt_method_choice method;
     double overhead, weight;
     bool has_own_cpus; /* each vCPU has one, which no other VM may use */
     unsigned n_vcpus;
@@ -61,6 +70,7 @@ struct vt_vm_facts {
     enum vt_phase phase;
     unsigned n_booked;     /* windows that have not yet closed, */
     uint64_t booked_bytes; /* and the buffers of the largest: one is open at a time */
+    uint64_t n_ticks;      /* of a round of samples, so far */
 };
 
 enum vt_action {
@@ -114,6 +124,10 @@ static inline unsigned vt_tenant_chosen(const struct vt_tenant *tenant, unsigned
 {
     return (tenant->spending.first_vcpu + index) % tenant->facts.n_vcpus;
 }
+
+/* Charges for a round that is over, and learns from it. */
+void vt_tenant_settle(struct vt_tenant *tenant, struct vt_host_spending *host,
+                      const struct vt_outcome *outcome);
 
 /* The most that its perf buffers can take, by what it has been told so far. */
 uint64_t vt_tenant_memory_bytes(const struct vt_tenant *tenant);

@@ -22,6 +22,15 @@
 /* A short round is mostly code and names, which do not grow with the trace. */
 #define MAX_STORED_PER_RAW 4
 
+/* The first ticks find the caches cold. */
+#define MIN_TICKS 32
+
+void vt_spending_see_ticks(struct vt_spending *spending, const struct vt_tick_usage *ticks)
+{
+    if (ticks->n_ticks >= MIN_TICKS)
+        spending->tick_ns = (double)ticks->all_ns / ticks->n_ticks;
+}
+
 int64_t vt_request_cost_ns(double rate, uint64_t window_ns)
 {
     return llround(rate * MIN(window_ns, (uint64_t)VT_MINUTE_NS));

@@ -6,6 +6,7 @@
 #include "host/budget/backoff.h"
 #include "host/budget/sliding-sum.h"
 #include "host/recording/plan.h"
+#include "hv/sample/usage.h"
 
 struct vt_model {
     double pt_cost;   /* the share by which PT slows what it traces */
@@ -18,6 +19,21 @@ static inline double vt_model_rate(const struct vt_model *model, enum vt_mode mo
 {
     return model->pt_cost + (mode == VT_MODE_CORE ? 0 : switches_per_s * model->switch_ns / 1e9);
 }
+
+/* Of a VM's rounds of samples. */
+struct vt_sampling {
+    bool is_chosen; /* its round is one; or its last was, or its next is to be */
+    unsigned rate_hz;
+    uint64_t buffer_bytes, backlog_bytes;
+    int64_t length_ns, waited_ns;
+
+    /* What the round may cost; its CPU time for each vCPU. */
+    double allowed_bytes, allowed_cpu_ns;
+    /* How many times longer than `round` its rounds have to be for that: now, and at most. Beyond
+     * the most, they have a lower rate. */
+    double thrift, most_stretch;
+    double reach_ns; /* how long a round can be; 0 unless one was too long */
+};
 
 /* Those of one VM. All zeros is a VM that has cost nothing. */
 struct vt_spending {
@@ -34,15 +50,18 @@ struct vt_spending {
     uint64_t events_bytes;
     int64_t round_ns, stalled_ns, planned_cpu_ns, planned_bytes;
     unsigned n_windows;
+    struct vt_sampling sampling;
 
     /* What its rounds have taught; 0 until one has. */
     double cpu_per_traced, stored_per_raw, interest;
+    double tick_ns; /* any sampling teaches this */
 };
 
 /* The host's. */
 struct vt_host_spending {
     struct vt_sliding_sum stored; /* in bytes */
     int64_t debt_bytes;
+    int64_t sampled_debt_bytes; /* of rounds of samples, which are paid for first */
 
     bool has_time;
     int64_t time_ns;
@@ -51,6 +70,15 @@ struct vt_host_spending {
     enum vt_mode mode;
     uint64_t random;
 };
+
+/* What each nanosecond of sampling costs a vCPU that runs all the time. */
+static inline double vt_spending_tick_rate(const struct vt_spending *spending, unsigned rate_hz)
+{
+    return rate_hz * (spending->tick_ns ?: VT_GUESSED_TICK_NS) / 1e9;
+}
+
+/* Learns what a tick costs the VM. */
+void vt_spending_see_ticks(struct vt_spending *spending, const struct vt_tick_usage *ticks);
 
 /* What a request's window costs in the minute in which it costs most. */
 int64_t vt_request_cost_ns(double rate, uint64_t window_ns);
@@ -81,7 +109,8 @@ void vt_spending_charge_tracing(struct vt_spending *spending, int64_t cost_ns);
 struct vt_outcome {
     int64_t traced_ns, cpu_ns; /* the second for each of the VM's vCPUs */
     uint64_t raw_bytes, stored_bytes;
-    double drift; /* of its profile from those before, from 0 to 1; negative if unknown */
+    double drift;      /* of its profile from those before, from 0 to 1; negative if unknown */
+    bool was_too_long; /* for the agent's log, or for the worker's memory */
 };
 
 void vt_spending_settle(struct vt_spending *spending, struct vt_host_spending *host,

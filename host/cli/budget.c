@@ -36,13 +36,14 @@ static void print_vm(json_object *vm)
     g_autofree char *reason =
         vt_printable_line(trouble && !g_strcmp0(why, "failure") ? trouble : explain(why));
 
-    printf("%-20s  %-9s  %6" G_GINT64_FORMAT "  %5.2f%%  %7.2f%%  %6.2f%%  %6.1fM  %7s  %8s%s%s\n",
+    printf("%-20s  %-9s  %6" G_GINT64_FORMAT
+           "  %5.2f%%  %7.2f%%  %6.2f%%  %6.1fM  %7s  %8s  %-6s%s%s\n",
            name, vt_json_get_text(vm, "state"), vt_json_get_number(vm, "weight"),
            100 * vt_json_get_real(vm, "share"), 100 * vt_json_get_real(vm, "overhead_used"),
            100 * vt_json_get_real(vm, "overhead_limit"), mebibytes(vm, "memory_bytes"),
            vt_format_count(vt_json_get_number(vm, "windows")).text,
-           vt_format_duration(vt_json_get_number(vm, "traced_ns")).text, *reason ? "  " : "",
-           reason);
+           vt_format_duration(vt_json_get_number(vm, "traced_ns")).text,
+           vt_json_get_text(vm, "method") ?: "-", *reason ? "  " : "", reason);
 }
 
 static void print_budget(json_object *budget)
@@ -56,8 +57,8 @@ static void print_budget(json_object *budget)
            mebibytes(budget, "store_limit_bytes_per_s"), vt_json_get_text(budget, "mode") ?: "none",
            100 * vt_json_get_real(budget, "cpu_pressure"),
            100 * vt_json_get_real(budget, "memory_pressure"), mebibytes(budget, "free_bytes"));
-    printf("%-20s  %-9s  %6s  %6s  %8s  %7s  %7s  %7s  %8s  %s\n", "VM", "PROFILE", "WEIGHT",
-           "SHARE", "OVERHEAD", "LIMIT", "MEMORY", "WINDOWS", "TRACED", "WHY");
+    printf("%-20s  %-9s  %6s  %6s  %8s  %7s  %7s  %7s  %8s  %-6s  %s\n", "VM", "PROFILE", "WEIGHT",
+           "SHARE", "OVERHEAD", "LIMIT", "MEMORY", "WINDOWS", "TRACED", "METHOD", "WHY");
     for (size_t i = 0; (vm = vt_json_get_item(budget, "vms", i)); i++)
         print_vm(vm);
 }

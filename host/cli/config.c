@@ -11,8 +11,8 @@ static void add_values(json_object *object, const struct vt_value *values)
             vt_json_number(object, vt_key_name(key), values[key].number);
         else
             vt_json_text(object, vt_key_name(key),
-                         vt_key_is_allow(key) ? vt_allow_names[values[key].number]
-                                              : values[key].text);
+                         vt_key_choices(key) ? vt_key_choices(key)[values[key].number]
+                                             : values[key].text);
     }
 }
 

@@ -9,11 +9,12 @@ void vt_balances_save(struct vt_accounts *accounts)
     g_autofree char *path = vt_runtime_path(BALANCES_FILE);
     g_autoptr(json_object) all = json_object_new_object();
     json_object *list = vt_json_array(all, "vms");
+    int64_t debt_bytes = accounts->spending.debt_bytes + accounts->spending.sampled_debt_bytes;
     GHashTableIter iter;
     void *key, *account;
 
     vt_json_number(all, "stored_bytes", accounts->spending.stored.sum);
-    vt_json_number(all, "debt_bytes", accounts->spending.debt_bytes);
+    vt_json_number(all, "debt_bytes", debt_bytes);
     for (g_hash_table_iter_init(&iter, accounts->by_key);
          g_hash_table_iter_next(&iter, &key, &account);) {
         struct vt_balance balance =
@@ -31,8 +32,7 @@ void vt_balances_save(struct vt_accounts *accounts)
         vt_json_number(item, "request_debt_ns", balance.request_debt_ns);
     }
 
-    bool has_any = json_object_array_length(list) || accounts->spending.stored.sum ||
-                   accounts->spending.debt_bytes;
+    bool has_any = json_object_array_length(list) || accounts->spending.stored.sum || debt_bytes;
 
     if (has_any || accounts->has_saved_any)
         g_file_set_contents_full(path, vt_json_string(all), -1, G_FILE_SET_CONTENTS_CONSISTENT,

@@ -56,7 +56,7 @@ void vt_jobs_review(struct vt_daemon *daemon)
     if (daemon->accounts.is_active)
         vt_slots_wake(daemon->slots);
     while (daemon->release_waiters.length &&
-           !vt_scheduler_usage(scheduler, VT_PRIORITY_PROFILING).has_hardware) {
+           !vt_scheduler_usage(scheduler, VT_PRIORITY_PROFILING).has_overhead) {
         g_autofree struct release_waiter *waiter = g_queue_pop_head(&daemon->release_waiters);
 
         waiter->done(waiter->context);
@@ -250,6 +250,7 @@ void vt_jobs_start_with_vm(struct vt_daemon *daemon, const struct vt_vm *vm)
         return;
 
     struct vt_request request = {.window_ns = action->number,
+                                 .method = VT_METHOD_AUTO,
                                  .reason = vt_key_name(VT_KEY_ON_START)};
     struct vt_session_setup setup = {.operation = "on-start",
                                      .caller = daemon->self,

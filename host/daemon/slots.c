@@ -4,14 +4,14 @@
 #include "host/job/profiling.h"
 #include "host/recording/lock.h"
 
-/* Beside those that have a round, about so many vCPUs are measured in a slot. */
+/* Beside those that have a round with PT, about so many vCPUs are measured in a slot. */
 #define VCPUS_PER_SLOT 32
 
 struct vt_slots {
     struct vt_daemon *daemon;
     struct vt_host_facts facts;
     struct vt_host_load load;
-    int64_t measured_ns;
+    int64_t measured_ns, next_probe_ns;
     unsigned timer;
 };
 
@@ -77,6 +77,9 @@ static void apply_policy(const struct vt_daemon *daemon, struct vt_account *acco
     account->scope = allow == VT_ALLOW_ALL ? VT_SCOPE_ALL : VT_SCOPE_KERNEL;
     account->blocked_by = is_wanted ? what_blocks(daemon, account, vm, allow, is_paused) : NULL;
     facts->is_profiled = is_wanted && !account->blocked_by && !daemon->scheduler.is_stopping;
+    facts->method = vt_policy_method(daemon->config, &subject);
+    if (facts->method == VT_METHOD_AUTO && monotonic_ns() < account->avoids_pt_until_ns)
+        facts->method = VT_METHOD_SAMPLE;
     facts->weight = vt_policy_weight(daemon->config, &subject);
     facts->overhead = vt_policy_overhead(daemon->config, &subject);
 }
@@ -142,10 +145,11 @@ static void measure_vms(GArray *profiled, const GPtrArray *vms, bool is_core)
     g_array_sort(profiled, compare_staleness);
     for (unsigned i = 0; i < profiled->len; i++) {
         const struct profiled *it = &g_array_index(profiled, struct profiled, i);
+        bool is_traced = it->account->round && !it->account->tenant.spending.sampling.is_chosen;
 
-        if (!it->account->round && left <= 0)
+        if (!is_traced && left <= 0)
             continue;
-        left -= it->account->round ? 0 : it->vm->n_vcpus;
+        left -= is_traced ? 0 : it->vm->n_vcpus;
         measure(it->account);
         if (!is_core)
             vt_vm_read_pinning(it->vm);
@@ -163,6 +167,15 @@ static void measure_vms(GArray *profiled, const GPtrArray *vms, bool is_core)
     }
 }
 
+static bool may_trace_any(const GArray *profiled)
+{
+    for (unsigned i = 0; i < profiled->len; i++)
+        if (g_array_index(profiled, struct profiled, i).account->tenant.facts.method !=
+            VT_METHOD_SAMPLE)
+            return true;
+    return false;
+}
+
 static void measure_host(struct vt_slots *slots)
 {
     int64_t now_ns = monotonic_ns();
@@ -172,6 +185,11 @@ static void measure_host(struct vt_slots *slots)
     vt_meter_host(&load, slots->measured_ns ? now_ns - slots->measured_ns : 0, &slots->load,
                   &slots->facts);
     slots->measured_ns = now_ns;
+    /* KVM's module may be loaded after we have started. */
+    if (now_ns >= slots->next_probe_ns) {
+        slots->facts.lacks_pt = !vt_method_pt.check_host(NULL);
+        slots->next_probe_ns = now_ns + VT_MINUTE_NS;
+    }
 }
 
 static void mark_absent(G_GNUC_UNUSED void *key, void *pointer, G_GNUC_UNUSED void *context)
@@ -193,7 +211,7 @@ static gboolean drop_or_list(G_GNUC_UNUSED void *key, void *pointer, void *list)
 
 /* Brings the accounts' facts up to date with the inventory, the policy and the kernel's counters.
  */
-static GPtrArray *refresh_accounts(struct vt_daemon *daemon)
+static GPtrArray *refresh_accounts(struct vt_daemon *daemon, bool lacks_pt)
 {
     struct vt_accounts *accounts = &daemon->accounts;
     g_autoptr(GPtrArray) vms = vt_inventory_all(daemon->inventory);
@@ -217,7 +235,8 @@ static GPtrArray *refresh_accounts(struct vt_daemon *daemon)
             g_array_append_vals(profiled, (&(struct profiled){account, vm}), 1);
     }
     g_hash_table_foreach_remove(accounts->by_key, drop_or_list, list);
-    measure_vms(profiled, vms, accounts->spending.mode != VT_MODE_THREAD);
+    measure_vms(profiled, vms,
+                !lacks_pt && accounts->spending.mode != VT_MODE_THREAD && may_trace_any(profiled));
     accounts->n_profiled = profiled->len;
     return list;
 }
@@ -234,7 +253,7 @@ static gboolean on_slot(void *pointer)
 {
     struct vt_slots *slots = pointer;
     struct vt_daemon *daemon = slots->daemon;
-    g_autoptr(GPtrArray) accounts = refresh_accounts(daemon);
+    g_autoptr(GPtrArray) accounts = refresh_accounts(daemon, slots->facts.lacks_pt);
 
     measure_host(slots);
     vt_profiling_run_slot(&daemon->scheduler, &slots->facts, accounts);
@@ -273,7 +292,7 @@ static void forget_failures(G_GNUC_UNUSED void *key, void *pointer, G_GNUC_UNUSE
 {
     struct vt_account *account = pointer;
 
-    account->retry_ns = 0;
+    account->retry_ns = account->avoids_pt_until_ns = 0;
     account->n_failures = 0;
     account->avoids_core_mode = false;
 }
@@ -281,6 +300,7 @@ static void forget_failures(G_GNUC_UNUSED void *key, void *pointer, G_GNUC_UNUSE
 void vt_slots_reload(struct vt_slots *slots)
 {
     g_hash_table_foreach(slots->daemon->accounts.by_key, forget_failures, NULL);
+    slots->next_probe_ns = 0;
     g_clear_handle_id(&slots->timer, g_source_remove);
     vt_slots_wake(slots);
 }

@@ -30,7 +30,8 @@
  * vt.result.ID.summary.HOST   {vm, scope, instructions, self_ns, coverage, decode_errors, no_flow,
  *                              time: {guest, hypervisor, waiting, throttled, blocked, halted},
  *                              findings: [{kind, share}],
- *                              functions: [[name, module, instructions, self_ns, calls]]}
+ *                              functions: [[name, module, instructions, self_ns, calls]], samples?}
+ *     With "samples", instructions and calls are null, and no_flow says why.
  * vt.fetch.HOST           {request, vm, offset, user?} -> {size_bytes, sha256} or {error}
  *     A request and its reply, which is followed by a newline and bytes of the capture.
  */

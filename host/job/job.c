@@ -300,10 +300,20 @@ static void advance(struct vt_job *job, const struct vt_runner_report *report)
     }
 }
 
+static void take_ticks(struct vt_job *job, const struct vt_tick_usage *ticks)
+{
+    if (ticks->n_ticks <= job->ticks.n_ticks)
+        return;
+    job->ticks = *ticks;
+    vt_spending_see_ticks(&vt_accounts_get(job->env->accounts, job->subject)->tenant.spending,
+                          ticks);
+}
+
 void vt_job_hear(struct vt_job *job, const struct vt_runner_report *report)
 {
     job->heard_ns = now_ns(job);
     job->cpu_ns = MAX(job->cpu_ns, report->cpu_ns);
+    take_ticks(job, &report->ticks);
     if (vt_job_has_ended(job) && !job->is_settled)
         job->kind->hear_late(job, report);
     if (vt_job_is_finishing(job) || report->kind == VT_SAY_ALIVE)

@@ -102,6 +102,7 @@ struct vt_job {
     int64_t length_ns; /* of its recording, as far as that is known */
     int64_t found_ns, opened_ns, heard_ns, deadline_ns;
     int64_t cpu_ns;
+    struct vt_tick_usage ticks;
 
     bool owes_record; /* of its end, to the audit log */
     bool is_settled;  /* the kind has heard of its end */

@@ -1,16 +1,25 @@
 #include "host/job/profiling.h"
 
 #include "host/job/limits.h"
+#include "host/worker/link.h"
+#include "hv/perf/pt-usage.h"
 
 /* Room for code and names, and for so many times the trace that is expected. */
 #define CODE_BYTES (32u << 20)
 #define TRACE_MARGIN 3
 
-/* The planner makes a round up to three times as long as `round`, and slots may come late. */
+/* Room for samples, before they are packed. */
+#define MIN_SAMPLES_BYTES (2u << 20)
+#define MAX_SAMPLES_BYTES (16u << 20)
+
+/* The planner makes a round up to four times as long as `round`, and slots may come late. */
 #define LENGTH_MARGIN 10
 
 #define FIRST_RETRY_NS (5 * VT_SECOND_NS)
 #define MAX_RETRY_DOUBLINGS 9u
+
+/* For how long a VM is sampled once PT could not be had for it. */
+#define AVOID_PT_NS (10 * VT_MINUTE_NS)
 
 struct reader {
     void (*done)(void *context);
@@ -27,11 +36,20 @@ struct round {
     struct vt_outcome outcome;
     struct vt_fingerprint fingerprint;
     GArray *readers;
+
+    /* Of a round of samples. */
+    int64_t charged_ns;
+    bool has_closed;
 };
 
 static struct round *round_of(const struct vt_job *job)
 {
     return (struct round *)job;
+}
+
+static bool is_sampled(const struct round *round)
+{
+    return vt_job_method(&round->job)->takes_samples;
 }
 
 static enum vt_phase planner_phase_of(const struct vt_job *job)
@@ -101,16 +119,24 @@ static bool admit(struct vt_job *job, GError **error)
     return put_off(round_of(job), "vcpus-changed");
 }
 
-/* Rounds can reserve a quarter of the store, and each that may begin has its part of that. With no
- * other VM traceable, core mode is only for CPUs that are this one's alone. */
+/* Rounds can reserve a quarter of the store, and each that may begin has its part of that. Those of
+ * samples share half of it. */
+static uint64_t room_bytes_of(const struct round *round)
+{
+    uint64_t all_bytes = vt_env_config(round->job.env)->host[VT_KEY_STORE].number / 4;
+    unsigned count = MAX(round->job.env->accounts->n_profiled, 1);
+
+    if (is_sampled(round))
+        return CLAMP(all_bytes / 2 / count, MIN_SAMPLES_BYTES, MAX_SAMPLES_BYTES);
+    return MIN(round->wanted_bytes, MAX(all_bytes / MIN(count, VT_MAX_ROUNDS), CODE_BYTES / 2));
+}
+
+/* With no other VM traceable, core mode is only for CPUs that are this one's alone. */
 static bool start(struct vt_job *job, GError **error)
 {
-    uint64_t part_bytes = vt_env_config(job->env)->host[VT_KEY_STORE].number / 4 /
-                          CLAMP(job->env->accounts->n_profiled, 1, VT_MAX_ROUNDS);
-    uint64_t wanted_bytes = MIN(round_of(job)->wanted_bytes, MAX(part_bytes, CODE_BYTES / 2));
     g_autoptr(GArray) none = g_array_new(false, false, sizeof(pid_t));
 
-    if (!vt_job_reserve(job, job->caller, wanted_bytes, NULL))
+    if (!vt_job_reserve(job, job->caller, room_bytes_of(round_of(job)), NULL))
         return put_off(round_of(job), "store");
     if (!vt_job_authorise(job, error))
         return false;
@@ -147,11 +173,65 @@ static void book(struct round *round, int64_t slot_ns)
                                                        .vcpus = vcpus});
 }
 
+/* A round of samples has one window, which lasts until the round is told to end. */
+static void book_samples(struct round *round)
+{
+    struct vt_job *job = &round->job;
+    g_autoptr(GArray) vcpus =
+        g_array_set_size(g_array_new(false, true, sizeof(struct vt_vcpu_use)), round->places->len);
+    struct vt_traced_window window = {job->env->now_unix_ns(job->env->context), 1, 0};
+
+    g_array_append_val(round->windows, window);
+    round->account->n_windows++;
+    vt_job_send(job, &(struct vt_runner_order){.kind = VT_DO_BOOK,
+                                               .at_ns = job->opened_ns,
+                                               .window_ns = job->length_ns,
+                                               .vcpus = vcpus});
+}
+
+/* Charges for what the runner has reported of that window, which has lasted so long. */
+static void count_samples(struct round *round, int64_t window_ns)
+{
+    const struct vt_tick_usage *ticks = &round->job.ticks;
+    struct vt_account *account = round->account;
+
+    g_array_index(round->windows, struct vt_traced_window, 0).window_ns = MAX(window_ns, 1);
+    account->traced_ns += MAX(window_ns - round->outcome.traced_ns, 0);
+    round->outcome.traced_ns = MAX(round->outcome.traced_ns, window_ns);
+    vt_spending_charge_tracing(&account->tenant.spending,
+                               MAX(ticks->worst_ns - round->charged_ns, 0));
+    round->charged_ns = MAX(round->charged_ns, ticks->worst_ns);
+    account->tenant.facts.n_ticks = ticks->n_ticks;
+}
+
+static void follow_samples(struct round *round)
+{
+    if (is_sampled(round) && round->windows->len && !round->has_closed)
+        count_samples(round, vt_env_now_ns(round->job.env) - round->job.opened_ns);
+}
+
+static void take_samples(struct round *round, const struct vt_runner_report *report)
+{
+    struct vt_job *job = &round->job;
+
+    if (!round->windows->len)
+        return;
+    round->has_closed = true;
+    count_samples(round, report->window_ns);
+    g_array_index(round->windows, struct vt_traced_window, 0).start_unix_ns = report->start_unix_ns;
+    if (job->env->count_window)
+        job->env->count_window(job->env->context, job, report);
+}
+
 /* On a busy host, a window can close late. */
 static void take_window(struct vt_job *job, const struct vt_runner_report *report)
 {
     if (report->kind != VT_SAY_SAMPLED)
         return;
+    if (is_sampled(round_of(job))) {
+        take_samples(round_of(job), report);
+        return;
+    }
 
     struct round *round = round_of(job);
     g_autofree struct vt_slot_plan *booked = g_queue_pop_head(&round->booked);
@@ -177,6 +257,17 @@ static void take_window(struct vt_job *job, const struct vt_runner_report *repor
         job->env->count_window(job->env->context, job, report);
 }
 
+static bool was_too_long(json_object *description)
+{
+    json_object *warning;
+
+    for (size_t i = 0; (warning = vt_json_get_item(description, "warnings", i)); i++)
+        if (g_str_has_prefix(json_object_get_string(warning), VT_WORKER_LOG_LOST) ||
+            g_str_has_prefix(json_object_get_string(warning), VT_WORKER_BACKLOG_FULL))
+            return true;
+    return false;
+}
+
 static void store(struct round *round, const struct vt_runner_report *done)
 {
     struct vt_job *job = &round->job;
@@ -192,6 +283,7 @@ static void store(struct round *round, const struct vt_runner_report *done)
 
     memcpy(round->fingerprint.bins, done->fingerprint->data, sizeof round->fingerprint.bins);
     round->outcome.stored_bytes = capture->size_bytes;
+    round->outcome.was_too_long = was_too_long(capture->description);
     if (capture->description)
         vt_json_number(capture->description, "vm_vcpus", round->account->tenant.facts.n_vcpus);
     vt_job_store(job, job->caller, &operation, capture);
@@ -199,8 +291,12 @@ static void store(struct round *round, const struct vt_runner_report *done)
 
 static void hear(struct vt_job *job, const struct vt_runner_report *report)
 {
-    if (report->kind == VT_SAY_CLOSED)
+    if (report->kind == VT_SAY_OPENED && is_sampled(round_of(job)))
+        book_samples(round_of(job));
+    if (report->kind == VT_SAY_CLOSED) {
+        round_of(job)->has_closed = true;
         g_queue_clear_full(&round_of(job)->booked, g_free);
+    }
     if (report->kind == VT_SAY_DONE)
         store(round_of(job), report);
     else
@@ -219,6 +315,7 @@ static void take_last_report(struct vt_job *job, const struct vt_runner_report *
     const struct vt_job_env *env = round->job.env;
     struct vt_slot_plan *booked;
 
+    follow_samples(round);
     while ((booked = g_queue_pop_head(&round->booked))) {
         int64_t ago_ns = vt_env_now_ns(env) - booked->start_ns;
         struct vt_traced_window window = {env->now_unix_ns(env->context) - ago_ns,
@@ -244,6 +341,13 @@ static void review(struct vt_job *job)
         vt_job_drop(job, VT_ENDED_BY_CONSENT);
 }
 
+/* Where core mode fails, thread mode is tried first. */
+static bool finds_pt_busy(const struct round *round, const GError *error)
+{
+    return round->job.request.mode == VT_MODE_THREAD &&
+           g_str_has_prefix(error->message, VT_PT_BUSY);
+}
+
 static void note_failure(struct round *round, const GError *error)
 {
     const struct vt_job_env *env = round->job.env;
@@ -254,7 +358,10 @@ static void note_failure(struct round *round, const GError *error)
     g_free(account->trouble);
     account->trouble = g_strdup(error->message);
     account->avoids_core_mode |=
-        round->job.request.mode == VT_MODE_CORE && error->code != VT_EXIT_FAILED;
+        round->job.request.mode == VT_MODE_CORE &&
+        (error->code != VT_EXIT_FAILED || g_str_has_prefix(error->message, VT_PT_BUSY));
+    if (finds_pt_busy(round, error))
+        account->avoids_pt_until_ns = vt_env_now_ns(env) + AVOID_PT_NS;
     account->retry_reason = "failure";
     account->retry_ns =
         vt_env_now_ns(env) + (FIRST_RETRY_NS << MIN(account->n_failures, MAX_RETRY_DOUBLINGS));
@@ -290,7 +397,7 @@ static void clear(struct vt_job *job)
     tenant->facts.phase = VT_PHASE_IDLE;
     round->account->round = NULL;
     round->outcome.cpu_ns = job->cpu_ns / tenant->facts.n_vcpus;
-    vt_spending_settle(&tenant->spending, &job->env->accounts->spending, &round->outcome);
+    vt_tenant_settle(tenant, &job->env->accounts->spending, &round->outcome);
     vt_accounts_save(job->env->accounts);
     g_array_unref(round->places);
     g_array_unref(round->windows);
@@ -327,7 +434,25 @@ static GArray *list_vcpus(const struct vt_account *account, GArray *places)
     return vcpus;
 }
 
-static void begin(struct vt_scheduler *scheduler, struct vt_account *account)
+static void ask_for_samples(struct vt_request *request, const struct vt_tenant *tenant,
+                            bool lacks_pt)
+{
+    request->method = VT_METHOD_SAMPLE;
+    request->mode = VT_MODE_AUTO;
+    request->fill = VT_PT_FILL_DRAIN;
+    request->rate_hz = tenant->spending.sampling.rate_hz;
+    request->buffer_bytes = tenant->spending.sampling.buffer_bytes;
+    request->backlog_bytes = tenant->spending.sampling.backlog_bytes;
+    if (lacks_pt)
+        request->without_pt = "this host cannot use Intel PT.";
+    else if (tenant->facts.method == VT_METHOD_AUTO)
+        request->without_pt = "PT's share of the budget would have left the VM unseen.";
+    else
+        request->without_pt = "its 'method' is sample, or another program was using PT.";
+}
+
+static void begin(struct vt_scheduler *scheduler, struct vt_account *account,
+                  const struct vt_host_facts *facts)
 {
     const struct vt_job_env *env = scheduler->env;
     struct round *round = g_new(struct round, 1);
@@ -350,17 +475,20 @@ static void begin(struct vt_scheduler *scheduler, struct vt_account *account)
                                  .fill = VT_PT_FILL_STOP,
                                  .reason = vt_key_name(VT_KEY_PROFILE)};
 
+    if (account->tenant.spending.sampling.is_chosen)
+        ask_for_samples(&request, &account->tenant, facts->lacks_pt);
     vt_job_init(&round->job, env->self, account->address, account->subject, &request);
     round->job.length_ns *= LENGTH_MARGIN;
     account->round = &round->job;
     vt_scheduler_submit(scheduler, &round->job);
 }
 
-static void carry_out(struct vt_scheduler *scheduler, struct vt_account *account, int64_t now_ns)
+static void carry_out(struct vt_scheduler *scheduler, struct vt_account *account,
+                      const struct vt_host_facts *facts, int64_t now_ns)
 {
     switch (account->tenant.slot_plan.action) {
     case VT_ACTION_BEGIN:
-        begin(scheduler, account);
+        begin(scheduler, account, facts);
         break;
     case VT_ACTION_WINDOW:
         book(round_of(account->round), now_ns);
@@ -383,6 +511,12 @@ void vt_profiling_run_slot(struct vt_scheduler *scheduler, struct vt_host_facts 
     struct vt_jobs_usage above = vt_scheduler_usage(scheduler, VT_PRIORITY_WATCH);
     int64_t now_ns = vt_env_now_ns(env);
 
+    for (unsigned i = 0; i < accounts->len; i++) {
+        const struct vt_account *account = accounts->pdata[i];
+
+        if (account->round && !account->round->is_settled)
+            follow_samples(round_of(account->round));
+    }
     facts->request_bytes = above.bytes;
     facts->request_mode = above.mode;
     facts->request_waits = above.is_unsettled;
@@ -390,11 +524,13 @@ void vt_profiling_run_slot(struct vt_scheduler *scheduler, struct vt_host_facts 
                     accounts->len, now_ns);
     vt_accounts_save(env->accounts);
     for (unsigned i = 0; i < accounts->len; i++)
-        carry_out(scheduler, accounts->pdata[i], now_ns);
+        carry_out(scheduler, accounts->pdata[i], facts, now_ns);
 }
 
 bool vt_round_flush(struct vt_job *job, void (*done)(void *context), void *context)
 {
+    if (!job->is_settled)
+        follow_samples(round_of(job));
     if (job->is_settled || !round_of(job)->outcome.traced_ns)
         return false;
     g_array_append_vals(round_of(job)->readers, (&(struct reader){done, context}), 1);

@@ -60,9 +60,10 @@ struct vt_jobs_usage vt_scheduler_usage(const struct vt_scheduler *scheduler,
         if (job->phase == VT_JOB_READING && job->is_started)
             usage.bytes += job->worker_bytes;
         usage.is_unsettled |= job->is_preempting;
+        usage.has_overhead |= job->memory_bytes && vt_job_method(job)->costs_overhead;
         if (!holds_hardware(job))
             continue;
-        usage.has_hardware = true;
+
         usage.is_unsettled |= job->plan.mode == VT_MODE_AUTO;
         usage.mode = usage.mode ?: job->plan.mode;
     }

@@ -8,7 +8,7 @@
 struct vt_scheduler {
     const struct vt_job_env *env;
     GPtrArray *jobs; /* oldest first */
-    bool is_paused;  /* no job may hold the PT hardware */
+    bool is_paused;  /* no job may trace or sample */
     bool is_stopping;
     uint64_t other_bytes; /* of `memory`, which top's counters have */
     uint64_t n_sessions;  /* so far, for naming them */
@@ -19,7 +19,7 @@ struct vt_scheduler {
 struct vt_jobs_usage {
     uint64_t bytes;    /* with `other_bytes` */
     enum vt_mode mode; /* AUTO if none holds the hardware in a mode that is known */
-    bool has_hardware;
+    bool has_overhead; /* one has events that slow a VM */
     bool is_unsettled; /* one waits for others to give way, or has yet to learn its mode */
 };
 

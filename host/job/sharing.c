@@ -67,13 +67,12 @@ static GPtrArray *list_slowed(const struct vt_job *job, enum vt_mode mode)
 static double rate_of(const struct vt_job *job, enum vt_mode mode)
 {
     const struct vt_account *account = vt_accounts_find(job->env->accounts, job->subject);
-    struct vt_model model = vt_policy_limits(vt_env_config(job->env)).model;
+
     double switches_per_s = job->found->vm.switches_per_s;
 
     for (unsigned i = 0; account && i < account->tenant.facts.n_vcpus; i++)
         switches_per_s = MAX(switches_per_s, account->tenant.facts.vcpus[i].switches_per_s);
-    return vt_job_method(job)->overhead(&model, mode, switches_per_s) +
-           vt_job_method(job)->tick_cost_ns * vt_request_rate_hz(&job->request) / VT_SECOND_NS;
+    return vt_accounts_rate(job->env->accounts, job->subject, &job->request, mode, switches_per_s);
 }
 
 bool vt_window_check_overhead(const struct vt_session *session, enum vt_mode mode, GError **error)
@@ -147,7 +146,8 @@ static bool has_same_filters(const struct vt_request *a, const struct vt_request
 {
     return a->fill == VT_PT_FILL_DRAIN && b->fill == a->fill && a->scope == b->scope &&
            a->mode == b->mode && a->timing == b->timing && a->buffer_bytes == b->buffer_bytes &&
-           vt_method_of(a) == vt_method_of(b) && vt_request_rate_hz(a) == vt_request_rate_hz(b) &&
+           vt_method_of(a) == vt_method_of(b) &&
+           (!vt_method_of(a)->takes_samples || vt_request_rate_hz(a) == vt_request_rate_hz(b)) &&
            a->surroundings == b->surroundings && is_same_list(a->vcpus, b->vcpus) &&
            !g_strcmp0(a->only_function, b->only_function) &&
            !g_strcmp0(a->without_pt, b->without_pt) && !g_strcmp0(a->kallsyms, b->kallsyms);
@@ -303,6 +303,9 @@ static void take_closed(struct vt_session *leader, const struct vt_runner_report
     const struct vt_job_env *env = leader->job.env;
     g_autoptr(GArray) parts = g_array_new(false, false, sizeof(struct vt_capture_part));
 
+    if (leader->hold && vt_job_method(&leader->job)->takes_samples)
+        vt_cost_hold_set_rate(leader->hold,
+                              (double)closed->ticks.worst_ns / MAX(closed->window_ns, 1));
     settle_cost(leader, closed->window_ns);
     for (unsigned i = leader->members->len; --i > 0;)
         if (came_too_late(member_at(leader, i), closed))

@@ -28,7 +28,7 @@ struct run {
     int64_t alarm_until_ns; /* 0 unless its VM has gone, and libvirt may yet say why */
     char *armed;            /* what the runner was last told to judge */
     char *triggers;         /* of the watches that its capture is for */
-    int64_t charged_ns, charged_cpu_ns;
+    int64_t charged_ns, charged_cpu_ns, charged_ticks_ns;
 };
 
 /* One capture serves all who want it. It belongs to the first watch that has fired, or else to the
@@ -214,14 +214,19 @@ static void charge(struct run *run, int64_t age_ns)
 
     struct vt_account *account = vt_accounts_get(job->env->accounts, job->subject);
     int64_t traced_ns = MAX(age_ns - run->charged_ns, 0);
+    double rate = vt_watch_group_rate(run->group);
+    int64_t costly_ns = traced_ns;
 
-    vt_spending_charge_watch(&account->tenant.spending,
-                             vt_policy_overhead(vt_env_config(job->env), job->subject),
-                             vt_watch_group_rate(run->group), traced_ns,
-                             (job->cpu_ns - run->charged_cpu_ns) / vt_job_count_vcpus(job));
+    /* Ticks are charged as they were measured. */
+    if (vt_job_method(job)->takes_samples)
+        costly_ns = (job->ticks.worst_ns - run->charged_ticks_ns) / rate;
+    vt_spending_charge_watch(
+        &account->tenant.spending, vt_policy_overhead(vt_env_config(job->env), job->subject), rate,
+        MAX(costly_ns, 0), (job->cpu_ns - run->charged_cpu_ns) / vt_job_count_vcpus(job));
     account->traced_ns += traced_ns;
     run->charged_ns += traced_ns;
     run->charged_cpu_ns = job->cpu_ns;
+    run->charged_ticks_ns = job->ticks.worst_ns;
 }
 
 static void take_verdict(struct vt_watch *watch, const struct vt_trigger_verdict *verdict,
@@ -467,17 +472,13 @@ void vt_ring_run_submit(struct vt_scheduler *scheduler, struct vt_watch_group *g
                                             .review = review,
                                             .ended = ended,
                                             .clear = clear};
-    struct vt_request request = {
-        .window_ns = vt_watch_group_method(group)->holds_agent ? RUN_WITH_AGENT_NS : RUN_NS,
-        .has_scope = true,
-        .scope = group->scope,
-        .mode = VT_MODE_THREAD,
-        .fill = VT_PT_FILL_RING};
+    struct vt_request request = vt_watch_group_request(group);
     struct run *run = g_new(struct run, 1);
 
     *run = (struct run){.job = {.kind = &kind, .env = group->env, .priority = VT_PRIORITY_WATCH},
                         .group = group,
                         .failing_on = "failure"};
+    request.window_ns = vt_method_of(&request)->holds_agent ? RUN_WITH_AGENT_NS : RUN_NS;
     vt_job_init(&run->job, group->env->self, group->address, group->subject, &request);
     group->run = &run->job;
     vt_scheduler_submit(scheduler, &run->job);

@@ -2,15 +2,16 @@
 
 #define MAX_CAUSE_BYTES 400
 
-const struct vt_method *const vt_methods[] = {&vt_method_pt, &vt_method_sample, &vt_method_host,
-                                              &vt_method_host_with_names, NULL};
+const struct vt_method *const vt_methods[] = {
+    &vt_method_pt,   &vt_method_sample,          &vt_method_sample_with_exits,
+    &vt_method_host, &vt_method_host_with_names, NULL};
 
 const struct vt_method *vt_method_of(const struct vt_request *request)
 {
     if (request->scope == VT_SCOPE_HOST)
         return &vt_method_host;
     if (request->method == VT_METHOD_SAMPLE)
-        return &vt_method_sample;
+        return request->surroundings ? &vt_method_sample_with_exits : &vt_method_sample;
     return request->without_pt ? &vt_method_host_with_names : &vt_method_pt;
 }
 

@@ -27,10 +27,10 @@ struct vt_method {
     bool is_exclusive;
     bool holds_agent;         /* a VM's agent serves one recording at a time */
     bool costs_overhead;      /* so `pause` ends it */
+    bool takes_samples;       /* at the request's rate, and each tick costs overhead */
     bool skips_exits;         /* its host events are only the switches */
     bool can_filter_function; /* it takes a request's `only_function` */
     double store_bytes_per_s; /* of a vCPU, for the room that is reserved at first */
-    double tick_cost_ns;      /* what each tick at the request's rate adds to the overhead */
     double held_sample_bytes; /* the room that the worker is given for each tick of a window */
 
     /* What each nanosecond of a window costs the VM; 0 where it costs no overhead. */
@@ -85,6 +85,9 @@ struct vt_method {
 };
 
 extern const struct vt_method vt_method_pt, vt_method_sample;
+
+/* Samples with all of the host's events, for `why`. */
+extern const struct vt_method vt_method_sample_with_exits;
 
 /* Host events only. The second also has the worker name the addresses of exits. */
 extern const struct vt_method vt_method_host, vt_method_host_with_names;

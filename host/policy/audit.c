@@ -57,6 +57,7 @@ json_object *vt_audit_base(const char *operation, const struct vt_caller *caller
 void vt_audit_add_capture(json_object *base, json_object *description)
 {
     vt_json_number(base, "window_ns", vt_json_get_number(description, "window_ns"));
+    vt_json_text(base, "method", vt_json_get_text(description, "method"));
     vt_json_number(base, "trace_bytes", vt_json_get_number(description, "raw_bytes"));
     vt_json_number(base, "ram_bytes", vt_json_get_number(description, "ram_bytes"));
     vt_json_number_if(base, "shared_window_ns", vt_json_get_flag(description, "shared"),

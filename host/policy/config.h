@@ -44,6 +44,7 @@ enum vt_key {
     VT_KEY_ON_START,
     VT_KEY_WEIGHT,
     VT_KEY_PROFILE,
+    VT_KEY_METHOD,
     /* Of those, and of [fleet]. */
     VT_KEY_GROUPS,
     VT_KEY_LABELS,
@@ -108,6 +109,10 @@ void vt_config_inherit(struct vt_config *config, const struct vt_config *old);
 
 const char *vt_key_name(enum vt_key key);
 bool vt_key_is_allow(enum vt_key key);
+
+/* The words that its numbers stand for; NULL if it has none. */
+const char *const *vt_key_choices(enum vt_key key);
+
 bool vt_key_is_number(enum vt_key key);
 bool vt_key_can_restrict(enum vt_key key);
 

@@ -1,6 +1,7 @@
 #include "host/policy/keys.h"
 
 #include "host/fleet/labels.h"
+#include "host/recording/request.h"
 #include "host/values.h"
 
 #include <math.h>
@@ -42,6 +43,11 @@ static bool parse_choice(const char *key, const char *text, const char *const *c
 static bool parse_allow(const char *key, const char *text, int64_t *number, GError **error)
 {
     return parse_choice(key, text, vt_allow_names, number, error);
+}
+
+static bool parse_method(const char *key, const char *text, int64_t *number, GError **error)
+{
+    return parse_choice(key, text, vt_method_names, number, error);
 }
 
 static bool parse_flag(const char *key, const char *text, int64_t *number, GError **error)
@@ -240,6 +246,7 @@ static const struct {
     [VT_KEY_ON_START] = {"on-start", parse_action, NULL},
     [VT_KEY_WEIGHT] = {"weight", parse_weight, NULL},
     [VT_KEY_PROFILE] = {"profile", parse_flag, NULL},
+    [VT_KEY_METHOD] = {"method", parse_method, NULL},
     [VT_KEY_GROUPS] = {"groups", parse_words, NULL},
     [VT_KEY_LABELS] = {"labels", parse_labels, NULL},
     [VT_KEY_SERVERS] = {"servers", parse_servers, NULL},
@@ -263,11 +270,18 @@ bool vt_key_is_allow(enum vt_key key)
     return keys[key].parse == parse_allow;
 }
 
+const char *const *vt_key_choices(enum vt_key key)
+{
+    if (key == VT_KEY_METHOD)
+        return vt_method_names;
+    return vt_key_is_allow(key) ? vt_allow_names : NULL;
+}
+
 bool vt_key_is_number(enum vt_key key)
 {
     parse_fn *parse = keys[key].parse;
 
-    return parse != parse_allow && parse != parse_path && parse != parse_words &&
+    return !vt_key_choices(key) && parse != parse_path && parse != parse_words &&
            parse != parse_listener && parse != parse_labels && parse != parse_servers &&
            parse != parse_name;
 }

@@ -55,6 +55,14 @@ unsigned vt_policy_weight(const struct vt_config *config, const struct vt_subjec
     return weight ? weight->number : 1;
 }
 
+enum vt_method_choice vt_policy_method(const struct vt_config *config,
+                                       const struct vt_subject *subject)
+{
+    const struct vt_value *method = vt_policy_value(config, subject, VT_KEY_METHOD);
+
+    return method ? method->number : VT_METHOD_AUTO;
+}
+
 struct vt_limits vt_policy_limits(const struct vt_config *config)
 {
     const struct vt_value *host = config->host;

@@ -19,6 +19,8 @@ int64_t vt_policy_number(const struct vt_config *config, const struct vt_subject
 double vt_policy_overhead(const struct vt_config *config, const struct vt_subject *subject);
 
 unsigned vt_policy_weight(const struct vt_config *config, const struct vt_subject *subject);
+enum vt_method_choice vt_policy_method(const struct vt_config *config,
+                                       const struct vt_subject *subject);
 
 struct vt_limits vt_policy_limits(const struct vt_config *config);
 

@@ -6,6 +6,7 @@
 #include "host/recording/plan.h"
 #include "host/recording/surroundings/holders.h"
 #include "hv/perf/host-events.h"
+#include "hv/sample/usage.h"
 
 #define VT_ENDED_BY_USER "interrupted"
 #define VT_ENDED_BY_PAUSE "paused"
@@ -48,6 +49,7 @@ struct vt_recording_hooks {
     /* These may be NULL. */
     vt_neighbour_fn *neighbour_named;
     void (*want_room)(void *context, uint64_t limit_bytes);
+    void (*ticked)(void *context, const struct vt_tick_usage *usage);
     void (*warn)(void *context, const char *warning); /* that cannot wait for the capture */
 };
 

@@ -19,6 +19,7 @@ enum vt_method_choice {
 
 #define VT_USUAL_RATE_HZ 99
 #define VT_MAX_RATE_HZ 999
+#define VT_WANTED_SAMPLES 499
 
 extern const char *const vt_method_names[], *const vt_mode_names[], *const vt_scope_names[];
 extern const char *const vt_fill_names[], *const vt_timing_names[];
@@ -50,6 +51,12 @@ struct vt_request {
 static inline unsigned vt_request_rate_hz(const struct vt_request *request)
 {
     return request->rate_hz ?: VT_USUAL_RATE_HZ;
+}
+
+/* The rate that gives a short window enough samples to be compared with others. */
+static inline unsigned vt_request_rate_for(uint64_t window_ns)
+{
+    return CLAMP(VT_WANTED_SAMPLES * 1e9 / MAX(window_ns, 1), VT_USUAL_RATE_HZ, VT_MAX_RATE_HZ);
 }
 
 /* An option that it has and that only PT can follow, such as "--mode"; or NULL. */

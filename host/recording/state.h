@@ -25,7 +25,8 @@ struct vt_recording {
 
     struct vt_clock clock;
     bool has_tracepoints;
-    GPtrArray *vcpus; /* struct vt_recorded_vcpu */
+    bool skips_host_events; /* the method may set it as it opens */
+    GPtrArray *vcpus;       /* struct vt_recorded_vcpu */
     struct vt_placement *placement;
     struct vt_work work;
     struct vt_compressors *compressors; /* and the queue: the vCPUs' spools lead through both */

@@ -134,7 +134,7 @@ void vt_recording_run_window(struct vt_recording *recording)
     if (recording->request->surroundings)
         vt_placement_set_urgency(recording->placement, VT_URGENCY_EVENTS);
     vt_write_queue_set_window(recording->write_queue, true);
-    for (unsigned i = 0; i < recording->vcpus->len; i++)
+    for (unsigned i = 0; !recording->skips_host_events && i < recording->vcpus->len; i++)
         vt_host_events_enable(vt_recording_vcpu(recording, i)->events);
 
     uint64_t resumed_tsc = vt_clock_now_tsc();

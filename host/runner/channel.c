@@ -21,6 +21,7 @@ static int64_t cpu_ns(int who)
 static void send_report(struct vt_runner *runner, struct vt_runner_report *report)
 {
     report->cpu_ns = cpu_ns(RUSAGE_SELF) + cpu_ns(RUSAGE_CHILDREN);
+    report->ticks = runner->ticks;
     vt_line_send(&runner->output, vt_runner_report_to_json(report), -1);
     while (vt_line_flush(&runner->output))
         g_usleep(1000);
@@ -195,6 +196,15 @@ static void say_warning(void *runner, const char *warning)
     vt_runner_say(runner, &(struct vt_runner_report){.kind = VT_SAY_WARNING, .warning = warning});
 }
 
+static void note_ticks(void *pointer, const struct vt_tick_usage *usage)
+{
+    struct vt_runner *runner = pointer;
+
+    g_mutex_lock(&runner->mutex);
+    runner->ticks = *usage;
+    g_mutex_unlock(&runner->mutex);
+}
+
 static void note_neighbour(void *pointer, pid_t pid, const char *name, const char *uuid)
 {
     struct vt_runner *runner = pointer;
@@ -222,6 +232,7 @@ bool vt_runner_prepare(struct vt_runner *runner, const struct vt_runner_order *o
                                                 .context = runner,
                                                 .neighbour_named = note_neighbour,
                                                 .want_room = say_room_wanted,
+                                                .ticked = note_ticks,
                                                 .warn = say_warning};
     runner->writer = vt_writer_create(runner->path, error);
     return runner->writer && (order->kind == VT_DO_RECORD_RINGS || !order->limit_bytes ||

@@ -15,6 +15,7 @@ struct vt_runner {
     GMutex mutex;
     GCond is_over_changed;
     bool is_over;
+    struct vt_tick_usage ticks;
 
     /* Orders that have come during the recording, until they are taken. */
     struct vt_runner_order *save, *arm;
@@ -33,7 +34,7 @@ struct vt_runner {
 void vt_runner_init(struct vt_runner *runner, int fd);
 void vt_runner_finish(struct vt_runner *runner);
 
-/* It fills in `cpu_ns`. */
+/* It fills in `cpu_ns` and `ticks`. */
 void vt_runner_say(struct vt_runner *runner, struct vt_runner_report *report);
 
 /* These wait, and return NULL if the job has gone. The second passes over other orders. */

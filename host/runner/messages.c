@@ -147,9 +147,17 @@ static const struct member order_members[] = {
     {0},
 };
 
+static const struct member tick_usage[] = {
+    MEMBER(vt_tick_usage, n_ticks),
+    MEMBER(vt_tick_usage, all_ns),
+    MEMBER(vt_tick_usage, worst_ns),
+    {0},
+};
+
 static const struct member report_members[] = {
     MEMBER(vt_runner_report, kind),
     MEMBER(vt_runner_report, cpu_ns),
+    STRUCT_OF(vt_runner_report, ticks, tick_usage),
     MEMBER(vt_runner_report, error),
     STRUCT_OF(vt_runner_report, vm, found_vm),
     MEMBER(vt_runner_report, mode),

@@ -16,6 +16,7 @@
 
 #include "host/policy/subject.h"
 #include "host/recording/plan.h"
+#include "hv/sample/usage.h"
 
 #define VT_RUNNER_ALIVE_S 10
 #define VT_RUNNER_MAX_BYTES (64u << 20)
@@ -116,6 +117,7 @@ struct vt_runner_order {
 struct vt_runner_report {
     enum vt_report_kind kind;
     int64_t cpu_ns; /* of the runner so far, with the workers that have ended */
+    struct vt_tick_usage ticks;
     GError *error;
     struct vt_found_vm vm;
     enum vt_mode mode;

@@ -31,9 +31,9 @@ GBytes *vt_trigger_analyse(struct vt_capture *capture, GBytes *question, GError 
 /* A NaN fails each comparison. */
 static bool is_sane(const struct vt_trigger_result *verdict)
 {
-    return verdict->value >= -1 && verdict->value <= MAX_VALUE && verdict->coverage >= 0 &&
-           verdict->coverage <= 1 && verdict->n_seen <= UINT32_MAX &&
-           (!verdict->has_fired || verdict->value >= 0);
+    return verdict->value >= -1 && verdict->value <= MAX_VALUE && verdict->error >= 0 &&
+           verdict->error <= MAX_VALUE && verdict->coverage >= 0 && verdict->coverage <= 1 &&
+           verdict->n_seen <= UINT32_MAX && (!verdict->has_fired || verdict->value >= 0);
 }
 
 bool vt_trigger_evaluate(const char *capture_path, const struct vt_trigger *trigger,

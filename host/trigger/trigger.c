@@ -13,8 +13,8 @@ static const struct vt_trigger_kind kinds[] = {
      .explain = vt_explain_wall},
     {"chain", "chain(CALLER, CALLEE)", 2, VT_UNIT_NONE, .evaluate_window = vt_evaluate_chain,
      .explain = vt_explain_chain},
-    {"drift", "drift > 20%", 0, VT_UNIT_SHARE, .evaluate_window = vt_evaluate_drift,
-     .explain = vt_explain_drift},
+    {"drift", "drift > 20%", 0, VT_UNIT_SHARE, .takes_samples = true,
+     .evaluate_window = vt_evaluate_drift, .explain = vt_explain_drift},
 };
 
 static const char *skip_spaces(const char *text)

@@ -35,6 +35,7 @@ struct vt_trigger_result {
     uint32_t vcpu;
     uint32_t is_at_least; /* only a part of the value was seen */
     double value;         /* in the unit of the limit */
+    double error;         /* how much of that may be chance; 0 unless it is from samples */
 
     /* Of a window. */
     double coverage;
@@ -61,7 +62,8 @@ struct vt_trigger_kind {
     const char *name, *example;
     unsigned n_functions;
     enum vt_unit unit;
-    bool needs_wakes; /* its events are to have `woken_tsc` */
+    bool takes_samples; /* its windows need no PT */
+    bool needs_wakes;   /* its events are to have `woken_tsc` */
 
     /* Hears each vCPU's events in order, but one vCPU's may come before another's earlier ones. */
     void (*evaluate_event)(const struct vt_trigger *trigger, struct vt_tally *tally, unsigned vcpu,

@@ -11,9 +11,10 @@
 /* Each thread can have a call that is cut at either end of the window. */
 #define LONGEST_CALLS 256
 
-/* A baseline rests on so many windows, and one with fewer instructions says nothing. */
+/* A baseline rests on so many windows, and one with fewer instructions or samples says nothing. */
 #define BASELINE_WINDOWS 3
 #define MIN_INSTRUCTIONS 100000
+#define MIN_SAMPLES 50
 
 static struct vt_calls *follow(struct vt_capture *capture, const struct vt_selection *selection,
                                const struct vt_watcher *watcher, struct vt_trigger_result *verdict,
@@ -107,17 +108,29 @@ bool vt_evaluate_drift(const struct vt_trigger *trigger, struct vt_capture *capt
     g_autoptr(vt_profile) profile = profile_of(capture, verdict, error);
     struct vt_fingerprint fingerprint = {0};
 
-    if (!profile || vt_fingerprint_add_profile(&fingerprint, profile) < MIN_INSTRUCTIONS)
-        return profile;
+    if (!profile)
+        return false;
+
+    uint64_t weight = vt_fingerprint_add_profile(&fingerprint, profile);
+    double n_samples =
+        capture->info.sample_hz ? weight / vt_capture_sample_ticks(&capture->info) : 0;
+
+    if (capture->info.sample_hz ? !(n_samples >= MIN_SAMPLES) : weight < MIN_INSTRUCTIONS)
+        return true;
+    verdict->error = n_samples ? vt_baseline_noise(&past->baseline, &fingerprint, n_samples) : 0;
     verdict->value = vt_baseline_update(&past->baseline, &fingerprint);
     verdict->n_seen = past->n_windows++ >= BASELINE_WINDOWS;
-    verdict->has_fired = verdict->n_seen && verdict->value > trigger->limit;
+    verdict->has_fired = verdict->n_seen && verdict->value - verdict->error > trigger->limit;
     return true;
 }
 
 char *vt_explain_drift(G_GNUC_UNUSED const struct vt_trigger *trigger,
                        const struct vt_trigger_result *verdict)
 {
+    if (verdict->error)
+        return g_strdup_printf("%.0f%% of the samples lay in other functions than in the baseline, "
+                               "where chance explains %.0f%%",
+                               100 * verdict->value, 100 * verdict->error);
     return g_strdup_printf("%.0f%% of the instructions lay in other functions than in the baseline",
                            100 * verdict->value);
 }

@@ -36,7 +36,8 @@ static bool check_company(const struct vt_watches *watches, const struct vt_watc
         own += other->group && other->owner->uid == watch->owner->uid;
         if (other->group && vt_subject_is(other->subject, watch->subject) &&
             method_of(other)->holds_agent && method_of(watch)->holds_agent &&
-            other->request.scope != watch->request.scope)
+            (other->request.scope != watch->request.scope ||
+             other->request.method != watch->request.method))
             return vt_fail(error, VT_EXIT_REFUSED,
                            "it has one ring, which watch %" G_GINT64_FORMAT
                            " keeps at scope %s.\nUse that --scope or host, or remove that watch.",
@@ -74,13 +75,15 @@ static bool check_trigger(const struct vt_watch *watch, GError **error)
 static bool check_budget(const struct vt_watch *watch, const struct vt_job *lookup, GError **error)
 {
     const struct vt_config *config = vt_env_config(lookup->env);
-    struct vt_model model = vt_policy_limits(config).model;
-    double rate =
-        method_of(watch)->overhead(&model, VT_MODE_THREAD, lookup->found->vm.switches_per_s);
     struct vt_request request = watch->request;
     uint64_t used_bytes;
 
     request.mode = VT_MODE_THREAD;
+    request.rate_hz = vt_request_rate_for(request.window_ns);
+
+    double rate = vt_accounts_rate(lookup->env->accounts, watch->subject, &request, request.mode,
+                                   lookup->found->vm.switches_per_s);
+
     return vt_plan_fit(&request, vt_job_count_vcpus(lookup), 0, config->host[VT_KEY_MEMORY].number,
                        &used_bytes, error) &&
            (!method_of(watch)->costs_overhead ||
@@ -98,9 +101,12 @@ static bool check(void *pointer, GError **error)
 
     watch->request.has_scope = true;
     watch->request.scope = applicant->request.scope;
-    if (!vt_job_check_method(lookup, method_of(watch), error))
+    if (!vt_job_check_method(lookup, method_of(watch), error)) {
+        if (vt_watch_decodes(watch) && method_of(watch)->is_exclusive)
+            g_prefix_error(error, "that trigger needs PT, which sees every call, and ");
         return false;
-    if (watches->scheduler->is_paused && method_of(watch)->is_exclusive)
+    }
+    if (watches->scheduler->is_paused && method_of(watch)->costs_overhead)
         return vt_fail_paused(error);
     if (!lookup->found->vm.vcpus->len)
         return vt_fail(error, VT_EXIT_UNSUPPORTED, "it is stopped.\nStart it first.");
@@ -151,6 +157,9 @@ static bool admit(struct applicant *applicant, GError **error)
     g_free(watch->address);
     watch->address = g_strdup(vm->address);
     choose_scope(watch, applicant->lookup);
+    if (vt_watch_takes_samples(watch) &&
+        !vt_job_check_method(applicant->lookup, &vt_method_pt, NULL))
+        watch->request.method = VT_METHOD_SAMPLE;
     applicant->operation = vt_watch_operation(watch, &applicant->request);
     applicant->operation.is_subject_fresh = true;
     applicant->operation.check = check;

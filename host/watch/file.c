@@ -58,6 +58,7 @@ static struct vt_watch *parse(json_object *record, const char *address, GError *
     watch->request = (struct vt_request){.window_ns = request.window_ns,
                                          .has_scope = request.has_scope,
                                          .scope = request.scope,
+                                         .method = request.method,
                                          .buffer_bytes = request.buffer_bytes,
                                          .reason = g_strdup(request.reason)};
     watch->address = g_strdup(address);
@@ -113,6 +114,7 @@ static struct vt_watch *read_watch(json_object *record, int64_t last_id)
 
     if (!watch || id <= 0 || id > last_id || !watch->request.has_scope ||
         (vt_watch_decodes(watch) && watch->request.scope == VT_SCOPE_HOST) ||
+        (watch->request.method != VT_METHOD_PT && !vt_watch_takes_samples(watch)) ||
         !vt_json_get(record, "uid", json_type_int) || !vt_json_get_text(record, "user") ||
         !vt_json_get(record, "firings", json_type_array))
         return NULL;
@@ -180,6 +182,9 @@ json_object *vt_watch_to_json(const struct vt_watch *watch)
     vt_json_text(object, "vm", watch->subject->name);
     vt_json_text(object, "uuid", watch->subject->uuid);
     vt_json_text(object, "scope", vt_scope_names[watch->request.scope]);
+    vt_json_text(object, "method",
+                 watch->request.scope == VT_SCOPE_HOST ? NULL
+                                                       : vt_method_names[watch->request.method]);
     vt_json_text(object, "user", watch->owner->user);
     vt_json_text(object, "login", watch->owner->login);
     vt_json_number(object, "uid", watch->owner->uid);

@@ -23,6 +23,7 @@ struct vt_watch_group *vt_watch_group_new(const struct vt_job_env *env,
                                      .subject = vt_subject_copy(first->subject),
                                      .address = g_strdup(first->address),
                                      .scope = first->request.scope,
+                                     .method = first->request.method,
                                      .members = g_ptr_array_new(),
                                      .snapshots = g_ptr_array_new_with_free_func(snapshot_free)};
     return group;
@@ -38,16 +39,34 @@ void vt_watch_group_free(struct vt_watch_group *group)
     g_free(group);
 }
 
+struct vt_request vt_watch_group_request(const struct vt_watch_group *group)
+{
+    struct vt_request request = {.has_scope = true,
+                                 .scope = group->scope,
+                                 .method = group->method,
+                                 .mode = VT_MODE_THREAD,
+                                 .fill = VT_PT_FILL_RING};
+
+    if (group->method == VT_METHOD_SAMPLE) {
+        request.rate_hz = vt_request_rate_for(group->needs.window_ns ?: UINT64_MAX);
+        request.without_pt = "this host could not use Intel PT when the watch was added.";
+    }
+    return request;
+}
+
 const struct vt_method *vt_watch_group_method(const struct vt_watch_group *group)
 {
-    return vt_method_of(&(struct vt_request){.has_scope = true, .scope = group->scope});
+    struct vt_request request = vt_watch_group_request(group);
+
+    return vt_method_of(&request);
 }
 
 double vt_watch_group_rate(const struct vt_watch_group *group)
 {
-    struct vt_model model = vt_policy_limits(vt_env_config(group->env)).model;
+    struct vt_request request = vt_watch_group_request(group);
 
-    return vt_watch_group_method(group)->overhead(&model, VT_MODE_THREAD, group->switches_per_s);
+    return vt_accounts_rate(group->env->accounts, group->subject, &request, VT_MODE_THREAD,
+                            group->switches_per_s);
 }
 
 bool vt_watch_group_wants_capture(const struct vt_watch_group *group)

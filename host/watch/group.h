@@ -31,6 +31,7 @@ struct vt_watch_group {
     struct vt_subject *subject;
     char *address;
     enum vt_scope scope;
+    enum vt_method_choice method;
     GPtrArray *members;   /* the watches that have not ended */
     GPtrArray *snapshots; /* that have been asked for */
     struct vt_job *run;   /* may be NULL */
@@ -57,6 +58,8 @@ static inline struct vt_watch *vt_watch_group_member(const struct vt_watch_group
     return group->members->pdata[index];
 }
 
+/* What its next run is to record, but for how long. */
+struct vt_request vt_watch_group_request(const struct vt_watch_group *group);
 const struct vt_method *vt_watch_group_method(const struct vt_watch_group *group);
 
 /* What each nanosecond of its tracing costs. */

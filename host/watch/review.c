@@ -71,7 +71,7 @@ static const char *why_stop(const struct vt_watch_group *group,
         return NULL;
     if (scheduler->is_stopping)
         return VT_ENDED_BY_DAEMON;
-    if (scheduler->is_paused && vt_watch_group_method(group)->is_exclusive)
+    if (scheduler->is_paused && vt_watch_group_method(group)->costs_overhead)
         return VT_ENDED_BY_PAUSE;
     if (needs->wants_ring || group->may_decode)
         return NULL;

@@ -73,6 +73,11 @@ static inline bool vt_watch_decodes(const struct vt_watch *watch)
     return watch->trigger && watch->trigger->kind->evaluate_window;
 }
 
+static inline bool vt_watch_takes_samples(const struct vt_watch *watch)
+{
+    return watch->trigger && watch->trigger->kind->takes_samples;
+}
+
 /* 0 for a ring. */
 static inline uint64_t vt_watch_window_ns(const struct vt_watch *watch)
 {

@@ -52,7 +52,8 @@ void vt_watches_insert(struct vt_watches *watches, struct vt_watch *watch)
         return;
     for (unsigned i = 0; i < watches->groups->len; i++)
         if (vt_subject_is(group_at(watches, i)->subject, watch->subject) &&
-            group_at(watches, i)->scope == watch->request.scope)
+            group_at(watches, i)->scope == watch->request.scope &&
+            group_at(watches, i)->method == watch->request.method)
             watch->group = group_at(watches, i);
     if (!watch->group) {
         watch->group = vt_watch_group_new(env, watch);

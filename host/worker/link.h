@@ -11,6 +11,10 @@
 #define VT_WORKER_LINK_FD 3
 #define VT_WORKER_AGENT_FD 4
 
+/* How the warnings begin that a window of samples was too long for the worker. */
+#define VT_WORKER_LOG_LOST "the guest's log lost records"
+#define VT_WORKER_BACKLOG_FULL "the samples outgrew the worker's memory"
+
 /* Of the worker's messages. */
 #define VT_LINK_MAX_BYTES (64u << 10)
 #define VT_LINK_MAX_DIGESTS 1024u
@@ -71,6 +75,7 @@ struct vt_worker_job {
     bool is_ring;        /* its trace comes only after the window */
     bool without_pt;     /* there is no trace, and only sites are named */
     bool is_sampled;     /* there is no trace, and samples are unwound */
+    bool finds_spins;    /* in the code at those samples */
     bool list_functions; /* instead of following a window */
 };
 

@@ -48,6 +48,10 @@ static GBytes *ask_for_profile(void *fingerprint, int capture_fd)
 bool vt_round_commit(struct vt_writer *writer, const struct vt_capture_info *info,
                      struct vt_fingerprint *fingerprint, GError **error)
 {
-    vt_writer_want_profile(writer, ask_for_profile, fingerprint);
+    /* Samples are read as quickly as their profile would be. */
+    if (info->sample_hz)
+        vt_writer_want_packing(writer);
+    else
+        vt_writer_want_profile(writer, ask_for_profile, fingerprint);
     return vt_writer_commit(writer, info, error);
 }

@@ -16,6 +16,22 @@ struct task_struct {
     struct pid *thread_pid;
 };
 
+struct hrtimer {
+    int64_t _softexpires;
+};
+
+struct hw_perf_event {
+    struct hrtimer hrtimer;
+};
+
+struct perf_event {
+    struct hw_perf_event hw;
+};
+
+struct bpf_perf_event_data_kern {
+    struct perf_event *event;
+};
+
 struct preempt_notifier {
     struct preempt_ops *ops;
 };

@@ -370,9 +370,19 @@ static __always_inline void copy_stacks(struct vt_program_slot *slot)
     copy_other_stack(slot);
 }
 
+/* perf_swevent_hrtimer() moves the expiry on only after the program has run. */
+static __always_inline uint64_t find_delay_ns(struct bpf_perf_event_data_kern *context,
+                                              uint64_t now_ns)
+{
+    uint64_t due_ns = BPF_CORE_READ(context, event, hw.hrtimer._softexpires);
+
+    return due_ns && due_ns < now_ns ? now_ns - due_ns : 0;
+}
+
 SEC("perf_event")
 int take_sample(void *context)
 {
+    uint64_t begin_ns = bpf_ktime_get_ns();
     uint32_t number = bpf_get_attach_cookie(context);
     struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &number);
     struct vcpu_svm *svm = find_vcpu();
@@ -382,11 +392,14 @@ int take_sample(void *context)
 
     struct vt_sample *sample = &slot->sample;
     uint32_t n_lost = sample->n_lost;
+    uint64_t program_ns = sample->program_ns;
 
     __builtin_memset(sample, 0, sizeof *sample);
     sample->size_bytes = sizeof *sample;
     sample->vcpu = number;
-    sample->tsc = bpf_ktime_get_ns();
+    sample->tsc = begin_ns;
+    sample->delay_ns = find_delay_ns(context, begin_ns);
+    sample->program_ns = program_ns;
     sample->n_lost = n_lost;
     sample->place = find_place(svm);
     if (sample->place == VT_SAMPLE_IN_GUEST) {
@@ -402,5 +415,6 @@ int take_sample(void *context)
     barrier_var(size);
     if (size > VT_SAMPLE_MAX_BYTES || bpf_ringbuf_output(&samples, slot, size, BPF_RB_NO_WAKEUP))
         sample->n_lost++;
+    sample->program_ns += bpf_ktime_get_ns() - begin_ns;
     return 0;
 }

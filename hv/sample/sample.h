@@ -68,6 +68,8 @@ struct vt_sample {
     uint32_t n_lost; /* how many of the vCPU's ticks have found the buffer full so far */
     uint64_t cr3;    /* with its PCID, and the bit that page-table isolation sets in a program */
     uint64_t fs_base, gs_base, kernel_gs_base;
+    uint64_t delay_ns;   /* from the timer's expiry to the start of the program; 0 if unknown */
+    uint64_t program_ns; /* that the program has taken for all of the vCPU's earlier ticks */
     /* While a system call changes page tables, RSP is the program's and not the CPU's. */
     uint64_t registers[VT_SAMPLE_N_REGISTERS];
     struct vt_sample_range ranges[VT_SAMPLE_MAX_RANGES];

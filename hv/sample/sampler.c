@@ -26,6 +26,7 @@ struct timer {
     uint64_t n_ticks;    /* those that were lost too */
     uint64_t changed_at; /* the number of ticks when the period was last changed */
     uint32_t n_lost;
+    uint64_t n_changes, program_ns;
     uint64_t last_tsc;
     bool may_have_lost; /* since the last tick */
 };
@@ -36,6 +37,7 @@ struct vt_vcpu_sampler {
     GError *no_stacks;
     struct timer *timers;
     unsigned n_timers;
+    uint64_t least_delay_ns; /* of a tick in the guest; 0 until there is one */
 
     /* At the start of a drain. */
     uint64_t now_tsc;
@@ -72,6 +74,7 @@ static void vary_period(struct timer *timer)
 
     ioctl(timer->ring.fd, PERF_EVENT_IOC_PERIOD, &period_ns);
     timer->changed_at = timer->n_ticks;
+    timer->n_changes++;
 }
 
 static void declare_loss(struct timer *timer, uint64_t until_tsc)
@@ -102,6 +105,15 @@ static void pass_on(struct timer *timer, struct vt_sample *sample)
     sink->sample(sink->context, sample);
 }
 
+static void count_cost(struct timer *timer, const struct vt_sample *sample)
+{
+    uint64_t *least_ns = &timer->sampler->least_delay_ns;
+
+    timer->program_ns = sample->program_ns;
+    if (sample->place != VT_SAMPLE_IN_HOST && sample->delay_ns)
+        *least_ns = MIN(*least_ns ?: UINT64_MAX, sample->delay_ns);
+}
+
 /* BPF has neither the TSC nor perf's clock. NTP slews its clock too little to matter in a drain. */
 static void take_copy(void *context, struct vt_sample *sample)
 {
@@ -111,6 +123,7 @@ static void take_copy(void *context, struct vt_sample *sample)
 
     sample->tsc = sampler->now_tsc - (__int128)ago_ns * sampler->options.clock->tsc_hz / NS_PER_S;
     count_lost(timer, sample->n_lost);
+    count_cost(timer, sample);
     pass_on(timer, sample);
 }
 
@@ -255,6 +268,27 @@ void vt_vcpu_sampler_flush(struct vt_vcpu_sampler *sampler)
             count_lost(&sampler->timers[i], vt_copier_count_lost(sampler->copier, i));
         declare_loss(&sampler->timers[i], vt_clock_now_tsc());
     }
+}
+
+/* A late timer lets the guest run on, so only the least delay is all exit. The way back into the
+ * guest is taken to last as long. */
+static int64_t cost_ns(const struct timer *timer)
+{
+    uint64_t exit_ns = (2 * timer->sampler->least_delay_ns) ?: VT_GUESSED_TICK_NS;
+
+    return timer->program_ns + (timer->n_ticks + 2 * timer->n_changes) * exit_ns;
+}
+
+struct vt_tick_usage vt_vcpu_sampler_usage(const struct vt_vcpu_sampler *sampler)
+{
+    struct vt_tick_usage usage = {0};
+
+    for (unsigned i = 0; i < sampler->n_timers; i++) {
+        usage.n_ticks += sampler->timers[i].n_ticks;
+        usage.all_ns += cost_ns(&sampler->timers[i]);
+        usage.worst_ns = MAX(usage.worst_ns, cost_ns(&sampler->timers[i]));
+    }
+    return usage;
 }
 
 bool vt_vcpu_sampler_check_stacks(GError **error)

@@ -5,6 +5,7 @@
 
 #include "hv/perf/clock.h"
 #include "hv/sample/sample.h"
+#include "hv/sample/usage.h"
 #include "hv/vm/ram.h"
 
 #define VT_VCPU_SAMPLER_MIN_BUFFER_BYTES (64u << 10)
@@ -47,6 +48,9 @@ void vt_vcpu_sampler_stop(struct vt_vcpu_sampler *sampler);
 
 /* The last drain, once it has stopped. */
 void vt_vcpu_sampler_flush(struct vt_vcpu_sampler *sampler);
+
+/* As of the last drain. It is measured where the BPF program runs, and otherwise guessed. */
+struct vt_tick_usage vt_vcpu_sampler_usage(const struct vt_vcpu_sampler *sampler);
 
 /* Whether a sampler would get stacks on this host. It loads the BPF program to find out. */
 bool vt_vcpu_sampler_check_stacks(GError **error);

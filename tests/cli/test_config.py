@@ -20,6 +20,7 @@ expires = 2030-01-02
 on-start = record 2s
 weight = 2
 profile = yes
+method = Sample
 """
 
 
@@ -41,7 +42,13 @@ def test_the_sample(tmp_path):
     assert host == [512 << 20, 5000, 7 * 86400 * 10**9, 10 << 30]
     assert result["sections"] == [
         {"kind": "pattern", "match": "web-*", "allow": "all", "groups": "oncall"}
-        | {"expires": 1893542400, "on-start": 2 * 10**9, "weight": 2, "profile": 1}
+        | {
+            "expires": 1893542400,
+            "on-start": 2 * 10**9,
+            "weight": 2,
+            "profile": 1,
+            "method": "sample",
+        }
     ]
 
 
@@ -90,6 +97,7 @@ def test_a_long_name_with_brackets_is_whole(tmp_path):
         ("[fleet]\nserver = nats://a", 2, ["'servers'"]),
         ("[vm db]\nallow = none\nALLOW = none", 3, ["twice", "line 2"]),
         ("[vm db]\nallow = none\n#[vm web]\nallow = all", 4, ["twice", "line 2"]),
+        ("[vm db]\nmethod = perf", 2, ["method", "sample"]),
         ("[vm db]\nweight = 2\n ; [vm web]\nallow = all", 4, ["line 3", "commented out"]),
         ("[vm db]\nweight = 2\n#[vm web] (retired)\nallow = all", 4, ["line 3", "commented out"]),
         ("[vm db]\nweight = 2\n# OLD: [vm web]\nallow = all", 4, ["line 3", "commented out"]),

@@ -4,6 +4,7 @@ import json
 import random
 import time
 
+import pytest
 from cluster import events, states_of
 from product import assert_error
 from wire import VERSION, order
@@ -169,3 +170,47 @@ def test_what_hosts_say_may_be_anything(fleet):
     for words in (["list"], ["list", "--hosts"], ["status", request], ["report", request]):
         assert "\x1b" not in fleet.output(*words)
         json.loads(fleet.output(*words, "--json"), parse_constant=lambda it: 1 / 0)
+
+
+def test_replicas_that_were_sampled(fleet):
+    """One differs. Another has so few samples that it seems to, and a third was traced."""
+    chance, client = random.Random(1), fleet.client()
+    vm = {"name": "vm", "uuid": None, "allow": "all", "spare_percent": 1, "labels": {}}
+    names = [*(f"usual{i}" for i in range(8)), "odd", "idle", "traced"]
+
+    def summary_of(name):
+        if name == "traced":
+            return {
+                "instructions": 7,
+                "self_ns": 10**9,
+                "functions": [["f0", "app", 7, 10**9, 1]],
+            }
+        count = 4 if name == "idle" else 500
+        drawn = chance.choices(range(11), [1] * 10 + [5 * (name == "odd")], k=count)
+        rows = [[f"f{it}", "app", None, drawn.count(it) * 2 * 10**6, None] for it in set(drawn)]
+        return {
+            "samples": count,
+            "self_ns": count * 2 * 10**6,
+            "no_flow": "no",
+            "functions": rows,
+        }
+
+    fleet.ask("list")
+    for name in names:
+        client.request(f"vt.host.{name}", {**VERSION, "version": "1", "vms": [vm]})
+    request = fleet.submit("*", "--for", "1s")
+    summaries = [summary_of(name) for name in names]
+    for name, summary in zip(names, summaries):
+        client.request(f"vt.result.{request}.summary.{name}", {**VERSION, **summary, "vm": "vm"})
+    found = fleet.ask("report", request)
+
+    assert (found["weight"], found["samples"], found["instructions"]) == ("time", 4504, None)
+    assert [(it["host"], it["differences"][0]["name"]) for it in found["outliers"]] == [
+        ("odd", "f10")
+    ]
+    first = found["functions"][0]
+    own_ns = sum(row[3] for it in summaries for row in it["functions"] if row[0] == "f0")
+    assert (first["name"], first["instructions"], first["calls"]) == ("f0", None, None)
+    assert first["share"] == pytest.approx(own_ns / sum(it["self_ns"] for it in summaries))
+    assert 0.005 < first["share_error"] < 0.02
+    assert "10 of 11 replicas have only samples" in fleet.output("report", request)

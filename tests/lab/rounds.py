@@ -31,8 +31,18 @@ def of_format_1(capture: Path, path: Path) -> Path:
     return path
 
 
-def describe(capture: Path) -> dict[str, Any]:
+def unpacked(capture: Path) -> bytes:
+    """The capture within a packed one, as the manual says to get it; any other as it is."""
     with closing(sqlite3.connect(capture)) as db:
+        if not db.execute("SELECT * FROM sqlite_schema WHERE name = 'packed'").fetchone():
+            return capture.read_bytes()
+        (frame,) = db.execute("SELECT data FROM packed").fetchone()
+    return subprocess.check_output(["zstd", "-d"], input=frame)
+
+
+def describe(capture: Path) -> dict[str, Any]:
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.deserialize(unpacked(capture))
         meta = dict(db.execute("SELECT key, value FROM meta"))
         (vcpus,) = db.execute("SELECT count(*) FROM streams").fetchone()
     return {

@@ -30,7 +30,9 @@ def shares(result):
 
 def assert_hog_is_felt(lab, daemon):
     """Without the ends of rounds, whose decoding is itself a hog on the emulated host."""
-    daemon.start(f"{ROOMY}memory = 2M\nround = 5m\nslot = 500ms\n[vm plain]\nprofile = yes")
+    daemon.start(
+        f"{ROOMY}memory = 2M\nround = 5m\nslot = 500ms\n[vm plain]\nprofile = yes\nmethod = pt"
+    )
     await_budget(daemon, "plain", "calm", lambda it: it["share"] and it["backoff"] < 3)
     with hogging(lab, 1, 6):
         floor = await_budget(daemon, "plain", "the floor", lambda it: it["backoff"] == 3)
@@ -45,7 +47,9 @@ def test_three_busy_vms_share_a_small_memory(lab, daemon):
     with ExitStack() as stack:
         for guest, program in programs.items():
             stack.enter_context(running(lab, guest, program))
-        daemon.start(f"{ROOMY}memory = 2M\nround = 6s\nslot = 2s\n[vm *]\nprofile = yes")
+        daemon.start(
+            f"{ROOMY}memory = 2M\nround = 6s\nslot = 2s\n[vm *]\nprofile = yes\nmethod = pt"
+        )
         watcher = lab.start(f"{PROGRAMS}/mapped {daemon.pid}")
         for vm in programs:
             await_budget(daemon, vm, "windows", lambda it: it["windows"] >= 2)
@@ -69,7 +73,9 @@ def test_a_request_does_not_wait_for_a_round_to_run_out(lab, daemon, vm):
         return [it for it in daemon.audit() if "windows" in it]
 
     with running(lab, "plain", "pollux"), running(lab, "mute", "stranger"):
-        daemon.start(f"{ROOMY}memory = 512K\nround = 5m\nslot = 2s\n[vm plain]\nprofile = yes")
+        daemon.start(
+            f"{ROOMY}memory = 512K\nround = 5m\nslot = 2s\n[vm plain]\nprofile = yes\nmethod = pt"
+        )
         await_budget(daemon, "plain", "a window", lambda it: it["windows"])
         assert not ends()
         result = daemon.ask(ROOT, recording_of(vm))

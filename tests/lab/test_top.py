@@ -79,7 +79,7 @@ def test_a_member_sees_what_policy_and_memory_allow(lab, daemon):
 
 
 def test_the_hottest_functions_are_for_those_with_the_grant(lab, daemon):
-    grant = "[vm plain]\nallow = all\ngroups = oncall\nprofile = yes"
+    grant = "[vm plain]\nallow = all\ngroups = oncall\nprofile = yes\nmethod = pt"
     with running(lab, "plain", "pollux"):
         daemon.start(f"{ROOMY}round = 4s\n{grant}")
         daemon.await_listed(ONCALL, "plain")

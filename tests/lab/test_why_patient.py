@@ -126,6 +126,6 @@ def test_a_hang_in_the_kernel_with_a_silent_agent(lab, patient, hung, prefix, re
         answer = why(lab, patient, "--for 1s", prefix)
         finding = first_of(answer, "spinning")
         assert (finding["culprit"]["name"], finding["hang"]) == (hung, True)
-        assert answer["pt"] == (not prefix)
+        assert answer["method"] == ("sample" if prefix else "pt")
 
     nine_of_ten(attempt, repeat)

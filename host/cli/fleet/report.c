@@ -71,6 +71,8 @@ static void add_sample(json_object *item, const struct vt_replica_summary *sampl
     bool has_flow = sample && !no_flow_of(sample);
 
     vt_json_text(item, "no_flow", no_flow_of(sample));
+    vt_json_number_if(item, "samples", sample && sample->is_sampled,
+                      sample ? vt_whole(sample->n_ticks) : 0);
     vt_json_number_if(item, "instructions", has_flow,
                       has_flow ? vt_whole(sample->instructions) : 0);
     vt_json_number_if(item, "decode_errors", sample, vt_json_get_number(facts, "decode_errors"));
@@ -101,7 +103,10 @@ static void print_json(const struct vt_fleet_request *request, const GPtrArray *
     for (unsigned i = 0; i < outliers->len; i++)
         add_outlier(vt_json_item(list), request, &g_array_index(outliers, struct vt_outlier, i));
     vt_json_number(result, "replicas", merged->samples->len);
-    vt_json_number_if(result, "instructions", has_any_flow(merged), vt_whole(merged->instructions));
+    vt_json_number_if(result, "instructions", has_any_flow(merged) && !merged->n_sampled,
+                      vt_whole(merged->instructions));
+    vt_json_text(result, "weight", merged->n_sampled ? "time" : "instructions");
+    vt_json_number_if(result, "samples", merged->n_sampled, vt_whole(merged->n_ticks));
     vt_json_print_open(result);
     vt_json_open_list("functions");
     for (unsigned i = 0; i < ranked->len; i++) {
@@ -111,11 +116,13 @@ static void print_json(const struct vt_fleet_request *request, const GPtrArray *
 
         vt_json_text(item, "name", function->name);
         vt_json_text(item, "module", function->module);
-        vt_json_number(item, "instructions", vt_whole(row->own[VT_COLUMN_INSTRUCTIONS]));
-        vt_json_number(item, "calls", vt_whole(row->own[VT_COLUMN_CALLS]));
+        vt_json_number_if(item, "instructions", !merged->n_sampled,
+                          vt_whole(row->own[VT_COLUMN_INSTRUCTIONS]));
+        vt_json_number_if(item, "calls", !merged->n_sampled, vt_whole(row->own[VT_COLUMN_CALLS]));
         vt_json_number(item, "self_ns", vt_whole(row->own[VT_COLUMN_TIME]));
-        vt_json_real(item, "share",
-                     row->own[VT_COLUMN_INSTRUCTIONS] / MAX(merged->instructions, 1));
+        vt_json_real(item, "share", vt_fleet_profile_share(merged, row));
+        vt_json_real_if(item, "share_error", merged->n_sampled,
+                        vt_fleet_profile_error(merged, row));
         vt_json_number(item, "replicas",
                        g_array_index(merged->n_samples, unsigned, function->index));
         vt_json_print_item(item, i);
@@ -188,6 +195,26 @@ static void print_remarks(const struct vt_fleet_request *request)
         printf("There are %u more such remarks; see --json.\n", count - MAX_LINES);
 }
 
+static void print_sampled_functions(const struct vt_fleet_profile *merged, const GPtrArray *ranked,
+                                    unsigned n_rows)
+{
+    printf("\nShares are of running time, since %u of %u replicas have only samples: %s in all.\n",
+           merged->n_sampled, merged->samples->len,
+           vt_format_count(vt_whole(merged->n_ticks)).text);
+    printf("%6s  %6s  %9s  %8s  %-20s  %s\n", "SHARE", "ERROR", "RUNNING", "REPLICAS", "MODULE",
+           "FUNCTION");
+    for (unsigned i = 0; i < MIN(ranked->len, n_rows); i++) {
+        const struct vt_row *row = ranked->pdata[i];
+
+        printf("%5.1f%%  %5.1f%%  %9s  %8u  ", 100 * vt_fleet_profile_share(merged, row),
+               100 * vt_fleet_profile_error(merged, row),
+               vt_format_duration(vt_whole(row->own[VT_COLUMN_TIME])).text,
+               g_array_index(merged->n_samples, unsigned, row->function->index));
+        vt_fleet_print_cell(row->function->module, 20);
+        vt_fleet_print_cell(row->function->name ?: "(unknown)", 0);
+    }
+}
+
 static void print_functions(const struct vt_fleet_profile *merged, const GPtrArray *ranked,
                             unsigned n_rows)
 {
@@ -241,6 +268,7 @@ bool vt_fleet_report(struct vt_cli *cli, GError **error)
     vt_fleet_print_heading(request);
     print_outliers(request, outliers);
     print_remarks(request);
-    print_functions(request->merged, ranked, n_rows > 0 ? (unsigned)n_rows : ranked->len);
+    (request->merged->n_sampled ? print_sampled_functions : print_functions)(
+        request->merged, ranked, n_rows > 0 ? (unsigned)n_rows : ranked->len);
     return true;
 }

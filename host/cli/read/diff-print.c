@@ -77,9 +77,11 @@ static void print_changes(const struct vt_diff_report *report)
            vt_weight_names[report->weight]);
 }
 
+/* Of a period, only the number of all is known. */
 static uint64_t count_samples(const struct vt_diff_source *source, const struct vt_figures *figures)
 {
-    return vt_whole(figures->costs[VT_WEIGHT_TIME] * source->sample_hz / 1e9);
+    return vt_whole(source->n_rounds ? source->n_samples
+                                     : figures->costs[VT_WEIGHT_TIME] * source->sample_hz / 1e9);
 }
 
 static void print_source(const struct vt_diff_report *report, int index)
@@ -95,7 +97,7 @@ static void print_source(const struct vt_diff_report *report, int index)
         printf(" (%s)", source->vm);
     if (source->window_ns)
         printf(", %s%s", vt_format_duration(source->window_ns).text, when ?: "");
-    if (source->sample_hz)
+    if (source->has_samples)
         printf(", %s samples", vt_format_count(count_samples(source, totals)).text);
     else
         printf(", %s%s instructions", source->n_rounds ? "about " : "",
@@ -129,9 +131,12 @@ static json_object *add_figures(const struct vt_diff_report *report, json_object
     const struct vt_diff_source *source = &report->sources[index];
     json_object *item = json_object_new_object();
 
-    vt_json_number_if(item, "samples", source->sample_hz, count_samples(source, figures));
-    vt_json_number_if(item, "calls", !source->sample_hz, vt_whole(figures->calls));
-    vt_json_number_if(item, "instructions", !source->sample_hz,
+    vt_json_number_if(item, "samples",
+                      source->sample_hz ||
+                          (source->has_samples && figures == &report->diff->totals[index]),
+                      count_samples(source, figures));
+    vt_json_number_if(item, "calls", !source->has_samples, vt_whole(figures->calls));
+    vt_json_number_if(item, "instructions", !source->has_samples,
                       vt_whole(figures->costs[VT_WEIGHT_INSTRUCTIONS]));
     vt_json_number_if(item, "self_ns", report->sources[index].window_ns,
                       vt_whole(figures->costs[VT_WEIGHT_TIME]));

@@ -2,6 +2,7 @@
 
 #include "decoder/analysis/coverage.h"
 #include "decoder/export/html/page.h"
+#include "decoder/profile/rows.h"
 #include "decoder/why/disclose.h"
 #include "host/cli/read/interrupt.h"
 #include "host/cli/read/period.h"
@@ -32,9 +33,32 @@ static void add_slices(struct vt_side *side, const struct vt_slices *slices, dou
         vt_side_add(side, slices->profiles[i], side->n_slices, scale);
 }
 
+static double count_samples(const struct vt_period_round *round)
+{
+    g_autoptr(GPtrArray) rows = vt_profile_rows_unsorted(round->profile, VT_BY_PROCESS);
+    double sum[VT_N_COLUMNS];
+
+    vt_rows_sum(rows, sum);
+    return sum[VT_COLUMN_TIME] * round->sample_hz / 1e9;
+}
+
+/* Those of a period's traced rounds would pass for those of all. */
+static void forget_counts(struct vt_side *side)
+{
+    for (unsigned i = 0; i < side->cells->len; i++) {
+        struct vt_side_cell *cell = &g_array_index(side->cells, struct vt_side_cell, i);
+
+        cell->calls = cell->costs[VT_WEIGHT_INSTRUCTIONS] = 0;
+        cell->calls_seen = 0;
+    }
+}
+
 static void take_round(void *context, const struct vt_period_round *round)
 {
-    const struct vt_diff_source *source = context;
+    struct vt_diff_source *source = context;
+
+    if (round->sample_hz)
+        source->n_samples += count_samples(round);
 
     if (round->slices)
         add_slices(source->side, round->slices, round->scale);
@@ -53,8 +77,13 @@ static bool read_period(struct vt_diff_report *report, int index, const struct v
     struct vt_diff_source *source = &report->sources[index];
 
     if (!vt_period_read(&period, source->argument, cli, reading,
-                        &(struct vt_period_reader){VT_MAX_SLICES, take_round, source}, error))
+                        &(struct vt_period_reader){VT_MAX_SLICES, take_round, source}, error) ||
+        (report->has_weight && report->weight == VT_WEIGHT_INSTRUCTIONS &&
+         !vt_period_need_pt(&period, "--weight instructions", error)))
         return false;
+    source->has_samples = period.n_sampled_rounds;
+    if (source->has_samples)
+        forget_counts(source->side);
     source->vm = g_strdup(period.vm);
     source->vm_uuid = g_strdup(period.uuid);
     source->host = g_strdup(period.host);
@@ -103,6 +132,7 @@ static bool read_capture(struct vt_diff_report *report, int index, const struct 
     source->begin_unix_ns = info->begin_unix_ns ? info->begin_unix_ns + skipped_ns : 0;
     source->window_ns = end_ns - MIN(skipped_ns, end_ns);
     source->coverage = vt_flow_coverage(info, calls);
+    source->has_samples = info->sample_hz;
     source->sample_hz = info->sample_hz;
     source->n_gaps = calls->gaps->len;
     source->decode_errors = calls->decode_errors;
@@ -126,7 +156,7 @@ static bool read_source(struct vt_diff_report *report, int index, const struct v
                        "no guest code ran in %s, or in the part that you chose.\n"
                        "Its report says what it has.",
                        source->argument);
-    if (source->sample_hz)
+    if (source->has_samples)
         report->weight = VT_WEIGHT_TIME;
     for (int i = 0; i <= index && report->weight == VT_WEIGHT_TIME; i++)
         if (!report->sources[i].window_ns)

@@ -17,7 +17,9 @@ struct vt_diff_source {
     uint64_t window_ns;                /* likewise */
     double coverage;                   /* NAN if unknown */
     unsigned n_rounds;                 /* 0 for a capture */
-    uint64_t sample_hz;                /* 0 unless it was sampled */
+    bool has_samples;                  /* so it has neither instructions nor calls */
+    uint64_t sample_hz;                /* of a capture that was sampled; otherwise 0 */
+    double n_samples;                  /* of a period */
     size_t n_gaps;
     uint64_t decode_errors;
 };

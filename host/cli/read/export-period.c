@@ -15,7 +15,8 @@ static void add_text(json_object *facts, const char *key, const char *text)
 
 /* With the keys that a capture's have. */
 static json_object *facts_of(const struct vt_period *period, const struct vt_profile *profile,
-                             const struct vt_reading *reading, bool for_tenant)
+                             const struct vt_estimate *estimate, const struct vt_reading *reading,
+                             bool for_tenant)
 {
     json_object *facts = json_object_new_object();
     g_autoptr(GPtrArray) rows = vt_profile_rows_unsorted(profile, VT_BY_PROCESS);
@@ -36,14 +37,17 @@ static json_object *facts_of(const struct vt_period *period, const struct vt_pro
     vt_json_number(facts, "windows", period->n_windows);
     if (vt_profile_has(profile, VT_COLUMN_INSTRUCTIONS))
         vt_json_number(facts, "instructions", vt_profile_count(sum[VT_COLUMN_INSTRUCTIONS]));
-    vt_json_number(facts, "decode_errors", period->decode_errors);
+    if (period->n_sampled_rounds)
+        vt_json_number(facts, "samples", vt_estimate_ticks(estimate));
+    else
+        vt_json_number(facts, "decode_errors", period->decode_errors);
     vt_json_real(facts, "coverage", vt_period_coverage(period));
     return facts;
 }
 
 bool vt_export_period(const struct vt_cli *cli, struct vt_reading *reading,
-                      const struct vt_export *export, vt_profile_export_fn *write,
-                      json_object *warnings, GError **error)
+                      struct vt_export *export, vt_profile_export_fn *write, json_object *warnings,
+                      GError **error)
 {
     VT_AUTO_PERIOD period = {0};
     bool is_page = write == vt_html_write_profile;
@@ -53,10 +57,14 @@ bool vt_export_period(const struct vt_cli *cli, struct vt_reading *reading,
     struct vt_profile *profile =
         output ? vt_period_estimate(&period, estimate, NULL, cli, reading, error) : NULL;
 
-    if (!profile)
+    if (!profile || (export->has_weight && export->weight == VT_WEIGHT_INSTRUCTIONS &&
+                     !vt_period_need_pt(&period, "--weight instructions", error)))
         return false;
+    if (period.n_sampled_rounds)
+        export->weight = VT_WEIGHT_TIME;
 
-    g_autoptr(json_object) facts = facts_of(&period, profile, reading, export->for_tenant);
+    g_autoptr(json_object) facts =
+        facts_of(&period, profile, estimate, reading, export->for_tenant);
 
     /* The operator still hears what the tenant does not. */
     if (export->for_tenant) {

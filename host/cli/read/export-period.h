@@ -6,5 +6,5 @@
 /* Exports the profile of the period of the command's VM. Of `export`, it takes no capture and no
  * selection. It adds to `warnings` what the operator should hear. */
 bool vt_export_period(const struct vt_cli *cli, struct vt_reading *reading,
-                      const struct vt_export *export, vt_profile_export_fn *write,
-                      json_object *warnings, GError **error);
+                      struct vt_export *export, vt_profile_export_fn *write, json_object *warnings,
+                      GError **error);

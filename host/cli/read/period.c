@@ -1,6 +1,7 @@
 #include "host/cli/read/period.h"
 
 #include "decoder/profile/filter.h"
+#include "decoder/text.h"
 #include "host/cli/read/round-file.h"
 
 #define USUAL_SINCE "-10m"
@@ -99,6 +100,7 @@ static void take_facts(struct vt_period *period, const struct vt_stored_round *s
             g_array_sort(g_array_append_val(period->vcpus, vcpu), compare_vcpus);
     }
     period->n_rounds++;
+    period->n_sampled_rounds += round->sample_hz > 0;
     period->n_windows += round->n_windows;
 }
 
@@ -126,7 +128,7 @@ static bool add_round(struct period_walk *it, unsigned index, GMappedFile *file,
     it->reader->take(it->reader->context,
                      &(struct vt_period_round){index, it->rounds->all->len, round->profile,
                                                read.slices, span_ns / traced_ns / part,
-                                               round->n_windows});
+                                               round->n_windows, round->sample_hz});
     return true;
 }
 
@@ -179,6 +181,13 @@ static void add_last_warnings(const struct period_walk *it)
     const char *no_names =
         it->reading->debug_files ? vt_debug_files_trouble(it->reading->debug_files) : NULL;
 
+    if (it->period->n_sampled_rounds && it->period->n_sampled_rounds < it->period->n_rounds)
+        g_ptr_array_add(
+            warnings,
+            g_strdup_printf("%u of its %u rounds were sampled and the others traced, so all are "
+                            "weighed by time, and none has instructions or calls. 'captures list "
+                            "--rounds --json' has their methods.",
+                            it->period->n_sampled_rounds, it->period->n_rounds));
     if (it->n_lost > MAX_NAMED_LOSSES)
         g_ptr_array_add(warnings, g_strdup_printf("%u of its %u rounds are left out in all.",
                                                   it->n_lost, it->rounds->all->len));
@@ -273,7 +282,10 @@ static void add_to_estimate(void *context, const struct vt_period_round *round)
 
     if (it->under)
         vt_profile_keep_under(round->profile, it->under);
-    vt_estimate_add(it->estimate, round->profile, round->scale, round->n_windows);
+    if (round->sample_hz)
+        vt_estimate_add_sampled(it->estimate, round->profile, round->scale, round->sample_hz);
+    else
+        vt_estimate_add(it->estimate, round->profile, round->scale, round->n_windows);
 }
 
 struct vt_profile *vt_period_estimate(struct vt_period *period, struct vt_estimate *estimate,
@@ -301,6 +313,17 @@ struct vt_profile *vt_period_estimate(struct vt_period *period, struct vt_estima
                         g_strdup("the tree of calls grew too large, so some frames lack their "
                                  "callers. Choose a shorter period, or one process."));
     return profile;
+}
+
+bool vt_period_need_pt(const struct vt_period *period, const char *what, GError **error)
+{
+    g_autofree char *vm = vt_printable(period->vm ?: "");
+
+    return !period->n_sampled_rounds ||
+           vt_fail(error, VT_EXIT_FAILED,
+                   "%s needs PT, and %u of the %u rounds of %s have only samples.\n"
+                   "Leave it out; or on a host that has Intel PT, give the VM 'method = pt'.",
+                   what, period->n_sampled_rounds, period->n_rounds, vm);
 }
 
 void vt_period_clear(struct vt_period *period)

@@ -12,6 +12,7 @@ struct vt_period {
     int64_t begin_ns, end_ns;       /* Unix times: the part of the period in which it had rounds */
 
     unsigned n_rounds, n_windows;
+    unsigned n_sampled_rounds; /* with any, all rounds are weighed by time */
     double traced_ns;
     uint64_t decode_errors;
     GArray *vcpus; /* unsigned, rising: those that were traced */
@@ -25,6 +26,7 @@ struct vt_period_round {
     const struct vt_slices *slices; /* NULL unless the rounds are too few */
     double scale;                   /* up to the time that it stands for */
     unsigned n_windows;
+    uint64_t sample_hz; /* 0 with PT */
 };
 
 struct vt_period_reader {
@@ -47,6 +49,9 @@ bool vt_period_read(struct vt_period *period, const char *vm, const struct vt_cl
 struct vt_profile *vt_period_estimate(struct vt_period *period, struct vt_estimate *estimate,
                                       const char *under, const struct vt_cli *cli,
                                       struct vt_reading *reading, GError **error);
+
+/* Fails if it has sampled rounds, for the sake of an option that needs PT. */
+bool vt_period_need_pt(const struct vt_period *period, const char *what, GError **error);
 
 void vt_period_clear(struct vt_period *period);
 

@@ -128,7 +128,7 @@ bool vt_reading_refuse_samples(const struct vt_reading *reading, const char *wha
 
 bool vt_reading_need_exits(const struct vt_reading *reading, const char *what, GError **error)
 {
-    return !reading->capture->info.sample_hz ||
+    return !vt_capture_skips_exits(&reading->capture->info) ||
            vt_fail(error, VT_EXIT_FAILED,
                    "%s needs the VM's exits, and %s has only samples.\n"
                    "Record them with 'virt-trace why VM' or with --scope host. Neither needs PT.",

@@ -137,7 +137,8 @@ static void add_vcpu(const struct vt_report *report, unsigned index, json_object
                       costs->instructions);
     vt_json_number_if(item, "self_ns", report->has_vcpu_costs && report->timed,
                       vt_report_ns(report, vt_fine_ticks(costs->self_fine)));
-    vt_json_number_if(item, "exits", report->times && !report->calls->samples, time.exits);
+    vt_json_number_if(item, "exits", report->times && !vt_capture_skips_exits(report->info),
+                      time.exits);
     vt_json_number_if(item, "switches", report->times, time.switches);
     for (int state = 0; state < VT_N_VCPU_STATES; state++)
         vt_json_number_if(item, keys[state], report->times,

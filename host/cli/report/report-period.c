@@ -4,19 +4,35 @@
 #include "host/cli/read/period.h"
 #include "host/cli/report/report.h"
 
+static char *describe_source(const struct vt_views *views, const struct vt_period *period)
+{
+    /* A round of samples is one window. */
+    unsigned n_windows = period->n_windows - MIN(period->n_sampled_rounds, period->n_windows);
+    struct vt_text samples = vt_format_count(vt_estimate_ticks(views->estimate));
+
+    if (!period->n_sampled_rounds)
+        return g_strdup_printf("%s windows", vt_format_count(n_windows).text);
+    if (!n_windows)
+        return g_strdup_printf("%s samples", samples.text);
+    return g_strdup_printf("%s samples and %s windows of PT", samples.text,
+                           vt_format_count(n_windows).text);
+}
+
 static void print_heading(const struct vt_views *views, const struct vt_period *period)
 {
     g_autoptr(GDateTime) start = g_date_time_new_from_unix_utc(period->begin_ns / VT_SECOND_NS);
     g_autofree char *when = g_date_time_format(start, "%F %T");
     g_autofree char *vm = vt_printable(period->vm ?: "");
+    enum vt_column column = vt_profile_main_column(views->profile);
+    g_autofree char *source = describe_source(views, period);
 
-    printf("%s: %s from %s UTC, estimated from %s windows (%.2g%% of that time)%s%s\n", vm,
-           vt_format_duration(period->end_ns - period->begin_ns).text, when,
-           vt_format_count(period->n_windows).text, 100 * vt_period_coverage(period),
+    printf("%s: %s from %s UTC, estimated from %s (%.*g%% of that time)%s%s\n", vm,
+           vt_format_duration(period->end_ns - period->begin_ns).text, when, source,
+           period->n_sampled_rounds ? 3 : 2, 100 * vt_period_coverage(period),
            views->under ? ", under " : "", views->under ?: "");
-    printf("About %s instructions, %u gaps within windows.%s\n",
-           vt_views_format(views, VT_COLUMN_INSTRUCTIONS, views->sum[VT_COLUMN_INSTRUCTIONS]).text,
-           period->gaps->len,
+    printf("About %s %s, %u gaps within windows.%s\n",
+           vt_views_format(views, column, views->sum[column]).text,
+           column == VT_COLUMN_TIME ? "of running" : "instructions", period->gaps->len,
            views->tree && !views->groups ? "" : " ERROR is half of a share's 95% interval.");
     for (unsigned i = 0; i < period->warnings->len; i++)
         printf("Warning: %s\n", (char *)period->warnings->pdata[i]);
@@ -49,17 +65,21 @@ static void print_rows(const struct vt_views *views)
                                          "PROCESS", "THREAD", "VCPU"};
     const GPtrArray *rows = views->groups ?: views->functions;
 
-    printf("\n%6s %6s %18s %14s   %s\n", "SHARE", "ERROR", "INSTRUCTIONS", "CALLS",
-           titles[views->by]);
+    printf("\n%6s %6s %18s %14s   %s\n", "SHARE", "ERROR",
+           views->has_sampled_rounds ? "RUNNING" : "INSTRUCTIONS",
+           views->has_sampled_rounds ? "SAMPLES" : "CALLS", titles[views->by]);
     for (unsigned i = 0; i < vt_views_shown(views, rows); i++) {
         const struct vt_row *row = rows->pdata[i];
         struct vt_share share = vt_estimate_share(views->estimate, views->by, row);
         g_autofree char *label = label_of(row, views->by);
+        enum vt_column column = vt_profile_main_column(views->profile);
+        struct vt_text count =
+            views->has_sampled_rounds
+                ? vt_format_count(vt_estimate_row_ticks(views->estimate, views->by, row))
+                : vt_views_format(views, VT_COLUMN_CALLS, row->own[VT_COLUMN_CALLS]);
 
-        printf(
-            "%5.1f%% %5.1f%% %18s %14s   %s\n", 100 * share.value, 100 * share.error,
-            vt_views_format(views, VT_COLUMN_INSTRUCTIONS, row->own[VT_COLUMN_INSTRUCTIONS]).text,
-            vt_views_format(views, VT_COLUMN_CALLS, row->own[VT_COLUMN_CALLS]).text, label);
+        printf("%5.1f%% %5.1f%% %18s %14s   %s\n", 100 * share.value, 100 * share.error,
+               vt_views_format(views, column, row->own[column]).text, count.text, label);
     }
     vt_views_print_rest(views, rows);
 }
@@ -106,7 +126,10 @@ static json_object *summarise(const struct vt_views *views, const struct vt_peri
     vt_views_add_value(views, result, "calls", VT_COLUMN_CALLS_MADE,
                        views->sum[VT_COLUMN_CALLS_MADE]);
     vt_json_number(result, "decode_errors", period->decode_errors);
-    vt_json_text(result, "method", "pt");
+    vt_json_text(result, "method", period->n_sampled_rounds ? "sample" : "pt");
+    vt_json_number(result, "sampled_rounds", period->n_sampled_rounds);
+    vt_json_number_if(result, "samples", period->n_sampled_rounds,
+                      vt_estimate_ticks(views->estimate));
     vt_json_real(result, "coverage", vt_period_coverage(period));
     vt_json_bool(result, "estimated", true);
     vt_json_real(result, "sampling_error", largest_error(views));
@@ -151,6 +174,7 @@ bool vt_report_period(const struct vt_cli *cli, struct vt_reading *reading, stru
 
     if (!profile)
         return false;
+    views->has_sampled_rounds = period.n_sampled_rounds;
     vt_views_fill(views, profile, estimate);
     (cli->json ? print_json : print_text)(views, &period);
     return true;

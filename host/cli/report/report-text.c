@@ -81,7 +81,8 @@ static void print_vcpus(const struct vt_report *report)
         for (int state = 0; state < VT_N_VCPU_STATES; state++)
             printf(" %9s",
                    vt_format_duration(vt_capture_ns(report->info, time->ticks[state])).text);
-        printf(" %10s %9s\n", report->calls->samples ? "-" : vt_format_count(time->exits).text,
+        printf(" %10s %9s\n",
+               vt_capture_skips_exits(report->info) ? "-" : vt_format_count(time->exits).text,
                vt_format_count(time->switches).text);
     }
 }

@@ -80,7 +80,9 @@ static bool needs_trees_of_threads(const struct vt_views *views)
 static bool follow(struct vt_report *report, const struct vt_decoding *decoding,
                    const struct vt_watcher *watcher, GError **error)
 {
-    report->times = report->info->scope ? g_new(struct vt_vcpu_time, report->vcpus->len) : NULL;
+    report->times = report->info->scope && !vt_capture_skips_host_events(report->info)
+                        ? g_new(struct vt_vcpu_time, report->vcpus->len)
+                        : NULL;
 
     GThread *helper =
         decoding->jobs > 1 ? g_thread_try_new("vt-events", read_times, report, NULL) : NULL;
@@ -110,7 +112,8 @@ static bool analyse(struct vt_report *report, struct vt_reading *reading,
 
     if (!follow(report, &reading->decoding, watcher, error))
         return false;
-    for (unsigned i = 0; report->calls->samples && report->times && i < report->vcpus->len; i++)
+    for (unsigned i = 0;
+         vt_capture_skips_exits(report->info) && report->times && i < report->vcpus->len; i++)
         vt_vcpu_samples_split_time(&report->calls->samples->vcpus[i], &report->times[i]);
     report->views.sample_ticks = vt_capture_sample_ticks(report->info);
     report->profile = vt_calls_profile(report->calls);

@@ -66,6 +66,8 @@ static json_object *describe_row(const struct vt_views *views, const struct vt_r
     if (grouping == VT_BY_THREAD)
         vt_views_add_thread(item, row->thread->name, row->thread->tid);
     add_own(views, item, row->own);
+    if (views->has_sampled_rounds)
+        vt_json_number(item, "samples", vt_estimate_row_ticks(views->estimate, grouping, row));
     if (grouping == VT_BY_FUNCTION)
         add_totals(views, item, row->total_ticks, row->wall_ticks, row->own);
     if (views->estimate || views->sample_ticks) {

@@ -14,6 +14,7 @@ struct vt_views {
     struct vt_profile *profile;
     struct vt_profile *thread_totals;   /* if `profile` does not tell threads apart; it is owned */
     const struct vt_estimate *estimate; /* NULL unless the profile is this one's */
+    bool has_sampled_rounds;            /* that estimate has */
     double sample_ticks;                /* what one sample stands for; 0 unless it was sampled */
     GPtrArray *functions;
     GPtrArray *groups; /* NULL if it is by function */

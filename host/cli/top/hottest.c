@@ -1,10 +1,11 @@
 #include "host/cli/top/hottest.h"
 
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/profile/filter.h"
 #include "host/cli/read/round-file.h"
 #include "host/gauge/frame.h"
 
-/* Of the instructions. */
+/* Of the instructions, or of the samples. */
 #define HOT_SHARE 0.01
 
 /* The thread has it from when it is ordered until it is in `done`. */
@@ -31,8 +32,9 @@ static void job_free(void *pointer)
     g_free(job);
 }
 
-static void list_functions(json_object *object, const struct vt_profile *profile)
+static void list_functions(json_object *object, const struct vt_round_profile *round)
 {
+    const struct vt_profile *profile = round->profile;
     g_autoptr(GPtrArray) rows = vt_profile_rows_unsorted(profile, VT_BY_FUNCTION);
     enum vt_column column = vt_profile_main_column(profile);
     json_object *list = vt_json_array(object, "functions");
@@ -40,6 +42,10 @@ static void list_functions(json_object *object, const struct vt_profile *profile
 
     vt_rows_sum(rows, sum);
     vt_rows_sort(rows, column);
+
+    double n_samples = sum[VT_COLUMN_TIME] * round->sample_hz / 1e9;
+
+    vt_json_number_if(object, "samples", round->sample_hz, vt_profile_count(n_samples));
     for (unsigned i = 0; i < rows->len; i++) {
         const struct vt_row *row = rows->pdata[i];
         double share = row->own[column] / sum[column];
@@ -53,6 +59,8 @@ static void list_functions(json_object *object, const struct vt_profile *profile
         vt_json_text(item, "module", row->function->module);
         vt_json_text(item, "process", row->thread->process->name);
         vt_json_real(item, "share", share);
+        vt_json_real_if(item, "share_error", round->sample_hz,
+                        vt_samples_share_error(share * n_samples, n_samples));
     }
 }
 
@@ -69,7 +77,7 @@ static void list_vcpus(json_object *list, const struct vt_round_profile *round)
 
         vt_json_number(item, "vcpu", vcpu);
         vt_profile_keep_threads(round->profile, NULL, only);
-        list_functions(item, round->profile);
+        list_functions(item, round);
         g_ptr_array_set_size(threads, 0);
         g_ptr_array_extend(threads, all, NULL, NULL);
     }
@@ -101,8 +109,11 @@ static void read_round(void *pointer, G_GNUC_UNUSED void *context)
     json_object *vcpus = vt_json_array(job->profile, "vcpus");
 
     vt_json_array(job->profile, "functions");
+    vt_json_text(job->profile, "method", NULL);
+    vt_json_text(job->profile, "samples", NULL);
     if (fetch(&read, job->id, &error) && read.round) {
-        list_functions(job->profile, read.round->profile);
+        vt_json_text(job->profile, "method", read.round->sample_hz ? "sample" : "pt");
+        list_functions(job->profile, read.round);
         if (vt_round_profile_knows_vcpus(read.round))
             list_vcpus(vcpus, read.round);
     }

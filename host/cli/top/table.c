@@ -211,12 +211,27 @@ static void add_exits(GArray *lines, json_object *vm)
     }
 }
 
+static char *describe_basis(json_object *profile)
+{
+    double error = 0;
+    json_object *item;
+
+    if (!vt_json_get(profile, "samples", json_type_int))
+        return g_strdup("instructions");
+    for (size_t i = 0; (item = vt_json_get_item(profile, "functions", i)); i++)
+        error = fmax(error, vt_json_get_real(item, "share_error"));
+    return g_strdup_printf("%s samples (error %.0f%%)",
+                           vt_format_count(vt_json_get_number(profile, "samples")).text,
+                           ceil(100 * error));
+}
+
 static void add_functions(GArray *lines, json_object *profile)
 {
     int64_t age_s = time(NULL) - vt_json_get_number(profile, "end_unix_ns") / 1000000000;
-    g_autofree char *heading = g_strdup_printf(
-        "SHARE%%  PROCESS          MODULE           FUNCTION, by instructions, %d s ago",
-        (int)MAX(age_s, 0));
+    g_autofree char *basis = describe_basis(profile);
+    g_autofree char *heading =
+        g_strdup_printf("SHARE%%  PROCESS          MODULE           FUNCTION, by %s, %d s ago",
+                        basis, (int)MAX(age_s, 0));
     json_object *item;
 
     for (size_t i = 0; (item = vt_json_get_item(profile, "functions", i)); i++) {

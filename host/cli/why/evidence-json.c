@@ -60,6 +60,8 @@ static void add_functions(json_object *list, const struct vt_why *why)
         vt_json_text(item, "module", it->module);
         vt_json_text(item, "process", it->process);
         vt_json_number(item, "self_ns", to_ns(why, it->self_ticks));
+        vt_json_number_if(item, "error_ns", why->sampled,
+                          why->sampled ? to_ns(why, vt_why_error_ticks(why, it->self_ticks)) : 0);
     }
 }
 

@@ -88,7 +88,7 @@ static void print_details(const struct vt_why *why, unsigned index, bool for_ten
         print_site(2 * it->most.count > it->count ? &it->most : &(struct vt_tallied_site){0});
     }
     /* A loop with no branch to decide makes no packets, and so gets little time in the flow. */
-    if ((!why->calls || vt_exit_tally_is_passive(tally)) && samples->most.ip &&
+    if ((!why->functions || vt_exit_tally_is_passive(tally)) && samples->most.ip &&
         begin_row(why, index,
                   vt_why_share(why, split->ticks[VT_USE_GUEST]) * samples->most.count /
                       samples->count,
@@ -132,9 +132,13 @@ static void print_functions(const struct vt_why *why)
         if (share < MIN_ROW_SHARE)
             break;
         if (!i)
-            printf("\n  OF ONE VCPU  RUNNING IN%s\n", why->thinned ? " (ESTIMATED)" : "");
-        printf("%12.1f%%  %s (%s, %s)\n", 100 * share, it->name ?: "[unknown]",
-               it->process ?: "[unknown]", it->module ?: "[unknown]");
+            printf("\n  OF ONE VCPU  %sRUNNING IN%s\n", why->sampled ? " ERROR  " : "",
+                   why->thinned || why->sampled ? " (ESTIMATED)" : "");
+        printf("%12.1f%%  ", 100 * share);
+        if (why->sampled)
+            printf("%5.1f%%  ", percent(why, vt_why_error_ticks(why, it->self_ticks)));
+        printf("%s (%s, %s)\n", it->name ?: "[unknown]", it->process ?: "[unknown]",
+               it->module ?: "[unknown]");
     }
 }
 
@@ -146,6 +150,6 @@ void vt_why_print_evidence(const struct vt_why *why, bool for_tenant)
     for (unsigned i = 0; i < why->n_vcpus; i++)
         print_details(why, i, for_tenant, &has_rows);
     print_host(why);
-    if (why->calls)
+    if (why->functions)
         print_functions(why);
 }

@@ -25,7 +25,9 @@ static void add_warnings(struct vt_why *why, const struct vt_capture *capture)
 {
     if (capture->info.without_pt)
         g_ptr_array_add(why->not_seen,
-                        g_strconcat("No PT, since ", capture->info.without_pt, NULL));
+                        g_strconcat(capture->info.sample_hz ? "No PT, since "
+                                                            : "Neither PT nor samples, since ",
+                                    capture->info.without_pt, NULL));
     for (unsigned i = 0; i < capture->warnings->len; i++)
         g_ptr_array_add(why->not_seen, g_strconcat("Warning: ", capture->warnings->pdata[i], NULL));
 }
@@ -58,7 +60,9 @@ static bool answer(const struct vt_cli *cli, struct vt_reading *reading, bool fo
     vt_json_text(object, "scope", info->scope);
     vt_json_bool(object, "pt", why->calls);
     vt_json_real_if(object, "traced", why->calls, 1 - why->thinned);
-    vt_json_bool(object, "estimated", why->thinned);
+    vt_json_text(object, "method", vt_capture_method(info));
+    vt_json_number_if(object, "samples", why->sampled, why->n_samples);
+    vt_json_bool(object, "estimated", why->thinned || why->sampled);
     vt_json_number(object, "start_unix_ns", info->begin_unix_ns);
     vt_json_number(object, "window_ns", vt_capture_ns(info, why->window_ticks));
     vt_why_add_evidence(object, why, for_tenant);
@@ -71,32 +75,50 @@ static bool answer(const struct vt_cli *cli, struct vt_reading *reading, bool fo
     return true;
 }
 
-/* With PT if it may, then with the addresses of exits, then with the host's events alone. Whatever
- * keeps the last from being made is the error. */
+/* What shows the guest's code, from the most to the least. */
+enum attempt {
+    WITH_PT, /* the job itself takes samples where the host has none */
+    WITH_SAMPLES,
+    WITH_ADDRESSES, /* of exits */
+    WITH_HOST_EVENTS,
+};
+
+static bool may_try_less(const struct vt_request *wanted, enum attempt attempt,
+                         const GError *failure)
+{
+    if (attempt == WITH_HOST_EVENTS || failure->code == VT_EXIT_USAGE ||
+        (wanted->has_scope && wanted->scope == VT_SCOPE_HOST))
+        return false;
+    return attempt < WITH_ADDRESSES || (!wanted->has_scope && failure->code == VT_EXIT_UNSUPPORTED);
+}
+
+/* Whatever keeps the last attempt from being made is the error. */
 static bool record(struct vt_cli *cli, const struct vt_request *wanted, const char *output,
                    struct vt_recorded *recorded, GError **error)
 {
+    static const enum vt_method_choice methods[] = {[WITH_PT] = VT_METHOD_AUTO,
+                                                    [WITH_SAMPLES] = VT_METHOD_SAMPLE,
+                                                    [WITH_ADDRESSES] = VT_METHOD_PT,
+                                                    [WITH_HOST_EVENTS] = VT_METHOD_PT};
     g_autofree char *cause = g_strdup(wanted->without_pt);
 
-    for (bool is_last = false;;) {
+    for (enum attempt attempt = cause ? WITH_SAMPLES : WITH_PT;; attempt++) {
         struct vt_request request = *wanted;
         g_autoptr(GError) failure = NULL;
 
+        request.method = methods[attempt];
         request.without_pt = cause;
-        request.scope = is_last ? VT_SCOPE_HOST : request.scope;
-        request.has_scope |= is_last;
+        request.scope = attempt == WITH_HOST_EVENTS ? VT_SCOPE_HOST : request.scope;
+        request.has_scope |= attempt == WITH_HOST_EVENTS;
         if (vt_record(cli, &request, NULL, output, recorded, &failure))
             return true;
-        if (is_last || recorded->has_begun || failure->code == VT_EXIT_USAGE ||
-            (wanted->has_scope && wanted->scope == VT_SCOPE_HOST) ||
-            (cause && (wanted->has_scope || failure->code != VT_EXIT_UNSUPPORTED))) {
+        if (recorded->has_begun || !may_try_less(wanted, attempt, failure)) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return false;
         }
 
         g_autofree char *valid = g_utf8_make_valid(g_strdelimit(failure->message, "\n", ' '), -1);
 
-        is_last = cause;
         g_free(cause);
         cause = g_utf8_substring(valid, 0, MIN(g_utf8_strlen(valid, -1), MAX_CAUSE_CHARACTERS));
     }
@@ -143,7 +165,7 @@ bool vt_command_why(struct vt_cli *cli, GError **error)
         VT_OPTION("output", 'o', &options.output, "FILE", "The evidence (VM-TIMESTAMP.vtrace)"),
         VT_OPTION("scope", 0, &options.scope, "all|kernel|user|host",
                   "How much of the guest to see"),
-        VT_FLAG("no-pt", &options.no_pt, "Use only the addresses of the guest's exits"),
+        VT_FLAG("no-pt", &options.no_pt, "Take samples in place of PT"),
         VT_OPTION("reason", 0, &options.reason, "TEXT", "Why; it is stored in the capture"),
         VT_FLAG("over-budget", &options.over_budget, "Pass the VM's limit on overhead"),
         VT_FLAG("for-tenant", &options.for_tenant, "Name nothing of the host or of other VMs"),

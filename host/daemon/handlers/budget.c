@@ -26,6 +26,18 @@ static void add_vcpus(json_object *list, const struct vt_account *account)
     }
 }
 
+static void add_method(json_object *item, const struct vt_account *account)
+{
+    const struct vt_spending *spending = &account->tenant.spending;
+    bool is_sampled = spending->sampling.is_chosen,
+         is_on = account->round || account->tenant.facts.is_profiled;
+
+    vt_json_text(item, "method",
+                 is_on ? vt_method_names[is_sampled ? VT_METHOD_SAMPLE : VT_METHOD_PT] : NULL);
+    vt_json_number_if(item, "rate_hz", is_sampled && account->round, spending->sampling.rate_hz);
+    vt_json_number_if(item, "tick_ns", spending->tick_ns, spending->tick_ns);
+}
+
 static void add_vm(const struct vt_connection *client, const struct vt_vm *vm, json_object *item)
 {
     static const struct vt_account unused;
@@ -42,6 +54,7 @@ static void add_vm(const struct vt_connection *client, const struct vt_vm *vm, j
     vt_json_number(item, "traced_ns", account->traced_ns);
     vt_json_text(item, "state", state_of(account));
     vt_json_text(item, "why", account->blocked_by ?: vt_bound_names[tenant->slot_plan.bound]);
+    add_method(item, account);
     vt_json_text(item, "trouble", account->trouble);
     vt_json_number(item, "weight", vt_policy_weight(config, &subject));
     vt_json_real(item, "interest", tenant->spending.interest ?: 1);

@@ -20,6 +20,8 @@ static bool begin(struct vt_connection *client, json_object *request, GError **e
 
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         vt_json_copy(asked, keys[i], request);
+    vt_json_text(asked, "method", vt_method_names[VT_METHOD_AUTO]);
+    vt_json_number(asked, "rate_hz", vt_request_rate_for(vt_json_get_number(request, "window_ns")));
     if (time(NULL) > vt_json_get_number(request, "deadline_unix_s"))
         return vt_fail(error, VT_EXIT_REFUSED,
                        "the request had expired when the host came to it.\nMake a new one, or "

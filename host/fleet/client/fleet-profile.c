@@ -1,5 +1,7 @@
 #include "host/fleet/client/fleet-profile.h"
 
+#include "decoder/analysis/samples/samples.h"
+
 #include <math.h>
 
 static void sample_free(void *pointer)
@@ -87,11 +89,12 @@ static void add_functions(struct vt_fleet_profile *merged, struct vt_replica_sum
     for (unsigned i = 0; i < rows->len; i++) {
         const struct vt_row *row = rows->pdata[i];
         struct vt_function_cost part = {vt_merge_function(merged->merge, row->function)->index,
-                                        row->own[VT_COLUMN_INSTRUCTIONS]};
+                                        row->own[VT_COLUMN_INSTRUCTIONS], row->own[VT_COLUMN_TIME]};
 
         g_array_append_val(sample->parts, part);
         g_array_index(merged->n_samples, unsigned, part.function)++;
         sample->instructions += part.instructions;
+        sample->self_ns += part.self_ns;
     }
 }
 
@@ -105,14 +108,22 @@ const struct vt_replica_summary *vt_fleet_profile_add(struct vt_fleet_profile *m
         .round = round,
         .parts = g_array_new(false, false, sizeof(struct vt_function_cost)),
         .facts = json_object_new_object(),
+        .is_sampled = vt_json_get(summary, "samples", json_type_int),
+        .n_ticks = MAX(vt_json_get_number(summary, "samples"), 0),
         .has_time = time};
     add_functions(merged, sample, summary);
     sample->instructions = MAX(sample->instructions, vt_json_get_number(summary, "instructions"));
+    sample->self_ns = MAX(sample->self_ns, vt_json_get_number(summary, "self_ns"));
     for (int i = 0; i < VT_N_TIMES; i++)
         sample->time[i] = vt_json_get_share(time, vt_use_names[i]);
     vt_json_merge(sample->facts, summary);
     json_object_object_del(sample->facts, "functions");
     merged->instructions += sample->instructions;
+    merged->self_ns += sample->self_ns;
+    merged->n_sampled += sample->is_sampled;
+    merged->n_ticks += sample->n_ticks;
+    if (sample->n_ticks)
+        merged->tick_squares += sample->self_ns * sample->self_ns / sample->n_ticks;
     g_ptr_array_add(merged->samples, sample);
     return sample;
 }
@@ -128,9 +139,10 @@ double vt_fleet_profile_change(const struct vt_fleet_profile *merged, unsigned r
         for (unsigned j = 0; sample->round <= round && j < sample->parts->len; j++) {
             const struct vt_function_cost *part =
                 &g_array_index(sample->parts, struct vt_function_cost, j);
+            double cost = merged->n_sampled ? part->self_ns : part->instructions;
 
-            sums[part->function][sample->round == round] += part->instructions;
-            totals[sample->round == round] += part->instructions;
+            sums[part->function][sample->round == round] += cost;
+            totals[sample->round == round] += cost;
         }
     }
     if (!totals[0] || !totals[1])
@@ -145,6 +157,23 @@ GPtrArray *vt_fleet_profile_rank(const struct vt_fleet_profile *merged)
 {
     GPtrArray *ranked = vt_profile_rows_unsorted(merged->merge->sum, VT_BY_SYMBOL);
 
-    vt_rows_sort(ranked, VT_COLUMN_INSTRUCTIONS);
+    vt_rows_sort(ranked, merged->n_sampled ? VT_COLUMN_TIME : VT_COLUMN_INSTRUCTIONS);
     return ranked;
+}
+
+double vt_fleet_profile_share(const struct vt_fleet_profile *merged, const struct vt_row *row)
+{
+    if (merged->n_sampled)
+        return row->own[VT_COLUMN_TIME] / MAX(merged->self_ns, 1);
+    return row->own[VT_COLUMN_INSTRUCTIONS] / MAX(merged->instructions, 1);
+}
+
+double vt_fleet_profile_error(const struct vt_fleet_profile *merged, const struct vt_row *row)
+{
+    if (!merged->tick_squares)
+        return 0;
+
+    double count = merged->self_ns * merged->self_ns / merged->tick_squares;
+
+    return vt_samples_share_error(vt_fleet_profile_share(merged, row) * count, count);
 }

@@ -11,6 +11,9 @@ static const double least_excess[VT_N_ASPECTS] = {[VT_ASPECT_CODE] = 0.05, [VT_A
 
 #define LEAST_REASON 0.01
 
+/* A share of samples is usual within so many of its standard deviations more. */
+#define SAMPLING_DEVIATIONS 3
+
 struct share {
     unsigned index;
     double value;
@@ -23,7 +26,7 @@ struct peer_group {
     GPtrArray *samples;
     GPtrArray *shares; /* for each sample, an array of struct share */
     double *usual, *band;
-    double lack_of_all; /* the distance of one that has none of them */
+    GArray *common; /* unsigned: the indices whose usual share is not 0 */
 };
 
 static int compare_numbers(const void *a, const void *b)
@@ -51,29 +54,35 @@ static double median_deviation(GArray *numbers, double middle)
     return median(numbers, numbers->len);
 }
 
-static const char *scope_of(const struct vt_replica_summary *sample)
+static double cost_of(const struct vt_replica_summary *sample)
 {
-    return vt_json_get_text(sample->facts, "scope") ?: "";
+    return sample->is_sampled ? sample->self_ns : sample->instructions;
 }
 
-/* A replica whose policy shows only its kernel does not differ by that. */
-static const char *usual_scope(const GPtrArray *samples)
+/* A replica whose policy shows only its kernel does not differ by that, nor one by its method. The
+ * caller frees it. */
+static char *kind_of(const struct vt_replica_summary *sample)
 {
-    g_autoptr(GHashTable) counts = g_hash_table_new(g_str_hash, g_str_equal);
-    const char *usual = "";
+    return g_strdup_printf("%d %s", sample->is_sampled,
+                           vt_json_get_text(sample->facts, "scope") ?: "");
+}
+
+static char *usual_kind(const GPtrArray *samples)
+{
+    g_autoptr(GHashTable) counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const struct vt_replica_summary *usual = NULL;
     unsigned most = 0;
 
     for (unsigned i = 0; i < samples->len; i++) {
         const struct vt_replica_summary *sample = samples->pdata[i];
-        const char *scope = scope_of(sample);
-        unsigned count =
-            GPOINTER_TO_UINT(g_hash_table_lookup(counts, scope)) + !!sample->instructions;
+        char *kind = kind_of(sample);
+        unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, kind)) + !!cost_of(sample);
 
-        g_hash_table_insert(counts, (char *)scope, GUINT_TO_POINTER(count));
-        usual = count > most ? scope : usual;
+        g_hash_table_insert(counts, kind, GUINT_TO_POINTER(count));
+        usual = count > most ? sample : usual;
         most = MAX(most, count);
     }
-    return usual;
+    return usual ? kind_of(usual) : NULL;
 }
 
 static GArray *shares_of(const struct vt_replica_summary *sample, enum vt_aspect aspect)
@@ -85,7 +94,9 @@ static GArray *shares_of(const struct vt_replica_summary *sample, enum vt_aspect
     for (unsigned i = 0; aspect == VT_ASPECT_CODE && i < sample->parts->len; i++) {
         const struct vt_function_cost *part =
             &g_array_index(sample->parts, struct vt_function_cost, i);
-        struct share share = {part->function, part->instructions / sample->instructions};
+        struct share share = {part->function,
+                              (sample->is_sampled ? part->self_ns : part->instructions) /
+                                  cost_of(sample)};
 
         g_array_append_val(shares, share);
     }
@@ -122,28 +133,39 @@ static void find_usual(struct peer_group *group)
             continue;
         group->usual[i] = median(column, group->samples->len);
         group->band[i] = find_band(column, group->samples->len, group->usual[i]);
-        group->lack_of_all += fmax(group->usual[i] - group->band[i], 0);
+        if (group->usual[i])
+            g_array_append_val(group->common, i);
     }
 }
 
-/* How far a share is beyond its band, with a sign. */
-static double beyond(const struct peer_group *group, unsigned index, double share)
+/* How far a replica's share is beyond its band, with a sign. The band is wider for few samples. */
+static double beyond(const struct peer_group *group, const struct vt_replica_summary *sample,
+                     unsigned index, double share)
 {
-    double difference = share - group->usual[index];
+    double usual = group->usual[index], difference = share - usual, band = group->band[index];
 
-    return copysign(fmax(fabs(difference) - group->band[index], 0), difference);
+    if (group->aspect == VT_ASPECT_CODE && sample->is_sampled) {
+        double count = fmax(sample->n_ticks, 1);
+
+        band += SAMPLING_DEVIATIONS * sqrt(fmax(usual * (1 - usual), 1 / count) / count);
+    }
+    return copysign(fmax(fabs(difference) - band, 0), difference);
 }
 
-static double distance_of(const struct peer_group *group, const GArray *shares)
+static double distance_of(const struct peer_group *group, unsigned place)
 {
-    double surplus = 0, lack = group->lack_of_all;
+    const struct vt_replica_summary *sample = group->samples->pdata[place];
+    const GArray *shares = group->shares->pdata[place];
+    double surplus = 0, lack = 0;
 
+    for (unsigned i = 0; i < group->common->len; i++)
+        lack -= beyond(group, sample, g_array_index(group->common, unsigned, i), 0);
     for (unsigned i = 0; i < shares->len; i++) {
         const struct share *share = &g_array_index(shares, struct share, i);
-        double excess = beyond(group, share->index, share->value);
+        double excess = beyond(group, sample, share->index, share->value);
 
         surplus += fmax(excess, 0);
-        lack += fmax(-excess, 0) + beyond(group, share->index, 0);
+        lack += fmax(-excess, 0) + beyond(group, sample, share->index, 0);
     }
     return fmax(surplus, lack);
 }
@@ -161,9 +183,10 @@ static void explain(struct vt_outlier *outlier, const struct peer_group *group,
         unsigned best = 0;
 
         for (unsigned i = 1; i < group->n_indices; i++)
-            if (fabs(beyond(group, i, own[i])) > fabs(beyond(group, best, own[best])))
+            if (fabs(beyond(group, outlier->sample, i, own[i])) >
+                fabs(beyond(group, outlier->sample, best, own[best])))
                 best = i;
-        if (fabs(beyond(group, best, own[best])) < LEAST_REASON)
+        if (fabs(beyond(group, outlier->sample, best, own[best])) < LEAST_REASON)
             break;
         outlier->reasons[outlier->n_reasons++] =
             (struct vt_reason){best, own[best], group->usual[best]};
@@ -177,7 +200,7 @@ static void find_outliers(const struct peer_group *group, GArray *outliers)
     g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(double));
 
     for (unsigned i = 0; i < count; i++)
-        g_array_append_vals(numbers, &(double){distance_of(group, group->shares->pdata[i])}, 1);
+        g_array_append_vals(numbers, &(double){distance_of(group, i)}, 1);
 
     double usual = median(numbers, count);
     double excess =
@@ -186,7 +209,7 @@ static void find_outliers(const struct peer_group *group, GArray *outliers)
     for (unsigned i = 0; i < count; i++) {
         struct vt_outlier outlier = {.sample = group->samples->pdata[i],
                                      .aspect = group->aspect,
-                                     .distance = distance_of(group, group->shares->pdata[i]),
+                                     .distance = distance_of(group, i),
                                      .usual_distance = usual};
 
         if (outlier.distance <= usual + excess)
@@ -199,19 +222,20 @@ static void find_outliers(const struct peer_group *group, GArray *outliers)
 static void look_at(const struct vt_fleet_profile *merged, enum vt_aspect aspect, GArray *outliers)
 {
     unsigned n_indices = aspect == VT_ASPECT_CODE ? merged->n_samples->len : VT_N_TIMES;
-    const char *scope = usual_scope(merged->samples);
+    g_autofree char *usual_of_code = usual_kind(merged->samples);
+    g_autoptr(GArray) common = g_array_new(false, false, sizeof(unsigned));
     g_autoptr(GPtrArray) samples = g_ptr_array_new();
     g_autoptr(GPtrArray) shares = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     g_autofree double *usual = g_new0(double, n_indices + 1);
     g_autofree double *band = g_new0(double, n_indices + 1);
-    struct peer_group group = {aspect, n_indices, samples, shares, usual, band, 0};
+    struct peer_group group = {aspect, n_indices, samples, shares, usual, band, common};
 
     for (unsigned i = 0; i < merged->samples->len; i++) {
         struct vt_replica_summary *sample = merged->samples->pdata[i];
+        g_autofree char *kind = kind_of(sample);
 
-        if (aspect == VT_ASPECT_TIME
-                ? !sample->has_time
-                : !sample->instructions || !g_str_equal(scope, scope_of(sample)))
+        if (aspect == VT_ASPECT_TIME ? !sample->has_time
+                                     : !cost_of(sample) || g_strcmp0(usual_of_code, kind) != 0)
             continue;
         g_ptr_array_add(samples, sample);
         g_ptr_array_add(shares, shares_of(sample, aspect));

@@ -26,6 +26,8 @@ static void append_name(json_object *row, const char *name)
 static void add_functions(json_object *summary, const struct vt_capture_info *info,
                           const struct vt_calls *calls)
 {
+    static const enum vt_column columns[] = {VT_COLUMN_INSTRUCTIONS, VT_COLUMN_TIME,
+                                             VT_COLUMN_CALLS};
     g_autoptr(vt_profile) profile = vt_calls_profile(calls);
     g_autoptr(GPtrArray) sums = vt_profile_rows_unsorted(profile, VT_BY_SYMBOL);
     double total[VT_N_COLUMNS];
@@ -39,22 +41,30 @@ static void add_functions(json_object *summary, const struct vt_capture_info *in
     for (unsigned i = 0; i < MIN(sums->len, MAX_FUNCTIONS) && bytes < VT_FLEET_MAX_SUMMARY_BYTES;
          i++) {
         const struct vt_row *sum = sums->pdata[i];
-        uint64_t numbers[] = {vt_profile_count(sum->own[VT_COLUMN_INSTRUCTIONS]),
-                              vt_profile_ns(profile, sum->own[VT_COLUMN_TIME]),
-                              vt_profile_count(sum->own[VT_COLUMN_CALLS])};
         json_object *row = json_object_new_array();
 
         append_name(row, sum->function->name);
         append_name(row, sum->function->module);
-        for (size_t j = 0; j < G_N_ELEMENTS(numbers); j++)
-            json_object_array_add(row, json_object_new_uint64(numbers[j]));
+        for (size_t j = 0; j < G_N_ELEMENTS(columns); j++) {
+            double value = sum->own[columns[j]];
+            uint64_t number = columns[j] == VT_COLUMN_TIME ? vt_profile_ns(profile, value)
+                                                           : vt_profile_count(value);
+
+            json_object_array_add(row, calls->samples && columns[j] != VT_COLUMN_TIME
+                                           ? NULL
+                                           : json_object_new_uint64(number));
+        }
         bytes += strlen(vt_json_string(row)) + 1;
         json_object_array_add(list, row);
     }
     vt_json_text(summary, "no_flow", no_flow);
     vt_json_number_if(summary, "instructions", !no_flow,
                       vt_profile_count(total[VT_COLUMN_INSTRUCTIONS]));
-    vt_json_number_if(summary, "self_ns", !no_flow, vt_profile_ns(profile, total[VT_COLUMN_TIME]));
+    if (calls->samples && info->tsc_hz)
+        vt_json_number(summary, "samples",
+                       vt_profile_count(total[VT_COLUMN_TIME] / vt_capture_sample_ticks(info)));
+    vt_json_number_if(summary, "self_ns", !no_flow || calls->samples,
+                      vt_profile_ns(profile, total[VT_COLUMN_TIME]));
     vt_json_number(summary, "decode_errors", calls->decode_errors);
     vt_json_real_if(summary, "coverage", !isnan(coverage), coverage);
 }

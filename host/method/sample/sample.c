@@ -17,14 +17,14 @@
 #define BUFFERS_PER_QUEUE 4
 #define MAX_QUEUE_BYTES (UINT64_C(256) << 20)
 
+/* It stays nearly empty, and `memory` does not count this much of it. */
+#define UNCOUNTED_QUEUE_BYTES (UINT64_C(4) << 20)
+
 /* The worker compresses them, and a server's then take less than half of this. */
 #define HELD_SAMPLE_BYTES 2048
 
 /* Beside the buffer, a vCPU has the program's slot or a small ring. */
 #define VCPU_EXTRA_BYTES (64u << 10)
-
-/* An estimate, for an exit, the timer's interrupt and the copy. */
-#define TICK_COST_NS 10000
 
 #define NESTING_INTERVAL_US G_USEC_PER_SEC
 
@@ -45,6 +45,8 @@ struct sampling {
     GError *nesting_failure;
     int64_t checked_us;
     bool has_dropped;
+
+    GHashTable *last_tscs; /* of a round, as they are stored; by vCPU */
 };
 
 static double no_tracing(G_GNUC_UNUSED const struct vt_model *model,
@@ -83,8 +85,8 @@ static uint64_t memory_bytes(const struct vt_request *request, unsigned n_vcpus,
                              G_GNUC_UNUSED unsigned n_cpus)
 {
     return shared_buffer_bytes(request, n_vcpus) + (uint64_t)n_vcpus * VCPU_EXTRA_BYTES +
-           queue_bytes(request, n_vcpus) + vt_plan_backlog_bytes(request, n_vcpus) -
-           VT_PLAN_MIN_BACKLOG_BYTES;
+           MAX(queue_bytes(request, n_vcpus), UNCOUNTED_QUEUE_BYTES) - UNCOUNTED_QUEUE_BYTES +
+           vt_plan_backlog_bytes(request, n_vcpus) - VT_PLAN_MIN_BACKLOG_BYTES;
 }
 
 static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError **error)
@@ -97,7 +99,12 @@ static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError *
     recording->job.is_sampled = true;
     recording->job.queue_bytes = queue_bytes(recording->request, recording->vcpus->len);
     recording->job.backlog_bytes = vt_plan_backlog_bytes(recording->request, recording->vcpus->len);
+    recording->job.finds_spins = recording->request->surroundings;
     recording->info->sample_hz = vt_request_rate_hz(recording->request);
+    recording->info->with_exits = !recording->method->skips_exits;
+    /* They would take far more of the store than the samples do. */
+    recording->skips_host_events = vt_recording_is_round(recording);
+    it->last_tscs = vt_recording_is_round(recording) ? g_hash_table_new(NULL, NULL) : NULL;
     /* A core dump would put the guest's stacks on a disk. */
     prctl(PR_SET_DUMPABLE, 0);
     vt_vm_read_tsc_offsets(recording->vm);
@@ -115,7 +122,15 @@ static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError *
 
 static void store(const struct sampling *it, const struct vt_sample *sample, bool is_guests_own)
 {
-    vt_sample_rows_add_tick(it->rows, sample->vcpu, sample->tsc, sample->place);
+    uint64_t tsc = it->last_tscs ? vt_sample_rows_coarse_tsc(sample->tsc) : sample->tsc;
+    void *vcpu = GUINT_TO_POINTER(sample->vcpu);
+
+    /* Times must rise. Only a timer that was late by nearly a period gives two ticks the same. */
+    if (it->last_tscs && (uintptr_t)g_hash_table_lookup(it->last_tscs, vcpu) == tsc)
+        return;
+    if (it->last_tscs)
+        g_hash_table_insert(it->last_tscs, vcpu, (void *)tsc);
+    vt_sample_rows_add_tick(it->rows, sample->vcpu, tsc, sample->place);
     if (sample->place == VT_SAMPLE_IN_GUEST && is_guests_own)
         vt_supervisor_add_sample(it->recording->supervisor, sample);
 }
@@ -200,7 +215,16 @@ static bool open_window(G_GNUC_UNUSED struct vt_recording *recording, G_GNUC_UNU
 static enum vt_draining start(struct vt_recording *recording)
 {
     vt_vcpu_sampler_start(((struct sampling *)recording->method_state)->sampler);
-    return VT_DRAINING_ALL;
+    return recording->skips_host_events ? VT_DRAINING_METHOD : VT_DRAINING_ALL;
+}
+
+static void tell_usage(const struct sampling *it)
+{
+    const struct vt_recording_hooks *hooks = it->recording->hooks;
+    struct vt_tick_usage usage = vt_vcpu_sampler_usage(it->sampler);
+
+    if (hooks->ticked)
+        hooks->ticked(hooks->context, &usage);
 }
 
 static void drain(struct vt_recording *recording)
@@ -208,6 +232,7 @@ static void drain(struct vt_recording *recording)
     struct sampling *it = recording->method_state;
 
     vt_vcpu_sampler_drain(it->sampler);
+    tell_usage(it);
     if (it->held && g_get_monotonic_time() - it->checked_us >= NESTING_INTERVAL_US)
         release_held(it);
 }
@@ -226,6 +251,7 @@ static void flush(struct vt_recording *recording)
     struct sampling *it = recording->method_state;
 
     vt_vcpu_sampler_flush(it->sampler);
+    tell_usage(it);
     if (it->held)
         release_held(it);
 }
@@ -256,30 +282,17 @@ static void close_sampling(struct vt_recording *recording)
     g_clear_pointer(&it->sampler, vt_vcpu_sampler_close);
     g_clear_pointer(&it->rows, vt_sample_rows_finish);
     g_clear_pointer(&it->held, g_array_unref);
+    g_clear_pointer(&it->last_tscs, g_hash_table_unref);
     g_clear_error(&it->nesting_failure);
 }
 
-const struct vt_method vt_method_sample = {
-    .name = "sample",
-    .holds_agent = true,
-    .costs_overhead = true,
-    .skips_exits = true,
-    .store_bytes_per_s = 10e6,
-    .tick_cost_ns = TICK_COST_NS,
-    .held_sample_bytes = HELD_SAMPLE_BYTES,
-    .overhead = no_tracing,
-    .check_host = check_host,
-    .buffer_bytes = buffer_bytes,
-    .memory_bytes = memory_bytes,
-    .open = open_sampling,
-    .prepare = prepare,
-    .open_window = open_window,
-    .start = start,
-    .drain = drain,
-    .add_fills = no_fills,
-    .stop = stop,
-    .flush = flush,
-    .close_window = close_window,
-    .finish = finish,
-    .close = close_sampling,
-};
+#define SAMPLES                                                                               \
+    .name = "sample", .holds_agent = true, .costs_overhead = true, .store_bytes_per_s = 10e6, \
+    .takes_samples = true, .held_sample_bytes = HELD_SAMPLE_BYTES, .overhead = no_tracing,    \
+    .check_host = check_host, .buffer_bytes = buffer_bytes, .memory_bytes = memory_bytes,     \
+    .open = open_sampling, .prepare = prepare, .open_window = open_window, .start = start,    \
+    .drain = drain, .add_fills = no_fills, .stop = stop, .flush = flush,                      \
+    .close_window = close_window, .finish = finish, .close = close_sampling
+
+const struct vt_method vt_method_sample = {SAMPLES, .skips_exits = true};
+const struct vt_method vt_method_sample_with_exits = {SAMPLES};

@@ -1,6 +1,8 @@
 #include "host/worker/sample/places.h"
 
+#include "decoder/capture/sample-rows.h"
 #include "decoder/flow/index.h"
+#include "decoder/why/spin.h"
 #include "host/worker/guest/spaces.h"
 #include "host/worker/sample/file-tables.h"
 
@@ -25,7 +27,7 @@ struct vt_places {
     vt_row_fn *fn;
     void *context;
     GHashTable *stored; /* modules and symbols */
-    GHashTable *stored_addresses, *stored_maps;
+    GHashTable *stored_addresses, *stored_maps, *searched_addresses;
     GArray *unnamed_loaded; /* addresses in what the kernel has loaded */
 };
 
@@ -65,6 +67,7 @@ struct vt_places *vt_places_new(struct vt_modules *modules, vt_row_fn *fn, void 
         .context = context,
         .stored = g_hash_table_new(NULL, NULL),
         .stored_addresses = g_hash_table_new_full(hash_key, same_key, g_free, NULL),
+        .searched_addresses = g_hash_table_new_full(hash_key, same_key, g_free, NULL),
         .stored_maps = g_hash_table_new_full(hash_key, same_key, g_free, NULL)};
     return places;
 }
@@ -79,6 +82,7 @@ void vt_places_free(struct vt_places *places)
     g_hash_table_unref(places->stored_addresses);
     g_hash_table_unref(places->stored_maps);
     g_array_unref(places->unnamed_loaded);
+    g_hash_table_unref(places->searched_addresses);
     g_free(places);
 }
 
@@ -237,6 +241,27 @@ const char *vt_places_kernel_function(struct vt_places *places, uint64_t gva)
     return symbol ? symbol->name : "";
 }
 
+static const struct vt_symbol *name_at(struct vt_places *places, struct vt_space *space,
+                                       uint64_t gva, uint64_t *bias)
+{
+    const struct vt_map *found = find_map(places, space, gva);
+
+    if (!found || (space && was_rewritten(space, gva)))
+        return NULL;
+    *bias = found->bias;
+    return find_symbol(places, space, *found, gva);
+}
+
+uint64_t vt_places_function_start(struct vt_places *places, struct vt_space *space, uint64_t gva)
+{
+    struct vt_space *own = gva >> 63 ? NULL : space;
+    uint64_t bias = 0;
+    const struct vt_symbol *symbol = own || gva >> 63 ? name_at(places, own, gva, &bias) : NULL;
+    uint64_t start = symbol ? symbol->address + bias : gva;
+
+    return symbol && name_at(places, own, start, &bias) == symbol ? start : gva;
+}
+
 static void store_symbol(struct vt_places *places, const struct vt_module *module,
                          const struct vt_symbol *symbol)
 {
@@ -276,6 +301,34 @@ void vt_places_store(struct vt_places *places, struct vt_space *space, uint64_t 
         g_array_append_val(places->unnamed_loaded, gva);
     store_symbol(places, map.module, symbol);
     store_symbol(places, map.module, vt_module_skip_padding(map.module, symbol));
+}
+
+struct code_of_space {
+    struct vt_places *places;
+    struct vt_space *space;
+};
+
+/* An instruction can reach into the next page. */
+static size_t read_instruction(void *context, uint64_t gva, uint8_t *bytes, size_t size)
+{
+    const struct code_of_space *it = context;
+    size_t got = read_code(it->places, it->space, gva, bytes, size);
+
+    return got && got < size
+               ? got + read_code(it->places, it->space, gva + got, bytes + got, size - got)
+               : got;
+}
+
+void vt_places_store_spin(struct vt_places *places, struct vt_space *space, uint64_t gva)
+{
+    struct code_of_space code = {places, gva >> 63 ? NULL : space};
+
+    if ((code.space || gva >> 63) && add_key(places->searched_addresses, code.space, gva) &&
+        vt_spin_has_loop_at(gva, read_instruction, &code))
+        places->fn(places->context, VT_TABLE_SHAPES,
+                   g_variant_new(VT_ROW_SHAPES,
+                                 code.space ? code.space->id : (int64_t)VT_SHARED_SPACE, gva,
+                                 (int64_t)VT_SAMPLE_SHAPE_SPINS));
 }
 
 /* It comes last, so that nothing else is lost if the agent takes too long over it. */

@@ -18,6 +18,13 @@ struct vt_unwind_source vt_places_source(struct vt_places *places);
 /* The name of the kernel's function at an address; or an empty string. */
 const char *vt_places_kernel_function(struct vt_places *places, uint64_t gva);
 
+/* Where the function begins that has an address, if that gets the same name; otherwise the address.
+ */
+uint64_t vt_places_function_start(struct vt_places *places, struct vt_space *space, uint64_t gva);
+
+/* Stores that an address lies on a loop that only waits, if it does. */
+void vt_places_store_spin(struct vt_places *places, struct vt_space *space, uint64_t gva);
+
 /* Gives the rows that name an address, if they are new. `space` may be NULL. */
 void vt_places_store(struct vt_places *places, struct vt_space *space, uint64_t gva);
 

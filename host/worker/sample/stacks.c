@@ -1,6 +1,7 @@
 #include "host/worker/sample/stacks.h"
 
 #include "decoder/sideband/kernel-events.h"
+#include "host/worker/link.h"
 #include "host/worker/sample/backlog.h"
 #include "host/worker/sample/places.h"
 #include "host/worker/sample/turns.h"
@@ -33,6 +34,7 @@ struct vt_stacks {
     struct vt_sample_rows *rows;
     struct vt_places *places;
     struct vt_unwinder *unwinder;
+    struct vt_stack_frame coarse_frames[VT_STACK_MAX_FRAMES + 1];
     vt_row_fn *fn;
     void *context;
 };
@@ -226,6 +228,18 @@ static int64_t store_thread(const struct vt_stacks *stacks, struct vt_actor *act
     return actor->id;
 }
 
+/* Stacks that differ only in the places within their functions become one. */
+static void coarsen(struct vt_stacks *stacks, struct vt_space *space,
+                    struct vt_unwound_stack *stack)
+{
+    stack->n_frames = MIN(stack->n_frames, G_N_ELEMENTS(stacks->coarse_frames));
+    for (unsigned i = 0; i < stack->n_frames; i++)
+        stacks->coarse_frames[i] = (struct vt_stack_frame){
+            vt_places_function_start(stacks->places, space, stack->frames[i].gva),
+            stack->frames[i].entry};
+    stack->frames = stacks->coarse_frames;
+}
+
 static void store_sample(void *context, const struct vt_sample *sample, const uint8_t *bytes)
 {
     struct vt_stacks *stacks = context;
@@ -240,6 +254,10 @@ static void store_sample(void *context, const struct vt_sample *sample, const ui
 
     if (has_state(sample) && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT))
         space = unwind(stacks, sample, bytes, space, &turn, &stack);
+    if (stacks->job->finds_spins && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT))
+        vt_places_store_spin(stacks->places, space, leaf.gva);
+    if (stacks->job->is_round)
+        coarsen(stacks, space, &stack);
     for (unsigned i = 0; i < stack.n_frames; i++)
         vt_places_store(stacks->places, space, stack.frames[i].gva);
 
@@ -248,7 +266,9 @@ static void store_sample(void *context, const struct vt_sample *sample, const ui
 
     stack.space = space ? space->id : VT_SHARED_SPACE;
     stack.thread = store_thread(stacks, is_belied ? NULL : turn.actor);
-    vt_sample_rows_add(stacks->rows, sample->vcpu, sample->tsc, &stack);
+    vt_sample_rows_add(stacks->rows, sample->vcpu,
+                       stacks->job->is_round ? vt_sample_rows_coarse_tsc(sample->tsc) : sample->tsc,
+                       &stack);
 }
 
 static void store_spaces(const struct vt_stacks *stacks)
@@ -278,8 +298,8 @@ static void store_warnings(const struct vt_stacks *stacks)
     warn(stacks, stacks->modules->trouble);
     warn(stacks, vt_places_trouble(stacks->places));
     if (vt_backlog_has_overflowed(stacks->backlog))
-        warn(stacks,
-             "the samples outgrew the worker's memory, so the later ones have no callers, "
+        warn(stacks, VT_WORKER_BACKLOG_FULL
+             ", so the later ones have no callers, "
              "or are a gap. Record a shorter window or at a lower --rate, or raise 'memory'.");
     if (vt_unwinder_is_exhausted(stacks->unwinder))
         warn(stacks, "unwinding reached its limit of work, so some stacks end early. Record a "
@@ -288,8 +308,8 @@ static void store_warnings(const struct vt_stacks *stacks)
         warn(stacks, "the guest's log could not be tied to the samples' clock, so threads are not "
                      "known, nor processes that came and went. Mount debugfs on the host.");
     if (log && log->is_dated && log->schedule->whole_until_ns != INT64_MAX)
-        warn(stacks, "the guest's log lost records, so from then on threads are not known, nor "
-                     "processes that came and went. Record a shorter window.");
+        warn(stacks, VT_WORKER_LOG_LOST ", so from then on threads are not known, nor "
+                                        "processes that came and went. Record a shorter window.");
 }
 
 void vt_stacks_store(struct vt_stacks *stacks, const uint64_t *sites, size_t n_sites, vt_row_fn *fn,

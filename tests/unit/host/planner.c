@@ -151,7 +151,7 @@ END_TEST
 START_TEST(a_steady_profile_gets_less_and_a_shifting_one_more)
 {
     g_autoptr(random_host) host = new_roomy_host();
-    struct vt_outcome outcome = {1000, 1000, 1000, 1000, 0.01};
+    struct vt_outcome outcome = {1000, 1000, 1000, 1000, 0.01, false};
 
     for (int round = 0; round < 10; round++)
         vt_spending_settle(&host->tenants->it.spending, &host->spending, &outcome);

@@ -219,8 +219,10 @@ static void run_slot(struct world *world)
                              host->now_ns >= account->retry_ns &&
                              !vt_scheduler_wants_agent(&host->scheduler, vm) &&
                              !vt_watches_claim(&world->watches, vm);
+        facts->method = vt_policy_method(host->config, vm);
         g_ptr_array_add(accounts, account);
     }
+    world->facts.lacks_pt = host->lacks_pt;
     vt_profiling_run_slot(&host->scheduler, &world->facts, accounts);
     review(world);
 }
@@ -327,11 +329,14 @@ START_TEST(test_random_histories)
 {
     struct vt_config *configs[] = {
         vt_fake_config(ROOMY "default-allow = all\n[vm *]\nprofile = yes"),
-        vt_fake_config(ROOMY "default-allow = all\nmemory = 2M\n[vm *]\nprofile = yes"),
+        vt_fake_config(
+            ROOMY "default-allow = all\nmemory = 2M\n[vm *]\nprofile = yes\n[vm a]\nmethod = pt"),
         vt_fake_config(
             ROOMY
             "default-allow = all\nmemory = 24M\n[vm a, b]\nprofile = yes\n[vm b]\nallow = none"),
         vt_fake_config("memory = 8M\n[vm c]\nprofile = yes"),
+        vt_fake_config(ROOMY
+                       "default-allow = all\n[vm *]\nprofile = yes\n[vm a, c]\nmethod = sample"),
     };
     g_autoptr(vt_config) quiet = vt_fake_config(ROOMY "default-allow = all");
     static const char *const operations[] = {"record", "profile", "watch", "snapshot"};
@@ -524,10 +529,74 @@ START_TEST(test_a_request_goes_before_a_watch_and_that_before_profiling)
 }
 END_TEST
 
+/* Ticks cost thirty times the guess. */
+START_TEST(test_samples_are_charged_as_they_were_measured)
+{
+    g_autoptr(vt_config) config = vt_fake_config("overhead = 100%\n[vm a]\nprofile = yes");
+    g_autoptr(vt_config) quiet = vt_fake_config(ROOMY);
+    struct world world;
+
+    world_init(&world, config, 0);
+    world.host.lacks_pt = true;
+    world.host.tick_ns = 300000;
+    run_until_recording(&world, VT_PRIORITY_PROFILING);
+    ask(&world, world.users[0], 1,
+        &(struct vt_request){.window_ns = 10 * VT_SECOND_NS, .method = VT_METHOD_AUTO});
+    for (int i = 0; i < 20; i++) {
+        step(&world, VT_SECOND_NS);
+        run_slot(&world);
+    }
+
+    const struct vt_spending *of_round =
+        vt_accounts_spending(&world.host.accounts, &vt_fake_vms[0]);
+    const struct vt_spending *of_request =
+        vt_accounts_spending(&world.host.accounts, &vt_fake_vms[1]);
+
+    ck_assert_double_eq_tol(of_round->tracing.sum, 20 * 19 * 300000.0, 19 * 300000.0);
+    ck_assert_double_eq_tol(of_request->tracing.sum, 10 * 99 * 300000.0, 1000);
+    ck_assert_double_eq(of_request->tick_ns, 300000);
+    settle(&world, quiet);
+    check_audit(&world);
+    world_finish(&world);
+}
+END_TEST
+
+START_TEST(test_pause_and_consent_end_a_round_of_samples)
+{
+    g_autoptr(vt_config) config = vt_fake_config("[vm a]\nprofile = yes\nmethod = sample");
+    g_autoptr(vt_config) withdrawn =
+        vt_fake_config("[vm a]\nprofile = yes\nmethod = sample\nallow = kernel");
+    g_autoptr(vt_config) quiet = vt_fake_config(ROOMY);
+    struct world world;
+
+    world_init(&world, config, 0);
+    run_until_recording(&world, VT_PRIORITY_PROFILING);
+    ck_assert(vt_scheduler_usage(&world.host.scheduler, VT_PRIORITY_PROFILING).has_overhead);
+    world.host.scheduler.is_paused = true;
+    for (int i = 0; i < 6; i++) {
+        review(&world);
+        ck_assert_uint_eq(count_recording(&world, VT_PRIORITY_PROFILING), 0);
+        step(&world, VT_SECOND_NS);
+    }
+    ck_assert_uint_eq(vt_fake_host_count(&world.host, VT_AUDIT_CAPTURE, "operation", "profile"), 1);
+    world.host.scheduler.is_paused = false;
+    run_until_recording(&world, VT_PRIORITY_PROFILING);
+    vt_fake_host_reload(&world.host, withdrawn);
+    review(&world);
+    ck_assert_uint_eq(count_recording(&world, VT_PRIORITY_PROFILING), 0);
+    settle(&world, quiet);
+    ck_assert_uint_eq(vt_fake_host_count(&world.host, VT_AUDIT_CAPTURE, "operation", "profile"), 1);
+    check_audit(&world);
+    world_finish(&world);
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     Suite *suite = VT_SUITE("scheduler", test_a_program_that_has_stood_still_kills_no_runner,
                             test_a_ring_that_hangs_is_replaced_within_minutes,
+                            test_samples_are_charged_as_they_were_measured,
+                            test_pause_and_consent_end_a_round_of_samples,
                             test_a_neighbour_that_withdraws_ends_a_window_in_core_mode_only,
                             test_a_request_goes_before_a_watch_and_that_before_profiling);
     TCase *loops = tcase_create("loops");

@@ -36,6 +36,7 @@ struct runner {
     const struct vt_method *method; /* NULL until it is told to record */
     enum vt_mode mode;
     uint64_t mapped_bytes, booked_bytes;
+    unsigned rate_hz; /* 0 unless it takes samples */
     unsigned n_vcpus, n_booked, n_parts, n_sampled;
     int64_t opened_ns, length_ns, judged_ns, watch;
     const char *end;
@@ -110,13 +111,17 @@ static void take_order_to_record(struct vt_fake_host *host, struct runner *runne
     runner->mode = request.mode;
     runner->length_ns = request.window_ns;
     runner->n_vcpus = request.vcpus ? request.vcpus->len : runner->vm + 1;
-    if (order->kind == VT_DO_RECORD_ROUND)
+    runner->rate_hz = runner->method->takes_samples ? vt_request_rate_hz(&request) : 0;
+    if (order->kind == VT_DO_RECORD_ROUND && runner->rate_hz)
+        runner->mapped_bytes = runner->n_vcpus * request.events_bytes +
+                               runner->method->memory_bytes(&request, runner->n_vcpus, 0);
+    else if (order->kind == VT_DO_RECORD_ROUND)
         runner->mapped_bytes = runner->n_vcpus * (request.events_bytes + VT_PLAN_VCPU_EXTRA_BYTES);
     else
         vt_plan_fit(&request, runner->n_vcpus, runner->vm + 1, UINT64_MAX, &runner->mapped_bytes,
                     NULL);
     g_assert_nonnull(runner->job->reservation);
-    g_assert_false(host->scheduler.is_paused && runner->method->is_exclusive);
+    g_assert_false(host->scheduler.is_paused && runner->method->costs_overhead);
     g_assert_true(vt_access_allows(&host->access, &vt_fake_vms[runner->vm], runner->job->caller,
                                    request.scope, NULL));
     check_company(host, runner);
@@ -174,9 +179,24 @@ static void send_order(void *host, struct vt_job *job, const struct vt_runner_or
     }
 }
 
-static void say_found(struct runner *runner)
+static struct vt_tick_usage ticks_of(const struct vt_fake_host *host, const struct runner *runner)
+{
+    int64_t each =
+        runner->opened_ns ? (host->now_ns - runner->opened_ns) / 1e9 * runner->rate_hz : 0;
+
+    return (struct vt_tick_usage){each * runner->n_vcpus, each * runner->n_vcpus * host->tick_ns,
+                                  each * host->tick_ns};
+}
+
+static void say_found(const struct vt_fake_host *host, struct runner *runner)
 {
     g_autoptr(GArray) vcpus = g_array_new(false, false, sizeof(unsigned));
+    g_autoptr(GArray) unusable = g_array_new(false, false, sizeof(struct vt_unusable_method));
+    g_autoptr(GError) error = NULL;
+
+    vt_fail(&error, VT_EXIT_UNSUPPORTED, "this host has no Intel PT.\nUse another.");
+    g_array_append_vals(unusable, (&(struct vt_unusable_method){vt_method_pt.name, error}),
+                        host->lacks_pt);
 
     for (unsigned i = 0; i <= runner->vm; i++)
         g_array_append_val(vcpus, i);
@@ -184,7 +204,7 @@ static void say_found(struct runner *runner)
     vt_job_hear(runner->job, &(struct vt_runner_report){.kind = VT_SAY_FOUND,
                                                         .vm = {vt_fake_vms[runner->vm],
                                                                vt_fake_vms[runner->vm].uuid, vcpus,
-                                                               vcpus->len, 10, NULL}});
+                                                               vcpus->len, 10, unusable}});
 }
 
 static void say_opened(struct vt_fake_host *host, struct runner *runner)
@@ -202,7 +222,7 @@ static void say_opened(struct vt_fake_host *host, struct runner *runner)
                                                         .mode = runner->mode});
 }
 
-static void say_sampled(struct runner *runner)
+static void say_sampled(const struct vt_fake_host *host, struct runner *runner)
 {
     g_autoptr(GArray) vcpus = g_array_new(false, false, sizeof(struct vt_vcpu_use));
     struct vt_vcpu_use use = {.buffer_bytes = VT_MIN_BUFFER_BYTES, .raw_bytes = 20000, .exits = 10};
@@ -212,10 +232,13 @@ static void say_sampled(struct runner *runner)
     runner->n_sampled++;
     runner->n_booked--;
     runner->booked_bytes = 0;
-    vt_job_hear(runner->job, &(struct vt_runner_report){.kind = VT_SAY_SAMPLED,
-                                                        .window_ns = 10000000,
-                                                        .raw_bytes = 20000,
-                                                        .vcpus = vcpus});
+    vt_job_hear(runner->job,
+                &(struct vt_runner_report){
+                    .kind = VT_SAY_SAMPLED,
+                    .ticks = ticks_of(host, runner),
+                    .window_ns = runner->rate_hz ? host->now_ns - runner->opened_ns : 10000000,
+                    .raw_bytes = 20000,
+                    .vcpus = vcpus});
 }
 
 static void say_verdicts(struct vt_fake_host *host, struct runner *runner, enum vt_report_kind kind)
@@ -240,6 +263,7 @@ static void say_closed(const struct vt_fake_host *host, struct runner *runner, e
     vt_job_hear(runner->job,
                 &(struct vt_runner_report){
                     .kind = VT_SAY_CLOSED,
+                    .ticks = ticks_of(host, runner),
                     .window_ns = MIN(host->now_ns - runner->opened_ns, runner->length_ns),
                     .ended = runner->end});
 }
@@ -265,12 +289,16 @@ static bool go_on_recording(struct vt_fake_host *host, struct runner *runner)
 {
     int64_t age_ns = host->now_ns - runner->opened_ns;
 
-    if (runner->kind == VT_DO_RECORD_ROUND && runner->end) {
+    if (runner->kind == VT_DO_RECORD_ROUND && runner->rate_hz && runner->n_booked) {
+        if (!runner->end)
+            return false;
+        say_sampled(host, runner);
+    } else if (runner->kind == VT_DO_RECORD_ROUND && runner->end) {
         say_closed(host, runner, SAVING);
     } else if (runner->kind == VT_DO_RECORD_ROUND) {
         if (!runner->n_booked)
             return false;
-        say_sampled(runner);
+        say_sampled(host, runner);
     } else if (runner->kind == VT_DO_RECORD_WINDOW) {
         if (!runner->end && age_ns < runner->length_ns)
             return false;
@@ -290,7 +318,7 @@ static bool report(struct vt_fake_host *host, struct runner *runner)
 {
     switch (runner->state) {
     case FINDING:
-        say_found(runner);
+        say_found(host, runner);
         return true;
     case PREPARING:
         say_opened(host, runner);
@@ -323,7 +351,8 @@ static bool step_runner(struct vt_fake_host *host, struct runner *runner)
         if (report(host, runner))
             runner->reports_left -= runner->reports_left > 0;
         else
-            vt_job_hear(runner->job, &(struct vt_runner_report){.kind = VT_SAY_ALIVE});
+            vt_job_hear(runner->job, &(struct vt_runner_report){.kind = VT_SAY_ALIVE,
+                                                                .ticks = ticks_of(host, runner)});
         return true;
     }
     host->fates_met[runner->fate][runner->job->phase] += !runner->has_met_fate;
@@ -527,6 +556,7 @@ void vt_fake_host_init(struct vt_fake_host *host, struct vt_config *config, uint
                 .switches_per_s = switches_per_s},
         .dice = g_rand_new_with_seed(seed),
         .now_ns = VT_SECOND_NS,
+        .tick_ns = VT_GUESSED_TICK_NS,
         .runners = g_ptr_array_new_with_free_func(g_free),
         .commits = g_ptr_array_new(),
         .records = g_ptr_array_new_with_free_func((GDestroyNotify)(void (*)(void))json_object_put)};

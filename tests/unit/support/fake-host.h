@@ -26,6 +26,8 @@ struct vt_fake_host {
     GRand *dice;
     int64_t now_ns;
     bool is_changed;
+    bool lacks_pt;
+    int64_t tick_ns; /* what one really costs */
 
     double mishaps;           /* the chance of each thing that can go wrong */
     enum vt_fate next_fate;   /* for the next runner, whatever the dice say, */

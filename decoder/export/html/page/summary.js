@@ -48,7 +48,7 @@ function showFindings(about, busiest) {
   const card = byId("findings");
   for (const { share, summary } of findings ?? [])
     card.append(lead(`${Math.round(100 * share)}%`, summary, "bad"));
-  if (estimated) card.append(lead("", `${subject} none. They come from “virt-trace why”.`));
+  if (estimated && !findings) card.append(lead("", `${subject} none. They come from “virt-trace why”.`));
   else if (!findings) card.append(lead("", "None can be made: there are no events of the host."));
   else if (!findings.length)
     card.append(lead("", "No finding: nothing that the host can see holds this VM back."));
@@ -59,11 +59,11 @@ function showFindings(about, busiest) {
 }
 
 /** @param {AboutCapture} about */
-function coverageLead({ coverage, no_flow: noFlow, estimated, rate_hz: rate }) {
+function coverageLead({ coverage, no_flow: noFlow, estimated, rate_hz: rate, samples }) {
   if (noFlow && !rate) return lead("", `No flow, and so no calls: ${noFlow}`);
   if (coverage === undefined) return lead("", "Unknown: there are gaps whose length is not known.");
   const isShort = coverage < 0.99 && (!estimated || Boolean(rate));
-  const text = `of the time was ${rate ? "sampled" : "traced"}.`;
+  const text = `of the time was ${samples === undefined ? "traced" : "sampled"}.`;
   return lead(coveragePercent(coverage), text, isShort ? "bad" : "");
 }
 
@@ -71,7 +71,8 @@ function coverageLead({ coverage, no_flow: noFlow, estimated, rate_hz: rate }) {
 function describeScaling({ estimated, windows = 0, rounds = 0, samples = 0, rate_hz: rate }) {
   if (rate) return `All figures are estimates, from ${countOf(samples, "sample")} at ${rate} Hz.`;
   if (!estimated) return windows && "This is a round of profiling. Its figures are not scaled up.";
-  const source = `${countOf(windows, "window")} in ${countOf(rounds, "round")}`;
+  const parts = samples ? countOf(samples, "sample") : countOf(windows, "window");
+  const source = `${parts} in ${countOf(rounds, "round")}`;
   return `All figures are estimates, scaled up from ${source}.`;
 }
 
