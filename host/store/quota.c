@@ -3,6 +3,10 @@
 #define FAIR_ROOM_BYTES (INT64_C(64) << 20)
 #define ROOT 0
 
+/* Each entry takes the daemon's memory and its time to start, however small its round is. */
+#define QUOTA_BYTES_PER_ROUND (64 << 10)
+#define MIN_ROUNDS 4096
+
 /* The requests' captures in a group that an owner may displace. */
 static int64_t displaceable_bytes(const struct vt_store_group *group, int64_t owner)
 {
@@ -117,8 +121,20 @@ struct eviction {
     vt_store_evict_fn *evict;
     void *context;
     GHashTable *offered;
-    int64_t freed_bytes;
+    int64_t freed_bytes, n_rounds;
 };
+
+/* Returns whether it has gone now. */
+static bool offer(struct eviction *eviction, struct vt_store_entry *entry,
+                  const struct vt_caller *caller)
+{
+    if (entry->is_kept || !g_hash_table_add(eviction->offered, entry) ||
+        !eviction->evict(eviction->context, entry, caller))
+        return false;
+    eviction->freed_bytes += entry->size_bytes;
+    eviction->n_rounds += entry->kind == VT_STORE_ROUND;
+    return true;
+}
 
 /* Offers a group's captures of one kind that `who` may displace, oldest first, until `goal_bytes`
  * have been freed in all. */
@@ -132,9 +148,8 @@ static void evict_from(struct eviction *eviction, const struct vt_store_group *g
 
         bool may = kind == VT_STORE_ROUND || who->owner == ROOT || who->owner == entry->owner;
 
-        if (may && !entry->is_kept && g_hash_table_add(eviction->offered, entry) &&
-            eviction->evict(eviction->context, entry, who->caller))
-            eviction->freed_bytes += entry->size_bytes;
+        if (may)
+            offer(eviction, entry, who->caller);
     }
 }
 
@@ -159,18 +174,35 @@ static bool fit_into(struct eviction *eviction, const struct vt_store_group *gro
     return eviction->freed_bytes >= goal_bytes;
 }
 
+/* Kept rounds count too, and so leave room for fewer others. */
+static void limit_rounds(struct eviction *eviction, const struct vt_store_group *host,
+                         int64_t quota_bytes)
+{
+    int64_t excess = g_tree_nnodes(host->entries[VT_STORE_ROUND]) + 1 -
+                     MAX(quota_bytes / QUOTA_BYTES_PER_ROUND, MIN_ROUNDS) - eviction->n_rounds;
+
+    VT_STORE_FOR_EACH (entry, host, VT_STORE_ROUND) {
+        if (excess <= 0)
+            return;
+        excess -= offer(eviction, entry, NULL);
+    }
+}
+
 bool vt_store_quota_make_room(const struct vt_store_index *index,
                               const struct vt_store_quotas *quotas,
                               const struct vt_reservation *reservation, int64_t size_bytes,
                               vt_store_evict_fn *evict, void *context, GError **error)
 {
     g_autoptr(GHashTable) offered = g_hash_table_new(NULL, NULL);
-    struct eviction eviction = {evict, context, offered, 0};
+    struct eviction eviction = {evict, context, offered, 0, 0};
 
     /* The VM's come first, since what they free counts for the host too. */
     if (!fit_into(&eviction, vt_store_index_group(index, reservation->subject), true, reservation,
                   quotas->vm_bytes - size_bytes))
         return refuse(reservation, quotas->vm_bytes < quotas->host_bytes, error);
-    return fit_into(&eviction, index->host, false, reservation, quotas->host_bytes - size_bytes) ||
-           refuse(reservation, false, error);
+    if (!fit_into(&eviction, index->host, false, reservation, quotas->host_bytes - size_bytes))
+        return refuse(reservation, false, error);
+    if (reservation->kind == VT_STORE_ROUND)
+        limit_rounds(&eviction, index->host, quotas->host_bytes);
+    return true;
 }

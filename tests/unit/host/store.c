@@ -1,5 +1,6 @@
 #include "host/store/store.h"
 #include "host/store/describer.h"
+#include "host/store/quota.h"
 #include "hv/files.h"
 #include "tests/unit/support/fixtures.h"
 #include "tests/unit/unit.h"
@@ -298,6 +299,38 @@ START_TEST(rounds_go_first_and_displace_no_request)
 }
 END_TEST
 
+static bool note_eviction(void *ids, struct vt_store_entry *entry,
+                          G_GNUC_UNUSED const struct vt_caller *caller)
+{
+    g_string_append_printf(ids, "%s ", entry->id);
+    return true;
+}
+
+/* They take a twentieth of the quota, and the oldest is kept. */
+START_TEST(small_rounds_are_limited_in_number)
+{
+    g_autoptr(GString) evicted = g_string_new(NULL);
+    struct vt_subject vm = {.name = "a"};
+    struct vt_store_quotas quotas = {.host_bytes = 5000 << 16, .vm_bytes = 5000 << 16};
+    struct vt_store_index index;
+
+    vt_store_index_init(&index);
+    for (int i = 0; i < 5001; i++) {
+        g_autofree char *text =
+            g_strdup_printf("{'id': '%d', 'vm': 'a', 'windows': 1, 'size_bytes': 3000, 'kept': %s}",
+                            i, i ? "false" : "true");
+        g_autoptr(json_object) object = json_tokener_parse(text);
+
+        vt_store_index_put(&index, vt_store_entry_new(object));
+    }
+    ck_assert(vt_store_quota_make_room(
+        &index, &quotas, &(struct vt_reservation){.subject = &vm, .kind = VT_STORE_ROUND}, 3000,
+        note_eviction, evicted, NULL));
+    ck_assert_str_eq(evicted->str, "1 2 ");
+    vt_store_index_finish(&index);
+}
+END_TEST
+
 START_TEST(only_what_is_stored_evicts_and_by_its_real_size)
 {
     open_store("store", "store = 8M");
@@ -523,10 +556,10 @@ END_TEST
 
 Suite *vt_test_suite(void)
 {
-    Suite *suite = VT_SUITE("store", rounds_go_first_and_displace_no_request,
-                            only_what_is_stored_evicts_and_by_its_real_size,
-                            an_owner_displaces_rounds_and_its_own,
-                            a_log_that_fills_has_only_the_deletions_that_were_made);
+    Suite *suite = VT_SUITE(
+        "store", rounds_go_first_and_displace_no_request, small_rounds_are_limited_in_number,
+        only_what_is_stored_evicts_and_by_its_real_size, an_owner_displaces_rounds_and_its_own,
+        a_log_that_fills_has_only_the_deletions_that_were_made);
     TCase *variants = tcase_create("variants");
 
     tcase_set_timeout(variants, 300);
