@@ -18,6 +18,9 @@
 #define FIRST_RETRY_NS (5 * VT_SECOND_NS)
 #define MAX_RETRY_DOUBLINGS 9u
 
+/* For how long a job that needs the VM's agent waits for a round's samples to be unwound. */
+#define UNWINDING_NS (2 * VT_SECOND_NS)
+
 /* For how long a VM is sampled once PT could not be had for it. */
 #define AVOID_PT_NS (10 * VT_MINUTE_NS)
 
@@ -40,6 +43,7 @@ struct round {
     /* Of a round of samples. */
     int64_t charged_ns;
     bool has_closed;
+    int64_t give_way_ns; /* by when it has to; 0 unless another job needs its agent */
 };
 
 static struct round *round_of(const struct vt_job *job)
@@ -327,12 +331,22 @@ static void take_last_report(struct vt_job *job, const struct vt_runner_report *
     }
 }
 
+/* Samples are soon unwound, and they are of the time just before whatever a request is to look
+ * into. */
 static void interrupt(struct vt_job *job, const struct vt_job_interruption *interruption)
 {
-    if (!interruption->grace_ns || job->phase < VT_JOB_RECORDING)
+    struct round *round = round_of(job);
+    int64_t now_ns = vt_env_now_ns(job->env);
+
+    if (!interruption->grace_ns && is_sampled(round) && !round->give_way_ns)
+        round->give_way_ns = now_ns + UNWINDING_NS;
+
+    int64_t grace_ns = interruption->grace_ns ?: round->give_way_ns - now_ns;
+
+    if (grace_ns <= 0 || job->phase < VT_JOB_RECORDING)
         vt_job_drop(job, interruption->why);
     else
-        vt_job_close(job, interruption->why, interruption->grace_ns);
+        vt_job_close(job, interruption->why, grace_ns);
 }
 
 static void review(struct vt_job *job)

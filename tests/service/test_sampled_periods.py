@@ -1,4 +1,4 @@
-"""A VM's period whose rounds were sampled. The truth is the count of samples that each was given."""
+"""A VM's period of sampled rounds. The truth is the count of samples that each was given."""
 
 import json
 import random

@@ -25,9 +25,7 @@ static void add_warnings(struct vt_why *why, const struct vt_capture *capture)
 {
     if (capture->info.without_pt)
         g_ptr_array_add(why->not_seen,
-                        g_strconcat(capture->info.sample_hz ? "No PT, since "
-                                                            : "Neither PT nor samples, since ",
-                                    capture->info.without_pt, NULL));
+                        g_strconcat("No PT, since ", capture->info.without_pt, NULL));
     for (unsigned i = 0; i < capture->warnings->len; i++)
         g_ptr_array_add(why->not_seen, g_strconcat("Warning: ", capture->warnings->pdata[i], NULL));
 }

@@ -561,6 +561,30 @@ START_TEST(test_samples_are_charged_as_they_were_measured)
 }
 END_TEST
 
+/* The runner is quick, and then it hangs as it unwinds. */
+START_TEST(test_a_request_waits_a_moment_for_a_round_of_samples)
+{
+    g_autoptr(vt_config) config = vt_fake_config("[vm a]\nprofile = yes\nmethod = sample");
+    g_autoptr(vt_config) quiet = vt_fake_config(ROOMY);
+    struct world world;
+
+    world_init(&world, config, 0);
+    world.host.next_fate = _i ? VT_FATE_HANGS : VT_FATE_HEALTHY;
+    world.host.next_fate_after = 4;
+    run_until_recording(&world, VT_PRIORITY_PROFILING);
+    ask(&world, world.users[0], 0, &(struct vt_request){.window_ns = VT_SECOND_NS});
+    for (int i = 0; !count_recording(&world, VT_PRIORITY_OPERATOR); i++) {
+        ck_assert_int_lt(i, 25);
+        step(&world, VT_SECOND_NS / 10);
+    }
+    ck_assert_uint_eq(vt_fake_host_count(&world.host, VT_AUDIT_CAPTURE, "operation", "profile"),
+                      !_i);
+    settle(&world, quiet);
+    check_audit(&world);
+    world_finish(&world);
+}
+END_TEST
+
 START_TEST(test_pause_and_consent_end_a_round_of_samples)
 {
     g_autoptr(vt_config) config = vt_fake_config("[vm a]\nprofile = yes\nmethod = sample");
@@ -603,6 +627,7 @@ Suite *vt_test_suite(void)
 
     tcase_set_timeout(loops, 0);
     tcase_add_loop_test(loops, test_random_histories, 0, N_BATCHES);
+    tcase_add_loop_test(loops, test_a_request_waits_a_moment_for_a_round_of_samples, 0, 2);
     tcase_add_loop_test(loops, test_a_stopped_runner_frees_its_vm_within_the_limit_on_silence, 0,
                         3);
     suite_add_tcase(suite, loops);
