@@ -48,7 +48,8 @@ function showFindings(about, busiest) {
   const card = byId("findings");
   for (const { share, summary } of findings ?? [])
     card.append(lead(`${Math.round(100 * share)}%`, summary, "bad"));
-  if (estimated && !findings) card.append(lead("", `${subject} none. They come from “virt-trace why”.`));
+  if (estimated && !findings)
+    card.append(lead("", `${subject} none. They come from “virt-trace why”.`));
   else if (!findings) card.append(lead("", "None can be made: there are no events of the host."));
   else if (!findings.length)
     card.append(lead("", "No finding: nothing that the host can see holds this VM back."));
