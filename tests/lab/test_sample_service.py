@@ -97,6 +97,7 @@ def test_why_names_the_code_of_a_storm(lab):
     assert report(kept, "--exits")["vcpus"][0]["exits"] > 1000
 
 
+@pytest.mark.full
 def test_why_finds_a_spin_on_a_lock_whose_holder_is_preempted(lab):
     """Both vCPUs share one CPU."""
     with pinned(lab, "web", 0, 0):
@@ -106,13 +107,22 @@ def test_why_finds_a_spin_on_a_lock_whose_holder_is_preempted(lab):
     assert spins[0]["caller"] in ("serve_request", "hold_lock")
 
 
-def test_drift(lab, daemon):
+def test_a_watch_judges_windows_of_samples(lab, daemon):
     daemon.start(GRANT)
     assert_error(daemon.run(ROOT, "watch add web --when 'wall(main) > 1s'"), 4, "needs PT")
+    with pinned(lab, "web", 1, 1), busy(lab, "castor"):
+        watch = daemon.ask(ROOT, "watch add web --when 'drift > 50%'")
+        seen = await_watch(daemon, watch, "a window", lambda it: it["windows"])
+    assert (seen["method"], seen["trouble"], seen["fired"]) == ("sample", None, 0)
+    assert seen["coverage"] > 0
+
+
+@pytest.mark.full
+def test_drift_fires(lab, daemon):
+    daemon.start(GRANT)
     with pinned(lab, "web", 1, 1):
         with busy(lab, "castor"):
             watch = daemon.ask(ROOT, "watch add web --when 'drift > 50%' --max 1")
-            assert watch["method"] == "sample"
             assert await_watch(daemon, watch, "a baseline", lambda it: it["seen"])["fired"] == 0
         with busy(lab, "pollux"):
             capture, seen = await_firing(daemon, watch)
