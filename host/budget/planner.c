@@ -21,7 +21,9 @@
 /* A window is shortened if it is expected to bring more than this many times its buffer. */
 #define OVERRUN 2
 
-#define MAX_LEAD_ROUNDS 4
+/* A VM that is a quarter of this ahead begins no round. The rest is for what its last round adds,
+ * which may be a long one and at a higher level, since a greater lead is forgotten. */
+#define MAX_LEAD_ROUNDS 8
 #define RISE_ROUNDS 2
 
 #define LOW_FREE_SHARE 0.03
@@ -352,7 +354,7 @@ static double max_lead_ns(const struct slot *slot)
 static bool is_far_ahead(const struct slot *slot, const struct vt_tenant *tenant)
 {
     return slot->spending->level < 1 &&
-           tenant->spending.served_ns > slot->spending->served_ns + max_lead_ns(slot) / 2;
+           tenant->spending.served_ns > slot->spending->served_ns + max_lead_ns(slot) / 4;
 }
 
 /* Nobody passes one that waits for memory, which would then never come free. */

@@ -26,7 +26,7 @@ static void add_tenant(struct host *host, struct tenant *tenant, bool is_pinned)
     tenant->cpu_per_traced = spread(host, 0.1, host->is_predictable ? 2 : 8);
     tenant->cpu_per_round_ns = host->is_predictable ? 0 : spread(host, 1e6, 100e6);
     for (unsigned i = 0; i < tenant->it.facts.n_vcpus; i++) {
-        tenant->bytes_per_s[i] = spread(host, 1e4, host->is_predictable ? 60e6 : 300e6);
+        tenant->bytes_per_s[i] = spread(host, 1e4, host->is_predictable ? 60e6 : 450e6);
         tenant->vcpus[i].switches_per_s = spread(host, 1, 50000);
         tenant->vcpus[i].exits_per_s = spread(host, 10, 200000);
     }
