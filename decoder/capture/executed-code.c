@@ -147,7 +147,7 @@ static void store_space(struct vt_executed_code *executed, const struct vt_space
 {
     if (space->id != VT_SHARED_SPACE && space->has_code)
         put(executed, VT_TABLE_SPACES,
-            g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid >= 0,
+            g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid != -1,
                           space->pid, space->name, space->cgroup));
     vt_code_rows_put_pages(executed->code, space);
 }

@@ -74,7 +74,7 @@ static struct vt_space *next_version(const struct vt_flow *flow, const struct vt
 {
     struct vt_space *next = flow->resident ? NULL : space->next;
 
-    return next && space->pid >= 0 && next->pid == space->pid ? next : NULL;
+    return next && space->pid != -1 && next->pid == space->pid ? next : NULL;
 }
 
 static void plan_change(struct vt_flow *flow)

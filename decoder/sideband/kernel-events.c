@@ -224,6 +224,34 @@ bool vt_kernel_events_has_mprotect(const struct vt_kernel_events *events, uint64
     return has_event(events, VT_WATCHED_PROTECT, root, begin_tsc, end_tsc);
 }
 
+uint64_t vt_kernel_events_last_mprotect(const struct vt_kernel_events *events, uint64_t root,
+                                        uint64_t begin_tsc, uint64_t end_tsc)
+{
+    struct event first = {VT_WATCHED_PROTECT, root & ~VT_USER_ROOT_BIT, begin_tsc};
+    struct event end = {first.kind, first.root, end_tsc};
+    unsigned count = count_before(events->events, &end, compare_events);
+
+    if (count <= count_before(events->events, &first, compare_events))
+        return 0;
+    return g_array_index(events->events, struct event, count - 1).tsc;
+}
+
+uint64_t vt_kernel_events_first_exit(const struct vt_kernel_events *events, uint64_t root,
+                                     uint64_t begin_tsc, uint64_t end_tsc)
+{
+    uint64_t slack = events->slack_ticks;
+    struct event first = {VT_WATCHED_EXIT, root & ~VT_USER_ROOT_BIT, MAX(begin_tsc, slack) - slack};
+    struct event end = {first.kind, first.root, end_tsc};
+    unsigned index = count_before(events->events, &first, compare_events);
+
+    if (index >= count_before(events->events, &end, compare_events))
+        return 0;
+
+    uint64_t tsc = g_array_index(events->events, struct event, index).tsc;
+
+    return vt_kernel_events_cover(events, begin_tsc, tsc) ? tsc : 0;
+}
+
 bool vt_kernel_events_has_exit(const struct vt_kernel_events *events, uint64_t root,
                                uint64_t begin_tsc, uint64_t end_tsc)
 {

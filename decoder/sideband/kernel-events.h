@@ -32,6 +32,10 @@ bool vt_kernel_events_has_write(const struct vt_kernel_events *events, uint64_t 
 bool vt_kernel_events_has_mprotect(const struct vt_kernel_events *events, uint64_t root,
                                    uint64_t begin_tsc, uint64_t end_tsc);
 
+/* When it last did so between two times; 0 if it did not. */
+uint64_t vt_kernel_events_last_mprotect(const struct vt_kernel_events *events, uint64_t root,
+                                        uint64_t begin_tsc, uint64_t end_tsc);
+
 /* Whether a uprobe fired in this page, under this root. */
 bool vt_kernel_events_has_probe(const struct vt_kernel_events *events, uint64_t root, uint64_t gva);
 
@@ -41,6 +45,11 @@ bool vt_kernel_events_has_exit(const struct vt_kernel_events *events, uint64_t r
                                uint64_t begin_tsc, uint64_t end_tsc);
 bool vt_kernel_events_has_start(const struct vt_kernel_events *events, uint64_t root,
                                 uint64_t begin_tsc, uint64_t end_tsc);
+
+/* When a task first began to leave a root between two times, if no loss can hide an earlier one;
+ * or 0. Its pages are still mapped then. */
+uint64_t vt_kernel_events_first_exit(const struct vt_kernel_events *events, uint64_t root,
+                                     uint64_t begin_tsc, uint64_t end_tsc);
 
 /* The times at which functions of one of the kinds for a boot ran, in order. */
 GArray *vt_kernel_events_times(const struct vt_kernel_events *events, enum vt_watched_kind kind);

@@ -170,6 +170,7 @@ static bool open_method(struct vt_recording *recording, GError **error)
                                .scope = recording->request->scope,
                                .is_round = vt_recording_is_round(recording),
                                .is_ring = recording->ring,
+                               .measures_waits = recording->request->surroundings,
                                .lacks_vcpus = recording->vcpus->len < recording->vm->n_vcpus};
     /* A round or a watch has little trace, and its memory is released with its buffers. */
     if (!recording->job.is_round && !recording->job.is_ring)

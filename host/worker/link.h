@@ -70,6 +70,7 @@ struct vt_worker_job {
     uint64_t queue_bytes;   /* of samples that the worker has yet to take */
     uint64_t backlog_bytes; /* of those that it holds until the window has closed */
     bool has_agent;
+    bool measures_waits; /* so it takes no CPU time that it can do without */
     bool lacks_vcpus;    /* only some are traced */
     bool is_round;       /* its trace is many short windows */
     bool is_ring;        /* its trace comes only after the window */

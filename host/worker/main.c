@@ -317,7 +317,7 @@ static bool keep_flow(struct vt_guest *guest, struct vt_chunk_pool *pool,
     g_autoptr(vt_trace) trace = vt_trace_new(&(struct vt_trace_source){list_chunks, fetch_chunk},
                                              pool, guest, &job->params);
 
-    if (vt_guest_wants_early_surveys(guest))
+    if (vt_guest_works_in_window(guest))
         follow_roots_and_trace(guest, trace);
     else
         follow_roots(guest);

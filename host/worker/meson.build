@@ -7,6 +7,8 @@ host_sources += files(
   'confine.c',
   'guest/boot.c',
   'guest/code.c',
+  'guest/copies.c',
+  'guest/copy-rules.c',
   'guest/cpus.c',
   'guest/frames.c',
   'guest/guest.c',

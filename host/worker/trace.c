@@ -101,6 +101,8 @@ static bool is_behind(const struct vt_trace *trace)
 
 bool vt_trace_follow(struct vt_trace *trace)
 {
+    if (!vt_guest_wants_early_surveys(trace->guest))
+        return false;
     if (trace->n_taken == trace->backlog->len && trace->early_bytes < MAX_EARLY_BYTES) {
         g_array_unref(trace->backlog);
         trace->backlog = trace->source.list(trace->last_id);

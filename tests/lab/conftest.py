@@ -12,7 +12,7 @@ from rig import PROGRAMS, NETWORK_MODULES, SPARE_DOMAIN, SPARE_MODULES
 from service import Daemon
 
 NAMES = """exact-static exact-stripped exact-pie castor pollux helper stacks generated loader phased
-faults caller replica requests patched"""
+faults caller replica requests patched patched-two"""
 FILES = [PROGRAMS / name for name in (*NAMES.split(), "libred.so", "libblue.so")]
 MUTE_FILES = [PROGRAMS / name for name in ("stranger", "patched", "patched-two", "generated")]
 

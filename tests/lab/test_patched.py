@@ -143,3 +143,40 @@ def test_without_an_agent_a_process_is_not_taken_for_the_next_on_its_root(lab):
     assert_flow_is_true(verdict, may_lack_code=True)
     calls = calls_in(report(window.capture, "--debug-dir", PROGRAMS))
     assert 1000 <= calls["patched_one"] <= 4000 and calls["patched_two"] <= 3000
+
+
+@pytest.mark.parametrize("vm", [PLAIN, "mute"], ids=["agent", "no-agent"])
+def test_a_program_that_leaves_nothing_behind(lab, vm):
+    """It starts and ends in the window, and its file is deleted. No other test runs its original
+    under an agent, which would then know that."""
+    with recording(lab, vm, "--buffer 64M") as window:
+        lab.in_guest(
+            guest_of(vm),
+            f"cp {PROGRAMS}/patched-two /tmp/brief; /tmp/brief run anonymous nap run nap; "
+            "rm /tmp/brief",
+        )
+    rows = report(window.capture, "--debug-dir", PROGRAMS)["functions"]
+    (called,) = [row for row in rows if row["name"] == "patched_two"]
+    assert called["calls"] == 1000
+    (anonymous,) = [
+        row
+        for row in rows
+        if row["cr3"] == called["cr3"] and row["unknown"] in ("anonymous-code", "no-map")
+    ]
+    assert anonymous["instructions"] == 1000 * 5
+    assert anonymous["pid"] == called["pid"] and (called["pid"] is None) == (vm == "mute")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("vm", [PLAIN, "mute"], ids=["agent", "no-agent"])
+def test_code_that_changes_in_programs_that_end_slowly(lab, vm):
+    """Looks fall before, between and after the changes."""
+    scripts = ["anonymous nap run store nap run store nap run", "anonymous nap run nap store run"]
+    for start, how in (("", "mprotect"), ("", "mem"), ("copy", "file")):
+        scripts += [f"{start} run nap run {how} run {it}" for it in ("", f"nap run {how} run nap")]
+    scripts += ["run nap mprotect run mprotect run nap"]
+    with logging(lab) as log, recording(lab, vm, "--buffer 64M") as window:
+        starts = "".join(f"{PROGRAMS}/patched {script} & " for script in scripts)
+        lab.in_guest(guest_of(vm), f"({starts} wait); rm -f /tmp/patched*")
+    (verdict,) = compare_with_log(window.capture, log, ["fast"])
+    assert_flow_is_true(verdict, may_lack_code=True)

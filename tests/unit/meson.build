@@ -66,6 +66,7 @@ foreach path : [
   'host/config',
   'host/confine',
   'host/contention',
+  'host/copies',
   'host/duty',
   'host/fleet',
   'host/forecast',

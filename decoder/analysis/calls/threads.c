@@ -38,13 +38,14 @@ static struct vt_process *find_process(struct vt_threads *threads, struct vt_pro
                                        const struct vt_space *space)
 {
     g_autofree char *identity =
-        model.pid < 0 && space ? g_strdup_printf("space %" PRId64, space->id)
-                               : g_strdup_printf("%" PRId64 " %s", model.pid, model.name ?: "");
+        model.pid == -1 && space ? g_strdup_printf("space %" PRId64, space->id)
+                                 : g_strdup_printf("%" PRId64 " %s", model.pid, model.name ?: "");
     struct vt_process *process = g_hash_table_lookup(threads->processes, identity);
 
     if (!process) {
         struct numbered_process it = {model, g_hash_table_size(threads->processes)};
 
+        it.process.pid = MAX(model.pid, -1);
         process = g_memdup2(&it, sizeof it);
         g_hash_table_insert(threads->processes, g_steal_pointer(&identity), process);
     }

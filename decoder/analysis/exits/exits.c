@@ -35,7 +35,7 @@ struct vt_site vt_site_at(const struct vt_image *image, struct vt_space *space, 
 
     return (struct vt_site){g_intern_string(function),
                             g_intern_string(place.module ? place.module->name : NULL),
-                            g_intern_string(space->name), space->pid};
+                            g_intern_string(space->name), MAX(space->pid, -1)};
 }
 
 static uint64_t distance(uint64_t a, uint64_t b)

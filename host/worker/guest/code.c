@@ -5,7 +5,7 @@
 
 #define MAX_PAGES (1u << 17)
 
-/* A page of a module's file; or with no module, a frame. */
+/* A page of a module's file; or with no module, a frame, or at an odd offset a look's copy. */
 struct place {
     const struct vt_module *module;
     uint64_t offset;
@@ -295,11 +295,30 @@ static bool may_have_been_patched(const struct vt_code *code, const struct page 
                                        origin->until_tsc));
 }
 
+static bool wants_module(const struct vt_code *code, const struct page *page)
+{
+    return !page->map && !page->origin->is_described &&
+           !vt_agent_facts(code->modules->agent)->withholds_names;
+}
+
 static void find_module(struct vt_code *code, const struct page *page)
 {
-    if (!page->map && !page->origin->is_described &&
-        !vt_agent_facts(code->modules->agent)->withholds_names)
+    if (wants_module(code, page))
         vt_headers_find(&code->headers, page->space, page->live->table, page->gva);
+}
+
+/* For a process that has ended, once the page has been loaded. */
+static void find_copied_module(struct vt_code *code, const struct page *page)
+{
+    const struct vt_page *loaded = vt_space_page(page->space, page->gva);
+    uint64_t header_gva = 0;
+    const uint8_t *header =
+        loaded && !page->origin->live && wants_module(code, page)
+            ? vt_copy_rules_header(&page->origin->copied, page->gva, loaded->bytes, &header_gva)
+            : NULL;
+
+    if (header)
+        vt_headers_add(&code->headers, page->space, header, header_gva, page->gva);
 }
 
 /* Returns false if the page has or may have changed. */
@@ -333,20 +352,65 @@ static bool is_of_file(const struct vt_code *code, const struct page *page)
            (!page->live && page->origin->program && !may_have_been_patched(code, page));
 }
 
+static enum vt_copy_kind kind_of(const struct vt_code *code, const struct page *page)
+{
+    if (!page->origin->program)
+        return is_private(code, page) ? VT_COPY_PRIVATE : VT_COPY_UNKNOWN;
+    if (is_anonymous(code, page))
+        return VT_COPY_ANONYMOUS;
+    if (!page->map || vt_module_is_transient(page->map->module) || is_private(code, page) ||
+        may_have_been_patched(code, page))
+        return VT_COPY_PRIVATE;
+    return VT_COPY_OF_FILE;
+}
+
+/* What a process that lives has after the window says more than the looks before that. */
+static bool load_copy(struct vt_code *code, const struct page *page)
+{
+    enum vt_copy_kind kind = kind_of(code, page);
+
+    if ((page->origin->live && kind != VT_COPY_OF_FILE) || has_moved(page) ||
+        page->doubts & (VT_DOUBT_WRITABLE | VT_DOUBT_REPLACED))
+        return false;
+
+    const uint8_t *bytes = vt_copy_rules_page(&page->origin->copied, page->gva, kind);
+    struct place place = {NULL, (uintptr_t)bytes | 1, page->space, page->gva, 0};
+    const struct place *known = g_hash_table_lookup(code->loaded, &place);
+
+    if (known)
+        return share(page->space, page->gva, known);
+    return bytes && add(code, page->space, page->gva, bytes, VT_PAGE_BYTES) &&
+           g_hash_table_add(code->loaded, g_memdup2(&place, sizeof place));
+}
+
+/* From what is left after the window. Returns false if the page has or may have changed. */
+static bool load_lasting(struct vt_code *code, const struct page *page)
+{
+    if (!is_private(code, page))
+        return load_clean(code, page);
+    if (!load_steady(code, page))
+        return false;
+    find_module(code, page);
+    return true;
+}
+
 void vt_code_load(struct vt_code *code, struct vt_space *space, uint64_t gva)
 {
     struct page page = find_out(space, gva);
 
     if (vt_kernel_events_has_probe(code->events, space->root, gva) ||
         page.doubts & VT_DOUBT_REWRITTEN || was_moved_over(code, &page) ||
-        (is_known_clean(code, &page) && may_have_lost_patch(code, &page)))
+        (is_known_clean(code, &page) && may_have_lost_patch(code, &page))) {
         code->n_patched++;
-    else if (!is_private(code, &page))
-        code->n_patched += !load_clean(code, &page);
-    else if (load_steady(code, &page))
-        find_module(code, &page);
-    else
+        return;
+    }
+
+    bool is_trusted = load_lasting(code, &page);
+    bool is_copy = !vt_space_page(space, gva) && load_copy(code, &page);
+
+    if (!is_trusted && !is_copy)
         ++*(is_anonymous(code, &page) ? &code->n_unsteady : &code->n_patched);
+    find_copied_module(code, &page);
     vt_space_add_origin(space, gva, VT_PAGE_BYTES,
-                        is_of_file(code, &page) ? VT_PAGE_OF_FILE : VT_PAGE_OF_MEMORY);
+                        !is_copy && is_of_file(code, &page) ? VT_PAGE_OF_FILE : VT_PAGE_OF_MEMORY);
 }

@@ -26,7 +26,8 @@ struct vt_guest {
     struct vt_roots roots;
     struct vt_code code;
     struct vt_kernel_code *kernel_code;
-    struct vt_boot *boot; /* NULL if a kernel had booted before the window */
+    struct vt_boot *boot;     /* NULL if a kernel had booted before the window */
+    struct vt_copies *copies; /* NULL if no look is to copy the code of processes */
     struct vt_log *log;
     uint64_t ready_tsc; /* tracing began after this */
 
@@ -120,6 +121,8 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
         guest->boot = vt_boot_new(&guest->modules,
                                   &(struct vt_ram_reader){options->read_row, options->digest},
                                   guest->mtc_ticks);
+    if (streams(guest) && has_user_space(guest) && options->digest && !guest->job->measures_waits)
+        guest->copies = vt_copies_new(&guest->tables, options->digest, !guest->log);
     guest->ready_tsc = vt_clock_now_tsc();
     return guest;
 }
@@ -132,6 +135,7 @@ void vt_guest_free(struct vt_guest *guest)
     g_clear_pointer(&guest->events, vt_kernel_events_free);
     g_clear_pointer(&guest->log, vt_log_free);
     g_clear_pointer(&guest->boot, vt_boot_free);
+    g_clear_pointer(&guest->copies, vt_copies_free);
     vt_kernel_code_free(guest->kernel_code);
     vt_code_finish(&guest->code);
     vt_roots_finish(&guest->roots);
@@ -185,6 +189,9 @@ void vt_guest_see_root(struct vt_guest *guest, uint64_t root, uint64_t tsc)
         vt_roots_see(&guest->roots, root, tsc);
     else
         vt_tables_read_root(&guest->tables, root);
+    if (guest->copies && !is_early &&
+        !vt_roots_was_described(&guest->roots, root, guest->ready_tsc))
+        vt_copies_see_root(guest->copies, root);
     vt_kernel_code_see_root(guest->kernel_code);
 }
 
@@ -211,9 +218,17 @@ void vt_guest_see_survey(struct vt_guest *guest, const struct vt_survey *survey)
         vt_boot_see_survey(guest->boot, survey);
 }
 
+bool vt_guest_works_in_window(struct vt_guest *guest)
+{
+    return guest->copies || vt_guest_wants_early_surveys(guest);
+}
+
 int64_t vt_guest_keep_up(struct vt_guest *guest)
 {
-    return guest->boot ? vt_boot_keep_up(guest->boot) : INT64_MAX;
+    int64_t boot_us = guest->boot ? vt_boot_keep_up(guest->boot) : INT64_MAX;
+    int64_t copies_us = guest->copies ? vt_copies_keep_up(guest->copies) : INT64_MAX;
+
+    return MIN(boot_us, copies_us);
 }
 
 static void watch_kernel(struct vt_guest *guest)
@@ -294,9 +309,10 @@ void vt_guest_settle(struct vt_guest *guest, uint64_t lost_tsc)
         guest->boot &&
         vt_boot_settle(guest->boot, guest->events,
                        vt_kernel_events_heard_tsc(guest->events, guest->n_vcpus), lost_tsc);
-    guest->origins = vt_spaces_build(&(struct vt_spaces_input){
-        &guest->modules, &guest->roots, guest->root_owners, guest->events, guest->layouts,
-        guest->layouts ? &guest->log->base : NULL, guest->job->tsc_hz, guest->mtc_ticks});
+    guest->origins = vt_spaces_build(
+        &(struct vt_spaces_input){&guest->modules, &guest->roots, guest->root_owners, guest->events,
+                                  guest->layouts, guest->layouts ? &guest->log->base : NULL,
+                                  guest->job->tsc_hz, guest->mtc_ticks, guest->copies});
     if (guest->job->scope == VT_SCOPE_USER)
         return;
     if (!guest->followed_boot)
@@ -316,9 +332,10 @@ void vt_guest_warn(const struct vt_guest *guest, void (*warn)(const char *text))
         "Debuggers, uprobes and programs that write their own code do that. Record while none is "
         "at work.%s",
         guest->code.n_patched,
-        guest->layouts ? ""
-                       : " Without the agent's log, they include the code of most programs that "
-                         "started and ended in the window.");
+        guest->layouts
+            ? ""
+            : " Without the agent's log, they include the first and last moments of most "
+              "programs that ended in the window, and all of the briefest.");
 
     if (guest->modules.trouble)
         warn(guest->modules.trouble);

@@ -51,6 +51,9 @@ const struct vt_watched *vt_guest_watched(struct vt_guest *guest);
 bool vt_guest_wants_early_surveys(struct vt_guest *guest);
 void vt_guest_see_survey(struct vt_guest *guest, const struct vt_survey *survey);
 
+/* Whether it wants surveys or vt_guest_keep_up() then, or only the roots. */
+bool vt_guest_works_in_window(struct vt_guest *guest);
+
 /* Reads code that may not last, if that is due. Returns the microseconds until it is. */
 int64_t vt_guest_keep_up(struct vt_guest *guest);
 

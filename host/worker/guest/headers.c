@@ -61,37 +61,57 @@ static bool find_segment(Elf *elf, uint64_t header_gva, uint64_t gva, struct vt_
 }
 
 /* A header starts a mapping, so it does not follow code of its own kind. */
-static bool read_candidate(struct vt_headers *headers, const uint64_t *root, uint64_t gva,
-                           void *page)
+static bool read_candidate(struct vt_tables *tables, const uint64_t *root, uint64_t gva, void *page,
+                           int64_t *steps_left)
 {
-    struct vt_tables *tables = headers->tables;
     uint64_t gpa, ignored;
 
-    headers->steps_left--;
+    --*steps_left;
     if (!vt_paging_translate(&tables->paging, root, gva, false, &gpa) ||
         (vt_paging_translate(&tables->paging, root, gva, true, &ignored) &&
          vt_paging_translate(&tables->paging, root, gva - VT_PAGE_BYTES, true, &ignored)))
         return false;
-    headers->steps_left -= STEPS_TO_READ;
+    *steps_left -= STEPS_TO_READ;
     return tables->read(tables->context, gpa, page);
+}
+
+static uint64_t seek(struct vt_tables *tables, const uint64_t *root, uint64_t lowest_gva,
+                     uint64_t gva, int64_t *steps_left, uint8_t *page)
+{
+    for (uint64_t at = gva;
+         at && at >= lowest_gva && gva - at<MAX_DISTANCE_BYTES && * steps_left> 0;
+         at -= VT_PAGE_BYTES)
+        if (read_candidate(tables, root, at, page, steps_left) && !memcmp(page, ELFMAG, SELFMAG))
+            return at;
+    return 0;
+}
+
+uint64_t vt_headers_seek(struct vt_tables *tables, const uint64_t *root, uint64_t lowest_gva,
+                         uint64_t gva, int64_t *steps_left)
+{
+    uint8_t page[VT_PAGE_BYTES];
+
+    return seek(tables, root, lowest_gva, gva, steps_left, page);
+}
+
+void vt_headers_add(struct vt_headers *headers, struct vt_space *space, const uint8_t *header,
+                    uint64_t header_gva, uint64_t gva)
+{
+    uint64_t page[VT_PAGE_ENTRIES];
+    Elf *elf = elf_memory(memcpy(page, header, sizeof page), sizeof page);
+    struct vt_map map = {0};
+
+    if (find_segment(elf, header_gva, gva, &map) && (map.module = module_of(headers, elf)))
+        g_array_append_val(space->maps, map);
+    elf_end(elf);
 }
 
 void vt_headers_find(struct vt_headers *headers, struct vt_space *space, const uint64_t *root,
                      uint64_t gva)
 {
-    uint64_t page[VT_PAGE_ENTRIES];
+    uint8_t page[VT_PAGE_BYTES];
+    uint64_t header_gva = seek(headers->tables, root, 0, gva, &headers->steps_left, page);
 
-    for (uint64_t at = gva; at && gva - at < MAX_DISTANCE_BYTES && headers->steps_left > 0;
-         at -= VT_PAGE_BYTES) {
-        if (!read_candidate(headers, root, at, page) || memcmp(page, ELFMAG, SELFMAG) != 0)
-            continue;
-
-        Elf *elf = elf_memory((char *)page, sizeof page);
-        struct vt_map map = {0};
-
-        if (find_segment(elf, at, gva, &map) && (map.module = module_of(headers, elf)))
-            g_array_append_val(space->maps, map);
-        elf_end(elf);
-        return;
-    }
+    if (header_gva)
+        vt_headers_add(headers, space, page, header_gva, gva);
 }

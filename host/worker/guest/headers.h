@@ -20,3 +20,11 @@ void vt_headers_finish(struct vt_headers *headers);
  * process that still lives. */
 void vt_headers_find(struct vt_headers *headers, struct vt_space *space, const uint64_t *root,
                      uint64_t gva);
+
+/* The same in two steps, for a process that may end in between. The first returns the address of
+ * the nearest header from `gva` down to `lowest_gva`, or 0. A translation takes one of the steps,
+ * and reading a page 1,024. The second takes the page that was there. */
+uint64_t vt_headers_seek(struct vt_tables *tables, const uint64_t *root, uint64_t lowest_gva,
+                         uint64_t gva, int64_t *steps_left);
+void vt_headers_add(struct vt_headers *headers, struct vt_space *space, const uint8_t *header,
+                    uint64_t header_gva, uint64_t gva);

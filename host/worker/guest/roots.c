@@ -1,5 +1,6 @@
 #include "host/worker/guest/roots.h"
 
+#include "decoder/sideband/kernel-events.h"
 #include "hv/perf/clock.h"
 
 /* Tables read and pages noted: in one look at a process, in all the window, and after it. */
@@ -34,6 +35,7 @@ void vt_roots_init(struct vt_roots *roots, struct vt_process_table *process_tabl
                                .first = g_hash_table_new(NULL, NULL),
                                .latest = g_hash_table_new(NULL, NULL),
                                .checksums = g_hash_table_new(NULL, NULL),
+                               .claims = g_hash_table_new(NULL, NULL),
                                .budget = TOTAL_BUDGET};
 }
 
@@ -43,6 +45,7 @@ void vt_roots_finish(struct vt_roots *roots)
     g_hash_table_unref(roots->first);
     g_hash_table_unref(roots->latest);
     g_hash_table_unref(roots->checksums);
+    g_hash_table_unref(roots->claims);
 }
 
 static bool note_frame(void *context, uint64_t gva, uint64_t gpa)
@@ -183,6 +186,20 @@ void vt_roots_see(struct vt_roots *roots, uint64_t root, uint64_t tsc)
     vt_frames_end_look(&sighting->frames, lacks_files(process_table) ? take_checksum : NULL, roots);
     if (!sighting->early && vt_process_table_add_woken(process_table))
         match_early(process_table, sighting);
+}
+
+/* A forked child matches its parent's anchors, but has run only after the parent. */
+bool vt_roots_was_described(struct vt_roots *roots, uint64_t root, uint64_t tsc)
+{
+    const struct vt_sighting *sighting = g_hash_table_lookup(roots->latest, (void *)root);
+    const struct vt_agent_process *process = sighting ? sighting->early : NULL;
+    void *either_root = (void *)(root | VT_USER_ROOT_BIT);
+
+    if (!process || process->asked_tsc > tsc || lacks_files(roots->process_table))
+        return false;
+    if (!g_hash_table_contains(roots->claims, process))
+        g_hash_table_insert(roots->claims, (void *)process, either_root);
+    return g_hash_table_lookup(roots->claims, process) == either_root;
 }
 
 void vt_roots_look_last(struct vt_roots *roots)

@@ -30,6 +30,7 @@ struct vt_roots {
     GPtrArray *sightings;
     GHashTable *first, *latest; /* by root */
     GHashTable *checksums;      /* by gpa, of the frames that no process has written to */
+    GHashTable *claims;         /* by early process, the first root that matched it */
     uint64_t budget, n_checksums;
 };
 
@@ -38,6 +39,10 @@ void vt_roots_finish(struct vt_roots *roots);
 
 /* The root was in use at `tsc`, a moment ago. The caller has refreshed the tables. */
 void vt_roots_see(struct vt_roots *roots, uint64_t root, uint64_t tsc);
+
+/* After that: whether the root is of a process that the agent had described by a time, and whose
+ * files it gives. */
+bool vt_roots_was_described(struct vt_roots *roots, uint64_t root, uint64_t tsc);
 
 /* After vt_process_table_take_late(). */
 void vt_roots_look_last(struct vt_roots *roots);

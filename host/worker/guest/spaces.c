@@ -2,6 +2,12 @@
 
 #define MAX_SPACES (1u << 18)
 
+/* Past this many, no space is cut for the sake of copies, so that the rest is left to processes. */
+#define MAX_SPACES_TO_CUT (MAX_SPACES / 4)
+
+/* The flow's time lags by up to one MTC period on each vCPU. */
+#define MARGIN_PERIODS 2
+
 struct builder {
     const struct vt_spaces_input *in;
     GPtrArray *origins;
@@ -30,22 +36,77 @@ static bool add_space(struct builder *b, uint64_t begin_tsc, const struct vt_ori
     return b->space->source;
 }
 
-/* A copy of a page says nothing of the time before it was made. So what runs from then on is
- * another space, if this one has not ended. */
-static void split_at_copy(struct builder *b, uint64_t copied_tsc, uint64_t end_tsc)
+/* What runs from that time on is another space of the same process. */
+static bool split(struct builder *b, uint64_t tsc)
 {
     const struct vt_space *before = b->space;
-    struct vt_origin origin = *(const struct vt_origin *)before->source;
+    struct vt_origin *earlier = before->source, origin = *earlier;
 
-    if (copied_tsc <= origin.first_tsc || copied_tsc >= end_tsc)
-        return;
-    origin.first_tsc = copied_tsc;
-    if (!add_space(b, copied_tsc, &origin))
-        return;
+    origin.first_tsc = origin.copied.begin_tsc = tsc;
+    if (!add_space(b, tsc, &origin))
+        return false;
+    earlier->copied.end_tsc = b->space->begin_tsc;
     b->space->pid = before->pid;
     b->space->name = g_strdup(before->name);
     b->space->cgroup = g_strdup(before->cgroup);
     g_array_append_vals(b->space->maps, before->maps->data, before->maps->len);
+    return true;
+}
+
+/* A copy of a page says nothing of the time before it was made. */
+static void split_at_copy(struct builder *b, uint64_t copied_tsc, uint64_t end_tsc)
+{
+    if (copied_tsc > ((const struct vt_origin *)b->space->source)->first_tsc &&
+        copied_tsc < end_tsc)
+        split(b, copied_tsc);
+}
+
+/* A process has its pages from its first visit until it begins to exit, which may be long after
+ * its last. The root's next visit comes at `next_tsc` or later. */
+static struct vt_copy_rules copy_rules_of(const struct builder *b, const struct vt_visit *visits,
+                                          uint64_t next_tsc)
+{
+    const struct vt_spaces_input *in = b->in;
+    uint64_t margin_ticks = MARGIN_PERIODS * in->mtc_ticks;
+    uint64_t exit_tsc =
+        vt_kernel_events_first_exit(in->events, b->root, visits->last_tsc, next_tsc);
+
+    return (struct vt_copy_rules){vt_copies_looks(in->copies, b->root,
+                                                  visits->first_tsc + margin_ticks,
+                                                  MAX(visits->last_tsc, exit_tsc)),
+                                  in->events,
+                                  b->root,
+                                  margin_ticks,
+                                  visits->first_tsc,
+                                  visits->last_tsc};
+}
+
+static bool has_shared_code(const struct vt_space *space)
+{
+    for (unsigned i = 0; i < space->maps->len; i++)
+        if (vt_module_is_transient(g_array_index(space->maps, struct vt_map, i).module))
+            return true;
+    return false;
+}
+
+/* Of a process that has ended. Without a pid, a number ties its spaces together. */
+static void split_at_looks(struct builder *b)
+{
+    const struct vt_origin *origin = b->space->source;
+    const GPtrArray *spaces = b->in->modules->image->spaces;
+
+    if (!origin || origin->live)
+        return;
+
+    g_autoptr(GArray) cuts =
+        vt_copy_rules_cuts(&origin->copied, origin->program, has_shared_code(b->space));
+
+    if (!cuts->len || spaces->len + cuts->len > MAX_SPACES_TO_CUT)
+        return;
+    if (b->space->pid < 0)
+        b->space->pid = -1 - b->space->id;
+    for (unsigned i = 0; i < cuts->len; i++)
+        split(b, g_array_index(cuts, uint64_t, i));
 }
 
 static uint64_t copied_tsc_of(const struct builder *b, const struct vt_origin *origin)
@@ -117,7 +178,8 @@ static void add_sighted(struct builder *b, const struct vt_visit *visits, uint64
     struct vt_origin origin = {.noted = sighting,
                                .since_tsc = is_first ? 0 : visits->first_tsc,
                                .until_tsc = has_gone ? visits->last_tsc : next_tsc,
-                               .first_tsc = visits->first_tsc};
+                               .first_tsc = visits->first_tsc,
+                               .copied = copy_rules_of(b, visits, next_tsc)};
     const struct vt_agent_process *process = is_late ? sighting->late : NULL;
 
     if (is_late)
@@ -133,6 +195,7 @@ static void add_sighted(struct builder *b, const struct vt_visit *visits, uint64
     if (process)
         name_space(b, sighting, process);
     split_at_copy(b, copied_tsc_of(b, &origin), visits->last_tsc);
+    split_at_looks(b);
 }
 
 static uint64_t exec_tsc_of(const struct builder *b, const struct vt_program *program)
@@ -165,6 +228,7 @@ static void add_program(struct builder *b, const struct vt_root_owner *root_owne
                                .since_tsc = program->was_there ? 0 : root_owner->visits.first_tsc,
                                .until_tsc = root_owner->visits.last_tsc,
                                .is_described = true,
+                               .copied = copy_rules_of(b, &root_owner->visits, end_tsc),
                                .layouts = in->layouts,
                                .program = program,
                                .last_maps = all[layouts->len - 1].maps,
@@ -182,7 +246,8 @@ static void add_program(struct builder *b, const struct vt_root_owner *root_owne
 
         if (i && from >= end_tsc)
             break;
-        origin.first_tsc = MAX(from, root_owner->visits.first_tsc);
+        origin.copied.begin_tsc = origin.first_tsc = MAX(from, root_owner->visits.first_tsc);
+        origin.copied.end_tsc = MIN(to, root_owner->visits.last_tsc);
         if (!add_space(b, MAX(from, begin_tsc), &origin))
             return;
         b->space->pid = program->pid;
@@ -190,7 +255,8 @@ static void add_program(struct builder *b, const struct vt_root_owner *root_owne
         b->space->cgroup = process ? g_strdup(process->cgroup) : NULL;
         if (all[i].maps)
             g_array_append_vals(b->space->maps, all[i].maps->data, all[i].maps->len);
-        split_at_copy(b, copied_tsc_of(b, &origin), MIN(to, root_owner->visits.last_tsc));
+        split_at_copy(b, copied_tsc_of(b, &origin), origin.copied.end_tsc);
+        split_at_looks(b);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "decoder/sideband/kernel-events.h"
 #include "decoder/sideband/root-owners.h"
+#include "host/worker/guest/copy-rules.h"
 #include "host/worker/guest/layouts.h"
 #include "host/worker/guest/roots.h"
 
@@ -15,6 +16,7 @@ struct vt_origin {
     uint64_t since_tsc, until_tsc;   /* between which its notes are of this process */
     uint64_t first_tsc;              /* before which none of the space's code ran */
     bool is_described;
+    struct vt_copy_rules copied;
 
     /* Where the log knows the program; otherwise NULL. */
     const struct vt_layouts *layouts;
@@ -31,6 +33,7 @@ struct vt_spaces_input {
     struct vt_layouts *layouts; /* NULL without a dated log */
     const struct vt_timebase *base;
     uint64_t tsc_hz, mtc_ticks;
+    const struct vt_copies *copies; /* may be NULL */
 };
 
 /* Returns an array that owns the origins. They last no longer than the input. */

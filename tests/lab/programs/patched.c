@@ -4,8 +4,11 @@
  *     mem         turns that call to the other function, through /proc/self/mem
  *     mprotect    the same, by making its page writable for a moment
  *     file        the same, by writing to the file of which the page is a view
+ *     store       the same, by a plain store, after `anonymous`
  *     uprobe      sets a uprobe on the first function, or takes it away
  *     copy        goes on in a mapping of a copy of this program, for `file`
+ *     anonymous   goes on in a copy of that code in anonymous pages, which are writable
+ *     nap         sleeps for 3 s
  *     wait        makes /tmp/patched.PID.waits, and goes on at a SIGUSR1
  *     stay        makes /tmp/patched.PID, and sleeps for good
  */
@@ -94,12 +97,17 @@ static void patch_file(void)
     write_target(copy_fd, (uintptr_t)patched_site - FIRST_ADDRESS + 1);
 }
 
-static void patch_with_mprotect(void)
+static void patch_by_store(void)
 {
     int32_t target = other_target();
 
-    check(!mprotect(site, PAGE_BYTES, PROT_READ | PROT_WRITE), "mprotect");
     memcpy(site + 1, &target, sizeof target);
+}
+
+static void patch_with_mprotect(void)
+{
+    check(!mprotect(site, PAGE_BYTES, PROT_READ | PROT_WRITE), "mprotect");
+    patch_by_store();
     check(!mprotect(site, PAGE_BYTES, PROT_READ | PROT_EXEC), "mprotect");
 }
 
@@ -113,6 +121,19 @@ static void move_to_copy(void)
     site = mmap(NULL, 2 * PAGE_BYTES, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_POPULATE, copy_fd,
                 (off_t)(uintptr_t)patched_site - FIRST_ADDRESS);
     check(site != MAP_FAILED, "mmap");
+}
+
+static void move_to_anonymous(void)
+{
+    site = mmap(NULL, 2 * PAGE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    check(site != MAP_FAILED, "mmap");
+    memcpy(site, patched_site, 2 * PAGE_BYTES);
+}
+
+static void nap(void)
+{
+    sleep(3);
 }
 
 static void toggle_uprobe(void)
@@ -173,6 +194,9 @@ int main(int argc, char **argv)
                  {"mem", patch_through_mem},
                  {"mprotect", patch_with_mprotect},
                  {"file", patch_file},
+                 {"store", patch_by_store},
+                 {"anonymous", move_to_anonymous},
+                 {"nap", nap},
                  {"uprobe", toggle_uprobe},
                  {"copy", move_to_copy},
                  {"wait", wait_for_signal},

@@ -1,0 +1,185 @@
+/* A guest without an agent, whose one process ends in the window and leaves nothing in RAM. Each
+ * case is a row of steps:
+ *
+ *     r        it runs its page of code            l   the worker takes a look
+ *     m        it calls mprotect()                 p   something writes through /proc/PID/mem
+ *     A, B     the page gets other code            +   it gets more code in its free room
+ *     W        it becomes dirty and writable       D   it becomes dirty and read-only
+ *     e        it begins to exit                   x   the trace has a loss
+ *
+ * The answer has the code that each `r` is decoded with, or a dot for a gap. */
+
+#include "host/worker/guest/guest.h"
+#include "hv/perf/clock.h"
+#include "tests/unit/unit.h"
+
+/* Each table's first entry points to the next page, and the last one's to the code. */
+#define ROOT 0x1000
+#define LAST_TABLE 0x4000
+#define CODE_GPA 0x5000
+#define PRESENT_AND_USER 5
+#define WRITABLE 2
+#define DIRTY 0x40
+
+static const char kallsyms[] = "ffffffff81000000 T _stext\n"
+                               "ffffffff81000200 t do_mprotect_pkey\n"
+                               "ffffffff81000500 T _etext\n";
+
+static uint8_t code[VT_PAGE_BYTES];
+static uint64_t code_flags;
+static bool has_ended;
+static unsigned n_looks;
+
+static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
+{
+    memset(page, 0, VT_PAGE_BYTES);
+    if (gpa == CODE_GPA && !has_ended)
+        memcpy(page, code, sizeof code);
+    if (gpa >= ROOT && gpa < CODE_GPA && !has_ended)
+        *(uint64_t *)page =
+            (gpa + VT_PAGE_BYTES) | PRESENT_AND_USER | (gpa == LAST_TABLE ? code_flags : 0);
+    return true;
+}
+
+static void digest_pages(void *context, const uint64_t *gpas, size_t count,
+                         struct vt_digest *digests)
+{
+    uint8_t page[VT_PAGE_BYTES];
+
+    for (size_t i = 0; i < count; i++) {
+        read_page(context, gpas[i], page);
+        vt_digest_page(&digests[i], page);
+        n_looks += gpas[i] == CODE_GPA;
+    }
+}
+
+static void look(struct vt_guest *guest)
+{
+    vt_guest_see_root(guest, ROOT, vt_clock_now_tsc());
+    for (unsigned before = n_looks; n_looks == before;)
+        g_usleep(vt_guest_keep_up(guest));
+}
+
+/* The survey of a chunk that has only this step. */
+static struct vt_survey *survey_of(char step, uint64_t tsc)
+{
+    static const enum vt_watched_kind kinds[] = {
+        ['m'] = VT_WATCHED_PROTECT, ['p'] = VT_WATCHED_WRITE, ['e'] = VT_WATCHED_EXIT};
+    struct vt_survey *survey = g_new(struct vt_survey, 1);
+
+    *survey = (struct vt_survey){
+        .chunk = {.begin_tsc = tsc, .joint = step == 'x' ? VT_CHUNK_AFTER_GAP : 0},
+        .visits = g_array_new(false, false, sizeof(struct vt_visit)),
+        .runs = g_array_new(false, false, sizeof(struct vt_watched_run)),
+        .last_tsc = tsc};
+    if (step == 'r')
+        g_array_append_vals(survey->visits, &(struct vt_visit){ROOT, 0, tsc, tsc}, 1);
+    if (strchr("mpe", step))
+        g_array_append_vals(survey->runs, &(struct vt_watched_run){kinds[+step], ROOT, tsc, 0}, 1);
+    return survey;
+}
+
+static void take_step(struct vt_guest *guest, char step)
+{
+    if (step == 'l')
+        look(guest);
+    else if (step == 'A' || step == 'B')
+        code[0] = step;
+    else if (step == '+')
+        code[1] = step;
+    else if (step == 'W' || step == 'D')
+        code_flags = DIRTY | (step == 'W' ? WRITABLE : 0);
+}
+
+static char *decode(const char *steps)
+{
+    struct vt_worker_job job = {.params = {.cpuid_0x15_eax = 1, .cpuid_0x15_ebx = 100},
+                                .tsc_hz = 1000000000,
+                                .scope = VT_SCOPE_ALL};
+    g_autoptr(vt_agent) agent = vt_agent_new(-1, &(struct vt_agent_limits){60000, 60000, 60000});
+    g_autoptr(vt_guest) guest = vt_guest_new(&(struct vt_guest_options){.agent = agent,
+                                                                        .job = &job,
+                                                                        .has_kernel_flow = true,
+                                                                        .kallsyms = kallsyms,
+                                                                        .read = read_page,
+                                                                        .digest = digest_pages});
+    g_autoptr(GPtrArray) surveys = g_ptr_array_new_with_free_func((GDestroyNotify)vt_survey_free);
+    struct vt_image *image = vt_guest_image(guest);
+    GString *answer = g_string_new(NULL);
+
+    memset(code, 0, sizeof code);
+    code_flags = has_ended = false;
+    for (const char *step = steps; *step; step++, g_usleep(10)) {
+        g_ptr_array_add(surveys, survey_of(*step, vt_clock_now_tsc()));
+        take_step(guest, *step);
+    }
+    has_ended = true;
+    vt_guest_end_window(guest, &(struct vt_window){0, vt_clock_now_tsc(), NULL, 0});
+    for (unsigned i = 0; i < surveys->len; i++)
+        vt_guest_add_survey(guest, surveys->pdata[i]);
+    vt_guest_settle(guest, 0);
+    for (unsigned i = 0; i < surveys->len; i++) {
+        const struct vt_survey *survey = surveys->pdata[i];
+        uint8_t byte = '.';
+
+        if (steps[i] != 'r')
+            continue;
+        vt_image_read(image, vt_image_space_at(image, ROOT, survey->last_tsc), 0, &byte, 1);
+        g_string_append_c(answer, byte);
+    }
+
+    /* Only spaces with the same pid follow each other without a PIP, and make one process. */
+    for (const struct vt_space *it = vt_image_space_at(image, ROOT, 0); it->next; it = it->next)
+        ck_assert(it->pid < -1 && it->next->pid == it->pid);
+    return g_string_free(answer, false);
+}
+
+static void assert_decodes(const char *steps, const char *expected)
+{
+    g_autofree char *answer = decode(steps);
+
+    ck_assert_msg(g_str_equal(answer, expected), "%s gives %s, not %s", steps, answer, expected);
+}
+
+START_TEST(a_clean_page_is_known_from_the_last_mprotect_to_the_last_look)
+{
+    assert_decodes("Arlrlre", "AA.");
+    assert_decodes("Armrlrlre", ".AA.");
+    assert_decodes("Arlrmrlre", "A.A.");
+    assert_decodes("Arlrxrlre", "....");
+}
+END_TEST
+
+START_TEST(a_look_counts_until_the_process_begins_to_exit)
+{
+    assert_decodes("Armrle", ".A");
+    assert_decodes("Armrel", "..");
+    assert_decodes("Armrxle", "..");
+}
+END_TEST
+
+START_TEST(a_written_page_is_known_between_two_looks_that_agree)
+{
+    assert_decodes("AWrlrlrlre", ".AA.");
+    assert_decodes("AWrlrlr+rlrlre", ".A..A.");
+    assert_decodes("AWrlrmrlre", ".AA.");
+    assert_decodes("ADrlrlrmrlrlre", ".A..A.");
+    assert_decodes("AWrlrprlre", "....");
+}
+END_TEST
+
+START_TEST(a_page_that_was_seen_to_be_replaced_is_never_known)
+{
+    assert_decodes("AWrlrlBrlrlre", ".....");
+    assert_decodes("ArlrlBrlrlre", ".....");
+    assert_decodes("ArlrlDrlrlre", ".....");
+}
+END_TEST
+
+Suite *vt_test_suite(void)
+{
+    return VT_SUITE("copies", a_clean_page_is_known_from_the_last_mprotect_to_the_last_look,
+                    a_look_counts_until_the_process_begins_to_exit,
+                    a_written_page_is_known_between_two_looks_that_agree,
+                    a_page_that_was_seen_to_be_replaced_is_never_known);
+}
