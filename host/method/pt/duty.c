@@ -12,9 +12,15 @@
 #define LOOK_S 0.01
 #define MIN_LOOK_S 0.0002
 
-/* What all the passes of `why` get through together on a CPU. They may take twice as long as the
- * window, and not all of them can use many CPUs. */
-#define DECODED_BYTES_PER_S 25e6
+/* The slowest rates of docs/performance.md, on one CPU: of finding the code that ran, and of a
+ * report on a kernel's and a program's flow. `why` follows a thinned flow for its exits, its calls
+ * and its estimates. */
+#define FOUND_BYTES_PER_S 170e6
+#define FOLLOWED_BYTES_PER_S 90e6
+#define FLOW_PASSES 3
+#define DECODED_BYTES_PER_S (1 / (1 / FOUND_BYTES_PER_S + FLOW_PASSES / FOLLOWED_BYTES_PER_S))
+
+/* They may take twice as long as the window, and not all of them can use many CPUs. */
 #define DECODING_PER_WINDOW 2
 #define MIN_DECODING_S 4
 #define MAX_DECODING_CPUS 4u
