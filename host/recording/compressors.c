@@ -14,6 +14,7 @@ struct item {
 struct vt_compressors {
     struct vt_write_queue *queue;
     struct vt_placement *placement;
+    _Atomic bool *is_behind;
     uint8_t *block;
     size_t block_bytes;
     unsigned max_threads;
@@ -30,13 +31,14 @@ struct vt_compressors {
 
 struct vt_compressors *vt_compressors_new(struct vt_write_queue *queue,
                                           struct vt_placement *placement,
-                                          const struct vt_work *work)
+                                          const struct vt_work *work, _Atomic bool *is_behind)
 {
     struct vt_compressors *compressors = g_new(struct vt_compressors, 1);
 
     *compressors = (struct vt_compressors){
         .queue = queue,
         .placement = placement,
+        .is_behind = is_behind,
         .block = g_malloc(work->plain_bytes),
         .block_bytes = work->plain_bytes,
         .max_threads = MIN(work->n_compressors, g_get_num_processors()),
@@ -64,8 +66,7 @@ void vt_compressors_free(struct vt_compressors *compressors)
 
 static void note_backlog(const struct vt_compressors *compressors)
 {
-    vt_placement_set_behind(compressors->placement,
-                            compressors->items.length > compressors->max_threads + 1);
+    *compressors->is_behind = compressors->items.length > compressors->max_threads + 1;
 }
 
 /* One thread at a time does so, for whichever have finished. It lets go of the lock meanwhile. */

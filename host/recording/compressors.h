@@ -8,10 +8,11 @@
 
 typedef struct vt_compressors vt_compressors;
 
-/* A thread is started only when all the others are busy. */
+/* A thread is started only when all the others are busy. `is_behind` is kept up to date with
+ * whether chunks are piling up before them. */
 struct vt_compressors *vt_compressors_new(struct vt_write_queue *queue,
                                           struct vt_placement *placement,
-                                          const struct vt_work *work);
+                                          const struct vt_work *work, _Atomic bool *is_behind);
 
 /* Waits until all has reached the queue. */
 void vt_compressors_free(struct vt_compressors *compressors);

@@ -30,7 +30,6 @@
 #define YIELDING_NICE 15
 
 struct vt_placement {
-    _Atomic bool is_behind;
     const struct vt_vm *vm;
     GPtrArray *vcpus;
     bool lasts_long, may_idle;
@@ -349,14 +348,4 @@ void vt_placement_end_urgent(struct vt_placement *placement)
 unsigned vt_placement_count_spare(struct vt_placement *placement)
 {
     return placement->n_spare;
-}
-
-void vt_placement_set_behind(struct vt_placement *placement, bool is_behind)
-{
-    placement->is_behind = is_behind;
-}
-
-bool vt_placement_is_behind(const struct vt_placement *placement)
-{
-    return placement->is_behind;
 }

@@ -42,8 +42,3 @@ void vt_placement_end_urgent(struct vt_placement *placement);
 
 /* How many CPUs are spare now; 0 if none is. */
 unsigned vt_placement_count_spare(struct vt_placement *placement);
-
-/* Whether chunks are piling up before the compressors. The worker should then leave them the CPU.
- */
-void vt_placement_set_behind(struct vt_placement *placement, bool is_behind);
-bool vt_placement_is_behind(const struct vt_placement *placement);

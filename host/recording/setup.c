@@ -67,8 +67,8 @@ static void start_threads(struct vt_recording *recording, GPtrArray *vcpus)
     recording->placement = vt_placement_start(recording->vm, vcpus, is_whole ? vcpus->len : 1,
                                               recording->is_round || recording->ring);
     recording->write_queue = vt_write_queue_new(recording->writer, &recording->work);
-    recording->compressors =
-        vt_compressors_new(recording->write_queue, recording->placement, &recording->work);
+    recording->compressors = vt_compressors_new(recording->write_queue, recording->placement,
+                                                &recording->work, &recording->is_behind);
 }
 
 static bool open_vcpus(struct vt_recording *recording, GError **error)
@@ -120,14 +120,18 @@ static bool wait_for_guest(struct vt_recording *recording, GError **error)
     }
 }
 
-static bool is_behind(void *placement)
+static bool is_behind(void *context)
 {
-    return vt_placement_is_behind(placement);
+    const struct vt_recording *recording = context;
+
+    return recording->is_behind;
 }
 
-static void see_worker(void *placement, pid_t pid)
+static void see_worker(void *context, pid_t pid)
 {
-    vt_placement_set_worker(placement, pid);
+    const struct vt_recording *recording = context;
+
+    vt_placement_set_worker(recording->placement, pid);
 }
 
 static bool start_worker(struct vt_recording *recording, GError **error)
@@ -139,8 +143,7 @@ static bool start_worker(struct vt_recording *recording, GError **error)
         return false;
     recording->supervisor = vt_supervisor_start(&(struct vt_supervisor_options){
         recording->vm, recording->job, request->only_function, request->kallsyms, vt_writer_add_row,
-        recording->writer, recording->ram, recording->writer, see_worker, recording->placement,
-        is_behind});
+        recording->writer, recording->ram, recording->writer, see_worker, recording, is_behind});
     return wait_for_guest(recording, error);
 }
 

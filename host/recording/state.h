@@ -31,6 +31,7 @@ struct vt_recording {
     struct vt_work work;
     struct vt_compressors *compressors; /* and the queue: the vCPUs' spools lead through both */
     struct vt_write_queue *write_queue;
+    _Atomic bool is_behind; /* the compressors are, so the worker is to leave them the CPU */
     struct vt_surroundings_monitor *surroundings; /* only that of `why` has one */
     struct vt_recording_commands commands;
     struct vt_rate_monitor *rates; /* of a request other than `why`; otherwise NULL */

@@ -52,7 +52,8 @@ START_TEST(chunks_of_any_size_arrive_whole_and_in_order)
     struct vt_writer *writer = vt_writer_create(path, NULL);
     struct vt_placement *placement = vt_placement_start(NULL, no_vcpus, 1, false);
     struct vt_write_queue *queue = vt_write_queue_new(writer, &work);
-    struct vt_compressors *compressors = vt_compressors_new(queue, placement, &work);
+    _Atomic bool is_behind = false;
+    struct vt_compressors *compressors = vt_compressors_new(queue, placement, &work, &is_behind);
     struct vt_spool spools[VCPUS];
     GThread *threads[VCPUS];
 
@@ -64,6 +65,7 @@ START_TEST(chunks_of_any_size_arrive_whole_and_in_order)
     for (unsigned i = 0; i < VCPUS; i++)
         g_thread_join(threads[i]);
     vt_compressors_free(compressors);
+    ck_assert(!is_behind);
     vt_write_queue_free(queue);
     vt_placement_free(placement);
     ck_assert(vt_writer_commit(writer, &(struct vt_capture_info){0}, NULL));
