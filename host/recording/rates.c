@@ -24,6 +24,9 @@ struct vt_rate_monitor {
 
     uint64_t asked_limit_bytes; /* while the answer is awaited */
     bool is_room_final;         /* the store has given less than was asked */
+    uint64_t granted_bytes;
+    GThread *reserver; /* of that much; it returns whether the disk had it */
+    _Atomic bool has_reserved;
 
     unsigned warned_of; /* enum vt_shortfall */
     char *warning;
@@ -58,6 +61,7 @@ struct vt_rate_monitor *vt_rate_monitor_new(struct vt_recording *recording)
 
 void vt_rate_monitor_free(struct vt_rate_monitor *monitor)
 {
+    g_clear_pointer(&monitor->reserver, g_thread_join);
     g_array_unref(monitor->buffers);
     g_free(monitor->warning);
     g_free(monitor);
@@ -102,16 +106,35 @@ static void time_sieves(struct vt_rate_monitor *monitor)
     facts->sieved_per_cpu_s = sieved_bytes / MAX(cpu_s() - monitor->begin_cpu_s, 1e-6);
 }
 
+static void *reserve(void *context)
+{
+    struct vt_rate_monitor *monitor = context;
+    bool is_reserved = vt_writer_reserve(monitor->recording->writer, monitor->granted_bytes, NULL);
+
+    monitor->has_reserved = true;
+    return GINT_TO_POINTER(is_reserved);
+}
+
+static void finish_reserving(struct vt_rate_monitor *monitor)
+{
+    monitor->is_room_final = !g_thread_join(g_steal_pointer(&monitor->reserver)) ||
+                             monitor->granted_bytes < monitor->asked_limit_bytes;
+    monitor->asked_limit_bytes = 0;
+    monitor->has_reserved = false;
+}
+
+/* A file system can take long to allocate, and the calling thread drains the host events. */
 static void take_granted_room(struct vt_rate_monitor *monitor)
 {
-    struct vt_recording *recording = monitor->recording;
-    uint64_t granted_bytes = recording->commands.limit_bytes;
+    struct vt_recording_commands *commands = &monitor->recording->commands;
 
-    if (!granted_bytes)
+    if (monitor->has_reserved)
+        finish_reserving(monitor);
+    if (!commands->limit_bytes || monitor->reserver)
         return;
-    monitor->is_room_final = !vt_writer_reserve(recording->writer, granted_bytes, NULL) ||
-                             granted_bytes < monitor->asked_limit_bytes;
-    monitor->asked_limit_bytes = recording->commands.limit_bytes = 0;
+    monitor->granted_bytes = commands->limit_bytes;
+    commands->limit_bytes = 0;
+    monitor->reserver = g_thread_new("vt-reserve", reserve, monitor);
 }
 
 /* Returns whether more may yet come. */
@@ -180,7 +203,8 @@ int64_t vt_rate_monitor_poll(struct vt_rate_monitor *monitor)
     double now_s = elapsed_s(monitor->recording, vt_clock_now_tsc());
     bool is_drained = monitor->facts.request->fill == VT_PT_FILL_DRAIN;
 
-    if (now_s >= monitor->next_look_s || monitor->recording->commands.limit_bytes) {
+    if (now_s >= monitor->next_look_s || monitor->recording->commands.limit_bytes ||
+        monitor->has_reserved) {
         look(monitor);
         monitor->next_look_s = now_s + (is_drained ? MIN(now_s, SETTLED_S) : now_s);
     }
@@ -192,6 +216,8 @@ int64_t vt_rate_monitor_poll(struct vt_rate_monitor *monitor)
 
 void vt_rate_monitor_stop(struct vt_rate_monitor *monitor)
 {
+    if (monitor->reserver)
+        finish_reserving(monitor);
     read_buffers(monitor, monitor->recording->stopped_tsc, false);
 }
 

@@ -20,11 +20,11 @@ bool vt_recording_run(const struct vt_request *request, struct vt_vm *vm, struct
         return false;
 
     struct vt_surroundings_monitor *surroundings = recording.surroundings =
-        request->surroundings
-            ? vt_surroundings_monitor_start(
-                  vm, request->traceable_pids, &recording.clock,
-                  vt_plan_surroundings_bytes(request, recording.vcpus->len), writer)
-            : NULL;
+        request->surroundings ? vt_surroundings_monitor_start(
+                                    vm, request->traceable_pids, &recording.clock,
+                                    vt_plan_surroundings_bytes(request, recording.vcpus->len),
+                                    writer, recording.write_queue)
+                              : NULL;
     /* For `why`, the method thins its trace instead. */
     g_autoptr(vt_rate_monitor) rates = surroundings ? NULL : vt_rate_monitor_new(&recording);
 

@@ -1,10 +1,13 @@
 #pragma once
 
-/* One thread that writes a recording's host events, gaps and compressed chunks, so that nothing
- * which drains a ring waits for the disk. It keeps the usual priority. */
+/* One thread that writes a recording's host events, gaps, waits and compressed chunks, so that
+ * nothing which drains a ring waits for the disk. It keeps the usual priority. */
 
 #include "decoder/capture/writer.h"
 #include "host/recording/work.h"
+
+/* For waits and other rows that have yet to be written. */
+#define VT_WRITE_QUEUE_ROWS_BYTES (1u << 20)
 
 typedef struct vt_write_queue vt_write_queue;
 
@@ -23,6 +26,14 @@ void vt_write_queue_add_events(struct vt_write_queue *queue, unsigned vcpu,
 /* Never waits. `cause` must be static. */
 void vt_write_queue_add_gap(struct vt_write_queue *queue, unsigned vcpu, const char *cause,
                             uint64_t begin_tsc, uint64_t end_tsc);
+
+/* Both wait for room. The waits are copied, and the row, which is floating, is taken over. */
+void vt_write_queue_add_waits(struct vt_write_queue *queue, unsigned vcpu,
+                              const struct vt_capture_wait *waits, size_t count);
+void vt_write_queue_add_row(struct vt_write_queue *queue, enum vt_table table, GVariant *row);
+
+/* Waits until all of those have been written. */
+void vt_write_queue_flush_rows(struct vt_write_queue *queue);
 
 /* Waits for room, and takes over the row that vt_chunk_packer_pack() made of the chunk. */
 void vt_write_queue_add_chunk(struct vt_write_queue *queue, const struct vt_chunk *chunk,

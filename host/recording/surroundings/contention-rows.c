@@ -13,16 +13,17 @@ struct pending {
 struct vt_contention_rows {
     const struct vt_vm *vm;
     struct vt_holders *holders;
-    struct vt_writer *writer;
+    struct vt_write_queue *queue;
     struct pending *vcpus;
 };
 
-struct vt_contention_rows *
-vt_contention_rows_new(const struct vt_vm *vm, struct vt_holders *holders, struct vt_writer *writer)
+struct vt_contention_rows *vt_contention_rows_new(const struct vt_vm *vm,
+                                                  struct vt_holders *holders,
+                                                  struct vt_write_queue *queue)
 {
     struct vt_contention_rows *rows = g_new(struct vt_contention_rows, 1);
 
-    *rows = (struct vt_contention_rows){vm, holders, writer, g_new0(struct pending, vm->n_vcpus)};
+    *rows = (struct vt_contention_rows){vm, holders, queue, g_new0(struct pending, vm->n_vcpus)};
     for (unsigned i = 0; i < vm->n_vcpus; i++)
         rows->vcpus[i].shared_ticks = g_hash_table_new(NULL, NULL);
     return rows;
@@ -32,8 +33,8 @@ static void store_waits(struct vt_contention_rows *rows, unsigned index)
 {
     struct pending *pending = &rows->vcpus[index];
 
-    vt_writer_add_waits(rows->writer, rows->vm->vcpus[index].index, pending->waits,
-                        pending->n_waits);
+    vt_write_queue_add_waits(rows->queue, rows->vm->vcpus[index].index, pending->waits,
+                             pending->n_waits);
     pending->n_waits = 0;
 }
 
@@ -44,9 +45,10 @@ static void store_sharers(struct vt_contention_rows *rows, unsigned index)
 
     for (g_hash_table_iter_init(&iter, rows->vcpus[index].shared_ticks);
          g_hash_table_iter_next(&iter, &holder, &ticks);)
-        vt_writer_add_row(rows->writer, VT_TABLE_SIBLINGS,
-                          g_variant_new(VT_ROW_SIBLINGS, (int64_t)rows->vm->vcpus[index].index,
-                                        (int64_t)(intptr_t)holder, (uint64_t)(uintptr_t)ticks));
+        vt_write_queue_add_row(rows->queue, VT_TABLE_SIBLINGS,
+                               g_variant_new(VT_ROW_SIBLINGS, (int64_t)rows->vm->vcpus[index].index,
+                                             (int64_t)(intptr_t)holder,
+                                             (uint64_t)(uintptr_t)ticks));
     g_hash_table_remove_all(rows->vcpus[index].shared_ticks);
 }
 
@@ -87,6 +89,7 @@ void vt_contention_rows_close(struct vt_contention_rows *rows)
         store_sharers(rows, i);
         g_hash_table_unref(rows->vcpus[i].shared_ticks);
     }
+    vt_write_queue_flush_rows(rows->queue);
     g_free(rows->vcpus);
     g_free(rows);
 }

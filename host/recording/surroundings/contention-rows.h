@@ -4,6 +4,7 @@
 
 #include "host/recording/surroundings/contention.h"
 #include "host/recording/surroundings/holders.h"
+#include "host/recording/write-queue.h"
 
 /* The most that it holds. */
 #define VT_CONTENTION_ROWS_BYTES_PER_VCPU (16u << 10)
@@ -13,7 +14,7 @@ typedef struct vt_contention_rows vt_contention_rows;
 /* The contenders are the VM's vCPUs. */
 struct vt_contention_rows *vt_contention_rows_new(const struct vt_vm *vm,
                                                   struct vt_holders *holders,
-                                                  struct vt_writer *writer);
+                                                  struct vt_write_queue *queue);
 
 struct vt_contention_listener vt_contention_rows_listener(struct vt_contention_rows *rows);
 

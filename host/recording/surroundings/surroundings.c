@@ -49,7 +49,8 @@ uint64_t vt_surroundings_monitor_bytes(unsigned n_vcpus, unsigned n_cpus, size_t
 
     /* Sorting takes a copy of the events. */
     return 2 * n_events * sizeof(struct vt_cpu_event) +
-           (uint64_t)n_vcpus * VT_CONTENTION_ROWS_BYTES_PER_VCPU + VT_HOLDERS_BYTES;
+           (uint64_t)n_vcpus * VT_CONTENTION_ROWS_BYTES_PER_VCPU + VT_HOLDERS_BYTES +
+           VT_WRITE_QUEUE_ROWS_BYTES;
 }
 
 static cpu_set_t note_siblings(struct vt_surroundings_monitor *surroundings, int cpu)
@@ -211,18 +212,17 @@ static void store_blocked(struct vt_surroundings_monitor *surroundings)
     }
 }
 
-struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm *vm,
-                                                              const GArray *traceable_pids,
-                                                              const struct vt_clock *clock,
-                                                              size_t ring_bytes,
-                                                              struct vt_writer *writer)
+struct vt_surroundings_monitor *
+vt_surroundings_monitor_start(const struct vt_vm *vm, const GArray *traceable_pids,
+                              const struct vt_clock *clock, size_t ring_bytes,
+                              struct vt_writer *writer, struct vt_write_queue *queue)
 {
     struct vt_surroundings_monitor *surroundings = g_new0(struct vt_surroundings_monitor, 1);
 
     surroundings->vm = vm;
     surroundings->writer = writer;
     surroundings->holders = vt_holders_new(vm, traceable_pids, writer);
-    surroundings->rows = vt_contention_rows_new(vm, surroundings->holders, writer);
+    surroundings->rows = vt_contention_rows_new(vm, surroundings->holders, queue);
     surroundings->contention = vt_contention_new(vt_contention_rows_listener(surroundings->rows));
     surroundings->delay_ticks = clock->tsc_hz / DELAYS_PER_S;
     surroundings->tids = g_array_new(false, false, sizeof(pid_t));

@@ -4,6 +4,7 @@
  * host's counters. A thread of its own does the work. What cannot be had is a warning. */
 
 #include "host/recording/surroundings/holders.h"
+#include "host/recording/write-queue.h"
 #include "hv/perf/clock.h"
 #include "hv/vm/vm.h"
 
@@ -14,11 +15,10 @@ uint64_t vt_surroundings_monitor_bytes(unsigned n_vcpus, unsigned n_cpus, size_t
 
 /* Call it just before the window opens. Each online CPU gets a ring of `ring_bytes`.
  * `traceable_pids` is a request's. */
-struct vt_surroundings_monitor *vt_surroundings_monitor_start(const struct vt_vm *vm,
-                                                              const GArray *traceable_pids,
-                                                              const struct vt_clock *clock,
-                                                              size_t ring_bytes,
-                                                              struct vt_writer *writer);
+struct vt_surroundings_monitor *
+vt_surroundings_monitor_start(const struct vt_vm *vm, const GArray *traceable_pids,
+                              const struct vt_clock *clock, size_t ring_bytes,
+                              struct vt_writer *writer, struct vt_write_queue *queue);
 
 /* Call it before reading the clock for either end of the window. Events then wait until that time
  * is set, however long this thread is held up. */
