@@ -1,6 +1,7 @@
 host_sources += files(
   'host-events.c',
   'method.c',
+  'pt/buffers.c',
   'pt/duty.c',
   'pt/hotplug.c',
   'pt/mode.c',

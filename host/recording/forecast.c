@@ -45,15 +45,19 @@ static double whole_per_s(const struct vt_forecast_facts *facts)
     return MAX(stored_per_s(facts), raw_per_s(facts) * facts->stored_per_raw);
 }
 
-/* How long the buffer that fills first lasts, if it is not drained. */
-static double buffer_lasts_s(const struct vt_forecast_facts *facts)
+/* If it is not drained. */
+static double lasts_s(const struct vt_buffer_use *buffer)
 {
-    double least_s = INFINITY;
+    return buffer->size_bytes / MAX(buffer->bytes_per_s, 1);
+}
 
-    for (unsigned i = 0; i < facts->n_buffers; i++)
-        least_s =
-            MIN(least_s, facts->buffers[i].size_bytes / MAX(facts->buffers[i].bytes_per_s, 1));
-    return least_s;
+static const struct vt_buffer_use *first_to_fill(const struct vt_forecast_facts *facts)
+{
+    const struct vt_buffer_use *first = facts->buffers;
+
+    for (unsigned i = 1; i < facts->n_buffers; i++)
+        first = lasts_s(&facts->buffers[i]) < lasts_s(first) ? &facts->buffers[i] : first;
+    return first;
 }
 
 static double all_room_bytes(const struct vt_forecast_facts *facts)
@@ -124,8 +128,12 @@ static unsigned count_fitting_vcpus(const struct vt_forecast_facts *facts, unsig
 /* One that holds all of the window needs no draining. In core mode the CPUs share the total. */
 static void choose_buffer(const struct vt_forecast_facts *facts, struct vt_remedies *remedies)
 {
-    double times = MAX(facts->window_s / buffer_lasts_s(facts) / MARGIN, 2);
-    double each_bytes = exp2(ceil(log2(times))) * facts->buffers[0].size_bytes;
+    double needed_bytes = 2.0 * first_to_fill(facts)->size_bytes;
+
+    for (unsigned i = 0; i < facts->n_buffers; i++)
+        needed_bytes = MAX(needed_bytes, facts->buffers[i].bytes_per_s * facts->window_s / MARGIN);
+
+    double each_bytes = exp2(ceil(log2(needed_bytes)));
     double bytes = exp2(ceil(log2(each_bytes * facts->n_buffers / facts->n_vcpus)));
     struct vt_request request = *facts->request;
 
@@ -152,7 +160,7 @@ struct vt_remedies vt_forecast_remedies(const struct vt_forecast_facts *facts, u
     double most_s = all_room_bytes(facts) / MAX(whole_per_s(facts), 1);
 
     if (shortfalls & VT_SHORT_OF_BUFFER) {
-        most_s = MIN(most_s, buffer_lasts_s(facts));
+        most_s = MIN(most_s, lasts_s(first_to_fill(facts)));
         choose_buffer(facts, &remedies);
     }
     if (shortfalls & VT_SHORT_OF_ROOM ||
@@ -190,14 +198,14 @@ static void explain_buffer(GString *text, const struct vt_forecast_facts *facts)
                            vt_forecast_is_rough(facts) ? " or more" : "");
     if (facts->request->fill == VT_PT_FILL_STOP)
         g_string_append_printf(text, ", and a buffer of %s holds only its first %s",
-                               format_size(facts->buffers[0].size_bytes).text,
-                               format_seconds(buffer_lasts_s(facts)).text);
+                               format_size(first_to_fill(facts)->size_bytes).text,
+                               format_seconds(lasts_s(first_to_fill(facts))).text);
     else if (facts->sieved_per_s && facts->sieved_per_s < NEARLY_FULL * raw_per_s(facts))
         g_string_append_printf(text, ", and this host sieves %s, so about %.0f%% of it is lost",
                                sieved, floor(100 - 100 * facts->sieved_per_s / raw_per_s(facts)));
     else
         g_string_append_printf(text, ", and at times fills a buffer of %s before that is emptied",
-                               format_size(facts->buffers[0].size_bytes).text);
+                               format_size(first_to_fill(facts)->size_bytes).text);
     g_string_append(text, " (buffer-full).");
 }
 

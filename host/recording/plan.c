@@ -107,6 +107,7 @@ bool vt_plan_fit(struct vt_request *request, unsigned n_vcpus, unsigned n_cpus, 
         each *= 2;
     /* What is accounted for must be what is mapped, however many events there will be. */
     request->buffer_bytes = each;
+    request->shares_buffers |= !is_fixed;
     while ((*used_bytes = count_bytes(request, n_vcpus, n_cpus)) > room_bytes) {
         uint64_t events = vt_plan_events_bytes(request, n_vcpus);
         uint64_t backlog = vt_plan_backlog_bytes(request, n_vcpus);

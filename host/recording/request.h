@@ -36,6 +36,7 @@ struct vt_request {
     uint64_t buffer_bytes;  /* for each vCPU; 0 to choose */
     uint64_t events_bytes;  /* likewise */
     uint64_t backlog_bytes; /* likewise, for the samples that wait for the window's end */
+    bool shares_buffers;    /* `buffer_bytes` was chosen for it, and is only the vCPUs' average */
     enum vt_pt_fill fill;
     enum vt_pt_timing timing;
     const char *reason;

@@ -119,6 +119,7 @@ static const struct member request[] = {
     MEMBER(vt_request, buffer_bytes),
     MEMBER(vt_request, events_bytes),
     MEMBER(vt_request, backlog_bytes),
+    MEMBER(vt_request, shares_buffers),
     MEMBER(vt_request, fill),
     MEMBER(vt_request, timing),
     MEMBER(vt_request, reason),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import time
 
@@ -116,3 +117,42 @@ def test_core_mode_is_for_pinned_vcpus(tmp_path, allowed, mode):
         result, _ = result_of(replay, "record", replay.vm, "--for", "20ms")
         assert result["mode"] == mode
         assert [it["bytes"] for it in replay.log("map") if it["is_aux"]] == [16 << 20] * 2
+
+
+def buffers_of(replay, *words):
+    result, _ = result_of(replay, "record", replay.vm, "--for", "20ms", *words)
+    return result["mode"], [it["bytes"] for it in replay.log("map") if it["is_aux"]]
+
+
+@pytest.mark.parametrize("mode, has_daemon", [("thread", True), ("core", False)])
+def test_busy_vcpus_get_the_memory(tmp_path, serve, mode, has_daemon):
+    busy = (1, 7, 30, 63)
+    vcpus = [
+        Vcpu(1e6, 1000, busy=int(i in busy), allowed=[2 + i] if mode == "core" else None)
+        for i in range(64)
+    ]
+    with Replay(tmp_path, vcpus, cpus=66) as replay:
+        if has_daemon:
+            serve(replay)
+        assert buffers_of(replay, "--buffer", "4M") == (mode, [4 << 20] * 64)
+        _, sizes = buffers_of(replay)
+    assert [i for i, size in enumerate(sizes) if size == 16 << 20] == list(busy)
+    assert min(sizes) == 2 << 20 and sum(sizes) == 64 * 4 << 20
+
+
+@pytest.mark.parametrize("allowed", [[[2], [3]], [[2, 3]] * 2], ids=["pinned", "moving"])
+def test_slices_of_cpus_are_declared(tmp_path, serve, allowed):
+    """`why` has no option for core mode, and gets it only if another recording has it."""
+    request = {"major": 1, "op": "record", "command": "why", "mode": "core", "surroundings": True}
+    request |= {"window_ns": 300_000_000, "when_full": "drain", "timing": "normal"}
+    vcpus = [Vcpu(100e6, 1000, allowed=it) for it in allowed]
+    with Replay(tmp_path, vcpus, cpus=4, config="store = 32M") as replay:
+        serve(replay)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(str(tmp_path / "run/socket"))
+            client.sendall(json.dumps({**request, "vm": replay.vm}).encode() + b"\n")
+            last = next(it for it in map(json.loads, client.makefile()) if "capture" in it)
+        done = replay.run("why", f"@{last['capture']['id']}", "--json")
+    answer = json.loads(done.stdout)
+    assert answer["estimated"]
+    assert any("slices were of CPUs" in it for it in answer["not_seen"]) == (len(allowed[0]) > 1)

@@ -16,7 +16,7 @@ static cpu_set_t allowed_cpus(const struct vt_pt_recording *pt)
     return cpus;
 }
 
-static bool is_pinned(const struct vt_pt_recording *pt)
+bool vt_pt_is_pinned(const struct vt_pt_recording *pt)
 {
     for (unsigned i = 0; i < pt->vcpus->len; i++)
         if (CPU_COUNT(&vt_pt_recording_vcpu(pt, i)->vcpu->allowed_cpus) != 1)
@@ -55,7 +55,7 @@ bool vt_pt_choose_mode(struct vt_pt_recording *pt, GError **error)
         .has_mtc = pt->has_mtc,
         .has_tracepoints = pt->recording->has_tracepoints,
         .has_own_cpus = automatic && has_own_cpus(pt),
-        .is_pinned = is_pinned(pt),
+        .is_pinned = vt_pt_is_pinned(pt),
         .n_vcpus = pt->vcpus->len,
         .n_cpus = CPU_COUNT(&cpus),
         .switches_per_s = automatic ? vt_meter_switches_per_s(pt->recording->vm) : 0};

@@ -12,5 +12,8 @@ bool vt_pt_choose_mode(struct vt_pt_recording *pt, GError **error);
 bool vt_pt_check_neighbours(const struct vt_pt_recording *pt, const cpu_set_t *cpus,
                             GError **error);
 
+/* Whether each vCPU could use only one CPU when the recording began. */
+bool vt_pt_is_pinned(const struct vt_pt_recording *pt);
+
 /* Whether each vCPU still has the one CPU that it had when the recording began. */
 bool vt_pt_is_still_pinned(const struct vt_pt_recording *pt);

@@ -47,10 +47,15 @@ bool vt_pt_plan_mode(const struct vt_request *request, const struct vt_mode_fact
     return true;
 }
 
+size_t vt_pt_plan_usual_buffer_bytes(const struct vt_request *request)
+{
+    return request->fill == VT_PT_FILL_DRAIN ? 16 * MIB : 64 * MIB;
+}
+
 size_t vt_pt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus,
                                unsigned n_events)
 {
-    uint64_t usual = request->fill == VT_PT_FILL_DRAIN ? 16 * MIB : 64 * MIB;
+    uint64_t usual = vt_pt_plan_usual_buffer_bytes(request);
     uint64_t total = request->buffer_bytes ? request->buffer_bytes * n_vcpus
                                            : MIN(usual * n_vcpus, ALL_BUFFERS_BYTES);
 

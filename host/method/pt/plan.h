@@ -17,6 +17,9 @@ struct vt_mode_facts {
 bool vt_pt_plan_mode(const struct vt_request *request, const struct vt_mode_facts *facts,
                      enum vt_mode *mode, GError **error);
 
+/* What a vCPU gets if memory is no limit. */
+size_t vt_pt_plan_usual_buffer_bytes(const struct vt_request *request);
+
 /* The size of each of `n_events` buffers, which share what `n_vcpus` were given. */
 size_t vt_pt_plan_buffer_bytes(const struct vt_request *request, unsigned n_vcpus,
                                unsigned n_events);

@@ -52,6 +52,17 @@ static void add_vcpus(struct vt_pt_recording *pt)
     }
 }
 
+/* A moment's load says little of the days for which a ring may run, and a round has its own plan.
+ */
+static bool has_buffers_to_share(const struct vt_recording *recording)
+{
+    const struct vt_request *request = recording->request;
+
+    return request->shares_buffers && !recording->ring && !vt_recording_is_round(recording) &&
+           recording->vcpus->len > 1 &&
+           request->buffer_bytes < vt_pt_plan_usual_buffer_bytes(request);
+}
+
 static bool open_pt(struct vt_recording *recording, GError **error)
 {
     const struct vt_request *request = recording->request;
@@ -73,6 +84,8 @@ static bool open_pt(struct vt_recording *recording, GError **error)
         vt_writer_warn(recording->writer,
                        "this CPU has no cycle packets, so the timing is not fine");
     add_vcpus(pt);
+    if (has_buffers_to_share(recording))
+        pt->loads = vt_pt_loads_new(recording);
     pt->has_mtc = config.mtc;
     recording->job.params = recording->info->params =
         (struct vt_pt_params){.family = pmu->cpu.family,
@@ -201,6 +214,7 @@ static void close_pt(struct vt_recording *recording)
         return;
     g_ptr_array_unref(pt->sources);
     g_ptr_array_unref(pt->vcpus);
+    g_clear_pointer(&pt->loads, vt_pt_loads_free);
     g_clear_error(&pt->nesting.failure);
 }
 

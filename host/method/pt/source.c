@@ -231,6 +231,7 @@ struct vt_pt_source *vt_pt_source_open(const struct vt_pt_source_setup *setup, i
                                     .event = event,
                                     .opened_tsc = vt_clock_now_tsc(),
                                     .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    source->setup.event.aux_bytes = options.aux_bytes;
     source->sieve = vt_sieve_new(
         &setup->recording->info->params, setup->recording->request->scope, source->opened_tsc,
         &(struct vt_sieve_hooks){find_owner, store_chunk, store_gap, see_root, source});

@@ -2,6 +2,7 @@
 
 /* Private to this folder: what PT adds to a recording. */
 
+#include "host/method/pt/buffers.h"
 #include "host/method/pt/hotplug.h"
 #include "host/method/pt/nesting.h"
 #include "host/method/pt/source.h"
@@ -13,7 +14,8 @@ struct vt_pt_recording {
     struct vt_pt_pmu pmu;
     bool has_mtc;
     enum vt_mode mode;
-    cpu_set_t planned_cpus; /* in core mode, those that share the buffers' memory */
+    cpu_set_t planned_cpus;    /* in core mode, those that share the buffers' memory */
+    struct vt_pt_loads *loads; /* NULL if the buffers are to be of one size */
     struct vt_pt_range scope_range;
     struct vt_pt_source_setup setup;
     GPtrArray *sources;         /* struct vt_pt_source, of the current window */

@@ -222,7 +222,7 @@ void vt_thinner_stop(struct vt_thinner *thinner)
     g_cond_signal(&thinner->changed);
 }
 
-static void warn_if_thinned(const struct vt_thinner *thinner)
+static bool warn_if_thinned(const struct vt_thinner *thinner)
 {
     static const char *const reasons[] = {
         [VT_DUTY_DECODING] = "would take too long to decode",
@@ -244,7 +244,7 @@ static void warn_if_thinned(const struct vt_thinner *thinner)
         }
     }
     if (!n_thinned)
-        return;
+        return false;
 
     g_autofree char *rate = g_format_size(bytes_per_s);
 
@@ -253,15 +253,19 @@ static void warn_if_thinned(const struct vt_thinner *thinner)
                    "about %s a second, "
                    "%s. Use --vcpu to see more of some vCPUs.",
                    rate, reasons[most]);
+    return true;
 }
 
-void vt_thinner_finish(struct vt_thinner *thinner)
+bool vt_thinner_finish(struct vt_thinner *thinner)
 {
     g_thread_join(thinner->thread);
-    warn_if_thinned(thinner);
+
+    bool has_thinned = warn_if_thinned(thinner);
+
     g_mutex_clear(&thinner->lock);
     g_cond_clear(&thinner->changed);
     g_ptr_array_unref(thinner->sources);
     g_array_unref(thinner->states);
     g_free(thinner);
+    return has_thinned;
 }

@@ -22,5 +22,5 @@ void vt_thinner_set_window(struct vt_thinner *thinner, uint64_t window_ns);
 void vt_thinner_stop(struct vt_thinner *thinner);
 
 /* Once the sources have finished: frees it. If it has thinned the trace, the capture gets a warning
- * that says why. */
-void vt_thinner_finish(struct vt_thinner *thinner);
+ * that says why. Returns whether it has. */
+bool vt_thinner_finish(struct vt_thinner *thinner);

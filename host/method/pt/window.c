@@ -25,14 +25,31 @@ static bool open_source(struct vt_pt_recording *pt, int cpu, GPtrArray *vcpus, G
     return source;
 }
 
+/* The size for each vCPU, if there are `n_events`. Where a CPU's event can serve several vCPUs, or
+ * a vCPU has several, all sizes are the same. */
+static uint64_t *choose_sizes(const struct vt_pt_recording *pt, unsigned n_events)
+{
+    const struct vt_request *request = pt->recording->request;
+    unsigned n_vcpus = pt->vcpus->len;
+    g_autofree double *loads = g_new0(double, n_vcpus);
+    uint64_t *sizes = g_new(uint64_t, n_vcpus);
+
+    if (pt->loads && n_events == n_vcpus && (pt->mode != VT_MODE_CORE || vt_pt_is_pinned(pt)))
+        vt_pt_loads_read(pt->loads, loads);
+    vt_pt_buffers_share(loads, n_vcpus, vt_pt_plan_buffer_bytes(request, n_vcpus, n_events),
+                        vt_pt_plan_usual_buffer_bytes(request), sizes);
+    return sizes;
+}
+
 static bool open_threads(struct vt_pt_recording *pt, GError **error)
 {
-    pt->setup.event.aux_bytes =
-        vt_pt_plan_buffer_bytes(pt->recording->request, pt->vcpus->len, pt->vcpus->len);
+    g_autofree uint64_t *sizes = choose_sizes(pt, pt->vcpus->len);
+
     for (unsigned i = 0; i < pt->vcpus->len; i++) {
         g_autoptr(GPtrArray) vcpus = g_ptr_array_new();
 
         g_ptr_array_add(vcpus, vt_pt_recording_vcpu(pt, i));
+        pt->setup.event.aux_bytes = sizes[i];
         if (!open_source(pt, VT_ANY_CPU, vcpus, error))
             return false;
     }
@@ -42,10 +59,7 @@ static bool open_threads(struct vt_pt_recording *pt, GError **error)
 static bool open_cores(struct vt_pt_recording *pt, GError **error)
 {
     struct vt_pt_source_setup *setup = &pt->setup;
-
-    setup->event.aux_bytes = vt_pt_plan_buffer_bytes(pt->recording->request, pt->vcpus->len,
-                                                     CPU_COUNT(&pt->planned_cpus));
-
+    g_autofree uint64_t *sizes = choose_sizes(pt, CPU_COUNT(&pt->planned_cpus));
     cpu_set_t online = vt_hotplug_open_window(pt);
 
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
@@ -54,12 +68,19 @@ static bool open_cores(struct vt_pt_recording *pt, GError **error)
 
         g_autoptr(GPtrArray) vcpus = g_ptr_array_new();
 
-        for (unsigned i = 0; i < pt->vcpus->len; i++)
-            if (CPU_ISSET(cpu, &vt_pt_recording_vcpu(pt, i)->vcpu->allowed_cpus))
-                g_ptr_array_add(vcpus, vt_pt_recording_vcpu(pt, i));
+        for (unsigned i = 0; i < pt->vcpus->len; i++) {
+            if (!CPU_ISSET(cpu, &vt_pt_recording_vcpu(pt, i)->vcpu->allowed_cpus))
+                continue;
+            g_ptr_array_add(vcpus, vt_pt_recording_vcpu(pt, i));
+            setup->event.aux_bytes = sizes[i];
+        }
         if (vcpus->len && !open_source(pt, cpu, vcpus, error))
             return false;
     }
+    /* For a CPU that goes offline and comes back. */
+    setup->event.aux_bytes = sizes[0];
+    for (unsigned i = 1; i < pt->vcpus->len; i++)
+        setup->event.aux_bytes = MIN(setup->event.aux_bytes, sizes[i]);
     return true;
 }
 
@@ -171,7 +192,12 @@ void vt_pt_window_flush(struct vt_recording *recording)
 
     for (unsigned i = 0; i < pt->sources->len; i++)
         vt_pt_source_finish(pt->sources->pdata[i], recording->info->end_tsc);
-    g_clear_pointer(&pt->thinner, vt_thinner_finish);
+    if (pt->thinner && vt_thinner_finish(g_steal_pointer(&pt->thinner)) &&
+        pt->mode == VT_MODE_CORE && !vt_pt_is_pinned(pt))
+        vt_writer_warn(recording->writer,
+                       "PT was in use in core mode, so its slices were of CPUs and not of vCPUs. "
+                       "The estimates of spins and functions favour the times at which a vCPU did "
+                       "not move to another CPU. Ask again once no other recording is running.");
     for (unsigned i = 0; i < pt->vcpus->len; i++)
         vt_timeline_stop(&vt_recording_vcpu(recording, i)->timeline, recording->stopped_tsc);
     vt_hotplug_close_window(pt);

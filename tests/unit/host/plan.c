@@ -1,4 +1,5 @@
 #include "host/method/pt/plan.h"
+#include "host/method/pt/buffers.h"
 #include "host/recording/plan.h"
 #include "host/values.h"
 #include "tests/unit/unit.h"
@@ -131,6 +132,48 @@ START_TEST(a_request_shrinks_to_fit_unless_its_buffer_was_chosen)
 }
 END_TEST
 
+START_TEST(busy_vcpus_get_memory_from_as_few_idle_ones_as_will_do)
+{
+    double loads[64] = {[3] = 1, [9] = 0.5, [20] = 0.9, [63] = 1, [5] = 0.2, [6] = 0.05};
+    uint64_t sizes[64];
+    unsigned n_halved = 0;
+
+    vt_pt_buffers_share(loads, 64, 4 << 20, 16 << 20, sizes);
+    for (unsigned i = 0; i < 64; i++) {
+        n_halved += sizes[i] == 2 << 20;
+        ck_assert((sizes[i] == 16 << 20) == (loads[i] >= 0.5));
+    }
+    ck_assert_uint_eq(n_halved, 4 * (16 - 4) / 2);
+    ck_assert(sizes[5] == 4 << 20 && sizes[6] == 4 << 20);
+}
+END_TEST
+
+START_TEST(shared_buffers_keep_the_total_the_order_and_a_floor)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    double loads[128];
+    uint64_t sizes[128];
+
+    for (int round = 0; round < 2000; round++) {
+        unsigned n_vcpus = g_rand_int_range(random, 1, 129);
+        uint64_t even = UINT64_C(1) << g_rand_int_range(random, 14, 27), total = 0;
+        double busy_share = g_rand_double(random);
+
+        for (unsigned i = 0; i < n_vcpus; i++)
+            loads[i] = g_rand_double(random) * (g_rand_double(random) < busy_share ? 1 : 0.1);
+        vt_pt_buffers_share(loads, n_vcpus, even, 16 << 20, sizes);
+        for (unsigned i = 0, j = n_vcpus - 1; i < n_vcpus; j = i++) {
+            total += sizes[i];
+            ck_assert(__builtin_popcountll(sizes[i]) == 1 && sizes[i] <= MAX(even, 16 << 20) &&
+                      sizes[i] >= MIN(even, MAX(even / 2, 256 << 10)) &&
+                      (loads[i] < 0.1 || sizes[i] >= even) &&
+                      (loads[i] <= loads[j] || sizes[i] >= sizes[j]));
+        }
+        ck_assert_uint_eq(total, n_vcpus * even);
+    }
+}
+END_TEST
+
 START_TEST(values_as_people_type_them)
 {
     static const char *const sizes[] = {"512M", "512MiB", "512 mb", "0.5G", "536870912"};
@@ -158,5 +201,7 @@ Suite *vt_test_suite(void)
         "plan", samples_that_wait_count_against_memory, core_mode_needs_mtc_and_tracepoints,
         core_mode_is_chosen_only_where_it_helps, core_mode_on_many_cpus_gets_more_memory,
         a_ring_is_polled_several_times_before_it_wraps, buffers_stay_within_what_was_asked,
-        a_request_shrinks_to_fit_unless_its_buffer_was_chosen, values_as_people_type_them);
+        a_request_shrinks_to_fit_unless_its_buffer_was_chosen,
+        busy_vcpus_get_memory_from_as_few_idle_ones_as_will_do,
+        shared_buffers_keep_the_total_the_order_and_a_floor, values_as_people_type_them);
 }
