@@ -322,7 +322,7 @@ static bool take_look(struct vt_copies *copies, struct vt_copied_root *root)
     struct walk walk = {copies, root, tables->paging.read(tables, root->root), pages,
                         .header_steps = HEADER_STEPS};
 
-    if (walk.table && tables->paging.levels)
+    if (walk.table && tables->paging.levels && vt_tables_is_root(tables, walk.table))
         vt_paging_visit_code(&tables->paging, walk.table, 0,
                              vt_paging_last_user_gva(&tables->paging), &budget, add_page, &walk);
     if (pages->len) {

@@ -85,6 +85,17 @@ const uint64_t *vt_tables_read_root(struct vt_tables *tables, uint64_t root)
     return table;
 }
 
+bool vt_tables_is_root(const struct vt_tables *tables, const uint64_t *table)
+{
+    const GArray *candidates = tables->kernel_entries[HALF - 1];
+    const struct candidate *all = (const void *)candidates->data;
+
+    for (unsigned i = 0; i < candidates->len && (!i || all[i].votes > 1); i++)
+        if (vt_paging_entry_gpa(all[i].entry) == vt_paging_entry_gpa(table[VT_PAGE_ENTRIES - 1]))
+            return true;
+    return false;
+}
+
 bool vt_tables_same_space(const uint64_t *root, const uint64_t *other)
 {
     for (int i = 0; i < HALF; i++)

@@ -28,6 +28,10 @@ void vt_tables_refresh(struct vt_tables *tables);
 /* Reads a root table, and learns from its upper half. NULL if it is outside RAM. */
 const uint64_t *vt_tables_read_root(struct vt_tables *tables, uint64_t root);
 
+/* Whether a table has the last entry that other roots have had. One that was a root a moment ago
+ * may have been freed, and hold anything. */
+bool vt_tables_is_root(const struct vt_tables *tables, const uint64_t *table);
+
 /* Whether two readings of a root are of one address space: a process keeps its top-level tables. */
 bool vt_tables_same_space(const uint64_t *root, const uint64_t *other);
 

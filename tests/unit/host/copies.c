@@ -17,6 +17,7 @@
 #define ROOT 0x1000
 #define LAST_TABLE 0x4000
 #define CODE_GPA 0x5000
+#define KERNEL_TABLE 0x6000
 #define PRESENT_AND_USER 5
 #define WRITABLE 2
 #define DIRTY 0x40
@@ -27,7 +28,7 @@ static const char kallsyms[] = "ffffffff81000000 T _stext\n"
 
 static uint8_t code[VT_PAGE_BYTES];
 static uint64_t code_flags;
-static bool has_ended;
+static bool has_ended, is_root_freed;
 static unsigned n_looks;
 
 static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
@@ -38,6 +39,8 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
     if (gpa >= ROOT && gpa < CODE_GPA && !has_ended)
         *(uint64_t *)page =
             (gpa + VT_PAGE_BYTES) | PRESENT_AND_USER | (gpa == LAST_TABLE ? code_flags : 0);
+    if (gpa == ROOT && !is_root_freed)
+        ((uint64_t *)page)[VT_PAGE_ENTRIES - 1] = KERNEL_TABLE | PRESENT_AND_USER;
     return true;
 }
 
@@ -91,24 +94,30 @@ static void take_step(struct vt_guest *guest, char step)
         code_flags = DIRTY | (step == 'W' ? WRITABLE : 0);
 }
 
+static struct vt_guest *new_guest(struct vt_agent *agent)
+{
+    static const struct vt_worker_job job = {.params = {.cpuid_0x15_eax = 1, .cpuid_0x15_ebx = 100},
+                                             .tsc_hz = 1000000000,
+                                             .scope = VT_SCOPE_ALL};
+
+    memset(code, 0, sizeof code);
+    code_flags = has_ended = is_root_freed = false;
+    return vt_guest_new(&(struct vt_guest_options){.agent = agent,
+                                                   .job = &job,
+                                                   .has_kernel_flow = true,
+                                                   .kallsyms = kallsyms,
+                                                   .read = read_page,
+                                                   .digest = digest_pages});
+}
+
 static char *decode(const char *steps)
 {
-    struct vt_worker_job job = {.params = {.cpuid_0x15_eax = 1, .cpuid_0x15_ebx = 100},
-                                .tsc_hz = 1000000000,
-                                .scope = VT_SCOPE_ALL};
     g_autoptr(vt_agent) agent = vt_agent_new(-1, &(struct vt_agent_limits){60000, 60000, 60000});
-    g_autoptr(vt_guest) guest = vt_guest_new(&(struct vt_guest_options){.agent = agent,
-                                                                        .job = &job,
-                                                                        .has_kernel_flow = true,
-                                                                        .kallsyms = kallsyms,
-                                                                        .read = read_page,
-                                                                        .digest = digest_pages});
+    g_autoptr(vt_guest) guest = new_guest(agent);
     g_autoptr(GPtrArray) surveys = g_ptr_array_new_with_free_func((GDestroyNotify)vt_survey_free);
     struct vt_image *image = vt_guest_image(guest);
     GString *answer = g_string_new(NULL);
 
-    memset(code, 0, sizeof code);
-    code_flags = has_ended = false;
     for (const char *step = steps; *step; step++, g_usleep(10)) {
         g_ptr_array_add(surveys, survey_of(*step, vt_clock_now_tsc()));
         take_step(guest, *step);
@@ -176,10 +185,27 @@ START_TEST(a_page_that_was_seen_to_be_replaced_is_never_known)
 }
 END_TEST
 
+START_TEST(looks_end_after_the_last_run_and_read_nothing_under_a_freed_root)
+{
+    for (unsigned is_freed = 0; is_freed < 2; is_freed++) {
+        g_autoptr(vt_agent) agent = vt_agent_new(-1, &(struct vt_agent_limits){1000, 1000, 1000});
+        g_autoptr(vt_guest) guest = new_guest(agent);
+
+        vt_guest_see_root(guest, ROOT, vt_clock_now_tsc());
+        is_root_freed = is_freed;
+        n_looks = 0;
+        for (int64_t due_us; (due_us = vt_guest_keep_up(guest)) != INT64_MAX;)
+            g_usleep(due_us);
+        ck_assert(is_freed ? !n_looks : n_looks >= 1 && n_looks <= 6);
+    }
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("copies", a_clean_page_is_known_from_the_last_mprotect_to_the_last_look,
                     a_look_counts_until_the_process_begins_to_exit,
                     a_written_page_is_known_between_two_looks_that_agree,
-                    a_page_that_was_seen_to_be_replaced_is_never_known);
+                    a_page_that_was_seen_to_be_replaced_is_never_known,
+                    looks_end_after_the_last_run_and_read_nothing_under_a_freed_root);
 }
