@@ -36,14 +36,14 @@ struct vt_copies *vt_copies_new(struct vt_tables *tables, vt_digest_fn *digest, 
 void vt_copies_free(struct vt_copies *copies);
 
 /* The root was in use a moment ago. */
-void vt_copies_see_root(struct vt_copies *copies, uint64_t root);
+void vt_copies_see_root(struct vt_copies *copies, uint64_t cr3);
 
 /* Takes one look if that is due, which refreshes the tables. Returns the microseconds until the
  * next is. */
 int64_t vt_copies_keep_up(struct vt_copies *copies);
 
 /* After the last look: those that lie between two times. `copies` may be NULL. */
-struct vt_looks vt_copies_looks(const struct vt_copies *copies, uint64_t root, uint64_t since_tsc,
+struct vt_looks vt_copies_looks(const struct vt_copies *copies, uint64_t cr3, uint64_t since_tsc,
                                 uint64_t until_tsc);
 
 /* The struct vt_copy that those looks made of a page, the earliest first. */
