@@ -16,6 +16,7 @@ static const char *type_of(unsigned kind)
         [VT_MESSAGE_JOB] = "(aya(uix)msms)",
         [VT_MESSAGE_READ] = "t",
         [VT_MESSAGE_PAGE] = "ay",
+        [VT_MESSAGE_READ_PAGES] = "at",
         [VT_MESSAGE_DIGEST] = "at",
         [VT_MESSAGE_DIGESTS] = "ay",
         [VT_MESSAGE_READY] = "a(tt)",

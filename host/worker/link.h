@@ -26,29 +26,30 @@ enum vt_message {
                                           function's name, kallsyms */
     VT_MESSAGE_READ,                   /* a gpa; the answer is PAGE */
     VT_MESSAGE_PAGE,                   /* empty if it is not there */
-    VT_MESSAGE_DIGEST,                 /* the gpas of pages; the answer is DIGESTS */
-    VT_MESSAGE_DIGESTS,                /* a struct vt_digest for each */
-    VT_MESSAGE_READY,    /* the window may open; with the function's addresses and sizes */
-    VT_MESSAGE_WAIT,     /* the answer is ROOTS, once there are any */
-    VT_MESSAGE_ROOTS,    /* each with a time at which it ran; none if the window has closed */
-    VT_MESSAGE_WHEN,     /* the answer is WINDOW, once that has closed */
-    VT_MESSAGE_WINDOW,   /* its first and last times, some struct vt_guest_clock, and sites */
-    VT_MESSAGE_READ_ROW, /* a gpa and a count; the answer is PAGE, with zeros where one is missing
-                            or slow to read */
-    VT_MESSAGE_POLL,     /* as WAIT, for at most so many microseconds; the answer is NEWS */
-    VT_MESSAGE_NEWS,     /* whether the window has closed, and any roots */
-    VT_MESSAGE_LIST,     /* an id; the answer is CHUNKS */
-    VT_MESSAGE_CHUNKS,   /* each struct vt_listed_chunk after that one */
-    VT_MESSAGE_FETCH,    /* an id; the answer is FRAME */
-    VT_MESSAGE_FRAME,    /* the chunk as it is stored; empty if it has gone */
-    VT_MESSAGE_RECALL,   /* a key; the answer is TEXT */
-    VT_MESSAGE_TEXT,     /* what this VM's cache has there; or nothing */
-    VT_MESSAGE_KEEP,     /* a key and the next piece for it; with none after the last */
-    VT_MESSAGE_RESET,    /* whether the worker has seen one; the answer, whether either side has */
-    VT_MESSAGE_LOST,     /* both ways; the answer is when the last gap ends, or 0 */
-    VT_MESSAGE_TAKE,     /* the answer is SAMPLES */
-    VT_MESSAGE_SAMPLES,  /* the oldest that are pending: each struct vt_sample, with its stacks */
-    VT_MESSAGE_ALIVE,    /* it is not hung, though it may wait for the agent again */
+    VT_MESSAGE_READ_PAGES, /* their gpas; the answer is PAGE, with zeros where one is missing */
+    VT_MESSAGE_DIGEST,     /* the gpas of pages; the answer is DIGESTS */
+    VT_MESSAGE_DIGESTS,    /* a struct vt_digest for each */
+    VT_MESSAGE_READY,      /* the window may open; with the function's addresses and sizes */
+    VT_MESSAGE_WAIT,       /* the answer is ROOTS, once there are any */
+    VT_MESSAGE_ROOTS,      /* each with a time at which it ran; none if the window has closed */
+    VT_MESSAGE_WHEN,       /* the answer is WINDOW, once that has closed */
+    VT_MESSAGE_WINDOW,     /* its first and last times, some struct vt_guest_clock, and sites */
+    VT_MESSAGE_READ_ROW,   /* a gpa and a count; the answer is PAGE, with zeros where one is missing
+                              or slow to read */
+    VT_MESSAGE_POLL,       /* as WAIT, for at most so many microseconds; the answer is NEWS */
+    VT_MESSAGE_NEWS,       /* whether the window has closed, and any roots */
+    VT_MESSAGE_LIST,       /* an id; the answer is CHUNKS */
+    VT_MESSAGE_CHUNKS,     /* each struct vt_listed_chunk after that one */
+    VT_MESSAGE_FETCH,      /* an id; the answer is FRAME */
+    VT_MESSAGE_FRAME,      /* the chunk as it is stored; empty if it has gone */
+    VT_MESSAGE_RECALL,     /* a key; the answer is TEXT */
+    VT_MESSAGE_TEXT,       /* what this VM's cache has there; or nothing */
+    VT_MESSAGE_KEEP,       /* a key and the next piece for it; with none after the last */
+    VT_MESSAGE_RESET,   /* whether the worker has seen one; the answer, whether either side has */
+    VT_MESSAGE_LOST,    /* both ways; the answer is when the last gap ends, or 0 */
+    VT_MESSAGE_TAKE,    /* the answer is SAMPLES */
+    VT_MESSAGE_SAMPLES, /* the oldest that are pending: each struct vt_sample, with its stacks */
+    VT_MESSAGE_ALIVE,   /* it is not hung, though it may wait for the agent again */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };

@@ -58,6 +58,15 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
     return g_variant_get_size(bytes);
 }
 
+static void read_pages(const uint64_t *gpas, size_t count, uint8_t *pages)
+{
+    g_autoptr(GVariant) bytes =
+        ask(VT_MESSAGE_READ_PAGES,
+            g_variant_new_fixed_array(G_VARIANT_TYPE_UINT64, gpas, count, sizeof *gpas));
+
+    g_variant_store(bytes, pages);
+}
+
 static void read_row(uint64_t gpa, size_t n_pages, uint8_t *pages)
 {
     g_autoptr(GVariant) bytes =
@@ -401,6 +410,7 @@ int vt_worker_main(void)
                                                 .kallsyms = kallsyms,
                                                 .read = read_page,
                                                 .read_row = read_row,
+                                                .read_pages = read_pages,
                                                 .digest = digest_pages,
                                                 .shelf = {recall, keep}});
     bool tells_trouble = true;

@@ -75,6 +75,21 @@ static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
     answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(page, found ? sizeof page : 0));
 }
 
+static void answer_read_pages(struct vt_supervisor *sv, GVariant *body)
+{
+    size_t count;
+    const uint64_t *gpas = g_variant_get_fixed_array(body, &count, sizeof *gpas);
+    g_autofree uint8_t *pages = g_malloc(count * VT_PAGE_BYTES);
+
+    for (size_t i = 0; i < count; i++) {
+        if (vt_ram_read_page(sv->options.ram, gpas[i], pages + i * VT_PAGE_BYTES) == VT_RAM_OK)
+            sv->ram_bytes += VT_PAGE_BYTES;
+        else
+            memset(pages + i * VT_PAGE_BYTES, 0, VT_PAGE_BYTES);
+    }
+    answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(pages, count * VT_PAGE_BYTES));
+}
+
 static void answer_read_row(struct vt_supervisor *sv, GVariant *body)
 {
     G_STATIC_ASSERT(VT_LINK_MAX_PAGES <= VT_RAM_MAX_PAGES);
@@ -266,6 +281,9 @@ static void serve(struct vt_supervisor *sv)
             sv->options.row(sv->options.context, kind, body);
         } else if (kind == VT_MESSAGE_READ) {
             answer_read(sv, g_variant_get_uint64(body));
+        } else if (kind == VT_MESSAGE_READ_PAGES && sv->options.ram &&
+                   g_variant_n_children(body) <= VT_LINK_MAX_PAGES) {
+            answer_read_pages(sv, body);
         } else if (kind == VT_MESSAGE_READ_ROW && sv->options.ram) {
             answer_read_row(sv, body);
         } else if (kind == VT_MESSAGE_DIGEST && g_variant_n_children(body) <= VT_LINK_MAX_DIGESTS) {

@@ -16,15 +16,19 @@
 #define MAX_PAGES_OF_A_LOOK (MAX_PAGES / 4)
 
 /* What ran after the last look is lost. So the pause is a small part of the time for which the
- * pages have stayed the same, but some times as long as a look takes. */
+ * pages have stayed the same, but at least as long as a look takes. */
 #define MIN_PAUSE_US 10000
 #define MAX_PAUSE_US 1000000
 #define PAUSES_PER_STEADY_TIME 16
-#define PAUSE_PER_LOOK_TIME 2
 
-/* All looks take one part in so many of the time, and can be ahead of that by so much time. */
-#define TIME_PARTS 8
-#define MAX_AHEAD_US (4 * G_USEC_PER_SEC)
+/* A root is settled once so many looks in a row have found the same code. Looks at settled roots
+ * have time of their own, so that they cannot keep a new process waiting. */
+#define SETTLING_LOOKS 3
+
+/* The looks of each kind take one part in so many of the time, and can be that far ahead of it. */
+#define TIME_PARTS_IF_NEW 3
+#define TIME_PARTS_IF_SETTLED 8
+#define MAX_AHEAD_US (INT64_C(4) * G_USEC_PER_SEC)
 
 /* A root that has been reported may go on running for this long before it is reported again. */
 #define UNREPORTED_US 50000
@@ -44,6 +48,7 @@ struct vt_copied_root {
     GArray *looks, *entries;
     GHashTable *latest; /* by gva, 1 + the index of its entry */
     unsigned n_pages;   /* at the last look */
+    unsigned n_same_looks;
     int64_t seen_us, changed_us, due_us;
     bool is_waiting;
 };
@@ -51,12 +56,15 @@ struct vt_copied_root {
 struct vt_copies {
     struct vt_tables *tables;
     vt_digest_fn *digest;
+    vt_read_pages_fn *read;
     bool wants_headers;
     GHashTable *roots;
     GPtrArray *waiting; /* those that may have run since their last look */
     GHashTable *pages;  /* struct stored_page, by its digest */
     size_t n_looks, n_entries;
-    int64_t paid_us; /* when the looks so far will have had only their part of the time */
+    /* When the looks so far will have had only their part of the time: at new roots, and at
+     * settled ones. */
+    int64_t paid_us[2];
 };
 
 /* A page of code or a header, in the look that is being taken. */
@@ -101,13 +109,15 @@ static void root_free(void *pointer)
     g_free(root);
 }
 
-struct vt_copies *vt_copies_new(struct vt_tables *tables, vt_digest_fn *digest, bool wants_headers)
+struct vt_copies *vt_copies_new(struct vt_tables *tables, vt_digest_fn *digest,
+                                vt_read_pages_fn *read, bool wants_headers)
 {
     struct vt_copies *copies = g_new(struct vt_copies, 1);
 
     *copies = (struct vt_copies){
         .tables = tables,
         .digest = digest,
+        .read = read,
         .wants_headers = wants_headers,
         .roots = g_hash_table_new_full(NULL, NULL, NULL, root_free),
         .waiting = g_ptr_array_new(),
@@ -197,46 +207,55 @@ static bool add_page(void *context, uint64_t gva, uint64_t gpa)
     return true;
 }
 
-/* The page may have changed since its digest was taken. */
-static const uint8_t *store(struct vt_copies *copies, uint64_t gpa)
+static void store_pages(struct vt_copies *copies, const uint64_t *gpas, unsigned count)
 {
-    g_autofree struct stored_page *page = g_new(struct stored_page, 1);
+    g_autofree uint8_t *bytes = g_malloc((size_t)count * VT_PAGE_BYTES);
 
-    if (!copies->tables->read(copies->tables->context, gpa, page->bytes))
-        return NULL;
-    vt_digest_page(&page->digest, page->bytes);
+    copies->read(gpas, count, bytes);
+    for (size_t i = 0; i < count; i++) {
+        g_autofree struct stored_page *page = g_new(struct stored_page, 1);
 
-    struct stored_page *known = g_hash_table_lookup(copies->pages, page);
+        memcpy(page->bytes, bytes + i * VT_PAGE_BYTES, VT_PAGE_BYTES);
+        vt_digest_page(&page->digest, page->bytes);
+        if (!g_hash_table_contains(copies->pages, page))
+            g_hash_table_add(copies->pages, g_steal_pointer(&page));
+    }
+}
 
-    if (!known)
-        g_hash_table_add(copies->pages, known = g_steal_pointer(&page));
-    return known->bytes;
+/* A page that changes between its digest and its copy gets no bytes. */
+static void read_batch(struct vt_copies *copies, struct found_page *pages, unsigned count,
+                       unsigned most_stored)
+{
+    g_autofree struct vt_digest *digests = g_new(struct vt_digest, count);
+    uint64_t gpas[VT_LINK_MAX_PAGES] = {0};
+    unsigned n_new = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        gpas[i] = pages[i].gpa;
+    copies->digest(copies->tables->context, gpas, count, digests);
+    for (unsigned i = 0; i < count; i++) {
+        pages[i].is_read = digests[i].lines[0];
+        if (pages[i].is_read && !g_hash_table_contains(copies->pages, &digests[i]) &&
+            g_hash_table_size(copies->pages) + n_new < most_stored)
+            gpas[n_new++] = pages[i].gpa;
+    }
+    if (n_new)
+        store_pages(copies, gpas, n_new);
+    for (unsigned i = 0; i < count; i++) {
+        const struct stored_page *stored = g_hash_table_lookup(copies->pages, &digests[i]);
+
+        pages[i].bytes = stored ? stored->bytes : NULL;
+    }
 }
 
 /* A frame that is known may have been freed and used again, so each look digests all. */
 static void read_pages(struct vt_copies *copies, GArray *pages)
 {
-    unsigned most = MIN(g_hash_table_size(copies->pages) + MAX_PAGES_OF_A_LOOK, MAX_PAGES);
-    g_autofree struct vt_digest *digests = g_new(struct vt_digest, VT_LINK_MAX_DIGESTS);
-    uint64_t gpas[VT_LINK_MAX_DIGESTS];
+    unsigned most_stored = MIN(g_hash_table_size(copies->pages) + MAX_PAGES_OF_A_LOOK, MAX_PAGES);
 
-    for (unsigned done = 0; done < pages->len; done += VT_LINK_MAX_DIGESTS) {
-        struct found_page *batch = &g_array_index(pages, struct found_page, done);
-        unsigned count = MIN(pages->len - done, VT_LINK_MAX_DIGESTS);
-
-        for (unsigned i = 0; i < count; i++)
-            gpas[i] = batch[i].gpa;
-        copies->digest(copies->tables->context, gpas, count, digests);
-        for (unsigned i = 0; i < count; i++) {
-            const struct stored_page *known = g_hash_table_lookup(copies->pages, &digests[i]);
-
-            batch[i].is_read = digests[i].lines[0];
-            if (known)
-                batch[i].bytes = known->bytes;
-            else if (batch[i].is_read && g_hash_table_size(copies->pages) < most)
-                batch[i].bytes = store(copies, gpas[i]);
-        }
-    }
+    for (unsigned done = 0; done < pages->len; done += VT_LINK_MAX_PAGES)
+        read_batch(copies, &g_array_index(pages, struct found_page, done),
+                   MIN(pages->len - done, VT_LINK_MAX_PAGES), most_stored);
 }
 
 /* A frame that was unmapped while it was being read may have held anything. */
@@ -337,14 +356,53 @@ static bool take_look(struct vt_copies *copies, struct vt_copied_root *root)
     return look.has_new || look.has_lost;
 }
 
-static unsigned find_most_due(const GPtrArray *waiting)
+static bool is_settled(const struct vt_copied_root *root)
 {
-    struct vt_copied_root *const *all = (void *)waiting->pdata;
-    unsigned first = 0;
+    return root->n_same_looks >= SETTLING_LOOKS;
+}
 
-    for (unsigned i = 1; i < waiting->len; i++)
-        first = all[i]->due_us < all[first]->due_us ? i : first;
-    return first;
+static int64_t due_us_of(const struct vt_copies *copies, unsigned index)
+{
+    const struct vt_copied_root *root = copies->waiting->pdata[index];
+
+    return MAX(root->due_us, copies->paid_us[is_settled(root)] - MAX_AHEAD_US);
+}
+
+/* Of those that are due, the one that has waited longest. */
+static unsigned find_next(const struct vt_copies *copies, int64_t now_us)
+{
+    struct vt_copied_root *const *all = (void *)copies->waiting->pdata;
+    unsigned next = 0;
+
+    for (unsigned i = 1; i < copies->waiting->len; i++) {
+        int64_t its_us = MAX(due_us_of(copies, i), now_us);
+        int64_t next_us = MAX(due_us_of(copies, next), now_us);
+
+        if (its_us < next_us || (its_us == next_us && all[i]->due_us < all[next]->due_us))
+            next = i;
+    }
+    return next;
+}
+
+static void look_and_plan(struct vt_copies *copies, struct vt_copied_root *root, int64_t began_us)
+{
+    int64_t *paid_us = &copies->paid_us[is_settled(root)];
+    int64_t parts = is_settled(root) ? TIME_PARTS_IF_SETTLED : TIME_PARTS_IF_NEW;
+
+    /* A root with no code is about to get a new process, or is the kernel's own. */
+    if (take_look(copies, root) || !root->n_pages) {
+        root->changed_us = began_us;
+        root->n_same_looks = 0;
+    } else {
+        root->n_same_looks++;
+    }
+
+    int64_t ended_us = g_get_monotonic_time(), took_us = ended_us - began_us;
+    int64_t pause_us = (began_us - root->changed_us) / PAUSES_PER_STEADY_TIME;
+
+    pause_us = CLAMP(pause_us, MIN_PAUSE_US, MAX_PAUSE_US);
+    root->due_us = ended_us + MAX(pause_us, took_us);
+    *paid_us = MAX(*paid_us, began_us) + parts * took_us;
 }
 
 int64_t vt_copies_keep_up(struct vt_copies *copies)
@@ -352,24 +410,14 @@ int64_t vt_copies_keep_up(struct vt_copies *copies)
     if (!copies->waiting->len || copies->n_looks >= MAX_LOOKS || copies->n_entries >= MAX_ENTRIES)
         return INT64_MAX;
 
-    unsigned index = find_most_due(copies->waiting);
+    int64_t now_us = g_get_monotonic_time();
+    unsigned index = find_next(copies, now_us);
     struct vt_copied_root *root = copies->waiting->pdata[index];
-    int64_t due_us = MAX(root->due_us, copies->paid_us - MAX_AHEAD_US);
-    int64_t began_us = g_get_monotonic_time();
 
-    if (began_us < due_us)
-        return due_us - began_us;
-    if (take_look(copies, root))
-        root->changed_us = began_us;
-
-    int64_t ended_us = g_get_monotonic_time(), took_us = ended_us - began_us;
-    int64_t pause_us = (began_us - root->changed_us) / PAUSES_PER_STEADY_TIME;
-
-    /* A root with no code is about to get a new process, or is the kernel's own. */
-    pause_us = root->n_pages ? CLAMP(pause_us, MIN_PAUSE_US, MAX_PAUSE_US) : MIN_PAUSE_US;
-    root->due_us = ended_us + MAX(pause_us, PAUSE_PER_LOOK_TIME * took_us);
-    copies->paid_us = MAX(copies->paid_us, began_us) + TIME_PARTS * took_us;
-    root->is_waiting = began_us < root->seen_us + UNREPORTED_US;
+    if (now_us < due_us_of(copies, index))
+        return due_us_of(copies, index) - now_us;
+    look_and_plan(copies, root, now_us);
+    root->is_waiting = now_us < root->seen_us + UNREPORTED_US;
     if (!root->is_waiting)
         g_ptr_array_remove_index_fast(copies->waiting, index);
     return 0;

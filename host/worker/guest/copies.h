@@ -22,17 +22,21 @@ struct vt_looks {
 
 /* A page, for as long as each look found it the same. */
 struct vt_copy {
-    const uint8_t *bytes;  /* NULL if there was no room. The same bytes are kept once */
+    const uint8_t *bytes;  /* NULL if they could not be had. The same bytes are kept once */
     const uint8_t *header; /* the page with an ELF header that lay before it; may be NULL */
     uint64_t header_gva;
     unsigned first_look, last_look;
     bool is_written, is_writable;
 };
 
+/* Reads up to VT_LINK_MAX_PAGES pages of guest RAM. One that is missing has zeros. */
+typedef void vt_read_pages_fn(const uint64_t *gpas, size_t count, uint8_t *pages);
+
 typedef struct vt_copies vt_copies;
 
 /* `digest` gets the tables' context. */
-struct vt_copies *vt_copies_new(struct vt_tables *tables, vt_digest_fn *digest, bool wants_headers);
+struct vt_copies *vt_copies_new(struct vt_tables *tables, vt_digest_fn *digest,
+                                vt_read_pages_fn *read, bool wants_headers);
 void vt_copies_free(struct vt_copies *copies);
 
 /* The root was in use a moment ago. */

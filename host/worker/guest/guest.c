@@ -121,8 +121,10 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
         guest->boot = vt_boot_new(&guest->modules,
                                   &(struct vt_ram_reader){options->read_row, options->digest},
                                   guest->mtc_ticks);
-    if (streams(guest) && has_user_space(guest) && options->digest && !guest->job->measures_waits)
-        guest->copies = vt_copies_new(&guest->tables, options->digest, !guest->log);
+    if (streams(guest) && has_user_space(guest) && options->read_pages &&
+        !guest->job->measures_waits)
+        guest->copies =
+            vt_copies_new(&guest->tables, options->digest, options->read_pages, !guest->log);
     guest->ready_tsc = vt_clock_now_tsc();
     return guest;
 }

@@ -4,6 +4,7 @@
  * in the order in which a recording calls them. */
 
 #include "decoder/sideband/survey.h"
+#include "host/worker/guest/copies.h"
 #include "host/worker/guest/log.h"
 #include "host/worker/guest/modules.h"
 #include "host/worker/guest/snapshot.h"
@@ -19,6 +20,7 @@ struct vt_guest_options {
     const char *kallsyms; /* may be NULL */
     vt_read_page_fn *read;
     void (*read_row)(uint64_t gpa, size_t n_pages, uint8_t *pages); /* NULL to follow no boot */
+    vt_read_pages_fn *read_pages; /* NULL to copy no process's code as it runs */
     vt_digest_fn *digest;
     struct vt_shelf shelf;
 };

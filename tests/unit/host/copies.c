@@ -44,6 +44,12 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
     return true;
 }
 
+static void read_pages(const uint64_t *gpas, size_t count, uint8_t *pages)
+{
+    for (size_t i = 0; i < count; i++)
+        read_page(NULL, gpas[i], pages + i * VT_PAGE_BYTES);
+}
+
 static void digest_pages(void *context, const uint64_t *gpas, size_t count,
                          struct vt_digest *digests)
 {
@@ -107,6 +113,7 @@ static struct vt_guest *new_guest(struct vt_agent *agent)
                                                    .has_kernel_flow = true,
                                                    .kallsyms = kallsyms,
                                                    .read = read_page,
+                                                   .read_pages = read_pages,
                                                    .digest = digest_pages});
 }
 
