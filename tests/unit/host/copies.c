@@ -7,24 +7,53 @@
  *     W        it becomes dirty and writable       D   it becomes dirty and read-only
  *     e        it begins to exit                   x   the trace has a loss
  *
- * The answer has the code that each `r` is decoded with, or a dot for a gap. */
+ * The answer has the code that each `r` is decoded with, or a dot for a gap. Code in a clean page
+ * must have its file's build id. */
 
 #include "host/worker/guest/guest.h"
 #include "hv/perf/clock.h"
 #include "tests/unit/unit.h"
 
-/* Each table's first entry points to the next page, and the last one's to the code. */
+#include <elf.h>
+
+/* Each table's first entry points to the next page, and the last table has the program. */
 #define ROOT 0x1000
 #define LAST_TABLE 0x4000
 #define CODE_GPA 0x5000
 #define KERNEL_TABLE 0x6000
+#define HEADER_GPA 0x7000
+#define HEADER_GVA 0x1000
+#define CODE_GVA 0x3000
 #define PRESENT_AND_USER 5
 #define WRITABLE 2
 #define DIRTY 0x40
+#define NO_EXECUTE (UINT64_C(1) << 63)
 
 static const char kallsyms[] = "ffffffff81000000 T _stext\n"
                                "ffffffff81000200 t do_mprotect_pkey\n"
                                "ffffffff81000500 T _etext\n";
+
+static const struct {
+    Elf64_Ehdr file;
+    Elf64_Phdr segments[2];
+    Elf64_Nhdr note;
+    char owner[4], build_id[4];
+} header = {{.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+             .e_type = ET_DYN,
+             .e_machine = EM_X86_64,
+             .e_version = EV_CURRENT,
+             .e_phoff = sizeof header.file,
+             .e_ehsize = sizeof header.file,
+             .e_phentsize = sizeof(Elf64_Phdr),
+             .e_phnum = 2},
+            {{.p_type = PT_LOAD, .p_flags = PF_X, .p_memsz = CODE_GVA},
+             {.p_type = PT_NOTE,
+              .p_offset = sizeof header.file + sizeof header.segments,
+              .p_filesz = sizeof header.note + 8,
+              .p_align = 4}},
+            {4, 4, NT_GNU_BUILD_ID},
+            "GNU",
+            {0x12, 0x34, 0x56, 0x78}};
 
 static uint8_t code[VT_PAGE_BYTES];
 static uint64_t code_flags;
@@ -33,14 +62,22 @@ static unsigned n_looks;
 
 static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
 {
-    memset(page, 0, VT_PAGE_BYTES);
-    if (gpa == CODE_GPA && !has_ended)
+    uint64_t *table = memset(page, 0, VT_PAGE_BYTES);
+
+    if (has_ended)
+        return true;
+    if (gpa == CODE_GPA)
         memcpy(page, code, sizeof code);
-    if (gpa >= ROOT && gpa < CODE_GPA && !has_ended)
-        *(uint64_t *)page =
-            (gpa + VT_PAGE_BYTES) | PRESENT_AND_USER | (gpa == LAST_TABLE ? code_flags : 0);
+    if (gpa == HEADER_GPA)
+        memcpy(page, &header, sizeof header);
+    if (gpa >= ROOT && gpa < LAST_TABLE)
+        table[0] = (gpa + VT_PAGE_BYTES) | PRESENT_AND_USER;
     if (gpa == ROOT && !is_root_freed)
-        ((uint64_t *)page)[VT_PAGE_ENTRIES - 1] = KERNEL_TABLE | PRESENT_AND_USER;
+        table[VT_PAGE_ENTRIES - 1] = KERNEL_TABLE | PRESENT_AND_USER;
+    if (gpa == LAST_TABLE) {
+        table[HEADER_GVA / VT_PAGE_BYTES] = HEADER_GPA | PRESENT_AND_USER | NO_EXECUTE;
+        table[CODE_GVA / VT_PAGE_BYTES] = CODE_GPA | PRESENT_AND_USER | code_flags;
+    }
     return true;
 }
 
@@ -136,12 +173,18 @@ static char *decode(const char *steps)
     vt_guest_settle(guest, 0);
     for (unsigned i = 0; i < surveys->len; i++) {
         const struct vt_survey *survey = surveys->pdata[i];
+        struct vt_space *space = vt_image_space_at(image, ROOT, survey->last_tsc);
         uint8_t byte = '.';
 
         if (steps[i] != 'r')
             continue;
-        vt_image_read(image, vt_image_space_at(image, ROOT, survey->last_tsc), 0, &byte, 1);
+        vt_image_read(image, space, CODE_GVA, &byte, 1);
         g_string_append_c(answer, byte);
+
+        const struct vt_map *map = vt_space_find_map(space, CODE_GVA);
+
+        ck_assert_pstr_eq(map ? map->module->build_id : NULL,
+                          byte == '.' || code_flags ? NULL : "12345678");
     }
 
     /* Only spaces with the same pid follow each other without a PIP, and make one process. */
