@@ -168,13 +168,13 @@ static bool open_method(struct vt_recording *recording, GError **error)
 {
     const struct vt_method *method = recording->method;
 
-    recording->job =
-        (struct vt_worker_job){.tsc_hz = recording->clock.tsc_hz,
-                               .scope = recording->request->scope,
-                               .is_round = vt_recording_is_round(recording),
-                               .is_ring = recording->ring,
-                               .measures_waits = recording->request->surroundings,
-                               .lacks_vcpus = recording->vcpus->len < recording->vm->n_vcpus};
+    recording->job = (struct vt_worker_job){
+        .tsc_hz = recording->clock.tsc_hz,
+        .scope = recording->request->scope,
+        .is_round = vt_recording_is_round(recording),
+        .is_ring = recording->ring,
+        .copies_code = recording->work.drained_bytes && !recording->request->surroundings,
+        .lacks_vcpus = recording->vcpus->len < recording->vm->n_vcpus};
     /* A round or a watch has little trace, and its memory is released with its buffers. */
     if (!recording->job.is_round && !recording->job.is_ring)
         recording->job.n_jobs = vt_plan_jobs(recording->request, recording->vcpus->len,

@@ -23,7 +23,7 @@ static const char *type_of(unsigned kind)
         [VT_MESSAGE_ROOTS] = "a(tt)",
         [VT_MESSAGE_READ_ROW] = "(tu)",
         [VT_MESSAGE_POLL] = "u",
-        [VT_MESSAGE_NEWS] = "(ba(tt))",
+        [VT_MESSAGE_NEWS] = "(bba(tt))",
         [VT_MESSAGE_LIST] = "x",
         [VT_MESSAGE_CHUNKS] = "ay",
         [VT_MESSAGE_FETCH] = "x",

@@ -37,14 +37,14 @@ enum vt_message {
     VT_MESSAGE_READ_ROW,   /* a gpa and a count; the answer is PAGE, with zeros where one is missing
                               or slow to read */
     VT_MESSAGE_POLL,       /* as WAIT, for at most so many microseconds; the answer is NEWS */
-    VT_MESSAGE_NEWS,       /* whether the window has closed, and any roots */
-    VT_MESSAGE_LIST,       /* an id; the answer is CHUNKS */
-    VT_MESSAGE_CHUNKS,     /* each struct vt_listed_chunk after that one */
-    VT_MESSAGE_FETCH,      /* an id; the answer is FRAME */
-    VT_MESSAGE_FRAME,      /* the chunk as it is stored; empty if it has gone */
-    VT_MESSAGE_RECALL,     /* a key; the answer is TEXT */
-    VT_MESSAGE_TEXT,       /* what this VM's cache has there; or nothing */
-    VT_MESSAGE_KEEP,       /* a key and the next piece for it; with none after the last */
+    VT_MESSAGE_NEWS,    /* whether the window has closed; whether to put off copying; any roots */
+    VT_MESSAGE_LIST,    /* an id; the answer is CHUNKS */
+    VT_MESSAGE_CHUNKS,  /* each struct vt_listed_chunk after that one */
+    VT_MESSAGE_FETCH,   /* an id; the answer is FRAME */
+    VT_MESSAGE_FRAME,   /* the chunk as it is stored; empty if it has gone */
+    VT_MESSAGE_RECALL,  /* a key; the answer is TEXT */
+    VT_MESSAGE_TEXT,    /* what this VM's cache has there; or nothing */
+    VT_MESSAGE_KEEP,    /* a key and the next piece for it; with none after the last */
     VT_MESSAGE_RESET,   /* whether the worker has seen one; the answer, whether either side has */
     VT_MESSAGE_LOST,    /* both ways; the answer is when the last gap ends, or 0 */
     VT_MESSAGE_TAKE,    /* the answer is SAMPLES */
@@ -71,13 +71,13 @@ struct vt_worker_job {
     uint64_t queue_bytes;   /* of samples that the worker has yet to take */
     uint64_t backlog_bytes; /* of those that it holds until the window has closed */
     bool has_agent;
-    bool measures_waits; /* so it takes no CPU time that it can do without */
-    bool lacks_vcpus;    /* only some are traced */
-    bool is_round;       /* its trace is many short windows */
-    bool is_ring;        /* its trace comes only after the window */
-    bool without_pt;     /* there is no trace, and only sites are named */
-    bool is_sampled;     /* there is no trace, and samples are unwound */
-    bool finds_spins;    /* in the code at those samples */
+    bool copies_code; /* of processes as they run: the roots come then, and there is time for it */
+    bool lacks_vcpus; /* only some are traced */
+    bool is_round;    /* its trace is many short windows */
+    bool is_ring;     /* its trace comes only after the window */
+    bool without_pt;  /* there is no trace, and only sites are named */
+    bool is_sampled;  /* there is no trace, and samples are unwound */
+    bool finds_spins; /* in the code at those samples */
     bool list_functions; /* instead of following a window */
 };
 

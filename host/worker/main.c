@@ -220,15 +220,15 @@ static void follow_roots_and_trace(struct vt_guest *guest, struct vt_trace *trac
     for (uint32_t timeout_us = POLL_US;;) {
         g_autoptr(GVariant) news = ask(VT_MESSAGE_POLL, g_variant_new_uint32(timeout_us));
         g_autoptr(GVariant) roots = NULL;
-        gboolean has_closed;
+        gboolean has_closed, puts_off_copying;
 
-        g_variant_get(news, "(b@a(tt))", &has_closed, &roots);
+        g_variant_get(news, "(bb@a(tt))", &has_closed, &puts_off_copying, &roots);
         if (has_closed)
             return;
         see_roots(guest, roots);
         timeout_us = vt_trace_follow(trace) ? HASTY_POLL_US : POLL_US;
 
-        int64_t due_us = vt_guest_keep_up(guest);
+        int64_t due_us = vt_guest_keep_up(guest, !puts_off_copying);
 
         timeout_us = MIN(timeout_us, due_us);
     }

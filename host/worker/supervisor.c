@@ -30,7 +30,7 @@ struct vt_supervisor {
     struct vt_cache *cache;
     _Atomic uint64_t ram_bytes;
     uint64_t started_tsc;
-    bool was_reset, told_slow;
+    bool was_reset, told_slow, has_read_slowly;
 
     GMutex lock;
     GCond changed;
@@ -66,12 +66,23 @@ static void answer(struct vt_supervisor *sv, unsigned kind, GVariant *body)
     sv->broken |= !vt_link_send(sv->link, kind, body);
 }
 
+/* A region that is still empty has not been checked, and may yet be read directly. */
+static void note_read(struct vt_supervisor *sv, uint64_t gpa, const uint8_t *page)
+{
+    static const uint8_t zeros[VT_PAGE_BYTES];
+
+    sv->ram_bytes += VT_PAGE_BYTES;
+    if (!sv->has_read_slowly && memcmp(page, zeros, sizeof zeros) != 0)
+        sv->has_read_slowly = vt_ram_is_slow(sv->options.ram, gpa, 1);
+}
+
 static void answer_read(struct vt_supervisor *sv, uint64_t gpa)
 {
     uint8_t page[VT_RAM_PAGE_BYTES];
     bool found = sv->options.ram && vt_ram_read_page(sv->options.ram, gpa, page) == VT_RAM_OK;
 
-    sv->ram_bytes += found ? sizeof page : 0;
+    if (found)
+        note_read(sv, gpa, page);
     answer(sv, VT_MESSAGE_PAGE, vt_link_bytes(page, found ? sizeof page : 0));
 }
 
@@ -83,7 +94,7 @@ static void answer_read_pages(struct vt_supervisor *sv, GVariant *body)
 
     for (size_t i = 0; i < count; i++) {
         if (vt_ram_read_page(sv->options.ram, gpas[i], pages + i * VT_PAGE_BYTES) == VT_RAM_OK)
-            sv->ram_bytes += VT_PAGE_BYTES;
+            note_read(sv, gpas[i], pages + i * VT_PAGE_BYTES);
         else
             memset(pages + i * VT_PAGE_BYTES, 0, VT_PAGE_BYTES);
     }
@@ -187,17 +198,24 @@ static void answer_wait(struct vt_supervisor *sv)
     answer(sv, VT_MESSAGE_ROOTS, await_roots(sv, INT64_MAX));
 }
 
+static bool is_behind(const struct vt_supervisor *sv)
+{
+    return sv->options.is_behind && sv->options.is_behind(sv->options.worker_context);
+}
+
+/* Copying reads pages again and again, and a read through the hypervisor holds up the VM. */
 static void answer_poll(struct vt_supervisor *sv, uint32_t timeout_us)
 {
     GVariant *roots = await_roots(sv, g_get_monotonic_time() + timeout_us);
 
-    answer(sv, VT_MESSAGE_NEWS, g_variant_new("(b@a(tt))", sv->told_closed, roots));
+    answer(
+        sv, VT_MESSAGE_NEWS,
+        g_variant_new("(bb@a(tt))", sv->told_closed, is_behind(sv) || sv->has_read_slowly, roots));
 }
 
 static void answer_list(struct vt_supervisor *sv, int64_t after_id)
 {
-    if (!sv->told_closed && sv->options.is_behind &&
-        sv->options.is_behind(sv->options.worker_context)) {
+    if (!sv->told_closed && is_behind(sv)) {
         answer(sv, VT_MESSAGE_CHUNKS, vt_link_bytes("", 0));
         return;
     }

@@ -168,15 +168,18 @@ def test_a_program_that_leaves_nothing_behind(lab, vm):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("how", ["mprotect", "mem"])
 @pytest.mark.parametrize("vm", [PLAIN, "mute"], ids=["agent", "no-agent"])
-def test_code_that_changes_in_programs_that_end_slowly(lab, vm):
-    """Looks fall before, between and after the changes."""
-    scripts = ["anonymous nap run store nap run store nap run", "anonymous nap run nap store run"]
-    for start, how in (("", "mprotect"), ("", "mem"), ("copy", "file")):
-        scripts += [f"{start} run nap run {how} run {it}" for it in ("", f"nap run {how} run nap")]
-    scripts += ["run nap mprotect run mprotect run nap"]
+def test_code_that_changes_in_programs_that_end_slowly(lab, vm, how):
+    """Looks fall before, between and after the changes. A write through /proc/PID/mem puts all
+    processes in doubt, so it has a window of its own."""
+    scripts = [f"run nap run {how} run", f"run nap {how} run {how} run nap"]
+    if how == "mprotect":
+        scripts += [f"anonymous nap run nap store run {it}" for it in ("", "nap store run nap")]
+        scripts += [f"copy run nap run file run {it}" for it in ("", "nap run file run nap")]
     with logging(lab) as log, recording(lab, vm, "--buffer 64M") as window:
         starts = "".join(f"{PROGRAMS}/patched {script} & " for script in scripts)
-        lab.in_guest(guest_of(vm), f"({starts} wait); rm -f /tmp/patched*")
+        lab.in_guest(guest_of(vm), f"({starts} wait)")
+    lab.in_guest(guest_of(vm), "rm -f /tmp/patched*")
     (verdict,) = compare_with_log(window.capture, log, ["fast"])
     assert_flow_is_true(verdict, may_lack_code=True)

@@ -37,7 +37,8 @@ static void print_event(const struct printer *printer, const struct vt_block *ev
     if (event->ip)
         printf(" at 0x%" PRIx64, event->ip);
     if (space)
-        printf(" %s, pid %" PRId64 ", cr3 0x%" PRIx64, space->name ?: "?", space->pid, space->root);
+        printf(" %s, pid %" PRId64 ", cr3 0x%" PRIx64, space->name ?: "?", MAX(space->pid, -1),
+               space->root);
     printf(", vCPU %u", dump->vcpu);
     printf(tsc && dump->capture->info.tsc_hz ? ", %" PRId64 " ns]\n" : "]\n",
            vt_dump_time_ns(dump, tsc));

@@ -52,17 +52,6 @@ static void add_vcpus(struct vt_pt_recording *pt)
     }
 }
 
-/* A moment's load says little of the days for which a ring may run, and a round has its own plan.
- */
-static bool has_buffers_to_share(const struct vt_recording *recording)
-{
-    const struct vt_request *request = recording->request;
-
-    return request->shares_buffers && !recording->ring && !vt_recording_is_round(recording) &&
-           recording->vcpus->len > 1 &&
-           request->buffer_bytes < vt_pt_plan_usual_buffer_bytes(request);
-}
-
 static bool open_pt(struct vt_recording *recording, GError **error)
 {
     const struct vt_request *request = recording->request;
@@ -84,8 +73,6 @@ static bool open_pt(struct vt_recording *recording, GError **error)
         vt_writer_warn(recording->writer,
                        "this CPU has no cycle packets, so the timing is not fine");
     add_vcpus(pt);
-    if (has_buffers_to_share(recording))
-        pt->loads = vt_pt_loads_new(recording);
     pt->has_mtc = config.mtc;
     recording->job.params = recording->info->params =
         (struct vt_pt_params){.family = pmu->cpu.family,
@@ -161,6 +148,17 @@ static void watch_for_untraced_cpus(const struct vt_pt_recording *pt)
     }
 }
 
+/* A moment's load says little of the days for which a ring may run, and a round has its own plan.
+ */
+static bool has_buffers_to_share(const struct vt_recording *recording)
+{
+    const struct vt_request *request = recording->request;
+
+    return request->shares_buffers && !recording->ring && !vt_recording_is_round(recording) &&
+           recording->vcpus->len > 1 &&
+           request->buffer_bytes < vt_pt_plan_usual_buffer_bytes(request);
+}
+
 /* The hardware stays locked until the first window has started. */
 static bool prepare(struct vt_recording *recording, GError **error)
 {
@@ -173,6 +171,9 @@ static bool prepare(struct vt_recording *recording, GError **error)
         return false;
     if (pt->mode == VT_MODE_CORE)
         watch_for_untraced_cpus(pt);
+    /* Only now, since the agent has kept a vCPU busy for us. */
+    if (has_buffers_to_share(recording))
+        pt->loads = vt_pt_loads_new(recording);
     return true;
 }
 

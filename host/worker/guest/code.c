@@ -358,7 +358,8 @@ static enum vt_copy_kind kind_of(const struct vt_code *code, const struct page *
         return is_private(code, page) ? VT_COPY_PRIVATE : VT_COPY_UNKNOWN;
     if (is_anonymous(code, page))
         return VT_COPY_ANONYMOUS;
-    if (!page->map || vt_module_is_transient(page->map->module) || is_private(code, page) ||
+    if (!page->map || !vt_space_map_is_fixed(page->space, page->map) ||
+        vt_module_is_transient(page->map->module) || is_private(code, page) ||
         may_have_been_patched(code, page))
         return VT_COPY_PRIVATE;
     return VT_COPY_OF_FILE;
@@ -400,7 +401,9 @@ void vt_code_load(struct vt_code *code, struct vt_space *space, uint64_t gva)
 
     if (vt_kernel_events_has_probe(code->events, space->root, gva) ||
         page.doubts & VT_DOUBT_REWRITTEN || was_moved_over(code, &page) ||
-        (is_known_clean(code, &page) && may_have_lost_patch(code, &page))) {
+        (is_known_clean(code, &page) && may_have_lost_patch(code, &page)) ||
+        (!(page.doubts & VT_DOUBT_REPLACED) &&
+         vt_copy_rules_saw_rewrite(&page.origin->copied, gva))) {
         code->n_patched++;
         return;
     }

@@ -455,6 +455,13 @@ struct vt_looks vt_copies_looks(const struct vt_copies *copies, uint64_t cr3, ui
     return (struct vt_looks){root, (const void *)root->looks->data, first, MAX(first, end)};
 }
 
+static int compare_copies(const void *left, const void *right)
+{
+    const struct vt_copy *a = left, *b = right;
+
+    return (a->first_look > b->first_look) - (a->first_look < b->first_look);
+}
+
 GArray *vt_looks_copies(const struct vt_looks *looks, uint64_t gva)
 {
     GArray *found = g_array_new(false, false, sizeof(struct vt_copy));
@@ -469,7 +476,8 @@ GArray *vt_looks_copies(const struct vt_looks *looks, uint64_t gva)
         copy.first_look = MAX(copy.first_look, looks->first);
         copy.last_look = MIN(copy.last_look, looks->end - 1);
         if (copy.first_look <= copy.last_look)
-            g_array_prepend_val(found, copy);
+            g_array_append_val(found, copy);
     }
+    g_array_sort(found, compare_copies);
     return found;
 }

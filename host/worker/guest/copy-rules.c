@@ -47,6 +47,9 @@ GArray *vt_copy_rules_cuts(const struct vt_copy_rules *rules, bool has_log, bool
                              : look->has_new_written || (is_fresh && look->has_written)))
             add_cut(rules, cuts, look->end_tsc);
     }
+    /* Without a cut, a copy has to be right for longer, so any can be left out. */
+    if (cuts->len > VT_MAX_CUTS)
+        g_array_remove_range(cuts, VT_MAX_CUTS / 2, cuts->len - VT_MAX_CUTS);
     return cuts;
 }
 
@@ -73,6 +76,23 @@ static bool was_never_replaced(const GArray *copies)
             return false;
     }
     return copies->len;
+}
+
+bool vt_copy_rules_saw_rewrite(const struct vt_copy_rules *rules, uint64_t gva)
+{
+    g_autoptr(GArray) copies = vt_looks_copies(&rules->looks, gva);
+    const uint8_t *clean = NULL;
+
+    for (unsigned i = 0; i < copies->len; i++) {
+        const struct vt_copy *copy = &g_array_index(copies, struct vt_copy, i);
+
+        if (copy->is_written || !copy->bytes)
+            continue;
+        if (clean && clean != copy->bytes)
+            return true;
+        clean = copy->bytes;
+    }
+    return false;
 }
 
 /* The copy's first look after the space; NULL if it has none. */

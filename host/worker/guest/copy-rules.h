@@ -13,6 +13,9 @@
 #include "decoder/sideband/kernel-events.h"
 #include "host/worker/guest/copies.h"
 
+/* Of one space. Each part has its own blocks, here and in every report. */
+#define VT_MAX_CUTS 48
+
 struct vt_copy_rules {
     struct vt_looks looks; /* those that are of this process beyond doubt */
     const struct vt_kernel_events *events;
@@ -24,14 +27,17 @@ struct vt_copy_rules {
 /* What is known of a page from elsewhere. */
 enum vt_copy_kind {
     VT_COPY_UNKNOWN,   /* nothing, since there is no log */
-    VT_COPY_OF_FILE,   /* it is of one installed file, and cannot have been patched */
+    VT_COPY_OF_FILE,   /* it is of a file that cannot be written, and cannot have been patched */
     VT_COPY_ANONYMOUS, /* it is anonymous, and was never made writable again */
     VT_COPY_PRIVATE,   /* none of those, or it was seen to be written */
 };
 
 /* The times, in order, at which the space should be cut. `has_shared_code` is for a process whose
- * log shows code of shared memory or of a deleted file. */
+ * log shows code of shared memory, or of a library that has gone. */
 GArray *vt_copy_rules_cuts(const struct vt_copy_rules *rules, bool has_log, bool has_shared_code);
+
+/* Whether two looks found other code in a clean page, as when its file is written in place. */
+bool vt_copy_rules_saw_rewrite(const struct vt_copy_rules *rules, uint64_t gva);
 
 /* The page's bytes throughout the space; NULL if they are not known. */
 const uint8_t *vt_copy_rules_page(const struct vt_copy_rules *rules, uint64_t gva,

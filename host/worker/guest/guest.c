@@ -121,8 +121,7 @@ struct vt_guest *vt_guest_new(const struct vt_guest_options *options)
         guest->boot = vt_boot_new(&guest->modules,
                                   &(struct vt_ram_reader){options->read_row, options->digest},
                                   guest->mtc_ticks);
-    if (streams(guest) && has_user_space(guest) && options->read_pages &&
-        !guest->job->measures_waits)
+    if (streams(guest) && has_user_space(guest) && guest->job->copies_code)
         guest->copies =
             vt_copies_new(&guest->tables, options->digest, options->read_pages, !guest->log);
     guest->ready_tsc = vt_clock_now_tsc();
@@ -225,10 +224,10 @@ bool vt_guest_works_in_window(struct vt_guest *guest)
     return guest->copies || vt_guest_wants_early_surveys(guest);
 }
 
-int64_t vt_guest_keep_up(struct vt_guest *guest)
+int64_t vt_guest_keep_up(struct vt_guest *guest, bool may_copy)
 {
     int64_t boot_us = guest->boot ? vt_boot_keep_up(guest->boot) : INT64_MAX;
-    int64_t copies_us = guest->copies ? vt_copies_keep_up(guest->copies) : INT64_MAX;
+    int64_t copies_us = guest->copies && may_copy ? vt_copies_keep_up(guest->copies) : INT64_MAX;
 
     return MIN(boot_us, copies_us);
 }

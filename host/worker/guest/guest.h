@@ -20,7 +20,7 @@ struct vt_guest_options {
     const char *kallsyms; /* may be NULL */
     vt_read_page_fn *read;
     void (*read_row)(uint64_t gpa, size_t n_pages, uint8_t *pages); /* NULL to follow no boot */
-    vt_read_pages_fn *read_pages; /* NULL to copy no process's code as it runs */
+    vt_read_pages_fn *read_pages;
     vt_digest_fn *digest;
     struct vt_shelf shelf;
 };
@@ -56,8 +56,9 @@ void vt_guest_see_survey(struct vt_guest *guest, const struct vt_survey *survey)
 /* Whether it wants surveys or vt_guest_keep_up() then, or only the roots. */
 bool vt_guest_works_in_window(struct vt_guest *guest);
 
-/* Reads code that may not last, if that is due. Returns the microseconds until it is. */
-int64_t vt_guest_keep_up(struct vt_guest *guest);
+/* Reads code that may not last, if that is due. Returns the microseconds until it is. Unless it
+ * `may_copy`, that is only a boot's code. */
+int64_t vt_guest_keep_up(struct vt_guest *guest, bool may_copy);
 
 void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window);
 

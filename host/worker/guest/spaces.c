@@ -5,13 +5,18 @@
 /* Past this many, no space is cut for the sake of copies, so that the rest is left to processes. */
 #define MAX_SPACES_TO_CUT (MAX_SPACES / 4)
 
+/* That those cuts copy, in all. */
+#define MAX_CUT_MAPS (1u << 20)
+
 /* The flow's time lags by up to one MTC period on each vCPU. */
 #define MARGIN_PERIODS 2
 
 struct builder {
     const struct vt_spaces_input *in;
     GPtrArray *origins;
-    GHashTable *holders; /* by pid, the sighting of that process's own root */
+    GHashTable *holders;   /* by pid, the sighting of that process's own root */
+    GHashTable *has_files; /* by module, whether the agent still has its file */
+    size_t n_cut_maps;
 
     /* Of the root in hand. */
     uint64_t root;
@@ -81,11 +86,37 @@ static struct vt_copy_rules copy_rules_of(const struct builder *b, const struct 
                                   visits->last_tsc};
 }
 
-static bool has_shared_code(const struct vt_space *space)
+bool vt_space_map_is_fixed(const struct vt_space *space, const struct vt_map *map)
 {
-    for (unsigned i = 0; i < space->maps->len; i++)
-        if (vt_module_is_transient(g_array_index(space->maps, struct vt_map, i).module))
+    const struct vt_origin *origin = space->source;
+
+    return g_str_equal(map->module->path, "[vdso]") ||
+           (origin->exec_tsc && map->module == g_array_index(space->maps, struct vt_map, 0).module);
+}
+
+static bool has_file(const struct builder *b, const struct vt_map *map)
+{
+    uint8_t page[VT_PAGE_BYTES];
+
+    if (!g_hash_table_contains(b->has_files, map->module))
+        g_hash_table_insert(b->has_files, map->module,
+                            GINT_TO_POINTER(map->module->source &&
+                                            vt_agent_code(b->in->modules->agent,
+                                                          map->module->source, map->offset, page)));
+    return g_hash_table_lookup(b->has_files, map->module);
+}
+
+/* The agent sees that a file was written in place only while the file is there. */
+static bool has_shared_code(const struct builder *b)
+{
+    for (unsigned i = 0; i < b->space->maps->len; i++) {
+        const struct vt_map *map = &g_array_index(b->space->maps, struct vt_map, i);
+
+        if (vt_module_is_transient(map->module) ||
+            !(vt_space_map_is_fixed(b->space, map) ||
+              vt_modules_is_anonymous(b->in->modules, map->module) || has_file(b, map)))
             return true;
+    }
     return false;
 }
 
@@ -95,14 +126,17 @@ static void split_at_looks(struct builder *b)
     const struct vt_origin *origin = b->space->source;
     const GPtrArray *spaces = b->in->modules->image->spaces;
 
-    if (!origin || origin->live)
+    if (!origin || origin->live || origin->copied.looks.first == origin->copied.looks.end)
         return;
 
     g_autoptr(GArray) cuts =
-        vt_copy_rules_cuts(&origin->copied, origin->program, has_shared_code(b->space));
+        vt_copy_rules_cuts(&origin->copied, origin->program, origin->program && has_shared_code(b));
+    size_t n_maps = (size_t)cuts->len * b->space->maps->len;
 
-    if (!cuts->len || spaces->len + cuts->len > MAX_SPACES_TO_CUT)
+    if (!cuts->len || spaces->len + cuts->len > MAX_SPACES_TO_CUT ||
+        b->n_cut_maps + n_maps > MAX_CUT_MAPS)
         return;
+    b->n_cut_maps += n_maps;
     if (b->space->pid < 0)
         b->space->pid = -1 - b->space->id;
     for (unsigned i = 0; i < cuts->len; i++)
@@ -388,8 +422,11 @@ static void add_kernel_twins(struct vt_image *image, unsigned first)
 GPtrArray *vt_spaces_build(const struct vt_spaces_input *input)
 {
     g_autoptr(GHashTable) holders = g_hash_table_new(NULL, NULL);
-    struct builder b = {
-        .in = input, .origins = g_ptr_array_new_with_free_func(g_free), .holders = holders};
+    g_autoptr(GHashTable) has_files = g_hash_table_new(NULL, NULL);
+    struct builder b = {.in = input,
+                        .origins = g_ptr_array_new_with_free_func(g_free),
+                        .holders = holders,
+                        .has_files = has_files};
     g_autoptr(GArray) root_owners = settle(&b);
     const struct vt_root_owner *all = (const void *)root_owners->data;
     const GPtrArray *sightings = input->roots->sightings;

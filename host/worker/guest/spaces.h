@@ -25,6 +25,10 @@ struct vt_origin {
     uint64_t exec_tsc;       /* since when it has had its memory, or a parent has */
 };
 
+/* Whether nothing can have written the file of one of a space's maps while the process ran. Linux
+ * sees to that for the program itself, which an exec maps first, and for the vDSO. */
+bool vt_space_map_is_fixed(const struct vt_space *space, const struct vt_map *map);
+
 struct vt_spaces_input {
     struct vt_modules *modules;
     const struct vt_roots *roots;

@@ -10,6 +10,7 @@
  * The answer has the code that each `r` is decoded with, or a dot for a gap. Code in a clean page
  * must have its file's build id. */
 
+#include "host/worker/guest/copy-rules.h"
 #include "host/worker/guest/guest.h"
 #include "hv/perf/clock.h"
 #include "tests/unit/unit.h"
@@ -103,7 +104,7 @@ static void look(struct vt_guest *guest)
 {
     vt_guest_see_root(guest, ROOT, vt_clock_now_tsc());
     for (unsigned before = n_looks; n_looks == before;)
-        g_usleep(vt_guest_keep_up(guest));
+        g_usleep(vt_guest_keep_up(guest, true));
 }
 
 /* The survey of a chunk that has only this step. */
@@ -141,7 +142,8 @@ static struct vt_guest *new_guest(struct vt_agent *agent)
 {
     static const struct vt_worker_job job = {.params = {.cpuid_0x15_eax = 1, .cpuid_0x15_ebx = 100},
                                              .tsc_hz = 1000000000,
-                                             .scope = VT_SCOPE_ALL};
+                                             .scope = VT_SCOPE_ALL,
+                                             .copies_code = true};
 
     memset(code, 0, sizeof code);
     code_flags = has_ended = is_root_freed = false;
@@ -186,6 +188,8 @@ static char *decode(const char *steps)
         ck_assert_pstr_eq(map ? map->module->build_id : NULL,
                           byte == '.' || code_flags ? NULL : "12345678");
     }
+
+    ck_assert_uint_le(image->spaces->len, 2 + VT_MAX_CUTS);
 
     /* Only spaces with the same pid follow each other without a PIP, and make one process. */
     for (const struct vt_space *it = vt_image_space_at(image, ROOT, 0); it->next; it = it->next)
@@ -235,6 +239,20 @@ START_TEST(a_page_that_was_seen_to_be_replaced_is_never_known)
 }
 END_TEST
 
+START_TEST(a_process_that_never_settles_keeps_its_start_and_its_end)
+{
+    g_autoptr(GString) steps = g_string_new("Ar");
+
+    for (unsigned i = 0; i < VT_MAX_CUTS; i++)
+        g_string_append(steps, "mrl");
+
+    g_autofree char *answer = decode(g_string_append(steps, "e")->str);
+
+    ck_assert(g_str_has_prefix(answer, ".AAA") && g_str_has_suffix(answer, "AAA"));
+    ck_assert(answer[VT_MAX_CUTS / 2] == '.');
+}
+END_TEST
+
 START_TEST(looks_end_after_the_last_run_and_read_nothing_under_a_freed_root)
 {
     for (unsigned is_freed = 0; is_freed < 2; is_freed++) {
@@ -244,7 +262,8 @@ START_TEST(looks_end_after_the_last_run_and_read_nothing_under_a_freed_root)
         vt_guest_see_root(guest, ROOT, vt_clock_now_tsc());
         is_root_freed = is_freed;
         n_looks = 0;
-        for (int64_t due_us; (due_us = vt_guest_keep_up(guest)) != INT64_MAX;)
+        ck_assert(vt_guest_keep_up(guest, false) == INT64_MAX && !n_looks);
+        for (int64_t due_us; (due_us = vt_guest_keep_up(guest, true)) != INT64_MAX;)
             g_usleep(due_us);
         ck_assert(is_freed ? !n_looks : n_looks >= 1 && n_looks <= 6);
     }
@@ -257,5 +276,6 @@ Suite *vt_test_suite(void)
                     a_look_counts_until_the_process_begins_to_exit,
                     a_written_page_is_known_between_two_looks_that_agree,
                     a_page_that_was_seen_to_be_replaced_is_never_known,
+                    a_process_that_never_settles_keeps_its_start_and_its_end,
                     looks_end_after_the_last_run_and_read_nothing_under_a_freed_root);
 }
