@@ -105,7 +105,10 @@ def unwind() -> list[bytes]:
     index = bytes.fromhex("011b033b 00000000 01000000 00000000 2c000000")
     code = bytes.fromhex("55 4889e5 4883ec10 7405 e8f1ffffff c9 c3") * 4
     orc = struct.pack("<hhH", 16, -16, 0x215) * 8
-    return [b"\2" + table + bytes(64), b"\6" + index + table, b"\x08" + code, b"\x11" + orc]
+    # A function that changes stacks, and whose caller's return address lies below RBP.
+    other = bytes.fromhex("4889dc ffd7 4889c4 c3 e8f2ffffff 5d c3") + struct.pack("<Q", 14) * 30
+    codes = [b"\x08" + code, b"\x08" + other]
+    return [b"\2" + table + bytes(64), b"\6" + index + table, *codes, b"\x11" + orc]
 
 
 def guest() -> list[bytes]:
