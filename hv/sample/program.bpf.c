@@ -27,6 +27,7 @@
 #define EFER_LMA (1u << 10)
 #define SEGMENT_64_BIT (1u << 9)
 #define EXIT_INTR 0x60
+#define FPU_ALIGNMENT 64u
 #define TSS_RSP0 4
 #define TSS_RSP2 20
 
@@ -72,6 +73,11 @@ struct {
 /* What an interrupt pushes, and a system call's entry too. */
 struct iret_frame {
     uint64_t rip, cs, rflags, rsp, ss;
+};
+
+/* The part of Linux's struct sigcontext that ends on a multiple of FPU_ALIGNMENT. */
+struct signal_registers {
+    uint64_t rsp, rip, rflags, selectors;
 };
 
 /* The end of a page of a kernel's stack. */
@@ -243,7 +249,7 @@ __noinline uint64_t follow_frame_pointers(uint32_t number, uint64_t rbp)
     return 0;
 }
 
-/* Go runs its garbage collector, the vDSO and signal handlers on other stacks than the goroutine's.
+/* Go runs its garbage collector and the vDSO on another stack than the goroutine's.
  * Other programs keep anything in RBP, so it must at least point to what looks like a frame. */
 static __always_inline void copy_other_stack(const struct vt_program_slot *slot)
 {
@@ -323,6 +329,42 @@ static __always_inline void read_state(struct vcpu_svm *svm, struct vt_sample *s
         sample->flags |= VT_SAMPLE_IS_NOT_64_BIT;
 }
 
+/* The stack pointer in the innermost signal frame of the copy, from `begin` on; or 0. Linux puts
+ * that frame a fixed way below the FPU's state, which is aligned. The copy ends with a page. */
+__noinline uint64_t find_signal_frame(uint32_t number, uint64_t begin)
+{
+    const struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &(uint32_t){number});
+
+    if (!slot)
+        return 0;
+
+    uint64_t end = slot->sample.size_bytes - sizeof slot->sample;
+    uint64_t first = begin + (end - begin - sizeof(struct signal_registers)) % FPU_ALIGNMENT;
+
+    for (unsigned i = 0; i < VT_SAMPLE_USER_BYTES / FPU_ALIGNMENT; i++) {
+        uint64_t at = first + (uint64_t)i * FPU_ALIGNMENT;
+
+        barrier_var(at);
+        if (at >= ALL_BYTES || at >= end)
+            return 0;
+
+        const struct signal_registers *it = (const void *)(slot->stacks + at);
+
+        if (it->selectors == ((uint64_t)USER_SS << 48 | USER_CS))
+            return it->rsp;
+    }
+    return 0;
+}
+
+/* For a handler that runs on an alternate stack. */
+static __always_inline void copy_signalled_stack(uint32_t number, uint64_t begin)
+{
+    uint64_t rsp = find_signal_frame(number, begin) & ~UINT64_C(7);
+
+    if (rsp && copied_word(number, rsp) == NOT_COPIED)
+        copy_user_stack(number, rsp - VT_SAMPLE_RED_ZONE_BYTES, VT_SAMPLE_OTHER_STACK_BYTES / PAGE);
+}
+
 static __always_inline uint64_t read_word(const struct vt_sample *sample, uint64_t gva)
 {
     uint64_t hva = hva_of_gva(sample->cr3, sample->flags & VT_SAMPLE_HAS_FIVE_LEVELS, gva);
@@ -366,8 +408,12 @@ static __always_inline void copy_stacks(struct vt_program_slot *slot)
         rsp = copy_kernel_stacks(sample->vcpu, rsp);
     if (!rsp || !it->wants_user)
         return;
+
+    uint64_t kernel_bytes = sample->size_bytes - sizeof *sample;
+
     copy_user_stack(sample->vcpu, rsp - VT_SAMPLE_RED_ZONE_BYTES, VT_SAMPLE_USER_BYTES / PAGE);
     copy_other_stack(slot);
+    copy_signalled_stack(sample->vcpu, kernel_bytes);
 }
 
 /* perf_swevent_hrtimer() moves the expiry on only after the program has run. */

@@ -11,8 +11,8 @@
 #define VT_SAMPLE_KERNEL_BYTES (24u << 10)
 #define VT_SAMPLE_USER_BYTES (32u << 10)
 
-/* Where frame pointers lead to another stack, that is copied too, as far as the kernel's stacks
- * have left room. The copy starts this far below its first frame pointer. */
+/* Where frame pointers or a signal frame lead to another stack, that is copied too, as far as the
+ * kernel's stacks have left room. The copy starts this far below its first frame pointer. */
 #define VT_SAMPLE_OTHER_STACK_BYTES (16u << 10)
 #define VT_SAMPLE_OTHER_FRAME_BYTES 1024u
 
@@ -55,7 +55,7 @@ struct vt_sample_range {
 };
 
 /* The bytes of the ranges follow it, in their order. For a sample in the kernel those are the stack
- * in use, each stack that it interrupted, and then the program's one or two. A page that is not
+ * in use, each stack that it interrupted, and then the program's. A page that is not
  * present ends a kernel's stack, and splits a program's. */
 struct vt_sample {
     uint32_t size_bytes; /* with the stacks */

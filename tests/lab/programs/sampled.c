@@ -13,6 +13,7 @@
 #define SPINS 300000ul
 #define DEPTH 6
 #define SECRET_WORDS 64
+#define SIGNAL_STACK_BYTES 40008
 
 /* It keeps a frame of its own: it is neither inlined, nor cloned, nor left by a tail call. */
 #define FRAME static __attribute__((noinline, used))
@@ -57,19 +58,22 @@ FRAME void signal_self(void)
     STAY();
 }
 
-FRAME void *work(void *unused)
+/* `signal_stack` may be NULL. */
+FRAME void *work(void *signal_stack)
 {
     volatile uint64_t secret[SECRET_WORDS];
 
     for (int i = 0; i < SECRET_WORDS; i++)
         secret[i] = seed * seed;
+    if (signal_stack)
+        sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = SIGNAL_STACK_BYTES}, NULL);
     while (secret[0]) {
         heavy();
         recurse(DEPTH);
         ask_kernel();
         signal_self();
     }
-    return unused;
+    return NULL;
 }
 
 int main(int argc, char **argv)
@@ -80,9 +84,9 @@ int main(int argc, char **argv)
         return 2;
     seed = strtoull(argv[2], NULL, 0);
     zero_fd = open("/dev/zero", O_RDONLY);
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_ONSTACK}, NULL);
     for (long i = 1; i < strtol(argv[1], NULL, 0); i++)
-        pthread_create(&thread, NULL, work, NULL);
+        pthread_create(&thread, NULL, work, i % 2 ? calloc(1, SIGNAL_STACK_BYTES) : NULL);
     work(NULL);
     return 1;
 }
