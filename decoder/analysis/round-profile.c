@@ -1,5 +1,6 @@
 #include "decoder/analysis/round-profile.h"
 
+#include "decoder/analysis/samples/samples.h"
 #include "decoder/pt/sieve.h"
 
 static bool is_untraced(const struct vt_gap *gap)
@@ -74,6 +75,7 @@ struct vt_round_profile *vt_round_profile_decode(struct vt_capture *capture,
     struct vt_round_profile *round = vt_round_profile_new(vt_calls_profile(calls));
 
     round->sample_hz = capture->info.sample_hz;
+    round->lacks_callers = calls->samples && !vt_samples_have_callers(calls->samples);
     convert_to_ns(round->profile);
     take_gaps(round, &capture->info, calls->gaps, g_array_index(selection->vcpus, unsigned, 0));
     for (unsigned i = 0; i < selection->vcpus->len; i++) {

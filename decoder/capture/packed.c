@@ -9,8 +9,17 @@
 
 #define COMPRESSION_LEVEL 17
 
+/* A small file must not stand for a huge one, since other limits follow a capture's size. */
+#define MAX_RATIO 100
+#define ANY_RATIO_BYTES (4u << 20)
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_CCtx, ZSTD_freeCCtx)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3, sqlite3_close)
+
+static bool is_within_limits(uint64_t plain_bytes, uint64_t frame_bytes)
+{
+    return plain_bytes <= CLAMP(MAX_RATIO * frame_bytes, ANY_RATIO_BYTES, VT_PACKED_MAX_BYTES);
+}
 
 /* NULL if it fails. */
 static GBytes *compress_capture(const void *bytes, size_t size_bytes)
@@ -67,6 +76,8 @@ int vt_packed_write(int fd)
 
     if (!file)
         return ENOMEM;
+    if (!is_within_limits(size, g_bytes_get_size(frame)))
+        return 0;
 
     ssize_t written = pwrite(fd, g_bytes_get_data(file, NULL), g_bytes_get_size(file), 0);
 
@@ -93,7 +104,7 @@ GBytes *vt_packed_read(sqlite3 *db)
     size_t frame_bytes = sqlite3_column_bytes(select, 0);
     unsigned long long size = frame ? ZSTD_getFrameContentSize(frame, frame_bytes) : 0;
 
-    if (!size || size > VT_PACKED_MAX_BYTES)
+    if (!size || !is_within_limits(size, frame_bytes))
         return NULL;
 
     g_autofree void *plain = g_malloc(size);

@@ -47,9 +47,13 @@ double vt_baseline_update(struct vt_baseline *baseline, const struct vt_fingerpr
     return total && known ? distance : -1;
 }
 
-/* The mean of the distance between two draws of the same shares, and three standard deviations. The
- * baseline is taken to rest on no more samples than three such fingerprints have. */
-double vt_baseline_noise(const struct vt_baseline *baseline,
+double vt_baseline_variance(double before, double n_samples)
+{
+    return before ? pow(1 - NEW_PART, 2) * before + pow(NEW_PART, 2) / n_samples : 1 / n_samples;
+}
+
+/* The mean of the distance between two draws of the same shares, and three standard deviations. */
+double vt_baseline_noise(const struct vt_baseline *baseline, double of_baseline,
                          const struct vt_fingerprint *fingerprint, double n_samples)
 {
     double total = 0, mean = 0, variance = 0;
@@ -58,7 +62,7 @@ double vt_baseline_noise(const struct vt_baseline *baseline,
         total += fingerprint->bins[i];
     for (int i = 0; total && i < VT_FINGERPRINT_BINS; i++) {
         double share = CLAMP((fingerprint->bins[i] / total + baseline->shares[i]) / 2, 0, 1);
-        double spread = share * (1 - share) * (1 + 1.0 / 3) / n_samples;
+        double spread = share * (1 - share) * (1 / n_samples + of_baseline);
 
         mean += sqrt(2 / G_PI * spread) / 2;
         variance += (1 - 2 / G_PI) * spread / 2;

@@ -30,7 +30,11 @@ struct vt_baseline {
  * -1 if either is empty. */
 double vt_baseline_update(struct vt_baseline *baseline, const struct vt_fingerprint *fingerprint);
 
+/* The variance of a baseline's shares, as that of 1 / this samples, once it has taken in a
+ * fingerprint of so many. It starts as 0. */
+double vt_baseline_variance(double before, double n_samples);
+
 /* How much of that distance chance can make, if the fingerprint comes from so many samples. Ask
- * before the baseline takes it in. */
-double vt_baseline_noise(const struct vt_baseline *baseline,
+ * before the baseline takes it in; `of_baseline` is its variance. */
+double vt_baseline_noise(const struct vt_baseline *baseline, double of_baseline,
                          const struct vt_fingerprint *fingerprint, double n_samples);

@@ -23,6 +23,7 @@ struct vt_round_profile {
     uint64_t sample_hz; /* 0 with PT. Only those profiles are stored */
     GArray *vcpus;      /* struct vt_round_vcpu, rising */
     GArray *gaps;       /* struct vt_round_gap */
+    bool lacks_callers; /* its samples have none */
 };
 
 typedef struct vt_round_profile vt_round_profile;

@@ -261,7 +261,8 @@ bool vt_sql_tables_fill(sqlite3 *db, unsigned tables, struct vt_capture *capture
                         const struct vt_selection *selection, const struct vt_decoding *decoding,
                         struct vt_calls **calls, GError **error)
 {
-    if (capture->info.sample_hz && tables & ~(1u << VT_SQL_FUNCTIONS | 1u << VT_SQL_GAPS))
+    if (vt_capture_skips_exits(&capture->info) &&
+        tables & ~(1u << VT_SQL_FUNCTIONS | 1u << VT_SQL_GAPS))
         return vt_decoder_fail(
             error,
             "%s has only samples, which fill the tables functions and gaps.\n"

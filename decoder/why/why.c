@@ -167,15 +167,6 @@ static void list_unseen_of_thinning(struct vt_why *why)
              first_unknown, n_unknown - 1);
 }
 
-static bool has_callers(const struct vt_samples *samples)
-{
-    for (unsigned i = 0; i < samples->stacks->len; i++)
-        if (((const struct vt_stored_stack *)samples->stacks->pdata[i])->end ==
-            VT_STACK_ONLY_ADDRESS)
-            return false;
-    return true;
-}
-
 static void list_unseen_of_samples(struct vt_why *why)
 {
     miss(why,
@@ -184,7 +175,7 @@ static void list_unseen_of_samples(struct vt_why *why)
          "A spin that calls a function is missed, and so is the name of a program's function that "
          "no sample has.",
          why->n_samples);
-    if (!has_callers(why->sampled->samples))
+    if (!vt_samples_have_callers(why->sampled->samples))
         miss(why, "Callers: this host's samples have only the instruction pointer.");
     if (why->sampled->coverage < 1 - MIN_UNSEEN_SHARE)
         miss(why, "%.0f%% of the samples' time: 'virt-trace report' lists the gaps.",

@@ -282,7 +282,7 @@ static bool cannot_afford_pt(const struct slot *slot, const struct vt_tenant *te
     return share < FLOOR_SHARE || tenant->spending.debt_ns > round_worth_ns(slot, tenant);
 }
 
-/* A round of samples always leaves a debt, since it is charged afterwards. */
+/* A round of samples can leave a small debt, and the next would begin before that is paid. */
 static enum vt_bound why_no_round(const struct slot *slot, const struct vt_tenant *tenant)
 {
     const struct vt_spending *spending = &tenant->spending;

@@ -147,6 +147,7 @@ static void begin(const struct vt_sampling_slot *slot, struct vt_tenant *tenant,
     sampling->buffer_bytes = buffer_bytes(&tenant->facts);
     sampling->backlog_bytes = backlog_bytes(&tenant->facts);
     sampling->waited_ns = spending->round_ns = 0;
+    spending->debt_ns += sampling->cpu_ns;
     spending->first_vcpu = 0;
     spending->n_chosen = tenant->facts.n_vcpus;
     spending->events_bytes = VT_PLAN_MIN_EVENTS_BYTES;
@@ -230,12 +231,13 @@ static void begin_rounds(const struct vt_sampling_slot *slot, struct totals *tot
     }
 }
 
-static bool must_end(const struct vt_sampling_slot *slot, const struct vt_tenant *tenant)
+static bool should_end(const struct vt_sampling_slot *slot, const struct vt_tenant *tenant)
 {
     const struct vt_vm_facts *facts = &tenant->facts;
     double most_ticks = TICKS_MARGIN * usual_ticks(facts, MAX(LONGEST_NS, slot->limits->round_ns));
 
-    return !facts->is_profiled || facts->method == VT_METHOD_PT || facts->n_ticks > most_ticks ||
+    return tenant->spending.round_ns >= tenant->spending.sampling.length_ns ||
+           facts->method == VT_METHOD_PT || facts->n_ticks > most_ticks ||
            tenant->spending.sampling.rate_hz > affordable_hz(tenant);
 }
 
@@ -256,13 +258,12 @@ static void end_rounds(const struct vt_sampling_slot *slot, struct totals *total
         }
 
         uint64_t bytes = vt_sampling_memory_bytes(it);
-        bool is_due =
-            spending->round_ns >= spending->sampling.length_ns && totals->n_ending < MAX_AT_ONCE;
+        bool is_due = should_end(slot, it) || staying_bytes + bytes > slot->limit_bytes;
 
-        if (is_due || must_end(slot, it) || staying_bytes + bytes > slot->limit_bytes) {
+        if (!it->facts.is_profiled || (is_due && totals->n_ending < MAX_AT_ONCE)) {
             it->slot_plan.action = VT_ACTION_END;
             totals->n_ending++;
-        } else {
+        } else if (!is_due) {
             staying_bytes += bytes;
         }
     }
@@ -295,7 +296,8 @@ void vt_sampling_settle(struct vt_spending *spending, struct vt_host_spending *h
 {
     struct vt_sampling *sampling = &spending->sampling;
 
-    spending->debt_ns += outcome->cpu_ns;
+    spending->debt_ns = MAX(spending->debt_ns + outcome->cpu_ns - sampling->cpu_ns, 0);
+    sampling->cpu_ns = outcome->cpu_ns;
     host->sampled_debt_bytes += outcome->stored_bytes;
     if (outcome->was_too_long)
         sampling->reach_ns = outcome->traced_ns / 2.0;

@@ -33,6 +33,7 @@ struct vt_sampling {
      * the most, they have a lower rate. */
     double thrift, most_stretch;
     double reach_ns; /* how long a round can be; 0 unless one was too long */
+    int64_t cpu_ns;  /* of the last round, which the next is charged as it begins */
 };
 
 /* Those of one VM. All zeros is a VM that has cost nothing. */

@@ -212,8 +212,8 @@ static bool read_options(const struct vt_cli *cli, const struct options *options
         (window_ns < VT_TRIGGER_MIN_WINDOW_NS || window_ns > VT_TRIGGER_MAX_WINDOW_NS))
         return vt_cli_fail_usage(cli, error, "--window must be from 10ms to 1m");
     if (decodes && scope == VT_SCOPE_HOST)
-        return vt_cli_fail_usage(cli, error,
-                                 "that trigger needs PT, which --scope host does not use");
+        return vt_cli_fail_usage(
+            cli, error, "that trigger needs the guest's code, which --scope host does not see");
     vt_json_text(request, "when", options->when);
     vt_json_text(request, "scope", options->scope);
     vt_json_text(request, "reason", options->reason);

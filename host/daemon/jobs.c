@@ -10,6 +10,9 @@
 #include "host/job/runners.h"
 #include "host/recording/lock.h"
 
+/* Twice as many as the planner ends at once. */
+#define MOST_UNWINDING 16
+
 #define REVIEW_MS 1000
 
 struct release_waiter {
@@ -221,6 +224,7 @@ void vt_jobs_init(struct vt_daemon *daemon)
         .add_neighbours = add_neighbours,
         .count_window = count_window,
         .count_failure = count_failure,
+        .most_unwinding = MOST_UNWINDING,
         .look_again = look_again,
         .is_absent = is_absent,
         .may_reach = may_reach,

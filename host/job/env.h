@@ -52,6 +52,7 @@ struct vt_job_env {
     void (*count_failure)(void *context, const struct vt_subject *subject, const GError *error);
 
     /* Only rounds and watches need these. */
+    unsigned most_unwinding; /* rounds of samples that are interrupted; 0 for no limit */
     void (*look_again)(void *context, const char *address);
     bool (*is_absent)(void *context, const struct vt_subject *subject, const char *address);
     bool (*may_reach)(void *context, const char *address, const struct vt_caller *caller,

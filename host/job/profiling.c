@@ -21,6 +21,9 @@
 /* For how long a job that needs the VM's agent waits for a round's samples to be unwound. */
 #define UNWINDING_NS (2 * VT_SECOND_NS)
 
+/* For how long rounds of samples wait their turn to be unwound, when the daemon stops. */
+#define STOPPING_NS (30 * VT_SECOND_NS)
+
 /* For how long a VM is sampled once PT could not be had for it. */
 #define AVOID_PT_NS (10 * VT_MINUTE_NS)
 
@@ -44,6 +47,7 @@ struct round {
     int64_t charged_ns;
     bool has_closed;
     int64_t give_way_ns; /* by when it has to; 0 unless another job needs its agent */
+    int64_t stop_ns;     /* likewise; 0 unless the daemon is stopping */
 };
 
 static struct round *round_of(const struct vt_job *job)
@@ -331,6 +335,34 @@ static void take_last_report(struct vt_job *job, const struct vt_runner_report *
     }
 }
 
+static bool has_room_to_unwind(const struct vt_job_env *env)
+{
+    unsigned count = 0;
+    GHashTableIter iter;
+    void *account;
+
+    g_hash_table_iter_init(&iter, env->accounts->by_key);
+    while (g_hash_table_iter_next(&iter, NULL, &account)) {
+        const struct vt_job *job = ((const struct vt_account *)account)->round;
+
+        count += job && is_sampled(round_of(job)) && job->phase > VT_JOB_RECORDING &&
+                 !vt_job_is_finishing(job);
+    }
+    return !env->most_unwinding || count < env->most_unwinding;
+}
+
+/* All of a host's rounds can be interrupted at once, and unwinding them together would be its
+ * largest burst of CPU and memory. Only the daemon's stop can wait. */
+static void wait_or_drop(struct round *round, const char *why)
+{
+    int64_t now_ns = vt_env_now_ns(round->job.env);
+
+    if (g_str_equal(why, VT_ENDED_BY_DAEMON))
+        round->stop_ns = round->stop_ns ?: now_ns + STOPPING_NS;
+    if (!g_str_equal(why, VT_ENDED_BY_DAEMON) || now_ns >= round->stop_ns)
+        vt_job_drop(&round->job, why);
+}
+
 /* Samples are soon unwound, and they are of the time just before whatever a request is to look
  * into. */
 static void interrupt(struct vt_job *job, const struct vt_job_interruption *interruption)
@@ -345,6 +377,8 @@ static void interrupt(struct vt_job *job, const struct vt_job_interruption *inte
 
     if (grace_ns <= 0 || job->phase < VT_JOB_RECORDING)
         vt_job_drop(job, interruption->why);
+    else if (job->phase == VT_JOB_RECORDING && is_sampled(round) && !has_room_to_unwind(job->env))
+        wait_or_drop(round, interruption->why);
     else
         vt_job_close(job, interruption->why, grace_ns);
 }
@@ -497,6 +531,17 @@ static void begin(struct vt_scheduler *scheduler, struct vt_account *account,
     vt_scheduler_submit(scheduler, &round->job);
 }
 
+/* The planner has spaced out the ends of those that go on being profiled. */
+static void end_as_planned(const struct vt_account *account)
+{
+    const char *why = account->blocked_by ?: "planned";
+
+    if (account->tenant.facts.is_profiled && account->round->phase == VT_JOB_RECORDING)
+        vt_job_close(account->round, why, VT_JOB_GRACE_NS);
+    else
+        interrupt(account->round, &(struct vt_job_interruption){why, VT_JOB_GRACE_NS, NULL});
+}
+
 static void carry_out(struct vt_scheduler *scheduler, struct vt_account *account,
                       const struct vt_host_facts *facts, int64_t now_ns)
 {
@@ -508,8 +553,7 @@ static void carry_out(struct vt_scheduler *scheduler, struct vt_account *account
         book(round_of(account->round), now_ns);
         break;
     case VT_ACTION_END:
-        interrupt(account->round, &(struct vt_job_interruption){account->blocked_by ?: "planned",
-                                                                VT_JOB_GRACE_NS, NULL});
+        end_as_planned(account);
         break;
     case VT_ACTION_NONE:
         break;

@@ -91,8 +91,13 @@ static bool admit(struct vt_job *job, GError **error)
 static bool fit(struct vt_job *job, uint64_t buffer_bytes, uint64_t room_bytes, uint64_t *bytes,
                 GError **error)
 {
+    struct vt_request one_window = job->request;
+
+    /* A run of samples ends with its first window. */
+    one_window.window_ns = 2 * run_of(job)->group->needs.window_ns;
     job->plan = job->request;
     job->plan.buffer_bytes = buffer_bytes;
+    job->plan.backlog_bytes = vt_plan_backlog_bytes(&one_window, vt_job_count_vcpus(job));
     return vt_plan_fit(&job->plan, vt_job_count_vcpus(job), 0, room_bytes, bytes, error);
 }
 

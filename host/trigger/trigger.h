@@ -26,6 +26,7 @@ typedef struct vt_trigger vt_trigger;
 /* What an evaluator of windows carries from one to the next. It starts as all zeros. */
 struct vt_trigger_state {
     struct vt_baseline baseline;
+    float variance; /* of the baseline, if that is of samples */
     uint32_t n_windows;
 };
 

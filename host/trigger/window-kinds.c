@@ -117,7 +117,11 @@ bool vt_evaluate_drift(const struct vt_trigger *trigger, struct vt_capture *capt
 
     if (capture->info.sample_hz ? !(n_samples >= MIN_SAMPLES) : weight < MIN_INSTRUCTIONS)
         return true;
-    verdict->error = n_samples ? vt_baseline_noise(&past->baseline, &fingerprint, n_samples) : 0;
+    if (capture->info.sample_hz) {
+        verdict->error =
+            vt_baseline_noise(&past->baseline, past->variance, &fingerprint, n_samples);
+        past->variance = vt_baseline_variance(past->variance, n_samples);
+    }
     verdict->value = vt_baseline_update(&past->baseline, &fingerprint);
     verdict->n_seen = past->n_windows++ >= BASELINE_WINDOWS;
     verdict->has_fired = verdict->n_seen && verdict->value - verdict->error > trigger->limit;

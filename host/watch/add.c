@@ -54,9 +54,9 @@ static bool check_trigger(const struct vt_watch *watch, GError **error)
     const struct vt_trigger_kind *kind = watch->trigger->kind;
 
     if (kind->evaluate_window && watch->request.scope == VT_SCOPE_HOST)
-        return vt_fail(
-            error, VT_EXIT_USAGE,
-            "that trigger needs PT, which --scope host does not use.\nLeave out --scope.");
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "that trigger needs the guest's code, which --scope host does not see.\n"
+                       "Leave out --scope.");
     if (watch->owner->uid && (!watch->max || watch->max > MAX_BURST) &&
         watch->cooldown_ns < MIN_COOLDOWN_S * VT_SECOND_NS)
         return vt_fail(error, VT_EXIT_REFUSED,

@@ -62,7 +62,7 @@ def listed():
         ("watch add web --when panic --cooldown -1s", "negative"),
         ("watch add web --when panic --window 1s", "judged on windows"),
         ("watch add web --when drift>5% --window 1h", "10ms to 1m"),
-        ("watch add web --when drift>5% --scope host", "needs PT"),
+        ("watch add web --when drift>5% --scope host", "needs the guest's code"),
         ("watch add web --expires 2001-01-01", "future"),
         ("watch add web --expires 0s", "future"),
         ("watch add web --expires soon", "2h"),

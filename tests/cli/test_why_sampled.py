@@ -1,6 +1,8 @@
 """`why` on samples beside the host's events, in captures that are written here by the manual."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -63,6 +65,22 @@ def test_a_spin_needs_a_loop_that_waits_and_a_vcpu_that_does(recording, is_loop,
         assert (spin["function"], spin["caller"], spin["other_vcpu"]) == ("find", "main", 1)
         assert (spin["share"], spin["overlap"]) == pytest.approx((0.6, 0.3), abs=0.03)
         assert spin["estimated"]
+
+
+def test_the_evidence_can_be_queried_and_exported(recording, tmp_path):
+    events = [(0, BEGIN + 1000, "exit", CPUID, 0x409000), (0, BEGIN + 5000, "entry", None, None)]
+    with_events(recording, {1: 1000}, events)
+    found = json.loads(output_of("query", recording, "SELECT reason, cost_ns FROM exits", "--json"))
+    assert found["rows"] == [{"reason": "CPUID", "cost_ns": 4000}]
+    assert "no flow" in virt_trace("query", recording, "SELECT * FROM calls").stderr
+    for kind in "perfetto", "ctf", "sqlite":
+        done = virt_trace("export", recording, "--format", kind, "-o", tmp_path / kind)
+        assert done.returncode == 0 and "no flow" in done.stderr, done.stderr
+    assert b"CPUID" in (tmp_path / "perfetto").read_bytes()
+    with closing(sqlite3.connect(tmp_path / "sqlite")) as db:
+        in_host = "SELECT sum(duration_ns) FROM vcpu_states WHERE state = 'host'"
+        assert db.execute(in_host).fetchone() == (4000,)
+    assert_error(virt_trace("export", recording, "--format=pt", "-o", tmp_path / "pt"), 1, "PT")
 
 
 def test_samples_without_exits_give_no_answer(recording):

@@ -2,9 +2,8 @@
 
 import json
 import random
-
 import sqlite3
-
+import subprocess
 import time
 from contextlib import closing
 
@@ -17,6 +16,7 @@ from test_periods import HOUR, ROOMY, as_round
 from test_samples import PERIOD_NS, USUAL, sample
 
 LENGTH_NS = 1000 * PERIOD_NS
+ONLY_ADDRESS = 3
 
 
 @pytest.fixture
@@ -57,6 +57,19 @@ def test_a_packed_round_that_is_invalid(sampled, data):
     packed = sampled()
     with closing(sqlite3.connect(packed)) as db, db:
         db.execute(f"UPDATE packed SET data = {data}")
+    assert_error(virt_trace("report", packed), 1, "damaged", "unpacked")
+
+
+def test_packing_hides_no_huge_capture(sampled):
+    packed = sampled(statements=["INSERT INTO warnings VALUES (hex(zeroblob(10e6)))"])
+    plain = packed.read_bytes()
+    assert len(plain) > 20e6
+    packed = sampled()
+    frame = subprocess.run(
+        ["zstd", "-9", f"--stream-size={len(plain)}"], input=plain, capture_output=True
+    )
+    with closing(sqlite3.connect(packed)) as db, db:
+        db.execute("UPDATE packed SET data = ?", [frame.stdout])
     assert_error(virt_trace("report", packed), 1, "damaged", "unpacked")
 
 
@@ -117,6 +130,20 @@ def test_a_period_of_both_methods_is_weighed_by_time(host, sampled, tmp_path):
     assert (diff["weight"], diff["b"]["samples"], diff["b"]["calls"]) == ("time", 800, None)
     assert diff["a"]["instructions"] == alone["instructions"]
     assert_error(virt_trace("diff", "traced", "web", *HOUR, "--weight=instructions"), 1, "needs PT")
+
+
+def test_rounds_without_callers_do_not_lower_what_is_under_a_function(host, sampled):
+    flat = sampled({1: 1000}, statements=[f"UPDATE stacks SET ending = {ONLY_ADDRESS}"])
+    fill(host, "web", [flat, sampled({1: 100, 3: 900}), flat])
+    fill(host, "flat", [flat])
+    host.start(ROOMY)
+    found = report("web", *HOUR, "--under", "parse")
+    assert (found["rounds"], found["window_ns"]) == (1, 2 * LENGTH_NS)
+    assert by_name(found)["parse"]["total_ns"] == 2 * LENGTH_NS
+    assert by_name(found)["sys_read"]["share"] == pytest.approx(0.9)
+    assert any("2 of its 3 rounds have no callers" in it for it in found["warnings"])
+    assert any("67% of its time has no callers" in it for it in report("web", *HOUR)["warnings"])
+    assert_error(virt_trace("report", "flat", *HOUR, "--under", "parse"), 1, "needs callers")
 
 
 def test_diff(host, sampled):

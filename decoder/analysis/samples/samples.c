@@ -145,6 +145,15 @@ struct vt_samples *vt_samples_read(struct vt_capture *capture, const struct vt_s
     return g_steal_pointer(&samples);
 }
 
+bool vt_samples_have_callers(const struct vt_samples *samples)
+{
+    for (unsigned i = 0; i < samples->stacks->len; i++)
+        if (((const struct vt_stored_stack *)samples->stacks->pdata[i])->end ==
+            VT_STACK_ONLY_ADDRESS)
+            return false;
+    return true;
+}
+
 void vt_samples_free(struct vt_samples *samples)
 {
     for (unsigned i = 0; i < samples->n_vcpus; i++)

@@ -38,6 +38,9 @@ struct vt_samples *vt_samples_read(struct vt_capture *capture, const struct vt_s
                                    GArray *gaps, GError **error);
 void vt_samples_free(struct vt_samples *samples);
 
+/* False if its host gave only the instruction pointer. */
+bool vt_samples_have_callers(const struct vt_samples *samples);
+
 /* The process that a stack ran in. Its texts are the capture's. */
 struct vt_process vt_stored_stack_process(const struct vt_stored_stack *stack);
 

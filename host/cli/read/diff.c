@@ -77,7 +77,8 @@ static bool read_period(struct vt_diff_report *report, int index, const struct v
     struct vt_diff_source *source = &report->sources[index];
 
     if (!vt_period_read(&period, source->argument, cli, reading,
-                        &(struct vt_period_reader){VT_MAX_SLICES, take_round, source}, error) ||
+                        &(struct vt_period_reader){VT_MAX_SLICES, take_round, source, false},
+                        error) ||
         (report->has_weight && report->weight == VT_WEIGHT_INSTRUCTIONS &&
          !vt_period_need_pt(&period, "--weight instructions", error)))
         return false;

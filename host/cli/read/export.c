@@ -22,6 +22,7 @@ enum trait {
     TO_STDOUT = 1 << 2, /* it is one file, written from start to end */
     IS_BINARY = 1 << 3,
     TAKES_TABLES = 1 << 4,
+    SHOWS_EXITS = 1 << 5, /* and so is of use without the flow */
 };
 
 static const struct format {
@@ -32,11 +33,11 @@ static const struct format {
 } formats[] = {
     {"html", vt_export_html, vt_html_write_profile,
      TAKES_WEIGHT | TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
-    {"perfetto", vt_export_perfetto, NULL, TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY},
-    {"ctf", vt_export_ctf, NULL, IS_BINARY},
+    {"perfetto", vt_export_perfetto, NULL, TAKES_MAX_SIZE | TO_STDOUT | IS_BINARY | SHOWS_EXITS},
+    {"ctf", vt_export_ctf, NULL, IS_BINARY | SHOWS_EXITS},
     {"pprof", NULL, vt_export_pprof, TAKES_WEIGHT | TO_STDOUT | IS_BINARY},
     {"folded", NULL, vt_export_folded, TAKES_WEIGHT | TO_STDOUT},
-    {"sqlite", vt_export_sqlite, NULL, TAKES_TABLES | IS_BINARY},
+    {"sqlite", vt_export_sqlite, NULL, TAKES_TABLES | IS_BINARY | SHOWS_EXITS},
     {"pt", vt_export_pt, NULL, IS_BINARY},
 };
 
@@ -147,9 +148,10 @@ static bool check_capture(const struct vt_cli *cli, const struct vt_export *expo
 static bool check_samples(const struct format *format, const struct vt_reading *reading,
                           struct vt_export *export, GError **error)
 {
+    const struct vt_capture_info *info = &reading->capture->info;
     g_autofree char *what = g_strconcat("the format ", format->name, NULL);
 
-    if (!reading->capture->info.sample_hz)
+    if (!info->sample_hz || (format->traits & SHOWS_EXITS && !vt_capture_skips_exits(info)))
         return true;
     if (!format->write_profile)
         return vt_reading_refuse_samples(reading, what, error);
@@ -193,7 +195,7 @@ static bool write_capture(const struct vt_cli *cli, const struct format *format,
                         : vt_export_profile(export, format->write_profile, error)))
         return false;
     vt_json_append_texts(warnings, export->capture->warnings);
-    if (no_flow && !export->capture->info.sample_hz)
+    if (no_flow && !(export->capture->info.sample_hz && format->write_profile))
         vt_json_append_text(warnings, no_flow);
     return true;
 }

@@ -20,6 +20,11 @@ struct period_walk {
     struct vt_round_query query;
     unsigned n_lost;
     bool has_more_warnings;
+
+    /* Of the rounds with no callers, and of all that were taken. */
+    unsigned n_flat;
+    double flat_ns, taken_ns;
+    int64_t taken_until_ns;
 };
 
 static const struct vt_stored_round *round_at(const struct vt_stored_rounds *rounds, unsigned index)
@@ -118,6 +123,12 @@ static bool add_round(struct period_walk *it, unsigned index, GMappedFile *file,
 
     if (!round || traced_ns < 1)
         return true;
+    it->n_flat += round->lacks_callers;
+    if (round->lacks_callers && it->reader->needs_callers)
+        return true;
+    it->flat_ns += round->lacks_callers ? span_ns : 0;
+    it->taken_ns += span_ns;
+    it->taken_until_ns = stored->end_ns;
 
     unsigned n_wanted = it->query.vcpus ? it->query.vcpus->len : stored->n_vm_vcpus;
     double part = (double)round->vcpus->len / MAX(n_wanted, round->vcpus->len);
@@ -171,6 +182,32 @@ static bool add_rounds(struct period_walk *it, GError **error)
         span_ns = period->n_rounds > n_before ? 0 : span_ns;
         if (decoding->progress)
             decoding->progress(decoding->context, i + 1, count);
+    }
+    return true;
+}
+
+/* Nothing stands for the time after the last round that was taken. */
+static bool settle_flat_rounds(const struct period_walk *it, GError **error)
+{
+    struct vt_period *period = it->period;
+
+    if (!it->n_flat)
+        return true;
+    if (!period->n_rounds)
+        return vt_fail(error, VT_EXIT_FAILED,
+                       "--under needs callers, and the samples of that period have none.\n"
+                       "Leave it out; or on a host that has Intel PT, give the VM 'method = pt'.");
+    if (it->reader->needs_callers) {
+        period->end_ns = MIN(period->end_ns, it->taken_until_ns);
+        g_ptr_array_add(period->warnings,
+                        g_strdup_printf("%u of its %u rounds have no callers, so the others stand "
+                                        "for their time.",
+                                        it->n_flat, it->rounds->all->len));
+    } else if (it->n_flat < period->n_rounds) {
+        g_ptr_array_add(period->warnings,
+                        g_strdup_printf("%.0f%% of its time has no callers, so totals and the tree "
+                                        "are too low by up to that. --under uses only the rest.",
+                                        100 * it->flat_ns / it->taken_ns));
     }
     return true;
 }
@@ -260,7 +297,7 @@ bool vt_period_read(struct vt_period *period, const char *vm, const struct vt_cl
         it.query.vcpus = vcpus;
         it.query.n_slices = count < reader->min_parts ? (reader->min_parts + count - 1) / count : 0;
         describe(&it);
-        if (!add_rounds(&it, error))
+        if (!add_rounds(&it, error) || !settle_flat_rounds(&it, error))
             return false;
         add_last_warnings(&it);
     }
@@ -292,7 +329,8 @@ struct vt_profile *vt_period_estimate(struct vt_period *period, struct vt_estima
                                       const char *under, const struct vt_cli *cli,
                                       struct vt_reading *reading, GError **error)
 {
-    struct vt_period_reader reader = {0, add_to_estimate, &(struct estimation){estimate, under}};
+    struct vt_period_reader reader = {0, add_to_estimate, &(struct estimation){estimate, under},
+                                      under};
 
     if (!vt_period_read(period, cli->arguments[0], cli, reading, &reader, error))
         return NULL;

@@ -33,6 +33,7 @@ struct vt_period_reader {
     unsigned min_parts; /* if there are fewer rounds, they are cut into at least so many slices */
     void (*take)(void *context, const struct vt_period_round *round);
     void *context;
+    bool needs_callers; /* rounds that have none are left out */
 };
 
 /* Whether a command's argument means a VM's period, and not a capture. */

@@ -85,6 +85,18 @@ START_TEST(chance_is_no_drift_and_a_new_hot_function_is)
 }
 END_TEST
 
+START_TEST(more_of_the_same_work_is_no_drift)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    struct vt_trigger_result verdict = {0};
+
+    for (int i = 0; i < 6; i++) {
+        judge(random, i < 3 ? 60 : 4000, 0, &verdict);
+        ck_assert(!verdict.has_fired && verdict.n_seen == (i >= 3));
+    }
+}
+END_TEST
+
 START_TEST(a_summary_has_times_and_no_instructions)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
@@ -102,5 +114,5 @@ END_TEST
 Suite *vt_test_suite(void)
 {
     return VT_SUITE("sampled-analyses", chance_is_no_drift_and_a_new_hot_function_is,
-                    a_summary_has_times_and_no_instructions);
+                    more_of_the_same_work_is_no_drift, a_summary_has_times_and_no_instructions);
 }

@@ -210,6 +210,36 @@ START_TEST(auto_samples_what_its_overhead_cannot_trace_and_goes_back)
 }
 END_TEST
 
+START_TEST(auto_goes_back_to_pt_once_a_debt_is_paid)
+{
+    g_autofree struct world *world = world_new(1, 1, VT_METHOD_AUTO);
+    struct vm *vm = world->vms;
+
+    vm->cpu_ns = 0.4e9;
+    vm->it.spending.debt_ns = 0.7e9;
+    run(world, 900);
+    ck_assert_uint_gt(vm->sampled_slots, 0);
+    vm->traced_slots = 0;
+    run(world, 900);
+    ck_assert_uint_gt(vm->traced_slots, 300);
+}
+END_TEST
+
+START_TEST(rounds_end_a_few_at_a_time_when_memory_is_wanted)
+{
+    g_autofree struct world *world = world_new(MAX_VMS, 2, VT_METHOD_SAMPLE);
+    unsigned count = 0;
+
+    run(world, 60);
+    world->facts.request_bytes = world->limits.memory_bytes;
+    vt_planner_plan(&world->limits, &world->facts, &world->spending, world->list, world->n_vms,
+                    world->slot * VT_SECOND_NS);
+    for (unsigned i = 0; i < MAX_VMS; i++)
+        count += world->vms[i].it.slot_plan.action == VT_ACTION_END;
+    ck_assert_uint_eq(count, 8);
+}
+END_TEST
+
 START_TEST(auto_samples_what_memory_cannot_trace)
 {
     g_autofree struct world *world = world_new(8, 2, VT_METHOD_AUTO);
@@ -299,7 +329,8 @@ Suite *vt_test_suite(void)
         "sampling", auto_keeps_to_pt_while_that_sees_every_vm, a_method_that_was_chosen_is_kept,
         auto_samples_what_its_overhead_cannot_trace_and_goes_back,
         auto_samples_what_memory_cannot_trace, a_vm_that_wakes_up_does_not_fill_its_worker,
-        rounds_are_kept_within_what_the_worker_can_follow);
+        rounds_are_kept_within_what_the_worker_can_follow, auto_goes_back_to_pt_once_a_debt_is_paid,
+        rounds_end_a_few_at_a_time_when_memory_is_wanted);
     TCase *loops = tcase_create("loops");
 
     tcase_set_timeout(loops, 0);

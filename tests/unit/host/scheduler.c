@@ -615,18 +615,62 @@ START_TEST(test_pause_and_consent_end_a_round_of_samples)
 }
 END_TEST
 
+/* By `pause`, and by the daemon's stop. */
+START_TEST(test_rounds_that_are_interrupted_are_not_all_unwound_at_once)
+{
+    g_autoptr(vt_config) config = vt_fake_config("[vm a, b, c]\nprofile = yes\nmethod = sample");
+    g_autoptr(vt_config) quiet = vt_fake_config(ROOMY);
+    struct world world;
+
+    world_init(&world, config, 0);
+    world.host.env.most_unwinding = 1;
+    for (int i = 0; i < 10; i++) {
+        step(&world, VT_SECOND_NS);
+        run_slot(&world);
+    }
+    *(_i ? &world.host.scheduler.is_stopping : &world.host.scheduler.is_paused) = true;
+    review(&world);
+    ck_assert_uint_eq(count_recording(&world, VT_PRIORITY_PROFILING), _i ? 2 : 0);
+    for (int i = 0; i < 200; i++)
+        step(&world, VT_SECOND_NS / 10);
+    ck_assert_uint_eq(vt_fake_host_count(&world.host, VT_AUDIT_CAPTURE, "operation", "profile"),
+                      _i ? 3 : 1);
+    settle(&world, quiet);
+    check_audit(&world);
+    world_finish(&world);
+}
+END_TEST
+
+START_TEST(test_a_watch_holds_the_samples_of_one_window)
+{
+    g_autoptr(vt_config) config = vt_fake_config(ROOMY);
+    struct world world;
+
+    world_init(&world, config, 0);
+    world.host.lacks_pt = true;
+    add_watch(&world, world.users[0], 0, VT_SCOPE_ALL, "drift > 20%");
+    run_until_recording(&world, VT_PRIORITY_WATCH);
+    ck_assert_uint_eq(vt_scheduler_job(&world.host.scheduler, 0)->plan.backlog_bytes,
+                      VT_PLAN_MIN_BACKLOG_BYTES);
+    settle(&world, config);
+    world_finish(&world);
+}
+END_TEST
+
 Suite *vt_test_suite(void)
 {
     Suite *suite = VT_SUITE("scheduler", test_a_program_that_has_stood_still_kills_no_runner,
                             test_a_ring_that_hangs_is_replaced_within_minutes,
                             test_samples_are_charged_as_they_were_measured,
                             test_pause_and_consent_end_a_round_of_samples,
+                            test_a_watch_holds_the_samples_of_one_window,
                             test_a_neighbour_that_withdraws_ends_a_window_in_core_mode_only,
                             test_a_request_goes_before_a_watch_and_that_before_profiling);
     TCase *loops = tcase_create("loops");
 
     tcase_set_timeout(loops, 0);
     tcase_add_loop_test(loops, test_random_histories, 0, N_BATCHES);
+    tcase_add_loop_test(loops, test_rounds_that_are_interrupted_are_not_all_unwound_at_once, 0, 2);
     tcase_add_loop_test(loops, test_a_request_waits_a_moment_for_a_round_of_samples, 0, 2);
     tcase_add_loop_test(loops, test_a_stopped_runner_frees_its_vm_within_the_limit_on_silence, 0,
                         3);
