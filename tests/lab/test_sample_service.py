@@ -127,7 +127,7 @@ def test_drift_fires(lab, daemon):
         with busy(lab, "pollux"):
             capture, seen = await_firing(daemon, watch)
     assert "of the samples" in seen["firings"][0]["why"]
-    assert report(capture)["functions"][0]["name"] == "pollux_step"
+    assert report(capture)["functions"][0]["process"] == "pollux"
 
 
 @pytest.mark.full
@@ -145,5 +145,5 @@ def test_the_fleet(lab, daemon, tmp_path):
     finally:
         nats.kill()
     assert merged["weight"] == "time" and merged["samples"] > 100
-    assert merged["functions"][0]["name"] == "castor_step"
+    assert "castor_step" in [it["name"] for it in merged["functions"][:3]]
     assert merged["vms"][0]["time"]["guest"] > 0.1

@@ -19,9 +19,9 @@ GBytes *vt_summary_analyse(struct vt_capture *capture, G_GNUC_UNUSED GBytes *que
 /* Only the summary's own keys pass, so that a guest cannot speak for another VM. */
 static json_object *take(json_object *answer)
 {
-    static const char *const keys[] = {"scope",    "instructions",  "self_ns",
-                                       "coverage", "decode_errors", "time",
-                                       "findings", "functions",     "no_flow"};
+    static const char *const keys[] = {"scope",         "instructions", "self_ns",  "coverage",
+                                       "decode_errors", "time",         "findings", "functions",
+                                       "no_flow",       "samples"};
     json_object *summary = json_object_new_object();
 
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
