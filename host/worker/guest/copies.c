@@ -171,16 +171,22 @@ static struct vt_copy *current_copy(const struct vt_copied_root *root, uint64_t 
     return entry && entry->copy.last_look + 1 == root->looks->len ? &entry->copy : NULL;
 }
 
-/* With none between a page and the code before it, both are of one file. */
+static bool is_settled(const struct vt_copied_root *root)
+{
+    return root->n_same_looks >= SETTLING_LOOKS;
+}
+
+/* With none between a page and the code before it, both are of one file. A young process may have
+ * yet to touch its header. */
 static void find_header(struct walk *walk, uint64_t gva)
 {
     struct vt_tables *tables = walk->copies->tables;
     const struct vt_copy *current = current_copy(walk->root, gva);
     struct found_page header = {.is_header = true};
 
-    if (current && current->header)
+    if (current && current->header && current->header_gva >= walk->next_gva)
         header.gva = current->header_gva;
-    else if (!current)
+    else if (!current || !is_settled(walk->root))
         header.gva = vt_headers_seek(tables, walk->table, walk->next_gva, gva, &walk->header_steps);
     if (!header.gva || header.gva == walk->header_gva ||
         !vt_paging_translate(&tables->paging, walk->table, header.gva, false, &header.gpa))
@@ -354,11 +360,6 @@ static bool take_look(struct vt_copies *copies, struct vt_copied_root *root)
     copies->n_looks++;
     copies->n_entries += root->entries->len - n_entries;
     return look.has_new || look.has_lost;
-}
-
-static bool is_settled(const struct vt_copied_root *root)
-{
-    return root->n_same_looks >= SETTLING_LOOKS;
 }
 
 static int64_t due_us_of(const struct vt_copies *copies, unsigned index)

@@ -172,9 +172,14 @@ const uint8_t *vt_copy_rules_header(const struct vt_copy_rules *rules, uint64_t 
 
     if (!was_never_replaced(copies) || memcmp(all->bytes, bytes, VT_PAGE_BYTES) != 0)
         return NULL;
-    for (unsigned i = 1; i < copies->len; i++)
-        if (all[i].header != all->header || all[i].header_gva != all->header_gva)
+
+    const struct vt_copy *last = &all[copies->len - 1];
+
+    /* Until a header is in memory, a look finds that of the file before, or none. */
+    for (const struct vt_copy *copy = all; copy < last; copy++)
+        if (copy->header_gva >= last->header_gva &&
+            (copy->header != last->header || copy->header_gva != last->header_gva))
             return NULL;
-    *header_gva = all->header_gva;
-    return all->header;
+    *header_gva = last->header_gva;
+    return last->header;
 }

@@ -43,6 +43,6 @@ bool vt_copy_rules_saw_rewrite(const struct vt_copy_rules *rules, uint64_t gva);
 const uint8_t *vt_copy_rules_page(const struct vt_copy_rules *rules, uint64_t gva,
                                   enum vt_copy_kind kind);
 
-/* The page with the ELF header that all looks found before these bytes; or NULL. */
+/* The page with the ELF header that the looks found before these bytes; or NULL. */
 const uint8_t *vt_copy_rules_header(const struct vt_copy_rules *rules, uint64_t gva,
                                     const uint8_t *bytes, uint64_t *header_gva);

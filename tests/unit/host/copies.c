@@ -5,6 +5,7 @@
  *     m        it calls mprotect()                 p   something writes through /proc/PID/mem
  *     A, B     the page gets other code            +   it gets more code in its free room
  *     W        it becomes dirty and writable       D   it becomes dirty and read-only
+ *     h        its ELF header is not in memory     H   it is read in
  *     e        it begins to exit                   x   the trace has a loss
  *
  * The answer has the code that each `r` is decoded with, or a dot for a gap. Code in a clean page
@@ -58,7 +59,7 @@ static const struct {
 
 static uint8_t code[VT_PAGE_BYTES];
 static uint64_t code_flags;
-static bool has_ended, is_root_freed;
+static bool has_ended, is_root_freed, lacks_header;
 static unsigned n_looks;
 
 static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
@@ -76,7 +77,8 @@ static bool read_page(G_GNUC_UNUSED void *context, uint64_t gpa, void *page)
     if (gpa == ROOT && !is_root_freed)
         table[VT_PAGE_ENTRIES - 1] = KERNEL_TABLE | PRESENT_AND_USER;
     if (gpa == LAST_TABLE) {
-        table[HEADER_GVA / VT_PAGE_BYTES] = HEADER_GPA | PRESENT_AND_USER | NO_EXECUTE;
+        table[HEADER_GVA / VT_PAGE_BYTES] =
+            lacks_header ? 0 : HEADER_GPA | PRESENT_AND_USER | NO_EXECUTE;
         table[CODE_GVA / VT_PAGE_BYTES] = CODE_GPA | PRESENT_AND_USER | code_flags;
     }
     return true;
@@ -132,6 +134,8 @@ static void take_step(struct vt_guest *guest, char step)
         look(guest);
     else if (step == 'A' || step == 'B')
         code[0] = step;
+    else if (step == 'h' || step == 'H')
+        lacks_header = step == 'h';
     else if (step == '+')
         code[1] = step;
     else if (step == 'W' || step == 'D')
@@ -146,7 +150,7 @@ static struct vt_guest *new_guest(struct vt_agent *agent)
                                              .copies_code = true};
 
     memset(code, 0, sizeof code);
-    code_flags = has_ended = is_root_freed = false;
+    code_flags = has_ended = is_root_freed = lacks_header = false;
     return vt_guest_new(&(struct vt_guest_options){.agent = agent,
                                                    .job = &job,
                                                    .has_kernel_flow = true,
@@ -208,6 +212,7 @@ START_TEST(a_clean_page_is_known_from_the_last_mprotect_to_the_last_look)
 {
     assert_decodes("Arlrlre", "AA.");
     assert_decodes("Armrlrlre", ".AA.");
+    assert_decodes("hArlHrmrlre", "A.A.");
     assert_decodes("Arlrmrlre", "A.A.");
     assert_decodes("Arlrxrlre", "....");
 }
