@@ -158,13 +158,14 @@ def test_a_program_that_leaves_nothing_behind(lab, vm):
     rows = report(window.capture, "--debug-dir", PROGRAMS)["functions"]
     (called,) = [row for row in rows if row["name"] == "patched_two"]
     assert called["calls"] == 1000
-    (anonymous,) = [
-        row
+    assert (called["pid"] is None) == (vm == "mute")
+    # Other processes have the same root before and after it.
+    assert 1000 * 5 in [
+        row["instructions"]
         for row in rows
-        if row["cr3"] == called["cr3"] and row["unknown"] in ("anonymous-code", "no-map")
+        if (row["cr3"], row["pid"]) == (called["cr3"], called["pid"])
+        and row["unknown"] in ("anonymous-code", "no-map")
     ]
-    assert anonymous["instructions"] == 1000 * 5
-    assert anonymous["pid"] == called["pid"] and (called["pid"] is None) == (vm == "mute")
 
 
 @pytest.mark.full
