@@ -22,6 +22,7 @@
 #define VT_CULPRIT_FUNCTION "function"
 #define VT_CULPRIT_DISK "disk"
 #define VT_CULPRIT_HOST "host"
+#define VT_CULPRIT_GUEST "guest" /* its own doing, but that of no one function */
 
 /* It owns nothing. The name and the UUID may be NULL. */
 struct vt_culprit {

@@ -218,10 +218,17 @@ static bool is_storm(const struct vt_why *why, const struct vt_tallied_reason *r
 
     if (vt_why_share(why, reason->ticks) < MIN_EXITS_SHARE)
         return false;
-    if (reason->class == VT_EXIT_CLASS_INTERRUPT)
+    if (vt_exit_class_is_asynchronous(reason->class))
         return per_s >= MIN_INTERRUPTS_PER_S;
     return per_s >= MIN_EXITS_PER_S ||
            vt_capture_ns(why->info, reason->ticks) / reason->count >= MIN_SLOW_EXIT_NS;
+}
+
+static const char *culprit_of(enum vt_exit_class class)
+{
+    if (class == VT_EXIT_CLASS_TIMER)
+        return VT_CULPRIT_GUEST;
+    return class == VT_EXIT_CLASS_INTERRUPT ? VT_CULPRIT_HOST : VT_CULPRIT_FUNCTION;
 }
 
 static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
@@ -230,21 +237,20 @@ static void judge_exits(struct vt_why *why, unsigned index, bool is_paging)
 
     for (unsigned i = 0; i < reasons->len; i++) {
         const struct vt_tallied_reason *it = &g_array_index(reasons, struct vt_tallied_reason, i);
-        bool is_caused = it->class != VT_EXIT_CLASS_INTERRUPT && it->most.ip;
+        bool is_caused = !vt_exit_class_is_asynchronous(it->class) && it->most.ip;
 
         if (it->class == VT_EXIT_CLASS_HALT || it->class == VT_EXIT_CLASS_PAUSE ||
             (it->class == VT_EXIT_CLASS_PAGE && is_paging) || !is_storm(why, it))
             continue;
-        offer(why, (struct vt_finding){
-                       .kind = VT_FINDING_EXITS,
-                       .share = vt_why_share(why, it->ticks),
-                       .culprit.type = it->class == VT_EXIT_CLASS_INTERRUPT ? VT_CULPRIT_HOST
-                                                                            : VT_CULPRIT_FUNCTION,
-                       .vcpu = why->splits[index].vcpu,
-                       .site = is_caused ? it->most.site : (struct vt_site){.pid = -1},
-                       .ip = is_caused ? it->most.ip : 0,
-                       .reason = it->name,
-                       .per_s = vt_why_per_s(why, it->count)});
+        offer(why,
+              (struct vt_finding){.kind = VT_FINDING_EXITS,
+                                  .share = vt_why_share(why, it->ticks),
+                                  .culprit.type = culprit_of(it->class),
+                                  .vcpu = why->splits[index].vcpu,
+                                  .site = is_caused ? it->most.site : (struct vt_site){.pid = -1},
+                                  .ip = is_caused ? it->most.ip : 0,
+                                  .reason = it->name,
+                                  .per_s = vt_why_per_s(why, it->count)});
     }
 }
 

@@ -116,7 +116,7 @@ static void take_exit(void *context, const struct vt_exit *exit)
     count_exit(walk, &g_array_index(tally->reasons, struct vt_tallied_reason, i), exit);
     tally->count++;
     tally->n_passive += is_passive && exit->ip >> 63;
-    if (model.class == VT_EXIT_CLASS_INTERRUPT)
+    if (vt_exit_class_is_asynchronous(model.class))
         count_exit(walk, &tally->samples, exit);
 
     struct vt_interval spin = {

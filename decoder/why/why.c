@@ -176,7 +176,8 @@ static void list_unseen_of_samples(struct vt_why *why)
          "no sample has.",
          why->n_samples);
     if (!vt_samples_have_callers(why->sampled->samples))
-        miss(why, "Callers: this host's samples have only the instruction pointer.");
+        miss(why, "Callers, where a sample has only the instruction pointer: 'virt-trace doctor' "
+                  "says why.");
     if (why->sampled->coverage < 1 - MIN_UNSEEN_SHARE)
         miss(why, "%.0f%% of the samples' time: 'virt-trace report' lists the gaps.",
              100 * (1 - why->sampled->coverage));

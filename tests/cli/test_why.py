@@ -104,6 +104,17 @@ def test_every_reason_has_the_name_that_the_kernel_gives_it(ask):
         assert len(names) > 50 and found == set(names.values())
 
 
+@pytest.mark.parametrize(
+    "reason, culprit", [("EXTERNAL_INTERRUPT", "host"), ("PREEMPTION_TIMER", "guest")]
+)
+def test_the_preemption_timer_is_the_guests_own(ask, reason, culprit):
+    findings = ask([("entry", 100_000), (VMX[reason], 100_000)])["findings"]
+    (finding,) = [it for it in findings if it["kind"] == "exits"]
+    assert (finding["reason"], finding["culprit"]["type"]) == (reason, culprit)
+    assert "slowpath" not in finding["summary"]
+    assert ("the guest's own timer" in finding["summary"]) == (culprit == "guest")
+
+
 def test_the_flags_of_a_vmx_reason_are_not_part_of_it(ask):
     (finding,) = ask([("entry", MS), (VMX["EPT_MISCONFIG"] | 1 << 27, 3 * MS)])["findings"]
     assert (finding["reason"], finding["share"], finding["per_s"]) == ("EPT_MISCONFIG", 0.75, 250)

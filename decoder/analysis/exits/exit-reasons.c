@@ -49,8 +49,9 @@ static enum vt_exit_class class_of_vmx(int64_t reason)
         return VT_EXIT_CLASS_PAGE;
     case EXIT_REASON_EXCEPTION_NMI:
     case EXIT_REASON_EXTERNAL_INTERRUPT:
-    case EXIT_REASON_PREEMPTION_TIMER:
         return VT_EXIT_CLASS_INTERRUPT;
+    case EXIT_REASON_PREEMPTION_TIMER: /* vmx_set_hv_timer() */
+        return VT_EXIT_CLASS_TIMER;
     default:
         return VT_EXIT_CLASS_OTHER;
     }

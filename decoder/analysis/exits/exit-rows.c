@@ -55,9 +55,9 @@ static void take_exit(void *context, const struct vt_exit *exit)
     add(&tally->rows->sum, exit);
     add(row_like(tally->reasons, tally->rows->reasons, &model), exit);
     model.site = exit->site;
-    /* An address must do for a name; but the host's interrupts come at any. */
+    /* An address must do for a name; but interrupts come at any. */
     if (!exit->site.function &&
-        vt_exit_reason_class(tally->isa, exit->reason) != VT_EXIT_CLASS_INTERRUPT)
+        !vt_exit_class_is_asynchronous(vt_exit_reason_class(tally->isa, exit->reason)))
         model.key_ip = exit->ip;
     add(row_like(tally->sites, tally->rows->sites, &model), exit);
 }

@@ -63,6 +63,8 @@ static char *summarise(const struct vt_finding *finding, bool for_tenant)
         g_string_append_printf(text, "makes %s %s exits a second",
                                vt_format_count(finding->per_s).text, finding->reason);
         append_site(text, finding);
+        if (is(finding->culprit.type, VT_CULPRIT_GUEST))
+            g_string_append(text, ", for the guest's own timer");
     } else if (is(kind, VT_FINDING_IO) && finding->latency_ns) {
         g_string_append_printf(text, "waits for %s, whose requests take %s each", who,
                                vt_format_duration(finding->latency_ns).text);
