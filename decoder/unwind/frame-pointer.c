@@ -26,12 +26,14 @@ struct walk {
     ZydisDecoder decoder;
     GQueue paths; /* those with fewer calls first */
     GHashTable *visited;
+    bool seeks_set_up; /* and so passes over paths that return */
 
     struct vt_frame_rule *rule;
     bool calls_with_same_frame;
     bool calls_before_frame;
     bool changes_stack;   /* while RBP stays as it is */
     int64_t frame_offset; /* of the frame that was set up, from RSP at that moment; or -1 */
+    uint64_t set_up_gva;  /* just after that, which may be beyond a tail call */
 };
 
 struct instruction {
@@ -196,7 +198,7 @@ static void take_return(struct walk *walk, const struct path *path)
 {
     struct vt_location frame = add(path->sp, -WORD);
 
-    if (path->sp.kind != VT_LOCATION_VALUE)
+    if (path->sp.kind != VT_LOCATION_VALUE || walk->seeks_set_up)
         return;
     if (!path->n_calls)
         walk->rule = new_rule(add(path->sp, WORD), path->bp);
@@ -218,6 +220,7 @@ static void take_set_up(struct walk *walk, const struct path *before, const stru
     walk->calls_before_frame |= path->n_calls == 1;
     if (path->n_calls)
         return;
+    walk->set_up_gva = path->gva;
     walk->frame_offset = path->bp.offset - path->sp.offset;
     walk->rule = new_rule(add(path->bp, 2 * WORD), before->bp);
     if (!path->slot.kind)
@@ -299,11 +302,15 @@ static bool step(struct walk *walk, struct path *path)
 }
 
 static struct walk follow(const struct vt_code_reader *reader,
-                          const struct vt_code_position *position, int64_t *budget)
+                          const struct vt_code_position *position, bool seeks_set_up,
+                          int64_t *budget)
 {
     g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
-    struct walk walk = {
-        .reader = reader, .position = position, .visited = visited, .frame_offset = -1};
+    struct walk walk = {.reader = reader,
+                        .position = position,
+                        .visited = visited,
+                        .seeks_set_up = seeks_set_up,
+                        .frame_offset = -1};
     int64_t granted = CLAMP(*budget, 0, MAX_INSTRUCTIONS), left = granted;
 
     ZydisDecoderInit(&walk.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
@@ -329,7 +336,7 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
                                             const struct vt_code_position *position,
                                             int64_t *budget)
 {
-    struct walk here = follow(reader, position, budget);
+    struct walk here = follow(reader, position, false, budget);
 
     /* A function that never returns has its frame up at its calls, if it sets one up at its start.
      * Go's call to grow the stack is the exception. */
@@ -339,7 +346,7 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
 
     struct vt_code_position entry = {position->function_gva, false, position->function_gva,
                                      position->function_bytes};
-    struct walk start = follow(reader, &entry, budget);
+    struct walk start = follow(reader, &entry, false, budget);
     g_autofree struct vt_frame_rule *rule = start.rule;
 
     if (start.frame_offset < 0 && here.changes_stack) {
@@ -354,6 +361,34 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
     return new_frame_rule(start.frame_offset && !here.changes_stack
                               ? vt_location_value(VT_RSP, start.frame_offset)
                               : unknown);
+}
+
+/* Whether the caller's RBP is on the stack by now, just below the return address. */
+static bool has_saved_bp(const struct vt_frame_rule *rule)
+{
+    return rule->cfa.kind == VT_LOCATION_VALUE &&
+           are_same(rule->registers[VT_RBP],
+                    vt_location_saved(rule->cfa.base, rule->cfa.offset - 2 * WORD));
+}
+
+/* Code without frame pointers saves RBP there too, and then keeps anything in it. So the function
+ * must also point RBP there. It may do that only after an early return. */
+struct vt_frame_rule *vt_frame_pointer_rule_by_bp(const struct vt_code_reader *reader,
+                                                  const struct vt_code_position *position,
+                                                  const struct vt_frame_rule *rule, int64_t *budget)
+{
+    if (!position->function_bytes || !has_saved_bp(rule))
+        return NULL;
+
+    struct vt_code_position entry = {position->function_gva, false, position->function_gva,
+                                     position->function_bytes};
+    struct walk start = follow(reader, &entry, true, budget);
+    g_autofree struct vt_frame_rule *first = start.rule;
+
+    return start.frame_offset >= 0 && are_same(first->cfa, vt_location_value(VT_RSP, WORD)) &&
+                   start.set_up_gva - position->function_gva <= position->function_bytes
+               ? new_frame_rule(unknown)
+               : NULL;
 }
 
 uint64_t vt_code_direct_callee(const struct vt_code_reader *reader, uint64_t gva)

@@ -27,6 +27,13 @@ struct vt_frame_rule *vt_frame_pointer_rule(const struct vt_code_reader *reader,
                                             const struct vt_code_position *position,
                                             int64_t *budget);
 
+/* For a frame that is not in a call, and whose stack pointer is unknown: the same as `rule`, which
+ * came from the code, in terms of RBP. NULL unless the function's own frame is set up there. */
+struct vt_frame_rule *vt_frame_pointer_rule_by_bp(const struct vt_code_reader *reader,
+                                                  const struct vt_code_position *position,
+                                                  const struct vt_frame_rule *rule,
+                                                  int64_t *budget);
+
 enum vt_call_verdict {
     VT_CALL_UNKNOWN, /* the code is not there */
     VT_CALL_FOUND,

@@ -28,6 +28,7 @@ struct site {
     void *space;
     uint64_t gva;
     bool is_in_call; /* `gva` is a return address */
+    bool lacks_sp;   /* only an innermost frame can */
 
     uint64_t function_gva; /* 0 if unknown */
     bool is_code;
@@ -75,7 +76,8 @@ static gboolean same_site(const void *left, const void *right)
 {
     const struct site *a = left, *b = right;
 
-    return a->gva == b->gva && a->space == b->space && a->is_in_call == b->is_in_call;
+    return a->gva == b->gva && a->space == b->space && a->is_in_call == b->is_in_call &&
+           a->lacks_sp == b->lacks_sp;
 }
 
 static void site_free(void *pointer)
@@ -193,7 +195,13 @@ static struct vt_frame_rule *rule_from_code(struct vt_unwinder *unwinder,
     if (!site->space && !place->orc && site->is_in_call && site->is_syscall_entry)
         return vt_frame_rule_new_saved_registers(VT_RSP, 0);
     site->may_have_saved_registers = !site->space && !place->orc && site->is_in_call;
-    return vt_frame_pointer_rule(reader, &position, &unwinder->instructions_left);
+    rule = vt_frame_pointer_rule(reader, &position, &unwinder->instructions_left);
+    if (!rule || !site->lacks_sp)
+        return rule;
+
+    g_autofree struct vt_frame_rule *by_sp = rule;
+
+    return vt_frame_pointer_rule_by_bp(reader, &position, by_sp, &unwinder->instructions_left);
 }
 
 static void examine(struct vt_unwinder *unwinder, struct site *site)
@@ -241,12 +249,13 @@ static void examine(struct vt_unwinder *unwinder, struct site *site)
                          (site->rule && site->rule->kind != VT_RULE_CALL);
 }
 
-static const struct site *find_site(struct vt_unwinder *unwinder, void *space, uint64_t gva,
-                                    bool is_in_call)
+static const struct site *find_site_by_key(struct vt_unwinder *unwinder, struct site key)
 {
     static const struct site nowhere;
-    struct site key = {
-        .space = is_kernel(gva) ? NULL : space, .gva = gva, .is_in_call = is_in_call};
+
+    if (is_kernel(key.gva))
+        key.space = NULL;
+
     struct site *site = g_hash_table_lookup(unwinder->sites, &key);
 
     if (site)
@@ -257,6 +266,13 @@ static const struct site *find_site(struct vt_unwinder *unwinder, void *space, u
     examine(unwinder, site);
     g_hash_table_add(unwinder->sites, site);
     return site;
+}
+
+static const struct site *find_site(struct vt_unwinder *unwinder, void *space, uint64_t gva,
+                                    bool is_in_call)
+{
+    return find_site_by_key(unwinder,
+                            (struct site){.space = space, .gva = gva, .is_in_call = is_in_call});
 }
 
 /* One stack, as far as it has been unwound. */
@@ -461,11 +477,12 @@ void vt_unwinder_unwind(struct vt_unwinder *unwinder, void *space,
                         struct vt_unwound_stack *stack)
 {
     uint64_t gva = registers->values[VT_RIP];
+    struct site leaf = {.space = space, .gva = gva, .lacks_sp = !(registers->known >> VT_RSP & 1)};
     struct progress it = {.unwinder = unwinder,
                           .space = space,
                           .copy = copy,
                           .registers = *registers,
-                          .site = find_site(unwinder, space, gva, false),
+                          .site = find_site_by_key(unwinder, leaf),
                           .n_frames = 1};
 
     unwinder->frames[0] = (struct vt_stack_frame){gva, VT_STACK_CALLED};

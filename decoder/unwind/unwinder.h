@@ -34,8 +34,8 @@ typedef struct vt_unwinder vt_unwinder;
 struct vt_unwinder *vt_unwinder_new(const struct vt_unwind_source *source);
 void vt_unwinder_free(struct vt_unwinder *unwinder);
 
-/* Sets the frames of `stack`, which last until the next call, and its end. `registers` has RIP.
- * `space` is NULL if the process is unknown. */
+/* Sets the frames of `stack`, which last until the next call, and its end. `registers` has RIP,
+ * and may lack RSP. `space` is NULL if the process is unknown. */
 void vt_unwinder_unwind(struct vt_unwinder *unwinder, void *space,
                         const struct vt_registers *registers, const struct vt_stack_copy *copy,
                         struct vt_unwound_stack *stack);

@@ -35,6 +35,7 @@ static const char *type_of(unsigned kind)
         [VT_MESSAGE_RESET] = "b",
         [VT_MESSAGE_LOST] = "t",
         [VT_MESSAGE_SAMPLES] = "ay",
+        [VT_MESSAGE_KERNEL_ROOT] = "(tb)",
     };
 
     return kind < VT_N_CODE_TABLES ? vt_tables[kind].row_type : types[kind] ?: "()";

@@ -50,6 +50,7 @@ enum vt_message {
     VT_MESSAGE_TAKE,    /* the answer is SAMPLES */
     VT_MESSAGE_SAMPLES, /* the oldest that are pending: each struct vt_sample, with its stacks */
     VT_MESSAGE_ALIVE,   /* it is not hung, though it may wait for the agent again */
+    VT_MESSAGE_KERNEL_ROOT, /* a struct vt_kernel_root, before READY */
     VT_MESSAGE_DONE,
     VT_N_MESSAGES,
 };
@@ -78,6 +79,7 @@ struct vt_worker_job {
     bool without_pt;  /* there is no trace, and only sites are named */
     bool is_sampled;  /* there is no trace, and samples are unwound */
     bool finds_spins; /* in the code at those samples */
+    bool wants_root;  /* of the kernel, since those samples will have none */
     bool list_functions; /* instead of following a window */
 };
 

@@ -4,6 +4,7 @@
 #include "host/worker/confine.h"
 #include "host/worker/guest/guest.h"
 #include "host/worker/link.h"
+#include "host/worker/sample/kernel-root.h"
 #include "host/worker/sample/stacks.h"
 #include "host/worker/trace.h"
 
@@ -193,6 +194,13 @@ static GVariant *find_function(struct vt_guest *guest, const char *name,
         }
     }
     return g_variant_builder_end(&ranges);
+}
+
+static void tell_kernel_root(struct vt_guest *guest)
+{
+    struct vt_kernel_root root = vt_kernel_root_find(vt_guest_modules(guest)->tables);
+
+    tell(VT_MESSAGE_KERNEL_ROOT, g_variant_new("(tb)", root.gpa, root.has_five_levels));
 }
 
 /* Returns whether there were any. */
@@ -422,6 +430,8 @@ int vt_worker_main(void)
 
         warn(vt_agent_trouble(agent));
         tells_trouble = !vt_agent_trouble(agent);
+        if (job.wants_root)
+            tell_kernel_root(guest);
         tell(VT_MESSAGE_READY, ranges);
         vt_agent_allow(agent, agent_limits.total_ms);
         tells_trouble &= job.is_sampled ? keep_stacks(guest, &job)

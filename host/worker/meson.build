@@ -29,6 +29,7 @@ host_sources += files(
   'round-profile.c',
   'sample/backlog.c',
   'sample/file-tables.c',
+  'sample/kernel-root.c',
   'sample/places.c',
   'sample/stacks.c',
   'sample/turns.c',

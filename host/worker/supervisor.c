@@ -36,6 +36,7 @@ struct vt_supervisor {
     GCond changed;
     bool ready, window_closed, cancelled;
     GArray *ranges;
+    struct vt_kernel_root kernel_root;
     GVariant *window;
     GHashTable *last_seen; /* times, by root */
     GArray *pending;       /* struct seen_root */
@@ -161,6 +162,13 @@ static void answer_digest(struct vt_supervisor *sv, GVariant *body)
         digest_row(sv, gpas[i], n, pages, digests + i);
     }
     answer(sv, VT_MESSAGE_DIGESTS, vt_link_bytes(digests, count * sizeof *digests));
+}
+
+/* Any root is safe, since the BPF program reads only this guest's RAM. */
+static void take_kernel_root(struct vt_supervisor *sv, GVariant *body)
+{
+    if (!sv->ready)
+        g_variant_get(body, "(tb)", &sv->kernel_root.gpa, &sv->kernel_root.has_five_levels);
 }
 
 static void become_ready(struct vt_supervisor *sv, GVariant *ranges)
@@ -306,6 +314,8 @@ static void serve(struct vt_supervisor *sv)
             answer_read_row(sv, body);
         } else if (kind == VT_MESSAGE_DIGEST && g_variant_n_children(body) <= VT_LINK_MAX_DIGESTS) {
             answer_digest(sv, body);
+        } else if (kind == VT_MESSAGE_KERNEL_ROOT) {
+            take_kernel_root(sv, body);
         } else if (kind == VT_MESSAGE_READY) {
             become_ready(sv, body);
         } else if (kind == VT_MESSAGE_WAIT && !sv->told_closed && sv->options.writer) {
@@ -497,6 +507,11 @@ const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout
     if (!sv->ready)
         g_cond_wait_until(&sv->changed, &sv->lock, g_get_monotonic_time() + timeout_us);
     return sv->ready ? sv->ranges : NULL;
+}
+
+struct vt_kernel_root vt_supervisor_kernel_root(const struct vt_supervisor *sv)
+{
+    return sv->kernel_root;
 }
 
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t cr3, uint64_t tsc)

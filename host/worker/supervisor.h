@@ -42,6 +42,9 @@ void vt_supervisor_free(struct vt_supervisor *sv);
  * ready. */
 const GArray *vt_supervisor_wait_ready(struct vt_supervisor *sv, int64_t timeout_us);
 
+/* Once it is ready, if the job wants that. */
+struct vt_kernel_root vt_supervisor_kernel_root(const struct vt_supervisor *sv);
+
 /* From any thread, as often as a root runs. */
 void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t cr3, uint64_t tsc);
 

@@ -191,11 +191,17 @@ static void probe_sampling(GPtrArray *results, const char *root)
     /* Other results say why it cannot sample. */
     if (*root || !vt_probe_check_sampling(root, NULL))
         return;
-    if (vt_vcpu_sampler_check_stacks(&error))
-        vt_probe_results_ok(results, "sampling", "samples have whole stacks");
-    else
+    if (!vt_vcpu_sampler_check_stacks(&error))
         vt_probe_results_warn(results, "sampling", "samples have no callers, since %s",
                               error->message);
+    else if (vt_vcpu_sampler_is_on_vmx())
+        vt_probe_results_warn(
+            results, "sampling",
+            "samples have callers only in a guest's kernel with frame pointers, "
+            "since " VT_VCPU_SAMPLER_VMX_LIMIT "\n"
+            "For whole stacks use PT, or an AMD host. Programs are named by the agent.");
+    else
+        vt_probe_results_ok(results, "sampling", "samples have whole stacks");
 }
 
 GPtrArray *vt_probe_host(struct vt_hv *hv, const char *root)

@@ -10,21 +10,22 @@
 #include <errno.h>
 #include <unistd.h>
 
-#define LIBBPF_FUNCTIONS(each)          \
-    each(bpf_link_create);              \
-    each(bpf_map__fd);                  \
-    each(bpf_map__set_max_entries);     \
-    each(bpf_map_lookup_elem);          \
-    each(bpf_map_update_elem);          \
-    each(bpf_object__close);            \
-    each(bpf_object__find_map_by_name); \
-    each(bpf_object__load);             \
-    each(bpf_object__next_program);     \
-    each(bpf_object__open_mem);         \
-    each(bpf_program__fd);              \
-    each(libbpf_set_print);             \
-    each(ring_buffer__consume);         \
-    each(ring_buffer__free);            \
+#define LIBBPF_FUNCTIONS(each)              \
+    each(bpf_link_create);                  \
+    each(bpf_map__fd);                      \
+    each(bpf_map__set_max_entries);         \
+    each(bpf_map_lookup_elem);              \
+    each(bpf_map_update_elem);              \
+    each(bpf_object__close);                \
+    each(bpf_object__find_map_by_name);     \
+    each(bpf_object__find_program_by_name); \
+    each(bpf_object__load);                 \
+    each(bpf_object__open_mem);             \
+    each(bpf_program__fd);                  \
+    each(bpf_program__set_autoload);        \
+    each(libbpf_set_print);                 \
+    each(ring_buffer__consume);             \
+    each(ring_buffer__free);                \
     each(ring_buffer__new)
 
 static struct {
@@ -33,7 +34,16 @@ static struct {
 
 VT_LIBRARY_LOADER(load_libbpf, libbpf, "libbpf.so.1", LIBBPF_FUNCTIONS)
 
+/* What differs between the two makers' KVM. */
+struct vendor {
+    const char *module, *program, *other_program, *oldest_linux;
+};
+
+static const struct vendor amd = {"kvm_amd", "sample_svm", "sample_vmx", "5.17"};
+static const struct vendor intel = {"kvm_intel", "sample_vmx", "sample_svm", "6.3"};
+
 struct vt_copier {
+    const struct vendor *vendor;
     struct bpf_object *object;
     struct ring_buffer *ring;
     GArray *links;                /* descriptors */
@@ -48,36 +58,41 @@ static bool has_file(const char *path)
     return g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
-static bool check_host(GError **error)
+/* Only a module that was loaded has the file `initstate`. */
+static bool has_btf(const char *module)
+{
+    g_autofree char *state = g_strdup_printf("/sys/module/%s/initstate", module);
+    g_autofree char *btf = g_strdup_printf("/sys/kernel/btf/%s", module);
+
+    return has_file("/sys/kernel/btf/vmlinux") && (!has_file(state) || has_file(btf));
+}
+
+static bool check_host(const struct vendor *vendor, GError **error)
 {
     g_autofree char *npt = vt_read_text("/sys/module/kvm_amd/parameters/npt");
 
-    /* KVM reads them from the VMCS only when it needs them, and BPF cannot execute VMREAD. */
-    if (!npt)
-        return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
-                          "only kvm_amd shows a guest's stack pointer and page tables.\n"
-                          "On an Intel host, PT gives the callers.");
-    if (strpbrk(npt, "N0"))
+    if (vendor == &amd && npt && strpbrk(npt, "N0"))
         return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                           "nested paging is off, so a vCPU has KVM's shadow page tables.\n"
                           "Stop the VMs and reload kvm_amd with npt=1.");
-    /* Only a module that was loaded has the file `initstate`. */
-    if (!has_file("/sys/kernel/btf/vmlinux") ||
-        (has_file("/sys/module/kvm_amd/initstate") && !has_file("/sys/kernel/btf/kvm_amd")))
+    if (!has_btf(vendor->module))
         return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
-                          "the host's kernel has no BTF for kvm_amd.\n"
-                          "Use a kernel with CONFIG_DEBUG_INFO_BTF_MODULES.");
+                          "the host's kernel has no BTF for %s.\n"
+                          "Use a kernel with CONFIG_DEBUG_INFO_BTF_MODULES.",
+                          vendor->module);
     return !load_libbpf() || vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                                         "libbpf cannot be loaded: %s.\nInstall it.", load_libbpf());
 }
 
-static bool fail_program(GError **error, int errnum)
+static bool fail_program(const struct vt_copier *copier, GError **error, int errnum)
 {
+    g_autofree char *newer =
+        g_strdup_printf("It needs Linux %s or later. G_MESSAGES_DEBUG=libbpf shows why.",
+                        copier->vendor->oldest_linux);
+
     return vt_hv_fail(error, VT_HV_ERROR_UNSUPPORTED,
                       "the kernel would not take the BPF program: %s.\n%s", g_strerror(errnum),
-                      errnum == EPERM
-                          ? "It needs CAP_SYS_ADMIN and the system call bpf."
-                          : "It needs Linux 5.17 or later. G_MESSAGES_DEBUG=libbpf shows why.");
+                      errnum == EPERM ? "It needs CAP_SYS_ADMIN and the system call bpf." : newer);
 }
 
 G_GNUC_PRINTF(2, 0)
@@ -91,6 +106,11 @@ static int print(enum libbpf_print_level level, const char *format, va_list args
 static struct bpf_map *map_of(const struct vt_copier *copier, const char *name)
 {
     return libbpf.bpf_object__find_map_by_name(copier->object, name);
+}
+
+static struct bpf_program *program_of(const struct vt_copier *copier, const char *name)
+{
+    return libbpf.bpf_object__find_program_by_name(copier->object, name);
 }
 
 static int fd_of(const struct vt_copier *copier, const char *name)
@@ -119,9 +139,12 @@ static bool load(struct vt_copier *copier, const struct vt_copier_options *optio
 {
     copier->settings.wants_kernel = options->wants_kernel;
     copier->settings.wants_user = options->wants_user;
+    copier->settings.kernel_root = options->kernel_root;
     libbpf.libbpf_set_print(print);
     copier->object = libbpf.bpf_object__open_mem(vt_copier_program, vt_copier_program_bytes, NULL);
     if (!copier->object ||
+        libbpf.bpf_program__set_autoload(program_of(copier, copier->vendor->other_program),
+                                         false) ||
         libbpf.bpf_map__set_max_entries(map_of(copier, "slots"), options->n_slots) ||
         libbpf.bpf_map__set_max_entries(map_of(copier, "samples"), options->buffer_bytes) ||
         libbpf.bpf_object__load(copier->object) || write_settings(copier))
@@ -132,17 +155,20 @@ static bool load(struct vt_copier *copier, const struct vt_copier_options *optio
 
 struct vt_copier *vt_copier_open(const struct vt_copier_options *options, GError **error)
 {
-    if (!check_host(error))
+    const struct vendor *vendor = options->is_vmx ? &intel : &amd;
+
+    if (!check_host(vendor, error))
         return NULL;
 
     g_autoptr(vt_copier) copier = g_new(struct vt_copier, 1);
 
-    *copier = (struct vt_copier){.links = g_array_new(false, false, sizeof(int)),
+    *copier = (struct vt_copier){.vendor = vendor,
+                                 .links = g_array_new(false, false, sizeof(int)),
                                  .slot = g_new0(struct vt_program_slot, 1),
                                  .fn = options->fn,
                                  .context = options->context};
     if (!load(copier, options)) {
-        fail_program(error, errno);
+        fail_program(copier, error, errno);
         return NULL;
     }
     return g_steal_pointer(&copier);
@@ -162,11 +188,11 @@ void vt_copier_close(struct vt_copier *copier)
 bool vt_copier_attach(struct vt_copier *copier, unsigned slot, int timer_fd, GError **error)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = slot);
-    int program = libbpf.bpf_program__fd(libbpf.bpf_object__next_program(copier->object, NULL));
+    int program = libbpf.bpf_program__fd(program_of(copier, copier->vendor->program));
     int link = libbpf.bpf_link_create(program, timer_fd, BPF_PERF_EVENT, &options);
 
     if (link < 0)
-        return fail_program(error, errno);
+        return fail_program(copier, error, errno);
     g_array_append_val(copier->links, link);
     return true;
 }
@@ -181,7 +207,7 @@ void vt_copier_set_regions(struct vt_copier *copier, const GArray *regions)
 
         copier->settings.regions[i] = (struct vt_program_region){it->gpa, it->size_bytes, it->hva};
     }
-    if (memcmp(&before, &copier->settings, sizeof before) != 0)
+    if (memcmp(before.regions, copier->settings.regions, sizeof before.regions) != 0)
         write_settings(copier);
 }
 

@@ -12,13 +12,15 @@ struct vt_copier_options {
     unsigned n_slots;
     size_t buffer_bytes; /* a power of two */
     bool wants_kernel, wants_user;
+    bool is_vmx;
+    struct vt_kernel_root kernel_root; /* on VMX; only with one are stacks copied */
     vt_copier_fn *fn;
     void *context;
 };
 
 typedef struct vt_copier vt_copier;
 
-/* Fails, with the cause and its fix, wherever this host can give no stacks. */
+/* Fails, with the cause and its fix, wherever this host cannot run the program. */
 struct vt_copier *vt_copier_open(const struct vt_copier_options *options, GError **error);
 void vt_copier_close(struct vt_copier *copier);
 

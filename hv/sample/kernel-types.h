@@ -7,6 +7,14 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct pt_regs {
+    unsigned long flags;
+};
+
+struct perf_sample_data {
+    uint64_t dyn_size, ip;
+};
+
 struct hlist_head {
     struct hlist_node *first;
 };
@@ -29,6 +37,8 @@ struct perf_event {
 };
 
 struct bpf_perf_event_data_kern {
+    struct pt_regs *regs;
+    struct perf_sample_data *data;
     struct perf_event *event;
 };
 
@@ -41,10 +51,15 @@ struct kvm_vcpu_arch {
     uint8_t handling_intr_from_guest;
 };
 
+struct kvm_vcpu_stat {
+    uint64_t guest_mode;
+};
+
 struct kvm_vcpu {
     struct preempt_notifier preempt_notifier;
     struct pid *pid;
     struct kvm_vcpu_arch arch;
+    struct kvm_vcpu_stat stat;
 };
 
 struct vmcb_seg {

@@ -1,4 +1,4 @@
-/* Runs in the timer's interrupt on a vCPU thread of kvm_amd, while that vCPU stands still. The
+/* Runs in the timer's interrupt on a vCPU thread, while that vCPU stands still. The
  * thread has the VMM's address space, so guest RAM is user memory here. bpf_probe_read_user() never
  * faults a page in. Everything that the guest controls is read a bounded number of times.
  *
@@ -28,11 +28,15 @@
 #define SEGMENT_64_BIT (1u << 9)
 #define EXIT_INTR 0x60
 #define FPU_ALIGNMENT 64u
+#define RFLAGS_IF (1u << 9)
 #define TSS_RSP0 4
 #define TSS_RSP2 20
 
 /* Of a process's two roots under page-table isolation, the program's has this set. */
 #define USER_ROOT_BIT UINT64_C(0x1000)
+
+/* enum kvm_reg */
+#define KVM_RBP 5
 
 /* Linux's arch/x86/include/asm/segment.h. */
 #define KERNEL_CS 0x10
@@ -270,14 +274,14 @@ static __always_inline void copy_other_stack(const struct vt_program_slot *slot)
 
 /* vcpu_load() hangs a vCPU's preempt notifier on its thread, and vcpu_put() takes it off. So the
  * vCPU lives for as long as this interrupt lasts, and no pointer is kept. NULL outside KVM. */
-static __always_inline struct vcpu_svm *find_vcpu(void)
+static __always_inline struct kvm_vcpu *find_vcpu(void)
 {
     struct task_struct *task = (void *)bpf_get_current_task();
     char *notifier = (char *)BPF_CORE_READ(task, preempt_notifiers.first);
-    struct vcpu_svm *svm =
-        (void *)(notifier - bpf_core_field_offset(struct vcpu_svm, vcpu.preempt_notifier));
+    struct kvm_vcpu *vcpu =
+        (void *)(notifier - bpf_core_field_offset(struct kvm_vcpu, preempt_notifier));
 
-    return notifier && BPF_CORE_READ(svm, vcpu.pid) == BPF_CORE_READ(task, thread_pid) ? svm : NULL;
+    return notifier && BPF_CORE_READ(vcpu, pid) == BPF_CORE_READ(task, thread_pid) ? vcpu : NULL;
 }
 
 /* vcpu_enter_guest() takes pending interrupts after every exit. If another cause made the exit, the
@@ -425,13 +429,83 @@ static __always_inline uint64_t find_delay_ns(struct bpf_perf_event_data_kern *c
     return due_ns && due_ns < now_ns ? now_ns - due_ns : 0;
 }
 
-SEC("perf_event")
-int take_sample(void *context)
+static __always_inline void fill_on_svm(struct kvm_vcpu *vcpu, struct vt_program_slot *slot)
+{
+    /* to_svm(): KVM insists that the vCPU is the first member. */
+    struct vcpu_svm *svm = (void *)vcpu;
+    struct vt_sample *sample = &slot->sample;
+
+    sample->place = find_place(svm);
+    if (sample->place == VT_SAMPLE_IN_GUEST) {
+        read_state(svm, sample);
+        if (!sample->cpl && sample->registers[VT_SAMPLE_RIP] >> 63)
+            restore_rsp_of_syscall(svm, sample);
+        copy_stacks(slot);
+    }
+}
+
+/* If an interrupt made the exit, KVM calls its handler with interrupts off
+ * (handle_external_interrupt_irqoff()). Any other was taken later, in the host. */
+static __always_inline bool has_made_vmx_exit(struct bpf_perf_event_data_kern *tick,
+                                              struct kvm_vcpu *vcpu)
+{
+    return vcpu && BPF_CORE_READ(vcpu, arch.handling_intr_from_guest) &&
+           !(BPF_CORE_READ(tick, regs, flags) & RFLAGS_IF);
+}
+
+/* Since Linux 6.3, perf has had KVM read RIP before the program runs. That release also brought
+ * `dyn_size`, so an older kernel refuses the program. */
+static __always_inline uint64_t read_vmx_rip(struct bpf_perf_event_data_kern *tick)
+{
+    uint32_t required = bpf_core_field_offset(struct perf_sample_data, dyn_size);
+
+    barrier_var(required);
+    return BPF_CORE_READ(tick, data, ip);
+}
+
+/* RSP and CR3 stay in the VMCS, which BPF cannot read, and KVM's copies are stale
+ * (VMX_REGS_LAZY_LOAD_SET). RBP is saved at every exit. */
+static __always_inline void copy_from_frame_pointer(struct kvm_vcpu *vcpu, struct vt_sample *sample,
+                                                    const struct vt_kernel_root *root)
+{
+    uint64_t rbp = BPF_CORE_READ(vcpu, arch.regs[KVM_RBP]);
+
+    sample->registers[VT_SAMPLE_RBP] = rbp;
+    sample->flags =
+        VT_SAMPLE_HAS_FRAME_POINTER | (root->has_five_levels ? VT_SAMPLE_HAS_FIVE_LEVELS : 0);
+    sample->cr3 = root->gpa;
+    copy_kernel_stacks(sample->vcpu, rbp);
+    /* It is no process's root. */
+    sample->cr3 = 0;
+}
+
+static __always_inline void fill_on_vmx(struct bpf_perf_event_data_kern *tick,
+                                        struct kvm_vcpu *vcpu, struct vt_sample *sample)
+{
+    const struct vt_program_settings *it = get_settings();
+    uint64_t rip = read_vmx_rip(tick);
+    bool is_in_kernel = rip >> 63;
+
+    if (!it || !has_made_vmx_exit(tick, vcpu)) {
+        sample->place = VT_SAMPLE_IN_HOST;
+    } else if (BPF_CORE_READ(vcpu, stat.guest_mode)) {
+        sample->place = VT_SAMPLE_IN_NESTED_GUEST;
+    } else if (is_in_kernel ? !it->wants_kernel : !it->wants_user) {
+        sample->place = VT_SAMPLE_OUT_OF_SCOPE;
+    } else {
+        sample->place = VT_SAMPLE_IN_GUEST;
+        sample->registers[VT_SAMPLE_RIP] = rip;
+        sample->cpl = is_in_kernel ? 0 : 3;
+        if (is_in_kernel && it->kernel_root.gpa)
+            copy_from_frame_pointer(vcpu, sample, &it->kernel_root);
+    }
+}
+
+static __always_inline int take_sample(void *context, bool is_vmx)
 {
     uint64_t begin_ns = bpf_ktime_get_ns();
     uint32_t number = bpf_get_attach_cookie(context);
     struct vt_program_slot *slot = bpf_map_lookup_elem(&slots, &number);
-    struct vcpu_svm *svm = find_vcpu();
 
     if (!slot)
         return 0;
@@ -447,13 +521,10 @@ int take_sample(void *context)
     sample->delay_ns = find_delay_ns(context, begin_ns);
     sample->program_ns = program_ns;
     sample->n_lost = n_lost;
-    sample->place = find_place(svm);
-    if (sample->place == VT_SAMPLE_IN_GUEST) {
-        read_state(svm, sample);
-        if (!sample->cpl && sample->registers[VT_SAMPLE_RIP] >> 63)
-            restore_rsp_of_syscall(svm, sample);
-        copy_stacks(slot);
-    }
+    if (is_vmx)
+        fill_on_vmx(context, find_vcpu(), sample);
+    else
+        fill_on_svm(find_vcpu(), slot);
 
     uint64_t size = sample->size_bytes;
 
@@ -463,4 +534,16 @@ int take_sample(void *context)
         sample->n_lost++;
     sample->program_ns += bpf_ktime_get_ns() - begin_ns;
     return 0;
+}
+
+SEC("perf_event")
+int sample_svm(void *context)
+{
+    return take_sample(context, false);
+}
+
+SEC("perf_event")
+int sample_vmx(void *context)
+{
+    return take_sample(context, true);
 }

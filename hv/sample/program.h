@@ -10,6 +10,7 @@
 /* The one entry of the map `settings`. */
 struct vt_program_settings {
     uint32_t wants_kernel, wants_user;
+    struct vt_kernel_root kernel_root;
     struct vt_program_region {
         uint64_t gpa, size_bytes, hva;
     } regions[VT_PROGRAM_MAX_REGIONS];

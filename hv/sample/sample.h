@@ -48,6 +48,14 @@ enum vt_sample_flag {
     VT_SAMPLE_HAS_STATE = 1,
     VT_SAMPLE_HAS_FIVE_LEVELS = 2,
     VT_SAMPLE_IS_NOT_64_BIT = 4, /* the code that ran; no stack is copied */
+    VT_SAMPLE_HAS_FRAME_POINTER =
+        8, /* without the state, RBP is known, and the ranges start there */
+};
+
+/* Page tables that map all of the kernel's stacks. */
+struct vt_kernel_root {
+    uint64_t gpa; /* 0 if there are none */
+    uint32_t has_five_levels;
 };
 
 struct vt_sample_range {

@@ -3,11 +3,13 @@
 #include "hv/perf/ring.h"
 #include "hv/sample/copier.h"
 
+#include <cpuid.h>
 #include <errno.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #define NS_PER_S 1000000000
+#define CPUID_VMX (1u << 5)
 
 /* A timer gets a new period after at least so many ticks. Each change costs its vCPU two exits. */
 #define TICKS_PER_PERIOD 16
@@ -43,6 +45,15 @@ struct vt_vcpu_sampler {
     uint64_t now_tsc;
     int64_t now_ns;
 };
+
+/* A kernel can have both of KVM's modules built in, so the CPU tells which of them runs. */
+bool vt_vcpu_sampler_is_on_vmx(void)
+{
+    unsigned eax, ebx, ecx = 0, edx;
+
+    __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+    return ecx & CPUID_VMX;
+}
 
 static double mean_period_ns(const struct vt_vcpu_sampler *sampler)
 {
@@ -173,14 +184,24 @@ static bool add_timer(struct vt_vcpu_sampler *sampler, const struct vt_vcpu *vcp
                            : vt_ring_map(&timer->ring, RING_BYTES, error);
 }
 
+/* The options allow for the largest samples, and one without stacks is less than a hundredth. */
+static size_t copier_buffer_bytes(const struct vt_vcpu_sampler_options *options)
+{
+    if (vt_vcpu_sampler_is_on_vmx() && !options->kernel_root.gpa)
+        return MAX(options->buffer_bytes / 32, VT_VCPU_SAMPLER_MIN_BUFFER_BYTES);
+    return options->buffer_bytes;
+}
+
 struct vt_vcpu_sampler *vt_vcpu_sampler_open(const struct vt_vcpu_sampler_options *options,
                                              GError **error)
 {
     g_autoptr(vt_vcpu_sampler) sampler = g_new0(struct vt_vcpu_sampler, 1);
     struct vt_copier_options copying = {.n_slots = options->n_vcpus,
-                                        .buffer_bytes = options->buffer_bytes,
+                                        .buffer_bytes = copier_buffer_bytes(options),
                                         .wants_kernel = options->wants_kernel,
                                         .wants_user = options->wants_user,
+                                        .is_vmx = vt_vcpu_sampler_is_on_vmx(),
+                                        .kernel_root = options->kernel_root,
                                         .fn = take_copy,
                                         .context = sampler};
 
@@ -294,7 +315,9 @@ struct vt_tick_usage vt_vcpu_sampler_usage(const struct vt_vcpu_sampler *sampler
 bool vt_vcpu_sampler_check_stacks(GError **error)
 {
     g_autoptr(vt_copier) copier = vt_copier_open(
-        &(struct vt_copier_options){.n_slots = 1, .buffer_bytes = VT_VCPU_SAMPLER_MIN_BUFFER_BYTES},
+        &(struct vt_copier_options){.n_slots = 1,
+                                    .is_vmx = vt_vcpu_sampler_is_on_vmx(),
+                                    .buffer_bytes = VT_VCPU_SAMPLER_MIN_BUFFER_BYTES},
         error);
 
     return copier;

@@ -25,17 +25,25 @@ struct vt_vcpu_sampler_options {
     size_t buffer_bytes; /* for all vCPUs together; a power of two */
     bool wants_kernel, wants_user;
     const struct vt_ram *ram;
+    struct vt_kernel_root kernel_root; /* on VMX, for a kernel with frame pointers */
     struct vt_sample_sink sink;
 };
 
 typedef struct vt_vcpu_sampler vt_vcpu_sampler;
+
+/* Why there is no whole stack on Intel. */
+#define VT_VCPU_SAMPLER_VMX_LIMIT \
+    "KVM on Intel does not show a guest's stack pointer or page tables"
+
+/* Whether this host has that limit. Its samples have at most the kernel's stacks. */
+bool vt_vcpu_sampler_is_on_vmx(void);
 
 /* Opens the timers, disabled. */
 struct vt_vcpu_sampler *vt_vcpu_sampler_open(const struct vt_vcpu_sampler_options *options,
                                              GError **error);
 void vt_vcpu_sampler_close(struct vt_vcpu_sampler *sampler);
 
-/* NULL if its samples have registers and stacks. Otherwise they have only the instruction pointer,
+/* NULL if the BPF program takes its samples. Otherwise they have only the instruction pointer,
  * and those of a nested guest pass for the guest's own. */
 const GError *vt_vcpu_sampler_why_no_stacks(const struct vt_vcpu_sampler *sampler);
 
@@ -52,7 +60,7 @@ void vt_vcpu_sampler_flush(struct vt_vcpu_sampler *sampler);
 /* As of the last drain. It is measured where the BPF program runs, and otherwise guessed. */
 struct vt_tick_usage vt_vcpu_sampler_usage(const struct vt_vcpu_sampler *sampler);
 
-/* Whether a sampler would get stacks on this host. It loads the BPF program to find out. */
+/* Whether a sampler could use the BPF program on this host. It loads the program to find out. */
 bool vt_vcpu_sampler_check_stacks(GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(vt_vcpu_sampler, vt_vcpu_sampler_close)

@@ -97,6 +97,8 @@ static bool open_sampling(struct vt_recording *recording, G_GNUC_UNUSED GError *
                             .rows = vt_sample_rows_new(vt_writer_add_row, recording->writer)};
     recording->method_state = it;
     recording->job.is_sampled = true;
+    recording->job.wants_root =
+        vt_vcpu_sampler_is_on_vmx() && recording->request->scope != VT_SCOPE_USER;
     recording->job.queue_bytes = queue_bytes(recording->request, recording->vcpus->len);
     recording->job.backlog_bytes = vt_plan_backlog_bytes(recording->request, recording->vcpus->len);
     recording->job.finds_spins = recording->request->surroundings;
@@ -173,6 +175,17 @@ static void release_held(struct sampling *it)
     g_array_set_size(it->held, 0);
 }
 
+static const char *describe_vmx_limit(const struct vt_recording *recording)
+{
+    if (vt_supervisor_kernel_root(recording->supervisor).gpa)
+        return "only the kernel has callers, by its frame pointers, "
+               "since " VT_VCPU_SAMPLER_VMX_LIMIT;
+    if (recording->job.wants_root)
+        return "samples have no callers, since " VT_VCPU_SAMPLER_VMX_LIMIT
+               ", and no frame pointers were found in the guest's kernel";
+    return "samples have no callers, since " VT_VCPU_SAMPLER_VMX_LIMIT;
+}
+
 /* Loading the BPF program is slow, so the timers serve all windows. */
 static bool prepare(struct vt_recording *recording, GError **error)
 {
@@ -192,6 +205,8 @@ static bool prepare(struct vt_recording *recording, GError **error)
                                           .wants_kernel = request->scope != VT_SCOPE_USER,
                                           .wants_user = request->scope != VT_SCOPE_KERNEL,
                                           .ram = recording->ram,
+                                          .kernel_root =
+                                              vt_supervisor_kernel_root(recording->supervisor),
                                           .sink = {take_sample, take_loss, it}},
         error);
 
@@ -203,6 +218,9 @@ static bool prepare(struct vt_recording *recording, GError **error)
         vt_writer_warn(recording->writer, "samples have no callers, since %s", why);
         it->held = g_array_new(false, false, sizeof(struct vt_sample));
         check_nesting(it);
+    } else if (vt_vcpu_sampler_is_on_vmx()) {
+        vt_writer_warn(recording->writer, "%s. Where there is PT, it gives all callers.",
+                       describe_vmx_limit(recording));
     }
     return it->sampler;
 }

@@ -204,6 +204,7 @@ static void read_trampoline(struct vt_tables *tables)
     for (uint64_t gpa = LOW_MEMORY_BYTES; gpa -= VT_PAGE_BYTES;) {
         if (tables->read(tables->context, gpa, page) && is_trampoline(tables, page)) {
             vt_tables_read_root(tables, gpa);
+            tables->trampoline_gpa = gpa;
             return;
         }
     }

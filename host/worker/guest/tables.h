@@ -16,6 +16,7 @@ struct vt_tables {
     GHashTable *cache;
     GArray *kernel_entries[VT_PAGE_ENTRIES / 2];
     bool has_sought_trampoline;
+    uint64_t trampoline_gpa; /* the root with which Linux starts its CPUs; 0 if it was not found */
 };
 
 void vt_tables_init(struct vt_tables *tables, unsigned levels, vt_read_page_fn *read,

@@ -202,7 +202,8 @@ static struct vt_space *unwind(struct vt_stacks *stacks, const struct vt_sample 
 {
     struct vt_stack_range ranges[VT_SAMPLE_MAX_RANGES];
     struct vt_stack_copy copy = {ranges, bytes ? sample->n_ranges : 0};
-    struct vt_registers registers = {.known = VT_ALL_REGISTERS};
+    struct vt_registers registers = {.known = has_state(sample) ? VT_ALL_REGISTERS
+                                                                : 1u << VT_RIP | 1u << VT_RBP};
 
     for (size_t i = 0; i < copy.n_ranges; bytes += ranges[i++].size_bytes)
         ranges[i] =
@@ -214,6 +215,18 @@ static struct vt_space *unwind(struct vt_stacks *stacks, const struct vt_sample 
         return space;
     vt_unwinder_unwind(stacks->unwinder, NULL, &registers, &copy, stack);
     return NULL;
+}
+
+/* From RBP alone, a stack ends where the kernel was entered. It ends at once in a function whose
+ * frame is not set up, since the return address is then at the stack pointer. */
+static enum vt_stack_end end_without_state(const struct vt_unwound_stack *stack)
+{
+    if (stack->end == VT_STACK_WHOLE)
+        return VT_STACK_WHOLE;
+    if (stack->n_frames == 1)
+        return VT_STACK_ONLY_ADDRESS;
+    return stack->frames[stack->n_frames - 1].entry == VT_STACK_CALLED ? stack->end
+                                                                       : VT_STACK_NOT_COPIED;
 }
 
 static int64_t store_thread(const struct vt_stacks *stacks, struct vt_actor *actor)
@@ -247,13 +260,13 @@ static void store_sample(void *context, const struct vt_sample *sample, const ui
         vt_sample_turn_at(vt_guest_log(stacks->guest), sample->vcpu, sample->tsc);
     struct vt_space *space = space_of(stacks, sample, &turn);
     struct vt_stack_frame leaf = {sample->registers[VT_SAMPLE_RIP], VT_STACK_CALLED};
-    struct vt_unwound_stack stack = {.end = has_state(sample) ? VT_STACK_NO_TABLE
-                                                              : VT_STACK_ONLY_ADDRESS,
-                                     .n_frames = 1,
-                                     .frames = &leaf};
+    struct vt_unwound_stack stack = {.end = VT_STACK_NO_TABLE, .n_frames = 1, .frames = &leaf};
 
-    if (has_state(sample) && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT))
+    if (sample->flags & VT_SAMPLE_HAS_FRAME_POINTER ||
+        (has_state(sample) && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT)))
         space = unwind(stacks, sample, bytes, space, &turn, &stack);
+    if (!has_state(sample))
+        stack.end = end_without_state(&stack);
     if (stacks->job->finds_spins && !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT))
         vt_places_store_spin(stacks->places, space, leaf.gva);
     if (stacks->job->is_round)

@@ -15,6 +15,7 @@
 #define TASK_STACK UINT64_C(0xffffc90000010000)
 #define IRQ_STACK UINT64_C(0xffffc90000000000)
 #define PROGRAM UINT64_C(0x401000)
+#define NO_SP UINT64_C(1)
 #define SECRET UINT64_C(0x5ec2e75ec2e7)
 
 /* Each function has 16 bytes, and returns from a call at its ninth. */
@@ -164,7 +165,8 @@ static void assert_stack(uint64_t ip, uint64_t sp, uint64_t bp, bool is_kernel_o
         vt_unwinder_new(&(struct vt_unwind_source){locate, read_code, NULL, is_kernel_only});
     g_autoptr(GString) text = g_string_new(NULL);
     struct vt_registers registers = {
-        {[VT_RIP] = ip, [VT_RSP] = sp, [VT_RBP] = bp, [VT_RCX] = PROGRAM}, VT_ALL_REGISTERS};
+        {[VT_RIP] = ip, [VT_RSP] = sp, [VT_RBP] = bp, [VT_RCX] = PROGRAM},
+        sp == NO_SP ? 1u << VT_RIP | 1u << VT_RBP : VT_ALL_REGISTERS};
     struct vt_unwound_stack stack;
 
     vt_unwinder_unwind(unwinder, text, &registers, &(struct vt_stack_copy){ranges, 2}, &stack);
@@ -280,6 +282,42 @@ START_TEST(frame_pointers_lead_through_a_kernel_without_tables)
 }
 END_TEST
 
+/* As on Intel. RBP points to a frame whose caller is the entry code. */
+START_TEST(without_a_stack_pointer_only_a_frame_that_is_set_up_has_callers)
+{
+    static const struct {
+        uint8_t code[16];
+        const char *has_callers; /* at each byte that starts an instruction */
+    } functions[] = {
+        /* push %rbp; mov %rsp, %rbp; push %rbx; call *%rax; pop %rbx; pop %rbp; ret */
+        {{0x55, 0x48, 0x89, 0xe5, 0x53, 0xff, 0xd0, 0x5b, 0x5d, 0xc3}, "nn  yy yyn"},
+        /* jnz 1f; ret; 1: push %rbp; mov %rsp, %rbp; nop; pop %rbp; ret */
+        {{0x75, 0x01, 0xc3, 0x55, 0x48, 0x89, 0xe5, 0x90, 0x5d, 0xc3}, "n nnn  yyn"},
+        /* push %rbp; mov %rdi, %rbp; call *%rax; pop %rbp; ret */
+        {{0x55, 0x48, 0x89, 0xfd, 0xff, 0xd0, 0x5d, 0xc3}, "nn  n nn"},
+        /* push %rbp; mov %rdi, %rbp; pop %rbp; jmp to the next function, which has a frame */
+        {{0x55, 0x48, 0x89, 0xfd, 0x5d, 0xeb, 0x09}, "nn  nn"},
+        /* rep movsb; ret */
+        {{0xf3, 0xa4, 0xc3}, "n n"},
+    };
+
+    g_clear_pointer(&orc, vt_orc_tables_free);
+    memcpy(at(START(LEAF + 1)), functions->code, sizeof functions->code);
+    memcpy(at(RETURN(SYSCALL_ENTRY) - 2), (uint8_t[]){0xff, 0xd0}, 2);
+    task_stack[31] = RETURN(SYSCALL_ENTRY);
+    put_registers(32, PROGRAM, 0x7ffc0000, 0);
+    for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
+        const char *has_callers = functions[i].has_callers;
+
+        memcpy(at(START(LEAF)), functions[i].code, sizeof functions[i].code);
+        for (size_t j = 0; has_callers[j]; j++)
+            if (has_callers[j] != ' ')
+                assert_stack(START(LEAF) + j, NO_SP, in_task(30), true,
+                             has_callers[j] == 'y' ? "0< 4s whole" : "0< no-table");
+    }
+}
+END_TEST
+
 static uint8_t table[64];
 
 static bool read_table(G_GNUC_UNUSED void *context, uint64_t address, void *bytes, size_t size)
@@ -319,5 +357,6 @@ Suite *vt_test_suite(void)
                     a_table_that_is_off_by_one_is_refused,
                     frame_pointers_lead_through_a_kernel_without_tables,
                     the_entry_stack_leads_to_the_program_once_its_frame_is_whole,
+                    without_a_stack_pointer_only_a_frame_that_is_set_up_has_callers,
                     a_huge_register_number_is_refused);
 }
