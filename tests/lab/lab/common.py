@@ -1,6 +1,8 @@
 """Paths and helpers that all of the lab uses."""
 
+import ctypes
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,8 @@ KERNEL_OPTIONS = "console=ttyS0 quiet tsc=reliable panic=-1 no_timer_check crypt
 # An ordinary user's PATH lacks the folders of depmod and modprobe.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+PR_SET_PDEATHSIG = 1
+
 
 class LabError(Exception):
     """The lab itself failed, as opposed to a command that ran in it."""
@@ -28,6 +32,10 @@ class LabTimeout(LabError):
 
 def say(message: str) -> None:
     print(f"lab: {message}", file=sys.stderr, flush=True)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def tool(*argv: str | Path, cwd: Path | None = None) -> str:

@@ -1,8 +1,6 @@
 """The patched QEMU, as a child process with a QMP connection."""
 
-import ctypes
 import json
-import signal
 import socket
 import subprocess
 import time
@@ -10,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .common import TOP, LabError
+from .common import TOP, LabError, die_with_parent
 
 # kvm_amd wants the vendor AMD, and perf wants Intel.
 CPU_MODELS = {
@@ -19,7 +17,6 @@ CPU_MODELS = {
     "amd-no-pt": "EPYC,+svm,+npt",
     "intel": "Skylake-Client,+intel-pt",
 }
-PR_SET_PDEATHSIG = 1
 
 
 @cache
@@ -28,10 +25,6 @@ def emulator_path() -> str:
     if built.returncode:
         raise LabError("the emulator could not be built")
     return built.stdout.strip()
-
-
-def _die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def connect(path: Path) -> socket.socket:
@@ -61,7 +54,7 @@ def start_emulator(work: Path, cpu: str, options: list[str]) -> "subprocess.Pope
             stdout=log,
             stderr=log,
             start_new_session=True,
-            preexec_fn=_die_with_parent,
+            preexec_fn=die_with_parent,
         )
 
 

@@ -30,6 +30,7 @@ class Guest:
     libvirt: bool = True
     kernel: str = field(default_factory=lambda: Defaults.guest)  # its series
     cloud_kernel: bool = True
+    compressed_kernel: bool = True  # if not, it boots sooner, and at a fixed address
     kernel_options: str = ""
     modules: list[str] = field(default_factory=list)  # that it loads as it boots
     memory_mib: int = 256
@@ -43,6 +44,10 @@ class Guest:
     def console(self, work: Path) -> Path:
         return work / f"{self.name}.console"
 
+    def image(self) -> Path:
+        kernel = get_kernel(self.kernel, self.cloud_kernel)
+        return kernel.image if self.compressed_kernel else kernel.vmlinux()
+
     def prepare(self, work: Path) -> str:
         """Writes the VM's files into `work`, and returns the command that starts it."""
         kernel = get_kernel(self.kernel, self.cloud_kernel)
@@ -52,10 +57,10 @@ class Guest:
         self.memory_mib += self.memory_mib % 2
         options = f"{KERNEL_OPTIONS} {self.kernel_options}"
         if not self.libvirt:
-            return shlex.join(self._qemu_command(kernel.image, initrd, options, work))
+            return shlex.join(self._qemu_command(self.image(), initrd, options, work))
         # libvirt gives a new file to root, which fails in a folder that an ordinary user shares.
         self.console(work).touch()
-        image = kernel.image
+        image = self.image()
         if self.user:
             image = Path(shutil.copy(image, work / f"{self.name}.kernel"))
         xml = work / f"{self.name}.xml"

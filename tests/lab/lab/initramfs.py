@@ -11,6 +11,17 @@ from .common import LabError, tool
 BUSYBOX = Path("/bin/busybox")
 
 
+def libraries(file: Path) -> list[Path]:
+    """Those that a program needs. Any other file has none."""
+    with file.open("rb") as opened:
+        if opened.read(4) != b"\x7fELF":
+            return []
+    listing = subprocess.run(["ldd", file], capture_output=True, text=True).stdout
+    if missing := re.search(r"(\S+) => not found", listing):
+        raise LabError(f"{file} needs {missing[1]}, which this machine lacks")
+    return [Path(path) for path in re.findall(r"(?:=> |^\t)(/.*) \(0x", listing, re.M)]
+
+
 class Initramfs:
     def __init__(self, tree: Path, init: Path, modules: list[Path]) -> None:
         self.tree = tree
@@ -46,12 +57,8 @@ class Initramfs:
             head = file.readline(256)
         if head.startswith(b"#!") and head[2:].split()[:1] not in ([], [b"/bin/sh"]):
             self.add(Path(os.fsdecode(head[2:].split()[0])))
-        if head.startswith(b"\x7fELF"):
-            listing = subprocess.run(["ldd", source], capture_output=True, text=True).stdout
-            if missing := re.search(r"(\S+) => not found", listing):
-                raise LabError(f"{source} needs {missing[1]}, which this machine lacks")
-            for library in re.findall(r"(?:=> |^\t)(/.*) \(0x", listing, re.M):
-                self.copy(Path(library), library)
+        for library in libraries(source):
+            self.copy(library, library)
 
     def pack(self, output: Path) -> None:
         script = 'find . | cpio --quiet -o -H newc -R 0:0 >"$0"'

@@ -2,6 +2,7 @@
 
 import lzma
 import re
+import struct
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,20 @@ class Kernel:
         among_modules = self.root / f"lib/modules/{self.release}/vmlinuz"
         in_boot = self.root / f"boot/vmlinuz-{self.release}"
         return in_boot if in_boot.exists() else among_modules
+
+    def vmlinux(self) -> Path:
+        """The ELF file within an image that zstd has compressed. QEMU starts it by PVH."""
+        plain = self.root / "vmlinux"
+        if not plain.exists():
+            image = self.image.read_bytes()
+            # Documentation/arch/x86/boot.rst. The payload ends with its unpacked size.
+            offset, length = struct.unpack_from("<II", image, 0x248)
+            start = (image[0x1F1] + 1) * 512 + offset
+            with tempfile.TemporaryDirectory(dir=self.root) as work:
+                Path(work, "vmlinux.zst").write_bytes(image[start : start + length - 4])
+                tool("zstd", "-d", f"{work}/vmlinux.zst")
+                Path(work, "vmlinux").rename(plain)
+        return plain
 
     def modules(self, *names: str) -> list[Path]:
         """The files of these modules and of what they need, in loading order. One that is built in
