@@ -184,12 +184,15 @@ static bool add_timer(struct vt_vcpu_sampler *sampler, const struct vt_vcpu *vcp
                            : vt_ring_map(&timer->ring, RING_BYTES, error);
 }
 
-/* The options allow for the largest samples, and one without stacks is less than a hundredth. */
+/* The options allow for the largest samples. Without stacks, a second of them takes far less. */
 static size_t copier_buffer_bytes(const struct vt_vcpu_sampler_options *options)
 {
-    if (vt_vcpu_sampler_is_on_vmx() && !options->kernel_root.gpa)
-        return MAX(options->buffer_bytes / 32, VT_VCPU_SAMPLER_MIN_BUFFER_BYTES);
-    return options->buffer_bytes;
+    size_t second_bytes = sizeof(struct vt_sample) * options->n_vcpus * options->rate_hz;
+    size_t enough_bytes =
+        MAX((size_t)1 << g_bit_storage(second_bytes), VT_VCPU_SAMPLER_MIN_BUFFER_BYTES);
+    bool has_stacks = !vt_vcpu_sampler_is_on_vmx() || options->kernel_root.gpa;
+
+    return has_stacks ? options->buffer_bytes : MIN(options->buffer_bytes, enough_bytes);
 }
 
 struct vt_vcpu_sampler *vt_vcpu_sampler_open(const struct vt_vcpu_sampler_options *options,
