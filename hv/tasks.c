@@ -153,3 +153,16 @@ uint64_t vt_task_swapped_bytes(const char *root, pid_t pid)
 
     return kib ? g_ascii_strtoull(kib, NULL, 10) << 10 : 0;
 }
+
+unsigned vt_process_count_vcpus(pid_t pid)
+{
+    g_auto(GStrv) paths = vt_glob("/proc/%d/fd/*", pid);
+    unsigned count = 0;
+
+    for (char **path = paths; *path; path++) {
+        g_autofree char *target = g_file_read_link(*path, NULL);
+
+        count += g_str_has_prefix(target ?: "", "anon_inode:kvm-vcpu:");
+    }
+    return count;
+}

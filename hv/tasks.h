@@ -19,6 +19,9 @@
 GStrv vt_task_read_stat(const char *folder);
 bool vt_process_is_vm(const char *folder);
 
+/* How many vCPUs the process has made so far. KVM keeps one that is unplugged. */
+unsigned vt_process_count_vcpus(pid_t pid);
+
 /* `pids`, of pid_t, may be NULL. */
 bool vt_pid_is_among(const GArray *pids, pid_t pid);
 

@@ -10,7 +10,8 @@ static void probe_ram(GPtrArray *results, const struct vt_vm *vm)
 
     if (ram && !vt_ram_is_direct(ram))
         vt_probe_results_warn(results, "vm-ram",
-                              "its RAM can be read only slowly, through the hypervisor\n"
+                              "its RAM can be read only slowly, through the hypervisor, and "
+                              "its samples have no callers\n"
                               "Allow ptrace access to QEMU, pid %d.",
                               vm->pid);
     else

@@ -49,6 +49,7 @@ struct vt_copier {
     GArray *links;                /* descriptors */
     struct vt_program_slot *slot; /* a copy of one */
     struct vt_program_settings settings;
+    uint64_t drain_began_ns;
     vt_copier_fn *fn;
     void *context;
 };
@@ -130,8 +131,12 @@ static int pass_sample(void *context, void *bytes, size_t size_bytes)
     struct vt_copier *copier = context;
 
     memcpy(copier->slot, bytes, size_bytes);
+
+    /* libbpf would go on for as long as the vCPUs keep ahead of it. */
+    bool is_last = copier->slot->sample.tsc > copier->drain_began_ns;
+
     copier->fn(copier->context, &copier->slot->sample);
-    return 0;
+    return is_last ? -EAGAIN : 0;
 }
 
 /* Sets errno. */
@@ -213,6 +218,7 @@ void vt_copier_set_regions(struct vt_copier *copier, const GArray *regions)
 
 void vt_copier_drain(struct vt_copier *copier)
 {
+    copier->drain_began_ns = (g_get_monotonic_time() + 1) * 1000;
     libbpf.ring_buffer__consume(copier->ring);
 }
 

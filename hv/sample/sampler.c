@@ -2,6 +2,7 @@
 
 #include "hv/perf/ring.h"
 #include "hv/sample/copier.h"
+#include "hv/sample/program.h"
 
 #include <cpuid.h>
 #include <errno.h>
@@ -18,15 +19,24 @@
 #define JITTER 0.25
 #define MAX_DEVIATION 0.5
 
+/* The kernel starts a timer with a whole period, so a vCPU that runs for less would never be seen.
+ * Until its first sample a timer therefore ticks several times as fast, and one in so many ticks
+ * counts, from a random one on. The extra ticks of one drain must fit in the buffer. */
+#define MAX_FAST_START_RATE_HZ 200
+#define FAST_START_HZ 32
+#define MIN_SPEEDUP 4u
+#define MAX_SPEEDUP 16u
+
 /* Without the BPF program, a tick takes 24 bytes. */
 #define RING_BYTES (32u << 10)
 
 struct timer {
     struct vt_vcpu_sampler *sampler;
     unsigned vcpu;
-    struct vt_ring ring; /* mapped only without the BPF program */
-    uint64_t n_ticks;    /* those that were lost too */
-    uint64_t changed_at; /* the number of ticks when the period was last changed */
+    struct vt_ring ring;     /* mapped only without the BPF program */
+    uint64_t n_ticks;        /* those that were lost too */
+    uint64_t changed_at;     /* the number of ticks when the period was last changed */
+    unsigned speedup, phase; /* 1 and 0 after the start */
     uint32_t n_lost;
     uint64_t n_changes, program_ns;
     uint64_t last_tsc;
@@ -76,16 +86,17 @@ static void vary_period(struct timer *timer)
 {
     uint64_t n_ticks = timer->n_ticks - timer->changed_at, running_ns;
 
-    if (n_ticks < TICKS_PER_PERIOD ||
+    if (n_ticks < (timer->speedup > 1 ? 1 : TICKS_PER_PERIOD) ||
         read(timer->ring.fd, &running_ns, sizeof running_ns) != sizeof running_ns)
         return;
 
     double behind_ns = running_ns - timer->n_ticks * mean_period_ns(timer->sampler);
-    uint64_t period_ns = draw_period_ns(timer->sampler, behind_ns, n_ticks);
+    uint64_t period_ns = draw_period_ns(timer->sampler, behind_ns, MAX(n_ticks, TICKS_PER_PERIOD));
 
     ioctl(timer->ring.fd, PERF_EVENT_IOC_PERIOD, &period_ns);
     timer->changed_at = timer->n_ticks;
     timer->n_changes++;
+    timer->speedup = 1;
 }
 
 static void declare_loss(struct timer *timer, uint64_t until_tsc)
@@ -108,6 +119,9 @@ static void pass_on(struct timer *timer, struct vt_sample *sample)
 {
     const struct vt_sample_sink *sink = &timer->sampler->options.sink;
 
+    timer->phase = (timer->phase + 1) % timer->speedup;
+    if (timer->phase)
+        return;
     sample->vcpu = timer->vcpu;
     sample->tsc = MAX(sample->tsc, timer->last_tsc + 1);
     declare_loss(timer, sample->tsc);
@@ -171,13 +185,20 @@ static bool add_timer(struct vt_vcpu_sampler *sampler, const struct vt_vcpu *vcp
     struct perf_event_attr attr = vt_perf_sampling_attr(sampler->options.clock, 0);
     unsigned slot = sampler->n_timers++;
     struct timer *timer = &sampler->timers[slot];
+    unsigned rate_hz = sampler->options.rate_hz;
+    unsigned speedup = rate_hz > MAX_FAST_START_RATE_HZ
+                           ? 1
+                           : CLAMP(FAST_START_HZ / rate_hz, MIN_SPEEDUP, MAX_SPEEDUP);
 
     attr.type = PERF_TYPE_SOFTWARE;
     attr.config = PERF_COUNT_SW_CPU_CLOCK;
     attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TIME;
-    attr.sample_period = draw_period_ns(sampler, 0, TICKS_PER_PERIOD);
-    *timer = (struct timer){
-        .sampler = sampler, .vcpu = vcpu->index, .ring.fd = vt_perf_open(&attr, vcpu->tid, -1)};
+    attr.sample_period = draw_period_ns(sampler, 0, TICKS_PER_PERIOD) / speedup;
+    *timer = (struct timer){.sampler = sampler,
+                            .vcpu = vcpu->index,
+                            .speedup = speedup,
+                            .phase = g_random_int_range(0, speedup),
+                            .ring.fd = vt_perf_open(&attr, vcpu->tid, -1)};
     if (timer->ring.fd < 0)
         return vt_perf_fail_open(error, "a timer on a vCPU thread", errno);
     return sampler->copier ? vt_copier_attach(sampler->copier, slot, timer->ring.fd, error)
@@ -241,6 +262,16 @@ static void update_regions(const struct vt_vcpu_sampler *sampler)
     g_autoptr(GArray) regions = vt_ram_list_regions(sampler->options.ram);
 
     vt_copier_set_regions(sampler->copier, regions);
+}
+
+bool vt_vcpu_sampler_reaches_all_ram(const struct vt_vcpu_sampler *sampler)
+{
+    g_autoptr(GArray) regions = vt_ram_list_regions(sampler->options.ram);
+
+    for (unsigned i = 0; i < regions->len; i++)
+        if (!g_array_index(regions, struct vt_ram_region, i).hva)
+            return false;
+    return regions->len <= VT_PROGRAM_MAX_REGIONS;
 }
 
 void vt_vcpu_sampler_start(struct vt_vcpu_sampler *sampler)

@@ -47,6 +47,9 @@ void vt_vcpu_sampler_close(struct vt_vcpu_sampler *sampler);
  * and those of a nested guest pass for the guest's own. */
 const GError *vt_vcpu_sampler_why_no_stacks(const struct vt_vcpu_sampler *sampler);
 
+/* Whether stacks can be copied from anywhere in the guest's RAM. */
+bool vt_vcpu_sampler_reaches_all_ram(const struct vt_vcpu_sampler *sampler);
+
 void vt_vcpu_sampler_start(struct vt_vcpu_sampler *sampler);
 
 /* Call it about ten times a second: it also varies the periods. */

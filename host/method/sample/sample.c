@@ -5,6 +5,7 @@
 #include "host/recording/state.h"
 #include "hv/probe/probe.h"
 #include "hv/sample/sampler.h"
+#include "hv/tasks.h"
 #include "hv/vm/nesting.h"
 
 #include <sys/prctl.h>
@@ -42,9 +43,12 @@ struct sampling {
      * none has run since their last reading. */
     GArray *held; /* struct vt_sample; NULL if samples have stacks */
     struct vt_nesting nesting;
-    GError *nesting_failure;
+    GError *nesting_failure; /* the first */
     int64_t checked_us;
-    bool has_dropped;
+    bool has_reading, has_dropped;
+
+    unsigned n_made_vcpus; /* before the window */
+    bool has_missed_a_stack;
 
     GHashTable *last_tscs; /* of a round, as they are stored; by vCPU */
 };
@@ -141,6 +145,8 @@ static void take_sample(void *context, const struct vt_sample *sample)
 {
     struct sampling *it = context;
 
+    it->has_missed_a_stack |= sample->flags & VT_SAMPLE_HAS_STATE &&
+                              !(sample->flags & VT_SAMPLE_IS_NOT_64_BIT) && !sample->n_ranges;
     if (it->held)
         g_array_append_vals(it->held, sample, 1);
     else
@@ -158,11 +164,12 @@ static void take_loss(void *context, unsigned vcpu, uint64_t since_tsc, uint64_t
 static bool check_nesting(struct sampling *it)
 {
     struct vt_nesting before = it->nesting;
+    bool had_reading = it->has_reading;
 
+    it->has_reading = vt_vm_read_nesting(it->recording->vm, &it->nesting,
+                                         it->nesting_failure ? NULL : &it->nesting_failure);
     it->checked_us = g_get_monotonic_time();
-    return !it->nesting_failure &&
-           vt_vm_read_nesting(it->recording->vm, &it->nesting, &it->nesting_failure) &&
-           vt_nesting_was_absent(&before, &it->nesting);
+    return had_reading && it->has_reading && vt_nesting_was_absent(&before, &it->nesting);
 }
 
 static void release_held(struct sampling *it)
@@ -196,6 +203,7 @@ static bool prepare(struct vt_recording *recording, GError **error)
 
     for (unsigned i = 0; i < n_vcpus; i++)
         vcpus[i] = vt_recording_vcpu(recording, i)->vcpu;
+    it->n_made_vcpus = vt_process_count_vcpus(recording->vm->pid);
     it->sampler = vt_vcpu_sampler_open(
         &(struct vt_vcpu_sampler_options){.clock = &recording->clock,
                                           .vcpus = vcpus,
@@ -282,6 +290,13 @@ static void finish(struct vt_recording *recording)
 {
     struct sampling *it = recording->method_state;
 
+    if (it->has_missed_a_stack && !vt_vcpu_sampler_reaches_all_ram(it->sampler))
+        vt_writer_warn(recording->writer,
+                       "some samples have no callers, since not all of the guest's RAM could be "
+                       "found in QEMU. Record again, and see 'virt-trace doctor VM'.");
+    if (!recording->request->vcpus && vt_process_count_vcpus(recording->vm->pid) > it->n_made_vcpus)
+        vt_writer_warn(recording->writer, "a vCPU was plugged in during the window, and was not "
+                                          "sampled. Record again to see it.");
     g_clear_pointer(&it->sampler, vt_vcpu_sampler_close);
     g_clear_pointer(&it->rows, vt_sample_rows_finish);
     if (it->has_dropped)
