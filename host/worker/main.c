@@ -294,14 +294,13 @@ static bool keep_what_ran(struct vt_guest *guest, struct vt_trace *trace,
     return true;
 }
 
-static void take_samples(struct vt_stacks *stacks)
+/* Returns whether there were any. */
+static bool take_samples(struct vt_stacks *stacks)
 {
-    for (size_t size_bytes = 1; size_bytes;) {
-        g_autoptr(GVariant) samples = ask(VT_MESSAGE_TAKE, NULL);
+    g_autoptr(GVariant) samples = ask(VT_MESSAGE_TAKE, NULL);
 
-        size_bytes = g_variant_get_size(samples);
-        vt_stacks_add(stacks, g_variant_get_data(samples), size_bytes);
-    }
+    vt_stacks_add(stacks, g_variant_get_data(samples), g_variant_get_size(samples));
+    return g_variant_get_size(samples);
 }
 
 /* Follows the window. Returns false if the guest was reset. */
@@ -309,16 +308,17 @@ static bool keep_stacks(struct vt_guest *guest, const struct vt_worker_job *job)
 {
     g_autoptr(vt_stacks) stacks = vt_stacks_new(guest, job);
 
-    for (bool is_open = true; is_open;) {
-        g_autoptr(GVariant) roots = ask(VT_MESSAGE_WAIT, NULL);
-        GVariantIter iter;
+    for (gboolean has_closed = false; !has_closed; take_samples(stacks)) {
+        g_autoptr(GVariant) news = ask(VT_MESSAGE_POLL, g_variant_new_uint32(UINT32_MAX));
+        g_autoptr(GVariantIter) roots = NULL;
         uint64_t root, tsc;
 
-        is_open = g_variant_iter_init(&iter, roots);
-        while (g_variant_iter_next(&iter, "(tt)", &root, &tsc))
+        g_variant_get(news, "(bba(tt))", &has_closed, NULL, &roots);
+        while (g_variant_iter_next(roots, "(tt)", &root, &tsc))
             vt_stacks_see_root(stacks, root, tsc);
-        take_samples(stacks);
     }
+    while (take_samples(stacks))
+        continue;
 
     g_autoptr(GVariant) sites = end_window(guest);
 

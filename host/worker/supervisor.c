@@ -13,6 +13,7 @@
 #define SILENCE_S 45
 #define BASE_TIME_US (180 * G_USEC_PER_SEC)
 #define TIME_PER_CHUNK_US (4 * G_USEC_PER_SEC)
+#define TIME_PER_SAMPLE_US 200
 #define MAX_ROWS_BYTES (UINT64_C(1) << 30)
 #define MAX_ROOTS (1u << 20)
 
@@ -41,6 +42,7 @@ struct vt_supervisor {
     GHashTable *last_seen; /* times, by root */
     GArray *pending;       /* struct seen_root */
     GQueue samples;        /* that the worker has yet to take: a GByteArray for each message */
+    int64_t n_samples;     /* that were ever queued */
     int link;              /* -1 between workers */
 
     /* Of the worker at work. */
@@ -157,6 +159,11 @@ static void answer_digest(struct vt_supervisor *sv, GVariant *body)
 
     for (size_t i = 0, n; sv->options.ram && i < count; i += n) {
         n = 1;
+        /* Page tables that loop map one page all over. */
+        if (i && gpas[i] == gpas[i - 1]) {
+            digests[i] = digests[i - 1];
+            continue;
+        }
         while (n < MIN(count - i, VT_RAM_MAX_PAGES) && gpas[i + n] == gpas[i] + n * VT_PAGE_BYTES)
             n++;
         digest_row(sv, gpas[i], n, pages, digests + i);
@@ -187,7 +194,7 @@ static void become_ready(struct vt_supervisor *sv, GVariant *ranges)
 static GVariant *await_roots(struct vt_supervisor *sv, int64_t until_us)
 {
     g_mutex_lock(&sv->lock);
-    while (!sv->pending->len && !sv->window_closed && !sv->cancelled &&
+    while (!sv->pending->len && !sv->samples.length && !sv->window_closed && !sv->cancelled &&
            g_cond_wait_until(&sv->changed, &sv->lock, until_us))
         ;
 
@@ -196,8 +203,8 @@ static GVariant *await_roots(struct vt_supervisor *sv, int64_t until_us)
 
     sv->told_closed = sv->window_closed && !sv->pending->len;
     g_array_set_size(sv->pending, 0);
+    sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US + sv->n_samples * TIME_PER_SAMPLE_US;
     g_mutex_unlock(&sv->lock);
-    sv->deadline_us = g_get_monotonic_time() + BASE_TIME_US;
     return roots;
 }
 
@@ -529,7 +536,6 @@ void vt_supervisor_see_root(struct vt_supervisor *sv, uint64_t cr3, uint64_t tsc
     g_cond_broadcast(&sv->changed);
 }
 
-/* Only a root wakes the worker, so the first pending sample's is shown even if it is known. */
 void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *sample)
 {
     vt_supervisor_see_root(sv, sample->cr3, sample->tsc);
@@ -537,9 +543,6 @@ void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sv->lock);
     GByteArray *message = g_queue_peek_tail(&sv->samples);
 
-    if (!message && !sv->pending->len)
-        g_array_append_vals(sv->pending,
-                            &(struct seen_root){vt_page_floor(sample->cr3), sample->tsc}, 1);
     if (!message || message->len + sample->size_bytes > VT_LINK_SAMPLES_BYTES) {
         if (sv->samples.length >= sv->options.job.queue_bytes / VT_LINK_SAMPLES_BYTES)
             return;
@@ -547,6 +550,7 @@ void vt_supervisor_add_sample(struct vt_supervisor *sv, const struct vt_sample *
         g_queue_push_tail(&sv->samples, message);
     }
     g_byte_array_append(message, (const void *)sample, sample->size_bytes);
+    sv->n_samples++;
     g_cond_broadcast(&sv->changed);
 }
 
