@@ -11,13 +11,13 @@ static bool is_untraced(const struct vt_gap *gap)
 }
 
 /* What was traced and could not be decoded is not made up for by the rest. */
-static uint64_t traced_ns_of(const struct vt_capture *capture, struct vt_selection selection,
-                             unsigned vcpu)
+static uint64_t traced_ns_of(const struct vt_capture *capture, const GArray *gaps_by_vcpu,
+                             struct vt_selection selection, unsigned vcpu)
 {
     g_autoptr(GArray) gaps = g_array_new(false, false, sizeof(struct vt_gap));
     g_autoptr(GArray) only = g_array_append_val(g_array_new(false, false, sizeof vcpu), vcpu);
     struct vt_interval window = vt_selection_window(&selection, &capture->info);
-    struct vt_gap_range own = vt_gaps_of_vcpu(capture->gaps_by_vcpu, vcpu);
+    struct vt_gap_range own = vt_gaps_of_vcpu(gaps_by_vcpu, vcpu);
 
     selection.vcpus = only;
     for (const struct vt_gap *gap = own.begin; gap < own.end; gap++)
@@ -73,6 +73,8 @@ struct vt_round_profile *vt_round_profile_decode(struct vt_capture *capture,
         return NULL;
 
     struct vt_round_profile *round = vt_round_profile_new(vt_calls_profile(calls));
+    /* That a tick has no stack shows only as the samples are read. */
+    g_autoptr(GArray) of_samples = calls->samples ? vt_gaps_sort_by_vcpu(calls->gaps) : NULL;
 
     round->sample_hz = capture->info.sample_hz;
     round->lacks_callers = calls->samples && !vt_samples_have_callers(calls->samples);
@@ -80,7 +82,8 @@ struct vt_round_profile *vt_round_profile_decode(struct vt_capture *capture,
     take_gaps(round, &capture->info, calls->gaps, g_array_index(selection->vcpus, unsigned, 0));
     for (unsigned i = 0; i < selection->vcpus->len; i++) {
         unsigned vcpu = g_array_index(selection->vcpus, unsigned, i);
-        struct vt_round_vcpu traced = {vcpu, traced_ns_of(capture, *selection, vcpu)};
+        struct vt_round_vcpu traced = {
+            vcpu, traced_ns_of(capture, of_samples ?: capture->gaps_by_vcpu, *selection, vcpu)};
 
         g_array_append_val(round->vcpus, traced);
     }

@@ -2,12 +2,14 @@
 
 #include <inttypes.h>
 
-/* Beyond this, a new stack has only its innermost frame. */
+/* Beyond either, a new stack has only its innermost frame. */
 #define MAX_NODES (UINT64_C(1) << 22)
+#define MAX_FRAMES (UINT64_C(1) << 28)
 
 struct building {
     struct vt_profiler profiler;
     struct vt_functions *functions;
+    uint64_t n_frames;               /* that have been added */
     GHashTable *processes, *threads; /* the profile's, by texts that tell them apart */
 };
 
@@ -74,8 +76,10 @@ static struct vt_profile_node *add_stack(struct building *it, const struct vt_st
                                     [VT_STACK_SIGNAL] = VT_FRAME_SIGNAL};
     struct vt_profile *profile = it->profiler.profile;
     struct vt_profile_node *node = &thread_of(it, stack, vcpu)->root;
-    unsigned count = profile->n_nodes < MAX_NODES ? stack->frames->len : 1;
+    unsigned count =
+        profile->n_nodes < MAX_NODES && it->n_frames < MAX_FRAMES ? stack->frames->len : 1;
 
+    it->n_frames += count;
     profile->is_cut |= count < stack->frames->len;
     if (stack->end != VT_STACK_WHOLE || count < stack->frames->len)
         node = add_child(&it->profiler, node, &vt_unknown_callers, VT_FRAME_CALL);
@@ -91,7 +95,7 @@ struct vt_profile *vt_sampled_calls_profile(const struct vt_calls *calls)
     double each_ticks = vt_capture_sample_ticks(&samples->capture->info);
     g_autoptr(GHashTable) processes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) threads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct building it = {vt_profiler_start(samples->capture), calls->functions, processes,
+    struct building it = {vt_profiler_start(samples->capture), calls->functions, 0, processes,
                           threads};
 
     for (unsigned i = 0; i < samples->n_vcpus; i++) {

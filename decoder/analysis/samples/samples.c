@@ -6,6 +6,9 @@
 /* The normal distribution's quantile for a 95% interval. */
 #define Z 1.96
 
+/* Beyond this, a vCPU's last gap grows to cover the next. */
+#define MAX_GAPS (1u << 20)
+
 struct loading {
     struct vt_capture *capture;
     const struct vt_selection *selection;
@@ -72,6 +75,18 @@ struct vt_process vt_stored_stack_process(const struct vt_stored_stack *stack)
     return (struct vt_process){space->pid, space->name, space->root, space->cgroup};
 }
 
+static void add_gap(GArray *gaps, unsigned vcpu, uint64_t begin_tsc, uint64_t end_tsc)
+{
+    struct vt_gap gap = {vcpu, g_intern_static_string(VT_GAP_SAMPLES_LOST), begin_tsc, end_tsc};
+    struct vt_gap *last = gaps->len ? &g_array_index(gaps, struct vt_gap, gaps->len - 1) : NULL;
+
+    if (last && last->vcpu == vcpu && last->cause == gap.cause && last->end_tsc <= begin_tsc &&
+        (last->end_tsc == begin_tsc || gaps->len >= MAX_GAPS))
+        last->end_tsc = end_tsc;
+    else
+        g_array_append_val(gaps, gap);
+}
+
 /* `stack` is NULL if the tick has none, and `before_tsc` is the time of the tick before. */
 static void take_tick(const struct loading *it, struct vt_vcpu_samples *vcpu,
                       const struct vt_timed_value *tick, const struct vt_stored_stack *stack,
@@ -81,10 +96,7 @@ static void take_tick(const struct loading *it, struct vt_vcpu_samples *vcpu,
     if (tick->value != VT_TICK_IN_GUEST)
         return;
     if (!stack) {
-        struct vt_gap gap = {vcpu->vcpu, g_intern_static_string(VT_GAP_SAMPLES_LOST), before_tsc,
-                             tick->tsc};
-
-        g_array_append_val(it->gaps, gap);
+        add_gap(it->gaps, vcpu->vcpu, before_tsc, tick->tsc);
         return;
     }
 
