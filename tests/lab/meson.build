@@ -71,6 +71,7 @@ lab_tools = [
     dependencies: dependency('threads'),
     kwargs: guest,
   ),
+  executable('steady', 'programs/steady.c', kwargs: guest),
   executable('unruly', 'programs/unruly.c', kwargs: guest),
   custom_target(
     input: 'programs/looping.S',

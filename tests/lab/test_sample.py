@@ -5,6 +5,7 @@ import re
 import uuid
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from lab.guest import Guest
@@ -25,6 +26,7 @@ from service import MEMBER, ROOT, Daemon
 
 SEED = 0x9E3779B97F4A7C15
 SECRET = (SEED * SEED % 2**64).to_bytes(8, "little")
+FIND_IN_MEMORY = Path(__file__).parent / "tools/find-in-memory.py"
 FAST = "--rate 499"
 WITHOUT_BTF = "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && exec \"$@\"' -"
 
@@ -57,7 +59,16 @@ def busy(lab, guest="web", threads=8):
         yield
 
 
-def sample(lab, guest, seconds, options="", prefix="", program=f"sampled 8 {SEED}", threads=8):
+def sample(
+    lab,
+    guest,
+    seconds,
+    options="",
+    prefix="",
+    program=f"sampled 8 {SEED}",
+    threads=8,
+    before_end=None,
+):
     """The program runs only within the window. Otherwise it would leave the emulated host no CPU,
     and a recording would take minutes."""
     ready = f"until [ $(ls /proc/$!/task | wc -l) = {threads} ]; do sleep 0.1; done"
@@ -65,6 +76,8 @@ def sample(lab, guest, seconds, options="", prefix="", program=f"sampled 8 {SEED
     try:
         with recording(lab, guest, f"--method sample {FAST} {options}", prefix) as window:
             lab.in_guest(guest, f"kill -CONT $!; sleep {seconds}; kill -STOP $!")
+            if before_end:
+                before_end(window.pid)
     finally:
         lab.in_guest(guest, "kill -KILL $!; wait $!; true")
     return window.capture
@@ -178,6 +191,14 @@ def test_report_says_what_it_knows(capture):
     assert_error(virt_trace("report", capture, "--slowest", "heavy"), 1, "needs PT")
 
 
+@pytest.mark.full
+def test_usual_rate_from_the_first_tick_on(lab):
+    result = report(sample(lab, "web", 3, "--rate 99"))
+    running_s = sum(it["guest_ns"] + it["host_ns"] for it in result["vcpus"]) / 1e9
+    assert 0.8 < sum(result["ticks"].values()) / running_s / 99 < 1.15
+    assert result["gaps"] == []
+
+
 def test_secret_is_in_no_file(lab, capture):
     pattern = "".join(f"\\x{byte:02x}" for byte in SECRET)
     places = "/var/cache/virt-trace /var/log/virt-trace /var/lib/virt-trace /run/virt-trace"
@@ -190,7 +211,11 @@ def test_secret_is_in_no_file(lab, capture):
 
 @pytest.mark.parametrize("scope", ["kernel", *variants("user")])
 def test_scopes(lab, scope):
-    capture = sample(lab, "web", 1, f"--scope {scope}")
+    def search_memory(pid):
+        found = lab.check(f"/usr/bin/python3 -SI {FIND_IN_MEMORY} {pid} {SECRET.hex()}")
+        assert bool(found) == (scope == "user"), "which stacks were copied"
+
+    capture = sample(lab, "web", 1, f"--scope {scope}", before_end=search_memory)
     stacks, in_kernel = stacks_of(capture), scope == "kernel"
     assert count(stacks) > 10 and report(capture)["ticks"]["out_of_scope"] > 10
     assert all(is_in_kernel(node) == in_kernel for it in stacks for node in it if node["module"])

@@ -6,7 +6,7 @@ import pytest
 from lab.guest import Guest
 from lab.host import boot
 from product import report
-from rig import PROGRAMS, new_capture, record, running
+from rig import PROGRAMS, new_capture, perf_event_holders, record, running
 from test_sample import FAST, assert_true_shares, assert_true_stacks, sample, started
 
 pytestmark = pytest.mark.full
@@ -27,16 +27,16 @@ def test_five_levels_of_paging(lab):
 
 
 @pytest.fixture(scope="module")
-def replica(lab):
-    lab.start_guests([Guest("web", files=[PROGRAMS / "replica"])])
-    with running(lab, "web", "replica"):
+def steady(lab):
+    lab.start_guests([Guest("web", files=[PROGRAMS / "steady"])])
+    with running(lab, "web", "steady"):
         yield "web"
 
 
-def test_samples_match_pt(lab, replica):
+def test_samples_match_pt(lab, steady):
     def shares(options):
         times = Counter()
-        for row in report(record(lab, replica, options))["functions"]:
+        for row in report(record(lab, steady, options))["functions"]:
             times[row["module"], row["name"]] += row["self_ns"]
         return Counter({key: ns / times.total() for key, ns in times.items()})
 
@@ -46,13 +46,13 @@ def test_samples_match_pt(lab, replica):
     assert (traced & sampled).total() >= 0.9, (traced.most_common(8), sampled.most_common(8))
 
 
-def test_auto_samples_while_pt_is_busy(lab, replica):
-    perf = "perf record -e intel_pt// -N -B -a -o /dev/null --snapshot -D -1 --control fd:0"
-    job = lab.start(f"echo $$; exec {perf} <<<enable")
+def test_auto_samples_while_pt_is_busy(lab, steady):
+    job = lab.start("echo $$; exec perf stat -a -e intel_pt//")
     capture = new_capture(lab)
     try:
-        lab.wait_until(lambda: "enabled" in job.stderr.read_text() or job.done(), 120, "perf")
-        done = lab.run(f"virt-trace record {replica} --for 500ms -o {capture}")
+        lab.wait_until(lambda: bool(perf_event_holders(lab)) or job.done(), 120, "perf")
+        assert not job.done(), job.stderr.read_text()
+        done = lab.run(f"virt-trace record {steady} --for 500ms -o {capture}")
     finally:
         lab.run(f"kill -KILL {job.stdout.read_text().split()[0]}")
         job.wait()

@@ -82,13 +82,17 @@ def test_page_tables_that_loop(lab):
     finally:
         lab.check(f"kill $(<{SOCKETS}/looping.pid)")
     assert time.monotonic() - began < BOUND_S
-    assert result["gaps"] == [] and not any("hung" in it for it in result["warnings"])
+    assert not any("hung" in it for it in result["warnings"])
+    # The worker looks at a gigabyte of "modules" within the window, and may fall behind.
+    assert result["coverage"] > 0.5
     assert result["stacks"]["no_unwind_table"] == result["samples"] > 200
     assert_unharmed(lab)
 
 
-def test_vcpu_that_is_unplugged(lab):
-    lab.check("virsh setvcpus web 2 --live --hotpluggable")
+def test_vcpu_that_is_plugged_in_and_unplugged(lab):
+    with recording(lab, "web", FAST) as window:
+        lab.check("virsh setvcpus web 2 --live --hotpluggable")
+    assert any("was plugged in" in it for it in report(window.capture)["warnings"])
     lab.in_guest("web", "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.2; done")
     with recording(lab, "web", FAST) as window, busy(lab, threads=2):
         # libvirt gives the guest five seconds, and goes on waiting in the background.
