@@ -153,7 +153,7 @@ class BochsHost(Machine):
             self.send(guest.image())
             self.send(self.work / f"{guest.name}.initrd")
             # A busy guest would otherwise halve the speed of whatever looks at it.
-            self.check(f"nice -n 19 {command}; rm {guest.name}.initrd")
+            self.check(f"renice -n 19 $$; {command}; rm {guest.name}.initrd")
             self.check(f"until grep -q 'lab: guest is ready' {console}; do sleep 1; done")
 
 
