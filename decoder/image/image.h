@@ -82,7 +82,7 @@ const struct vt_map *vt_maps_find(const GArray *maps, uint64_t gva);
 struct vt_space {
     int64_t id;
     uint64_t root, begin_tsc;
-    int64_t pid;           /* -1 if unknown */
+    int64_t pid;           /* negative if unknown; one below -1 ties a process's spaces together */
     char *name, *cgroup;   /* NULL if unknown */
     struct vt_space *next; /* of the same root */
 
