@@ -16,6 +16,7 @@ decoder_sources += files(
   'exits/exit-reasons.c',
   'exits/exit-rows.c',
   'exits/exits.c',
+  'exits/sampled-sites.c',
   'exits/stops.c',
   'exits/vcpu-time.c',
   'gaps.c',

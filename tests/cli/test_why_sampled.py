@@ -48,7 +48,9 @@ def test_a_storm_is_named_where_samples_have_its_function(recording, ip, functio
     assert hottest["error_ns"] == pytest.approx(0.0387 * 600 * PERIOD_NS, rel=0.01)
     assert any("between samples" in line for line in answer["not_seen"])
     assert "40.0%    2.3%  parse" in output_of("why", recording)
-    assert report(recording, "--exits")["vcpus"][0]["exits"] == 10_000
+    exits = report(recording, "--exits")
+    assert exits["vcpus"][0]["exits"] == 10_000
+    assert exits["exits"][0]["name"] == function
 
 
 @pytest.mark.parametrize("is_loop, other_waits", [(True, True), (False, True), (True, False)])
