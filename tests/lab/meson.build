@@ -85,6 +85,7 @@ lab_tools = [
   ),
   executable('requests', 'programs/requests.c', kwargs: guest),
   executable('mapped', 'programs/mapped.c', link_args: static, kwargs: guest),
+  executable('keep-tracing', 'tools/keep-tracing.c', kwargs: guest),
   executable('ask', 'tools/ask.c', link_args: static, kwargs: guest),
   executable('compare-flow', 'tools/compare-flow.c', 'tools/exec-log.c', dependencies: decoder_dep),
 ]

@@ -1,12 +1,14 @@
 """Sampling other guests, one after the other on a host with PT and five levels of paging."""
 
+import json
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 from lab.guest import Guest
 from lab.host import boot
 from product import report
-from rig import PROGRAMS, new_capture, perf_event_holders, record, running
+from rig import PROGRAMS, new_capture, record, running
 from test_sample import FAST, assert_true_shares, assert_true_stacks, sample, started
 
 pytestmark = pytest.mark.full
@@ -33,28 +35,41 @@ def steady(lab):
         yield "web"
 
 
+@contextmanager
+def traced_by_another(lab, guest):
+    vms = json.loads(lab.check("virt-trace list --json"))["vms"]
+    tid = next(vm["threads"][0]["tid"] for vm in vms if vm["name"] == guest)
+    pmu = "$(</sys/bus/event_source/devices/intel_pt/type)"
+    job = lab.start(f"echo $$; exec {PROGRAMS}/keep-tracing {pmu} {tid}")
+    lab.wait_until(lambda: "tracing\n" in job.stderr.read_text() or job.done(), 120, "a trace")
+    assert not job.done(), job.stderr.read_text()
+    try:
+        yield
+    finally:
+        lab.run(f"kill {job.stdout.read_text()}")
+        job.wait()
+
+
 def test_samples_match_pt(lab, steady):
+    """While it traces, the emulator runs some instructions many times slower than others. So PT is
+    on for the samples too, or they would be of another workload."""
+
     def shares(options):
         times = Counter()
         for row in report(record(lab, steady, options))["functions"]:
             times[row["module"], row["name"]] += row["self_ns"]
         return Counter({key: ns / times.total() for key, ns in times.items()})
 
-    traced = shares("--for 1s --over-budget")
-    sampled = shares(f"--for 5s --method sample {FAST} --over-budget")
+    with traced_by_another(lab, steady):
+        sampled = shares(f"--for 15s --method sample {FAST} --over-budget")
+    traced = shares("--for 5s --over-budget")
     print(f"The profiles match to {(traced & sampled).total():.1%}.")
     assert (traced & sampled).total() >= 0.9, (traced.most_common(8), sampled.most_common(8))
 
 
 def test_auto_samples_while_pt_is_busy(lab, steady):
-    job = lab.start("echo $$; exec perf stat -a -e intel_pt//")
     capture = new_capture(lab)
-    try:
-        lab.wait_until(lambda: bool(perf_event_holders(lab)) or job.done(), 120, "perf")
-        assert not job.done(), job.stderr.read_text()
+    with traced_by_another(lab, steady):
         done = lab.run(f"virt-trace record {steady} --for 500ms -o {capture}")
-    finally:
-        lab.run(f"kill -KILL {job.stdout.read_text().split()[0]}")
-        job.wait()
     assert done.returncode == 0 and "another program is using Intel PT" in done.stderr
     assert report(capture)["method"] == "sample"

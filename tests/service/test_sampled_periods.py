@@ -94,6 +94,12 @@ def test_report(host, sampled):
     assert_error(virt_trace("export", "web", *HOUR, *words), 1, "needs PT")
 
 
+def test_time_whose_stacks_were_lost_is_not_covered(host, sampled):
+    fill(host, "web", [sampled(statements=["DELETE FROM stacks WHERE id = 2"])])
+    host.start(ROOMY)
+    assert "from 600 samples (80% of that time)" in output_of("report", "web", *HOUR)
+
+
 def test_rounds_of_other_rates_count_by_their_time(host, sampled):
     """Each ran all the time, one in `parse` and the other in `find`."""
     slow = ["UPDATE meta SET value = 10 WHERE key = 'sample_hz'"]

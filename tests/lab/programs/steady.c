@@ -1,6 +1,6 @@
-/* Runs the same four functions for ever, whose times are not in the ratio of their instructions.
- * They seldom branch or return: the emulator makes a branch slower while it traces, and takes
- * interrupts only at branches, so such code would not be the same workload for PT and samples. */
+/* Runs the same four functions for ever, each for milliseconds. The emulator takes interrupts only
+ * at branches, and late after a return, so samples of short functions would fall in their caller.
+ */
 
 #include "tests/lab/programs/exact.h"
 
