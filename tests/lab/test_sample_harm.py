@@ -76,12 +76,13 @@ def test_page_tables_that_loop(lab):
         f"-kernel {PROGRAMS}/looping -pidfile {SOCKETS}/looping.pid "
         f"-qmp unix:{SOCKETS}/looping.qmp,server=on,wait=off"
     )
-    # It takes minutes here: the worker reads up to its limits, a gigabyte, or is started again.
-    # The bound is the time-out of `record`.
+    began = time.monotonic()
     try:
         result = report(record(lab, f"qmp:{SOCKETS}/looping.qmp", f"--for 2s {FAST} --over-budget"))
     finally:
         lab.check(f"kill $(<{SOCKETS}/looping.pid)")
+    assert time.monotonic() - began < BOUND_S
+    assert not any("hung" in it for it in result["warnings"])
     assert result["coverage"] > 0.5
     assert result["stacks"]["no_unwind_table"] == result["samples"] > 200
     assert_unharmed(lab)

@@ -79,10 +79,17 @@ static void take_checksum(void *context, struct vt_frame_note *note)
         note->checksum = GPOINTER_TO_UINT(known);
         return;
     }
-    if (roots->n_checksums++ >= MAX_CHECKSUMS || !tables->read(tables->context, note->gpa, page))
+    if (roots->n_checksums++ >= MAX_CHECKSUMS)
         return;
+    /* Page tables that loop map one frame all over. */
+    if (!roots->last_read.has_checksum || roots->last_read.gpa != note->gpa) {
+        if (!tables->read(tables->context, note->gpa, page))
+            return;
+        roots->last_read = (struct vt_frame_note){
+            .gpa = note->gpa, .has_checksum = true, .checksum = vt_page_checksum(page)};
+    }
     note->has_checksum = true;
-    note->checksum = vt_page_checksum(page);
+    note->checksum = roots->last_read.checksum;
     if (!note->is_written)
         g_hash_table_insert(roots->checksums, (void *)note->gpa, GUINT_TO_POINTER(note->checksum));
 }
@@ -183,6 +190,7 @@ void vt_roots_see(struct vt_roots *roots, uint64_t root, uint64_t tsc)
         match_early(process_table, sighting);
     vt_frames_begin_look(&sighting->frames);
     note_frames(roots, sighting, sighting->early);
+    roots->last_read.has_checksum = false;
     vt_frames_end_look(&sighting->frames, lacks_files(process_table) ? take_checksum : NULL, roots);
     if (!sighting->early && vt_process_table_add_woken(process_table))
         match_early(process_table, sighting);

@@ -32,6 +32,7 @@ struct vt_roots {
     GHashTable *checksums;      /* by gpa, of the frames that no process has written to */
     GHashTable *claims;         /* by early process, the first root that matched it */
     uint64_t budget, n_checksums;
+    struct vt_frame_note last_read; /* in the look that is under way */
 };
 
 void vt_roots_init(struct vt_roots *roots, struct vt_process_table *process_table);
