@@ -43,6 +43,9 @@
 #define USER_SS 0x2b
 #define USER_CS 0x33
 
+/* Linux's THREAD_SIZE, to which a thread's stack is aligned. */
+#define THREAD_STACK_BYTES (16u << 10)
+
 /* The pages of the kernel's stacks, and the guard page after each. */
 #define KERNEL_STEPS (VT_SAMPLE_KERNEL_BYTES / PAGE + 6)
 
@@ -174,6 +177,17 @@ static __always_inline bool is_of_program(const struct iret_frame *frame)
     return (uint16_t)frame->cs == USER_CS && (uint16_t)frame->ss == USER_SS;
 }
 
+/* copy_thread() zeroes a kernel thread's registers. Without CONFIG_VMAP_STACK no guard page follows
+ * them, and the next page may be a program's. */
+static __always_inline bool ends_kernel_thread(const union stack_top *top, uint64_t gva)
+{
+    const struct iret_frame *frame = &top->frame;
+
+    return gva % THREAD_STACK_BYTES >= THREAD_STACK_BYTES - PAGE &&
+           !(top->below[0] | top->below[1] | frame->rip | frame->cs | frame->rflags | frame->rsp |
+             frame->ss);
+}
+
 /* Returns the program's stack pointer. */
 static __always_inline uint64_t take_program(uint32_t number, const struct iret_frame *frame,
                                              uint64_t frame_hva)
@@ -204,6 +218,8 @@ __noinline uint64_t copy_kernel_stacks(uint32_t number, uint64_t rsp)
             return take_program(number, &top.frame, end_hva - sizeof top.frame);
         } else if (is_of_program(&top.padded_frame)) {
             return take_program(number, &top.padded_frame, end_hva - sizeof top);
+        } else if (ends_kernel_thread(&top, rsp)) {
+            return 0;
         } else {
             rsp = (rsp | (PAGE - 1)) + 1;
             outer_rsp =
