@@ -115,7 +115,8 @@ def test_parts(sampled: Path) -> None:
     assert report(sampled, "--process", "server", "--by", "thread")["threads"][0]["tid"] == 8
     halves = [report(sampled, option, "5s")["samples"] for option in ("--since", "--until")]
     assert sum(halves) == 800 and min(halves) > 300
-    assert "100.0%" in output_of("report", sampled, "--by", "vcpu").splitlines()[-1]
+    heading, row = output_of("report", sampled, "--by", "vcpu").splitlines()[-2:]
+    assert (heading.split()[1], row.split()[:2]) == ("SAMPLES", ["100.0%", "800"])
     assert_error(virt_trace("report", sampled, "--process", "other"), 1, "no process")
 
 

@@ -135,8 +135,12 @@ static void print_lines(const struct vt_report *report)
 static void print_share(const struct vt_report *report, double ticks, double instructions,
                         const char *label)
 {
-    printf("%5.1f%% %14s %9s   %s\n", vt_views_percent(&report->views, ticks, instructions),
-           vt_views_format(&report->views, VT_COLUMN_INSTRUCTIONS, instructions).text,
+    const struct vt_views *views = &report->views;
+
+    printf("%5.1f%% %14s %9s   %s\n", vt_views_percent(views, ticks, instructions),
+           report->calls->samples
+               ? vt_format_count(vt_views_samples(views, ticks)).text
+               : vt_views_format(views, VT_COLUMN_INSTRUCTIONS, instructions).text,
            duration(report, ticks).text, label);
 }
 
@@ -145,7 +149,8 @@ static void print_groups(const struct vt_report *report)
     static const char *const titles[] = {NULL, "MODULE", "PROCESS", "THREAD", "VCPU"};
     const GPtrArray *rows = report->views.groups;
 
-    printf("\n%6s %14s %9s   %s\n", "SELF", "INSTRUCTIONS", "RUNNING", titles[report->views.by]);
+    printf("\n%6s %14s %9s   %s\n", "SELF", report->calls->samples ? "SAMPLES" : "INSTRUCTIONS",
+           "RUNNING", titles[report->views.by]);
     for (unsigned i = 0; report->views.by == VT_BY_VCPU && i < report->vcpus->len; i++)
         print_share(report, vt_fine_ticks(report->calls->vcpus[i].self_fine),
                     report->calls->vcpus[i].instructions,
