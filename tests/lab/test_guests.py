@@ -1,14 +1,13 @@
 """Other guests, one after the other on a host of their own, each as exact as the plain one."""
 
 import re
-import shutil
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from exactness import ROUNDS, TWINS, assert_exact, assert_names_the_short_lived
 from lab.guest import SOCKETS, Guest
 from lab.host import boot
+from node import node_files, start_node
 from product import output_of, report
 from rig import (
     PROGRAMS,
@@ -167,18 +166,12 @@ def test_a_crowd_of_sleepers_is_not_described(lab):
 
 
 def test_node_with_its_perf_map(lab):
-    node = Path(shutil.which("node")).resolve()
-    script = lab.work / "hot.js"
-    script.write_text(
+    script = (
         "function hotLoop(n) { let x = 1; while (n--) x = (x * 31 + n) | 0; return x; }\n"
         "for (let i = 0; ; i++) { hotLoop(300); if (i == 30000) require('fs').closeSync(1); }\n"
     )
-    # Debian's build keeps some of its own scripts in files.
-    parts = ("cjs-module-lexer", "undici", "acorn", "acorn-walk")
-    own = [file for part in parts for file in Path("/usr/share/nodejs", part).rglob("*.js")]
-    with started(lab, "node", files=[node, script, *own], memory_mib=384) as vm:
-        start = f"{node} --perf-basic-prof --single-threaded {script} 2>/dev/null"
-        pid = int(lab.in_guest(vm, f"cd /tmp; ({start} & echo $!) | cat"))
+    with started(lab, "node", files=node_files(lab, script), memory_mib=384) as vm:
+        pid = start_node(lab, vm)
         with recording(lab, vm, "--buffer 64M") as window:
             lab.let_run(vm, pid, ticks=20)
     rows = report(window.capture, "--process", pid)["functions"]

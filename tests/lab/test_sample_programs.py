@@ -1,6 +1,7 @@
 """Sampling a distribution's programs, the kernel's modules, and a guest with no agent."""
 
 import os
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -10,8 +11,9 @@ from lab.common import CACHE
 from lab.guest import Guest
 from lab.host import boot
 from lab.packages import nginx
+from node import node_files, start_node
 from product import report
-from rig import recording
+from rig import record, recording
 from test_nginx import CONFIGURATION
 from test_sample import FAST, count, is_in_kernel, is_whole, names, sample, stacks_of, started
 
@@ -76,6 +78,7 @@ def assert_whole(capture, process, *callers):
         assert any(caller in names(stack) for stack in stacks if is_whole(stack)), caller
 
 
+@pytest.mark.kernels
 def test_redis(redis):
     assert_whole(redis, "redis-server", "aeMain")
 
@@ -86,10 +89,12 @@ def test_modules_of_the_kernel(redis):
     assert all("tcp_ack" in names(stack) for stack in stacks)
 
 
+@pytest.mark.kernels
 def test_nginx(servers):
     assert_whole(servers, "nginx", "ngx_process_events_and_timers")
 
 
+@pytest.mark.kernels
 def test_go(servers):
     assert_whole(servers, "served", "net/http.(*conn).serve", "runtime.gcDrain")
 
@@ -103,6 +108,23 @@ def test_programs_that_are_being_loaded(lab):
         if any(node["module"] == "ld-linux-x86-64.so.2" for node in stack)
     ]
     assert count(filter(is_whole, loading)) > 0.9 * count(loading) > 20
+
+
+def test_functions_of_a_jit(lab):
+    script = (
+        "function hotLoop(n) { let x = 1; while (n--) x = (x * 31 + n) | 0; return x; }\n"
+        "function warmCaller() { return hotLoop(3000) + 1; }\n"
+        "function driver() { for (let i = 0; i < 10; i++) warmCaller(); }\n"
+        "for (let i = 0; ; i++) { driver(); if (i == 3000) require('fs').closeSync(1); }\n"
+    )
+    with started(lab, "node", files=node_files(lab, script), memory_mib=384, vcpus=1) as guest:
+        start_node(lab, guest, "--no-turbo-inlining")
+        capture = record(lab, guest, f"--for 2s {FAST} --over-budget")
+    hot = [it for it in stacks_of(capture) if "hotLoop" in (names(it)[-1] or "")]
+    assert count(hot) > 100
+    for stack in hot:
+        callers = " ".join(map(str, names(stack)[-3:]))
+        assert re.search("driver.*warmCaller.*hotLoop", callers), names(stack)
 
 
 def test_without_the_agent(lab):
