@@ -70,6 +70,7 @@ __attribute__((constructor)) static void read_host(void)
     host.n_cpus = g_key_file_get_integer(file, "host", "cpus", NULL);
     host.n_vcpus = g_key_file_get_integer(file, "host", "vcpus", NULL);
     host.own_cpus = read_cpus(file, "host", "own_cpus");
+    host.begin_us = g_key_file_get_int64(file, "host", "begin_us", NULL);
     host.later_s = g_key_file_get_double(file, "host", "later_s", NULL);
     host.vcpus = g_new(struct vcpu, host.n_vcpus);
     for (unsigned i = 0; i < host.n_vcpus; i++)

@@ -45,6 +45,7 @@ struct host {
     struct vcpu *vcpus;
     struct flow flow;
     uint64_t tsc_hz;
+    int64_t begin_us; /* when the VM started, by the monotonic clock */
     double later_s; /* after the first PT event is enabled, the later rates begin */
 };
 

@@ -65,7 +65,7 @@ static int open_schedstat(const char *path)
     int64_t us = g_get_monotonic_time();
 
     dprintf(fd, "%.0f 0 %" PRId64 "\n", 1e6 + 1e3 * us * vcpu->busy,
-            vcpu->busy > 0 && vcpu->busy < 1 ? us / 10000 : 1);
+            vcpu->busy > 0 && vcpu->busy < 1 ? 1 + (us - host.begin_us) / 10000 : 1);
     lseek(fd, 0, SEEK_SET);
     return fd;
 }

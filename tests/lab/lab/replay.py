@@ -6,6 +6,7 @@ docs/lab.md describes both."""
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,6 +107,7 @@ class Replay:
         sections = [self.describe_vcpu(index, vcpu) for index, vcpu in enumerate(vcpus)]
         (folder / "host.ini").write_text(
             f"[host]\npid={self.qemu.pid}\ncpus={self.cpus}\nvcpus={len(vcpus)}\n"
+            f"begin_us={time.monotonic_ns() // 1000}\n"
             f"own_cpus={self.cpu_list(own_cpus)}\nlater_s={later_s}\n{''.join(sections)}"
         )
         (folder / "conf").write_text(
