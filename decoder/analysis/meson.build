@@ -16,7 +16,6 @@ decoder_sources += files(
   'exits/exit-reasons.c',
   'exits/exit-rows.c',
   'exits/exits.c',
-  'exits/sampled-sites.c',
   'exits/stops.c',
   'exits/vcpu-time.c',
   'gaps.c',

@@ -1,6 +1,5 @@
 #include "decoder/why/sampled-code.h"
 
-#include "decoder/analysis/exits/sampled-sites.h"
 #include "decoder/flow/index.h"
 #include "decoder/why/findings.h"
 
@@ -32,6 +31,50 @@ static uint64_t gva_at(const struct vt_stored_stack *stack, unsigned frame)
     return g_array_index(stack->frames, struct vt_stack_frame, frame).gva;
 }
 
+static struct vt_site site_of(const struct vt_samples *samples, const struct vt_stored_stack *stack,
+                              uint64_t gva)
+{
+    struct vt_site site = vt_site_at(samples->capture->image, stack->space, gva);
+    struct vt_process process = vt_stored_stack_process(stack);
+
+    site.process = g_intern_string(process.name);
+    site.pid = process.pid;
+    return site;
+}
+
+/* The first sample from that time on. */
+static unsigned find_sample(const struct vt_vcpu_samples *vcpu, uint64_t tsc)
+{
+    unsigned low = 0;
+
+    for (unsigned high = vcpu->stacks->len; low < high;) {
+        unsigned middle = (low + high) / 2;
+
+        if (sample_at(vcpu, middle)->tsc < tsc)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct vt_site vt_sampled_site_at(const struct vt_samples *samples,
+                                  const struct vt_vcpu_samples *vcpu, uint64_t tsc, uint64_t ip)
+{
+    const struct vt_site unknown = {.pid = -1};
+    unsigned next = find_sample(vcpu, tsc);
+
+    if (!next || next == vcpu->stacks->len)
+        return unknown;
+
+    const struct vt_stored_stack *stack = sample_at(vcpu, next)->stack;
+
+    if (stack->space != sample_at(vcpu, next - 1)->stack->space ||
+        !vt_image_locate(samples->capture->image, stack->space, ip).symbol)
+        return unknown;
+    return site_of(samples, stack, ip);
+}
+
 const char *vt_sampled_caller(const struct vt_samples *samples, const struct vt_vcpu_samples *vcpu,
                               const char *function)
 {
@@ -44,10 +87,10 @@ const char *vt_sampled_caller(const struct vt_samples *samples, const struct vt_
 
         if (stack->frames->len < 2 ||
             g_array_index(stack->frames, struct vt_stack_frame, 0).entry != VT_STACK_CALLED ||
-            g_strcmp0(vt_site_in_sample(samples, stack, gva_at(stack, 0)).function, function) != 0)
+            g_strcmp0(site_of(samples, stack, gva_at(stack, 0)).function, function) != 0)
             continue;
 
-        const char *caller = vt_site_in_sample(samples, stack, gva_at(stack, 1)).function;
+        const char *caller = site_of(samples, stack, gva_at(stack, 1)).function;
         unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, caller)) + 1;
 
         g_hash_table_insert(counts, (void *)caller, GUINT_TO_POINTER(count));
@@ -122,7 +165,7 @@ static struct vt_spin find_spin(const struct vt_samples *samples,
         if (ticks > LONGEST_PERIOD * period)
             ticks = period;
         if (g_hash_table_contains(places, &place))
-            add_to_spin(spins, vt_site_in_sample(samples, it->stack, gva), gva,
+            add_to_spin(spins, site_of(samples, it->stack, gva), gva,
                         (struct vt_interval){it->tsc - ticks, it->tsc});
     }
     for (g_hash_table_iter_init(&iter, spins); g_hash_table_iter_next(&iter, NULL, &value);) {

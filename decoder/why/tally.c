@@ -1,6 +1,6 @@
 #include "decoder/why/tally.h"
 
-#include "decoder/analysis/samples/samples.h"
+#include "decoder/why/sampled-code.h"
 
 /* Before a pause-loop exit, a vCPU is taken to have spun for this part of a second at most. */
 #define SPINS_PER_S 10000
@@ -61,7 +61,11 @@ static void count_exit(const struct walk *walk, struct vt_tallied_reason *reason
     const struct vt_tally_names *names = walk->names;
     bool is_of_program = exit->ip && !(exit->ip >> 63);
     bool needs_flow = (names->slices->thinned_ticks || names->samples) && is_of_program;
-    struct vt_site site = exit->site;
+    struct vt_site site =
+        names->samples && is_of_program
+            ? vt_sampled_site_at(names->samples, &names->samples->vcpus[names->index], exit->tsc,
+                                 exit->ip)
+            : exit->site;
     struct address *address = needs_flow ? address_of(reason, exit->ip) : NULL;
 
     reason->count++;

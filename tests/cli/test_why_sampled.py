@@ -48,9 +48,7 @@ def test_a_storm_is_named_where_samples_have_its_function(recording, ip, functio
     assert hottest["error_ns"] == pytest.approx(0.0387 * 600 * PERIOD_NS, rel=0.01)
     assert any("between samples" in line for line in answer["not_seen"])
     assert "40.0%    2.3%  parse" in output_of("why", recording)
-    exits = report(recording, "--exits")
-    assert exits["vcpus"][0]["exits"] == 10_000
-    assert exits["exits"][0]["name"] == function
+    assert report(recording, "--exits")["vcpus"][0]["exits"] == 10_000
 
 
 @pytest.mark.parametrize("is_loop, other_waits", [(True, True), (False, True), (True, False)])

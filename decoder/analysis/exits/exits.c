@@ -1,6 +1,5 @@
 #include "decoder/analysis/exits/exits.h"
 
-#include "decoder/analysis/exits/sampled-sites.h"
 #include "decoder/analysis/exits/vcpu-time.h"
 #include "decoder/stack/functions.h"
 
@@ -16,8 +15,6 @@ struct exit_walk {
     void *context;
 
     GArray *stops, *turns;
-    const struct vt_samples *samples; /* NULL unless it was sampled */
-    unsigned index;                   /* of the vCPU among those */
     unsigned next_stop, next_turn;
 
     struct vt_exit exit;
@@ -90,9 +87,6 @@ static void name_exit(struct exit_walk *walk)
     uint64_t ip = walk->exit.ip;
 
     walk->exit.site = (struct vt_site){.pid = -1};
-    if (walk->samples && ip && !(ip >> 63))
-        walk->exit.site = vt_sampled_site_at(walk->samples, &walk->samples->vcpus[walk->index],
-                                             walk->exit.tsc, ip);
     if (!stop && !(ip >> 63))
         return;
     if (walk->named.ip != ip || walk->named.space != space) {
@@ -159,20 +153,14 @@ bool vt_exits_each_at(struct vt_stops *stops_of_all, struct vt_capture *capture,
                       const struct vt_selection *selection, const struct vt_decoding *decoding,
                       vt_exit_fn *fn, void *context, GError **error)
 {
-    struct vt_selection all = {selection->vcpus, NULL, 0, UINT64_MAX};
-    g_autoptr(GArray) gaps = g_array_new(false, false, sizeof(struct vt_gap));
-    g_autoptr(vt_samples) samples = NULL;
-
-    if (capture->info.sample_hz && !(samples = vt_samples_read(capture, &all, gaps, error)))
-        return false;
     for (unsigned i = 0; i < selection->vcpus->len; i++) {
         unsigned vcpu = g_array_index(selection->vcpus, unsigned, i);
         g_autoptr(GArray) turns = vt_capture_read_turns(capture, vcpu, error);
         g_autoptr(GArray) stops =
             turns ? vt_stops_take(stops_of_all, capture, vcpu, decoding, error) : NULL;
         g_autoptr(GArray) losses = vt_vcpu_losses(capture, vcpu);
-        struct exit_walk walk = {capture, selection, fn, context,           stops,
-                                 turns,   samples,   i,  .exit.vcpu = vcpu, .losses = losses};
+        struct exit_walk walk = {capture,           selection,       fn, context, stops, turns,
+                                 .exit.vcpu = vcpu, .losses = losses};
 
         if (!stops || !vt_capture_read_events(capture, vcpu, on_event, &walk, error))
             return false;

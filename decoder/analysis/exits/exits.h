@@ -5,8 +5,7 @@
 #include "decoder/analysis/exits/stops.h"
 #include "decoder/analysis/selection.h"
 
-/* The texts are interned, and each may be NULL. With no flow or samples, only the kernel has names.
- */
+/* The texts are interned, and each may be NULL. Without PT, only the kernel's code has names. */
 struct vt_site {
     const char *function, *module, *process;
     int64_t pid; /* -1 if unknown */

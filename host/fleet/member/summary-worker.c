@@ -16,7 +16,8 @@ GBytes *vt_summary_analyse(struct vt_capture *capture, G_GNUC_UNUSED GBytes *que
     return text ? g_bytes_new(text, strlen(text)) : NULL;
 }
 
-json_object *vt_summary_copy(json_object *answer)
+/* Only the summary's own keys pass, so that a guest cannot speak for another VM. */
+static json_object *take(json_object *answer)
 {
     static const char *const keys[] = {"scope",         "instructions", "self_ns",  "coverage",
                                        "decode_errors", "time",         "findings", "functions",
@@ -48,5 +49,5 @@ json_object *vt_summary_ask(int capture_fd, GError **error)
 
     if (!summary)
         vt_fail(error, VT_EXIT_FAILED, NO_ANSWER);
-    return summary ? vt_summary_copy(summary) : NULL;
+    return summary ? take(summary) : NULL;
 }

@@ -8,7 +8,4 @@
 /* A summary, as in host/fleet/protocol.h. One capture is decoded at a time. */
 json_object *vt_summary_ask(int capture_fd, GError **error);
 
-/* Only the summary's own keys pass, so that a guest cannot speak for another VM. */
-json_object *vt_summary_copy(json_object *answer);
-
 vt_analysis_fn vt_summary_analyse;

@@ -2,7 +2,6 @@
 
 #include "decoder/capture/sample-rows.h"
 #include "decoder/capture/writer.h"
-#include "host/fleet/member/summary-worker.h"
 #include "host/fleet/member/summary.h"
 #include "host/objects.h"
 #include "host/trigger/trigger.h"
@@ -102,8 +101,7 @@ START_TEST(a_summary_has_times_and_no_instructions)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     g_autoptr(vt_capture) capture = sample(random, 100, 1);
-    g_autoptr(json_object) answer = vt_summary_make(capture, NULL);
-    g_autoptr(json_object) summary = vt_summary_copy(answer);
+    g_autoptr(json_object) summary = vt_summary_make(capture, NULL);
 
     ck_assert_int_eq(vt_json_get_number(summary, "samples"), 100);
     ck_assert_int_eq(vt_json_get_number(summary, "self_ns"), INT64_C(100) * PERIOD_NS);
