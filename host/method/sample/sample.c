@@ -189,7 +189,7 @@ static const char *describe_vmx_limit(const struct vt_recording *recording)
                "since " VT_VCPU_SAMPLER_VMX_LIMIT;
     if (recording->job.wants_root)
         return "samples have no callers, since " VT_VCPU_SAMPLER_VMX_LIMIT
-               ", and no frame pointers were found in the guest's kernel";
+               ", and no kernel with frame pointers was found in the guest";
     return "samples have no callers, since " VT_VCPU_SAMPLER_VMX_LIMIT;
 }
 

@@ -248,6 +248,9 @@ void vt_guest_end_window(struct vt_guest *guest, const struct vt_window *window)
     struct vt_log *log = guest->log;
 
     guest->end_tsc = window->end_tsc;
+    /* Samples of the instruction pointer alone bring no root. */
+    if (guest->job->is_sampled)
+        vt_tables_seek_kernel_again(&guest->tables);
     if (guest->boot)
         vt_boot_end_window(guest->boot);
     vt_kernel_code_end_window(guest->kernel_code, log);

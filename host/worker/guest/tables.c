@@ -210,6 +210,12 @@ static void read_trampoline(struct vt_tables *tables)
     }
 }
 
+void vt_tables_seek_kernel_again(struct vt_tables *tables)
+{
+    vt_tables_refresh(tables);
+    tables->has_sought_trampoline = tables->trampoline_gpa;
+}
+
 uint64_t vt_tables_find_kernel(struct vt_tables *tables)
 {
     uint64_t first = 0;

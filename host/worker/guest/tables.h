@@ -43,6 +43,9 @@ bool vt_tables_find_code_now(struct vt_tables *tables, uint64_t root, uint64_t g
  * Returns the first address of the kernel's code; 0 if there is no such root. */
 uint64_t vt_tables_find_kernel(struct vt_tables *tables);
 
+/* For a guest that may have booted since the last search. It refreshes the tables. */
+void vt_tables_seek_kernel_again(struct vt_tables *tables);
+
 /* Visits the executable pages between two addresses under the last entry of a root. A page may come
  * more than once. `budget` is as for vt_paging_visit_code(). */
 void vt_tables_visit_kernel_code(struct vt_tables *tables, uint64_t first_gva, uint64_t last_gva,
