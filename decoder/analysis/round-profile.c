@@ -78,6 +78,7 @@ struct vt_round_profile *vt_round_profile_decode(struct vt_capture *capture,
 
     round->sample_hz = capture->info.sample_hz;
     round->lacks_callers = calls->samples && !vt_samples_have_callers(calls->samples);
+    round->is_idle = calls->samples && !calls->samples->stacks->len;
     convert_to_ns(round->profile);
     take_gaps(round, &capture->info, calls->gaps, g_array_index(selection->vcpus, unsigned, 0));
     for (unsigned i = 0; i < selection->vcpus->len; i++) {

@@ -6,12 +6,10 @@ struct vt_round_profile *vt_round_profile_new(struct vt_profile *profile)
 {
     struct vt_round_profile *round = g_new(struct vt_round_profile, 1);
 
-    *round = (struct vt_round_profile){profile,
-                                       0,
-                                       0,
-                                       g_array_new(false, false, sizeof(struct vt_round_vcpu)),
-                                       g_array_new(false, false, sizeof(struct vt_round_gap)),
-                                       false};
+    *round =
+        (struct vt_round_profile){.profile = profile,
+                                  .vcpus = g_array_new(false, false, sizeof(struct vt_round_vcpu)),
+                                  .gaps = g_array_new(false, false, sizeof(struct vt_round_gap))};
     return round;
 }
 

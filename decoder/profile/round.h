@@ -23,7 +23,8 @@ struct vt_round_profile {
     uint64_t sample_hz; /* 0 with PT. Only those profiles are stored */
     GArray *vcpus;      /* struct vt_round_vcpu, rising */
     GArray *gaps;       /* struct vt_round_gap */
-    bool lacks_callers; /* its samples have none */
+    bool lacks_callers; /* some of its samples have none */
+    bool is_idle;       /* it was sampled, and has no stack at all */
 };
 
 typedef struct vt_round_profile vt_round_profile;

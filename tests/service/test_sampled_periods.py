@@ -152,6 +152,17 @@ def test_rounds_without_callers_do_not_lower_what_is_under_a_function(host, samp
     assert_error(virt_trace("report", "flat", *HOUR, "--under", "parse"), 1, "needs callers")
 
 
+def test_an_idle_round_does_not_stand_for_one_without_callers(host, sampled):
+    flat = sampled({1: 1000}, statements=[f"UPDATE stacks SET ending = {ONLY_ADDRESS}"])
+    idle = sampled({"host": 1000}, statements=["DELETE FROM stacks"])
+    fill(host, "web", [flat, idle, sampled({1: 1000})])
+    fill(host, "flat", [flat, idle])
+    host.start(ROOMY)
+    found = report("web", *HOUR, "--under", "parse")
+    assert by_name(found)["parse"]["total_ns"] == 2 * LENGTH_NS
+    assert_error(virt_trace("report", "flat", *HOUR, "--under", "parse"), 1, "needs callers")
+
+
 def test_diff(host, sampled):
     slower = {1: 350, 2: 450, 3: 56, 4: 14, "host": 130}
     for vm, counts, seeds in ("a", USUAL, (1, 2)), ("b", USUAL, (3, 4)), ("c", slower, (5, 6)):

@@ -24,7 +24,9 @@ struct period_walk {
     /* Of the rounds with no callers, and of all that were taken. */
     unsigned n_flat;
     double flat_ns, taken_ns;
-    int64_t taken_until_ns;
+    int64_t taken_until_ns; /* of the last that was not idle */
+    double left_out_ns;     /* of flat rounds. They were busy, so no idle round stands for them */
+    bool was_left_out;      /* the last round */
 };
 
 static const struct vt_stored_round *round_at(const struct vt_stored_rounds *rounds, unsigned index)
@@ -124,11 +126,17 @@ static bool add_round(struct period_walk *it, unsigned index, GMappedFile *file,
     if (!round || traced_ns < 1)
         return true;
     it->n_flat += round->lacks_callers;
-    if (round->lacks_callers && it->reader->needs_callers)
+    if ((it->was_left_out = round->lacks_callers && it->reader->needs_callers)) {
+        it->left_out_ns += span_ns;
         return true;
+    }
+    if (!round->is_idle) {
+        span_ns += it->left_out_ns;
+        it->left_out_ns = 0;
+        it->taken_until_ns = stored->end_ns;
+    }
     it->flat_ns += round->lacks_callers ? span_ns : 0;
     it->taken_ns += span_ns;
-    it->taken_until_ns = stored->end_ns;
 
     unsigned n_wanted = it->query.vcpus ? it->query.vcpus->len : stored->n_vm_vcpus;
     double part = (double)round->vcpus->len / MAX(n_wanted, round->vcpus->len);
@@ -169,6 +177,7 @@ static bool add_rounds(struct period_walk *it, GError **error)
 
         if (!file && !trouble)
             return false;
+        it->was_left_out = false;
         span_ns += MIN(stored->end_ns, period->end_ns) - MAX(stored->begin_ns, period->begin_ns) +
                    (i ? reach_ns(it->rounds, i - 1, usual_ns) : 0) +
                    reach_ns(it->rounds, i, usual_ns);
@@ -179,7 +188,7 @@ static bool add_rounds(struct period_walk *it, GError **error)
                                        "no round can be read. The last is %s: ", stored->id);
             return false;
         }
-        span_ns = period->n_rounds > n_before ? 0 : span_ns;
+        span_ns = period->n_rounds > n_before || it->was_left_out ? 0 : span_ns;
         if (decoding->progress)
             decoding->progress(decoding->context, i + 1, count);
     }
@@ -193,12 +202,12 @@ static bool settle_flat_rounds(const struct period_walk *it, GError **error)
 
     if (!it->n_flat)
         return true;
-    if (!period->n_rounds)
+    if (!it->taken_until_ns)
         return vt_fail(error, VT_EXIT_FAILED,
-                       "--under needs callers, and the samples of that period have none.\n"
+                       "--under needs callers, and the samples of that period lack them.\n"
                        "Leave it out; or on a host that has Intel PT, give the VM 'method = pt'.");
     if (it->reader->needs_callers) {
-        period->end_ns = MIN(period->end_ns, it->taken_until_ns);
+        period->end_ns = MIN(period->end_ns, it->left_out_ns ? it->taken_until_ns : INT64_MAX);
         g_ptr_array_add(period->warnings,
                         g_strdup_printf("%u of its %u rounds have no callers, so the others stand "
                                         "for their time.",
