@@ -42,6 +42,7 @@
 #define KERNEL_CS 0x10
 #define USER_SS 0x2b
 #define USER_CS 0x33
+#define USER_32_BIT_CS 0x23
 
 /* Linux's THREAD_SIZE, to which a thread's stack is aligned. */
 #define THREAD_STACK_BYTES (16u << 10)
@@ -177,8 +178,12 @@ static __always_inline bool is_of_program(const struct iret_frame *frame)
     return (uint16_t)frame->cs == USER_CS && (uint16_t)frame->ss == USER_SS;
 }
 
-/* copy_thread() zeroes a kernel thread's registers. Without CONFIG_VMAP_STACK no guard page follows
- * them, and the next page may be a program's. */
+static __always_inline bool is_of_32_bit_program(const struct iret_frame *frame)
+{
+    return (uint16_t)frame->cs == USER_32_BIT_CS && (uint16_t)frame->ss == USER_SS;
+}
+
+/* copy_thread() zeroes a kernel thread's registers. */
 static __always_inline bool ends_kernel_thread(const union stack_top *top, uint64_t gva)
 {
     const struct iret_frame *frame = &top->frame;
@@ -218,7 +223,9 @@ __noinline uint64_t copy_kernel_stacks(uint32_t number, uint64_t rsp)
             return take_program(number, &top.frame, end_hva - sizeof top.frame);
         } else if (is_of_program(&top.padded_frame)) {
             return take_program(number, &top.padded_frame, end_hva - sizeof top);
-        } else if (ends_kernel_thread(&top, rsp)) {
+        } else if (ends_kernel_thread(&top, rsp) || is_of_32_bit_program(&top.frame) ||
+                   is_of_32_bit_program(&top.padded_frame)) {
+            /* Without CONFIG_VMAP_STACK no guard page follows, and the next may be a program's. */
             return 0;
         } else {
             rsp = (rsp | (PAGE - 1)) + 1;
