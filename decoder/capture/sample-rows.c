@@ -149,9 +149,6 @@ void vt_sample_rows_finish(struct vt_sample_rows *rows)
     g_free(rows);
 }
 
-/* Nine hours at the highest rate. */
-#define MAX_VCPU_TICKS (1u << 25)
-
 bool vt_sample_rows_unpack_values(const uint8_t *bytes, size_t size_bytes, GArray *values)
 {
     struct vt_timed_value it = {0};
@@ -161,7 +158,7 @@ bool vt_sample_rows_unpack_values(const uint8_t *bytes, size_t size_bytes, GArra
 
         if (!take(&at, bytes + size_bytes, &ticks) || !take(&at, bytes + size_bytes, &it.value))
             return false;
-        if (values->len == MAX_VCPU_TICKS)
+        if (values->len == VT_MAX_VCPU_TICKS)
             return false;
         it.tsc += ticks;
         if (values->len &&

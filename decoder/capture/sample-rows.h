@@ -20,6 +20,9 @@ enum vt_tick_place {
     VT_TICK_N_PLACES,
 };
 
+/* In one capture. That is nine hours at the highest rate. */
+#define VT_MAX_VCPU_TICKS (1u << 25)
+
 /* How a frame was entered from the next one out. These numbers are stored. */
 enum vt_stack_entry {
     VT_STACK_CALLED = 0,

@@ -253,6 +253,8 @@ def test_through_the_daemon(lab):
         assert (result["method"], result["rate_hz"], result["scope"]) == ("sample", 99, "kernel")
         assert daemon.ask(ROOT, f"report {path}")["samples"] > 0
         assert_error(daemon.run(ROOT, "record web --for 1s --method pt"), 4, "no Intel PT")
+        too_long = "record web --for 9h --rate 999 --over-budget"
+        assert_error(daemon.run(ROOT, too_long), 2, "8 hours of samples")
         daemon.ask(ROOT, "pause")
         assert_error(daemon.run(ROOT, f"record web --for 1s -o {new_capture(lab)}"), 3, "paused")
     finally:

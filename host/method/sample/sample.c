@@ -2,6 +2,7 @@
  * kernel's buffer to the worker, and only its time and its place go to the capture from here. */
 
 #include "decoder/capture/sample-rows.h"
+#include "host/error.h"
 #include "host/recording/state.h"
 #include "hv/probe/probe.h"
 #include "hv/sample/sampler.h"
@@ -201,6 +202,14 @@ static bool prepare(struct vt_recording *recording, GError **error)
     unsigned n_vcpus = recording->vcpus->len;
     g_autofree const struct vt_vcpu **vcpus = g_new(const struct vt_vcpu *, n_vcpus);
 
+    /* The timers make up for ticks that they owe, and so never get far ahead of the rate. */
+    unsigned most_s = VT_MAX_VCPU_TICKS / 8 * 7 / vt_request_rate_hz(request);
+
+    if (request->window_ns / 1000000000 > most_s)
+        return vt_fail(error, VT_EXIT_USAGE,
+                       "a capture holds %u hours of samples at %u Hz.\nGive a shorter --for, or a "
+                       "lower --rate.",
+                       most_s / 3600, vt_request_rate_hz(request));
     for (unsigned i = 0; i < n_vcpus; i++)
         vcpus[i] = vt_recording_vcpu(recording, i)->vcpu;
     it->n_made_vcpus = vt_process_count_vcpus(recording->vm->pid);
