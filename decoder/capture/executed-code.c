@@ -143,12 +143,17 @@ static void put(const struct vt_executed_code *executed, enum vt_table table, GV
     executed->fn(executed->context, table, row);
 }
 
-static void store_space(struct vt_executed_code *executed, const struct vt_space *space)
+void vt_executed_code_store_space(const struct vt_space *space, vt_row_fn *fn, void *context)
 {
     if (space->id != VT_SHARED_SPACE && space->has_code)
-        put(executed, VT_TABLE_SPACES,
-            g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid != -1,
-                          space->pid, space->name, space->cgroup));
+        fn(context, VT_TABLE_SPACES,
+           g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc, space->pid != -1,
+                         space->pid, space->name, space->cgroup));
+}
+
+static void store_space(struct vt_executed_code *executed, const struct vt_space *space)
+{
+    vt_executed_code_store_space(space, executed->fn, executed->context);
     vt_code_rows_put_pages(executed->code, space);
 }
 

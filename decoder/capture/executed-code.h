@@ -37,6 +37,9 @@ const GPtrArray *vt_executed_code_blocks(const struct vt_executed_code *executed
  * may hold data, it gives only the bytes that ran. */
 void vt_executed_code_store(struct vt_executed_code *executed, vt_row_fn *fn, void *context);
 
+/* Gives just the row of a space, if that has code. */
+void vt_executed_code_store_space(const struct vt_space *space, vt_row_fn *fn, void *context);
+
 /* Has the store name these addresses of the kernel too. They must last until then. */
 void vt_executed_code_want_sites(struct vt_executed_code *executed, const uint64_t *gvas,
                                  size_t count);

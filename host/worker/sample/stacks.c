@@ -1,5 +1,6 @@
 #include "host/worker/sample/stacks.h"
 
+#include "decoder/capture/executed-code.h"
 #include "decoder/sideband/kernel-events.h"
 #include "host/worker/link.h"
 #include "host/worker/sample/backlog.h"
@@ -288,14 +289,8 @@ static void store_spaces(const struct vt_stacks *stacks)
 {
     const GPtrArray *spaces = stacks->modules->image->spaces;
 
-    for (unsigned i = 0; i < spaces->len; i++) {
-        const struct vt_space *space = spaces->pdata[i];
-
-        if (space->id != VT_SHARED_SPACE && space->has_code)
-            stacks->fn(stacks->context, VT_TABLE_SPACES,
-                       g_variant_new(VT_ROW_SPACES, space->id, space->root, space->begin_tsc,
-                                     space->pid >= 0, space->pid, space->name, space->cgroup));
-    }
+    for (unsigned i = 0; i < spaces->len; i++)
+        vt_executed_code_store_space(spaces->pdata[i], stacks->fn, stacks->context);
 }
 
 static void warn(const struct vt_stacks *stacks, const char *text)
