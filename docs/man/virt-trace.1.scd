@@ -12,7 +12,8 @@ virt-trace - show from the host what a KVM guest executes
 
 # DESCRIPTION
 
-virt-trace records a running guest's vCPUs with Intel Processor Trace (PT), reads
+virt-trace records a running guest's vCPUs with Intel Processor Trace (PT), or
+samples their stacks where there is none. It reads
 their code from the guest's RAM, and takes names from *virt-trace-agent*(8). The
 guest is not paused or changed. The result is a _capture_: one file, which can
 be read on any machine.
@@ -186,7 +187,7 @@ is withdrawn even then.
 	Refused, by permissions, policy or the budget.
 
 *4*
-	This host or VM cannot do it: no PT, a stopped or confidential guest.
+	This host or VM cannot do it: no PT where that is needed, a stopped or confidential guest.
 
 # ENVIRONMENT
 
