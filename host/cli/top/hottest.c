@@ -45,7 +45,8 @@ static void list_functions(json_object *object, const struct vt_round_profile *r
 
     double n_samples = sum[VT_COLUMN_TIME] * round->sample_hz / 1e9;
 
-    vt_json_number_if(object, "samples", round->sample_hz, vt_profile_count(n_samples));
+    if (round->sample_hz)
+        vt_json_number(object, "samples", vt_profile_count(n_samples));
     for (unsigned i = 0; i < rows->len; i++) {
         const struct vt_row *row = rows->pdata[i];
         double share = row->own[column] / sum[column];
