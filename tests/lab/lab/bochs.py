@@ -169,8 +169,8 @@ def boot_bochs(guests: Sequence[Guest] = ()) -> Iterator[BochsHost]:
         try:
             host = BochsHost(work, bochs, port)
             host.send(VIRT_TRACE, "/usr/local/bin/virt-trace")
-            for file in (QEMU, *LOADED_FILES, PROGRAMS / "ask"):
-                host.send(Path(file))
+            for file in (Path(QEMU), *map(Path, LOADED_FILES), PROGRAMS / "ask"):
+                host.send(file)
             host.await_answer(BOOT_TIMEOUT_S, "the host to boot")
             host.start_guests(guests)
             yield host
