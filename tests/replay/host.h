@@ -46,7 +46,7 @@ struct host {
     struct flow flow;
     uint64_t tsc_hz;
     int64_t begin_us; /* when the VM started, by the monotonic clock */
-    double later_s; /* after the first PT event is enabled, the later rates begin */
+    double later_s;   /* after the first PT event is enabled, the later rates begin */
 };
 
 /* Its folder is NULL where there is none to replay. */
