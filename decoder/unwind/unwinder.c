@@ -284,6 +284,10 @@ struct progress {
     const struct site *site;
     unsigned n_frames;
     enum vt_stack_end end;
+
+    /* A system call that has set up a signal returns to the handler, which has not made that call.
+     * This counts the frames before such a handler's, until the signal's frame is passed; or 0. */
+    unsigned n_before_handler;
 };
 
 static bool end_with(struct progress *it, enum vt_stack_end end)
@@ -447,6 +451,12 @@ static bool add_caller(struct progress *it)
     enum vt_stack_entry entry = entry_of(it->site, rule);
     bool is_call = rule->kind == VT_RULE_CALL;
 
+    if (entry == VT_STACK_SIGNAL && it->n_before_handler &&
+        it->n_frames == it->n_before_handler + 2) {
+        it->n_frames = it->n_before_handler;
+        it->n_before_handler = 0;
+        entry = VT_STACK_SYSCALL;
+    }
     frames[it->n_frames - 1].entry = entry;
     if (is_kernel(gva) && !is_kernel(values[VT_RIP]) && it->unwinder->source.is_kernel_only)
         return end_with(it, VT_STACK_WHOLE);
@@ -460,6 +470,8 @@ static bool add_caller(struct progress *it)
 
         if (before->rule && !before->rule->is_from_code)
             it->site = before;
+    } else if (entry == VT_STACK_SYSCALL && values[VT_RIP] == it->site->function_gva) {
+        it->n_before_handler = it->n_frames;
     }
     if (!it->site->is_code || (is_call && !it->site->is_plausible))
         return end_with(it, VT_STACK_NO_TABLE);
@@ -488,6 +500,8 @@ void vt_unwinder_unwind(struct vt_unwinder *unwinder, void *space,
     unwinder->frames[0] = (struct vt_stack_frame){gva, VT_STACK_CALLED};
     while (add_caller(&it))
         continue;
+    if (it.n_before_handler && it.end != VT_STACK_WHOLE)
+        it.n_frames = it.n_before_handler;
     stack->end = it.end;
     stack->n_frames = it.n_frames;
     stack->frames = unwinder->frames;

@@ -1,15 +1,26 @@
 """Sampling other guests, one after the other on a host with PT and five levels of paging."""
 
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from contextlib import contextmanager
+from itertools import pairwise, takewhile
 
 import pytest
 from lab.guest import Guest
 from lab.host import boot
 from product import report
-from rig import PROGRAMS, new_capture, record, running
-from test_sample import FAST, assert_true_shares, assert_true_stacks, sample, started
+from rig import PROGRAMS, new_capture, record, recording, running
+from test_sample import (
+    FAST,
+    SEED,
+    assert_true_shares,
+    assert_true_stacks,
+    names,
+    sample,
+    stacks_of,
+    started,
+)
 
 pytestmark = pytest.mark.full
 
@@ -26,6 +37,45 @@ def test_five_levels_of_paging(lab):
         capture = sample(lab, guest, 4)
     assert_true_stacks(capture)
     assert_true_shares(capture)
+
+
+def traced_callers(capture):
+    """For each function, all that PT has seen beneath it on a stack."""
+    paths, callers = {None: set()}, defaultdict(set)
+    for node in report(capture, "--tree", "--process", "sampled")["tree"]:
+        callers[node["name"]] |= paths[node["parent"]]
+        paths[node["id"]] = paths[node["parent"]] | {node["name"]}
+    return callers
+
+
+def test_callers_in_libc_and_the_kernel_are_those_that_pt_sees(lab):
+    """The program's loop makes the same calls each time. Interrupts and switches do not. In PT's
+    tree, a thunk gives its place to what it leads to."""
+
+    def is_of_the_loop(name):
+        return not re.match(
+            r"asm_|irq_entries|error_|common_interrupt|native_i|swapgs|_*schedule", name
+        )
+
+    with started(lab, "both", vcpus=1) as guest:
+        with running(lab, guest, f"sampled 1 {SEED}") as pids, recording(lab, guest) as window:
+            lab.let_run(guest, *pids, ticks=100)
+        capture = sample(lab, guest, 8, program=f"sampled 1 {SEED}", threads=1)
+    callers, pairs = traced_callers(window.capture), set()
+    for stack in map(names, stacks_of(capture, "--process", "sampled")):
+        # These have aliases, of which the agent and guest RAM give different ones.
+        stack = [
+            re.sub("^__do_sys_(gettid|getpid|rt_sigreturn)", r"__x64_sys_\1", it or "")
+            for it in stack
+        ]
+        named = [name for name in stack if name and not re.search(r"\+0x|^srso_|thunk", name)]
+        if "work" in named:
+            pairs |= set(pairwise(takewhile(is_of_the_loop, named[named.index("work") :])))
+    checked = {pair for pair in pairs if pair[1] in callers}
+    print(f"{len(checked)} of {len(pairs)} calls are checked.")
+    assert len(checked) >= max(30, 0.9 * len(pairs)), pairs - checked
+    false = [pair for pair in checked if pair[0] not in callers[pair[1]]]
+    assert not false, str(false)
 
 
 @pytest.fixture(scope="module")
