@@ -12,9 +12,9 @@
 #define LOOK_S 0.01
 #define MIN_LOOK_S 0.0002
 
-/* The slowest rates of docs/performance.md, on one CPU: of finding the code that ran, and of a
- * report on a kernel's and a program's flow. `why` follows a thinned flow for its exits, its calls
- * and its estimates. */
+/* Below the slowest rates of docs/performance.md, on one CPU: of finding the code that ran, and of
+ * a report on a kernel's and a program's flow. `why` follows a thinned flow for its exits, its
+ * calls and its estimates. */
 #define FOUND_BYTES_PER_S 170e6
 #define FOLLOWED_BYTES_PER_S 90e6
 #define FLOW_PASSES 3
