@@ -48,19 +48,6 @@ void vt_root_owners_free(struct vt_root_owners *root_owners)
     g_free(root_owners);
 }
 
-static const struct vt_shift *shift_at(const GArray *shifts, int64_t ns)
-{
-    const struct vt_shift *all = (const void *)shifts->data;
-    unsigned low = 0;
-
-    for (unsigned high = shifts->len; high - low > 1;) {
-        unsigned middle = (low + high) / 2;
-
-        *(all[middle].latest_ns > ns ? &high : &low) = middle;
-    }
-    return &all[low];
-}
-
 /* NULL for a shift that runs no user code. */
 static const struct vt_program *program_of(const struct vt_shift *shift)
 {
@@ -107,8 +94,8 @@ static void find_shifts(const struct vt_root_owners *root_owners, unsigned vcpu,
         MAX(begun_ns, lasted_ns) > schedule->whole_until_ns)
         return;
 
-    const struct vt_shift *first = shift_at(shifts, MIN(begun_ns, lasted_ns));
-    const struct vt_shift *last = shift_at(shifts, MAX(begun_ns, lasted_ns));
+    const struct vt_shift *first = vt_shift_at(shifts, MIN(begun_ns, lasted_ns));
+    const struct vt_shift *last = vt_shift_at(shifts, MAX(begun_ns, lasted_ns));
 
     if (last - first >= MAX_CANDIDATES)
         return;

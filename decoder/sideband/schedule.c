@@ -258,3 +258,16 @@ const struct vt_program *vt_schedule_program_at(const struct vt_schedule *schedu
         program = age < MAX_PROGRAMS_OF_A_PID ? program->before : NULL;
     return program;
 }
+
+const struct vt_shift *vt_shift_at(const GArray *shifts, int64_t ns)
+{
+    const struct vt_shift *all = (const void *)shifts->data;
+    unsigned low = 0;
+
+    for (unsigned high = shifts->len; high - low > 1;) {
+        unsigned middle = (low + high) / 2;
+
+        *(all[middle].latest_ns > ns ? &high : &low) = middle;
+    }
+    return &all[low];
+}

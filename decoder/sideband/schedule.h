@@ -84,6 +84,9 @@ void vt_schedule_place_vcpu(struct vt_schedule *schedule, unsigned vcpu, unsigne
 /* The struct vt_shift of the CPU that a vCPU is; NULL if that is unknown, or not in the log. */
 const GArray *vt_schedule_shifts(const struct vt_schedule *schedule, unsigned vcpu);
 
+/* The last of these that had surely begun by then; or else the first. */
+const struct vt_shift *vt_shift_at(const GArray *shifts, int64_t ns);
+
 /* What a pid stood for at a time; NULL if the log does not have it. */
 const struct vt_program *vt_schedule_program_at(const struct vt_schedule *schedule, int32_t pid,
                                                 int64_t ns);

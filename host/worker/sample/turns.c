@@ -1,19 +1,5 @@
 #include "host/worker/sample/turns.h"
 
-/* The last that had surely begun by then. */
-static const struct vt_shift *shift_at(const GArray *shifts, int64_t ns)
-{
-    const struct vt_shift *all = (const void *)shifts->data;
-    unsigned low = 0;
-
-    for (unsigned high = shifts->len; high - low > 1;) {
-        unsigned middle = (low + high) / 2;
-
-        *(all[middle].latest_ns > ns ? &high : &low) = middle;
-    }
-    return &all[low];
-}
-
 /* A new name has an exact time, though `earliest_ns` is only that of the shift before. */
 static bool may_have_begun(const struct vt_shift *shift, int64_t ns)
 {
@@ -30,7 +16,7 @@ struct vt_sample_turn vt_sample_turn_at(const struct vt_log *log, unsigned vcpu,
     int64_t earliest_ns = vt_timebase_ns(&log->base, tsc - log->base.doubt_ticks);
     int64_t latest_ns = vt_timebase_ns(&log->base, tsc + log->base.doubt_ticks);
     const struct vt_shift *end = &g_array_index(shifts, struct vt_shift, shifts->len);
-    const struct vt_shift *first = shift_at(shifts, earliest_ns), *last = first;
+    const struct vt_shift *first = vt_shift_at(shifts, earliest_ns), *last = first;
 
     if (earliest_ns < log->readings[0].ns || latest_ns > log->schedule->whole_until_ns)
         return (struct vt_sample_turn){0};
