@@ -10,7 +10,7 @@ from lab.host import boot
 from lab.servers import Nats, wait_for
 from product import assert_error, output_of, report
 from rig import PROGRAMS, new_capture, perf_event_holders, pinned
-from service import ONCALL, ROOMY, ROOT, Daemon, await_budget, await_firing, await_watch, fetch
+from service import ONCALL, ROOMY, ROOT, await_budget, await_firing, await_watch, fetch
 from test_service_fleet import bridge
 
 GRANT = "[vm web]\nallow = all\ngroups = oncall\n"
@@ -21,13 +21,6 @@ def lab():
     files = [PROGRAMS / name for name in ("castor", "pollux", "faults")]
     with boot([Guest("web", files=files, vcpus=2)], cpu="amd-no-pt") as lab:
         yield lab
-
-
-@pytest.fixture
-def daemon(lab):
-    daemon = Daemon(lab)
-    yield daemon
-    daemon.remove()
 
 
 @contextmanager
