@@ -4,6 +4,7 @@ decoder_sources += files(
   'image.c',
   'kallsyms-text.c',
   'kallsyms.c',
+  'kernel-pages.c',
   'module-kallsyms.c',
   'module.c',
   'paging.c',

@@ -9,6 +9,7 @@
 
 #include "decoder/image/module-kallsyms.h"
 
+#include "decoder/image/kernel-pages.h"
 #include "decoder/image/paging.h"
 
 #include <elf.h>
@@ -26,11 +27,8 @@
 static const char *const walkers[] = {"print_modules", "module_get_kallsym", "find_module_all"};
 
 struct reader {
-    vt_kernel_read_fn *read;
-    void *context;
+    struct vt_kernel_pages pages;
     uint64_t kernel_first, kernel_end;
-    GHashTable *pages; /* by address; NULL for one that is not there */
-    unsigned pages_left;
     uint64_t symbols_left;
     GArray *modules; /* struct vt_loaded_module; may be NULL */
 };
@@ -51,34 +49,6 @@ struct function {
     const char *name;
 };
 
-static const uint8_t *page_at(struct reader *r, uint64_t gva)
-{
-    void *page = NULL;
-
-    if (g_hash_table_lookup_extended(r->pages, (void *)gva, NULL, &page) || !r->pages_left)
-        return page;
-    r->pages_left--;
-    page = g_malloc(VT_PAGE_BYTES);
-    if (!r->read(r->context, gva, false, page))
-        g_clear_pointer(&page, g_free);
-    g_hash_table_insert(r->pages, (void *)gva, page);
-    return page;
-}
-
-static bool copy(struct reader *r, uint64_t gva, void *to, size_t size)
-{
-    for (size_t done = 0, part; done < size; done += part) {
-        const uint8_t *page = page_at(r, vt_page_floor(gva + done));
-        size_t offset = (gva + done) % VT_PAGE_BYTES;
-
-        if (!page)
-            return false;
-        part = MIN(size - done, VT_PAGE_BYTES - offset);
-        memcpy((uint8_t *)to + done, page + offset, part);
-    }
-    return true;
-}
-
 static bool is_loaded(const struct reader *r, uint64_t gva)
 {
     return gva >= r->kernel_end && gva < VT_KERNEL_LOADED_END_GVA;
@@ -86,8 +56,8 @@ static bool is_loaded(const struct reader *r, uint64_t gva)
 
 static bool read_header(struct reader *r, uint64_t gva, struct mod_kallsyms *header)
 {
-    return copy(r, gva, header, sizeof *header) && is_loaded(r, header->symtab) && header->count &&
-           header->count <= MAX_SYMBOLS &&
+    return vt_kernel_pages_copy(&r->pages, gva, header, sizeof *header) &&
+           is_loaded(r, header->symtab) && header->count && header->count <= MAX_SYMBOLS &&
            header->strtab == header->symtab + header->count * sizeof(Elf64_Sym);
 }
 
@@ -111,9 +81,11 @@ static bool is_head(struct reader *r, uint64_t gva)
     struct list_head head, last;
 
     return gva % 8 == 0 && gva >= r->kernel_first && gva < r->kernel_end &&
-           !r->read(r->context, vt_page_floor(gva), true, NULL) &&
-           copy(r, gva, &head, sizeof head) && is_loaded(r, head.next) && is_loaded(r, head.prev) &&
-           copy(r, head.prev, &last, sizeof last) && last.next == gva && find_header(r, head.prev);
+           !r->pages.read(r->pages.context, vt_page_floor(gva), true, NULL) &&
+           vt_kernel_pages_copy(&r->pages, gva, &head, sizeof head) && is_loaded(r, head.next) &&
+           is_loaded(r, head.prev) &&
+           vt_kernel_pages_copy(&r->pages, head.prev, &last, sizeof last) && last.next == gva &&
+           find_header(r, head.prev);
 }
 
 /* Any four bytes may be the address, or its distance from the instruction's end. */
@@ -121,8 +93,9 @@ static uint64_t find_head_in(struct reader *r, const struct vt_symbol *walker)
 {
     int32_t number;
 
-    for (uint64_t at = 0; at + sizeof number <= MIN(walker->size_bytes, MAX_WALKER_BYTES) &&
-                          copy(r, walker->address + at, &number, sizeof number);
+    for (uint64_t at = 0;
+         at + sizeof number <= MIN(walker->size_bytes, MAX_WALKER_BYTES) &&
+         vt_kernel_pages_copy(&r->pages, walker->address + at, &number, sizeof number);
          at++) {
         uint64_t absolute = (int64_t)number;
         uint64_t relative = walker->address + at + sizeof number + absolute;
@@ -155,7 +128,8 @@ static uint64_t find_head(struct reader *r, const struct vt_module *kernel)
 /* Returns its size with the NUL; 0 if it has no end. */
 static size_t copy_name(struct reader *r, uint64_t gva, char name[MAX_NAME_BYTES + 1])
 {
-    for (size_t size = 0; size <= MAX_NAME_BYTES && copy(r, gva + size, name + size, 1);)
+    for (size_t size = 0;
+         size <= MAX_NAME_BYTES && vt_kernel_pages_copy(&r->pages, gva + size, name + size, 1);)
         if (!name[size++])
             return size;
     return 0;
@@ -175,7 +149,8 @@ static bool read_functions(struct reader *r, const struct mod_kallsyms *header, 
         char name[MAX_NAME_BYTES + 1];
         Elf64_Sym symbol;
 
-        if (!copy(r, header->symtab + i * sizeof symbol, &symbol, sizeof symbol) ||
+        if (!vt_kernel_pages_copy(&r->pages, header->symtab + i * sizeof symbol, &symbol,
+                                  sizeof symbol) ||
             symbol.st_name != name_at || !(size = copy_name(r, header->strtab + name_at, name)))
             return false;
         if (!i)
@@ -184,7 +159,7 @@ static bool read_functions(struct reader *r, const struct mod_kallsyms *header, 
         else if (symbol.st_shndx == SHN_UNDEF)
             return false;
         if (!name[0] || name[0] == '.' || !is_loaded(r, symbol.st_value) ||
-            !r->read(r->context, vt_page_floor(symbol.st_value), true, NULL))
+            !r->pages.read(r->pages.context, vt_page_floor(symbol.st_value), true, NULL))
             continue;
 
         struct function function = {symbol.st_value, has_sizes ? symbol.st_size : 0,
@@ -243,7 +218,7 @@ static bool read_module(struct reader *r, uint64_t header_gva, struct vt_module 
 
     if (!read_header(r, header_gva, &header) || !read_functions(r, &header, functions, names))
         return false;
-    g_hash_table_remove_all(r->pages);
+    g_hash_table_remove_all(r->pages.by_gva);
     if (!read_header(r, header_gva, &again) || again.symtab != header.symtab ||
         again.count != header.count)
         return false;
@@ -263,15 +238,15 @@ static void note_module(struct reader *r, uint64_t entry, const GArray *symbols,
 static enum vt_module_list read_list(struct reader *r, uint64_t head, struct vt_module *loaded)
 {
     struct list_head links = {0};
-    bool whole = copy(r, head, &links, sizeof links);
+    bool whole = vt_kernel_pages_copy(&r->pages, head, &links, sizeof links);
     int distance = find_header(r, links.prev);
     uint64_t last = head;
 
     for (unsigned count = 0; links.next != head; count++) {
         uint64_t entry = links.next;
 
-        if (count == MAX_MODULES || !is_loaded(r, entry) || !copy(r, entry, &links, sizeof links) ||
-            links.prev != last)
+        if (count == MAX_MODULES || !is_loaded(r, entry) ||
+            !vt_kernel_pages_copy(&r->pages, entry, &links, sizeof links) || links.prev != last)
             return VT_MODULE_LIST_PARTIAL;
 
         unsigned known = loaded->symbols->len;
@@ -290,8 +265,8 @@ static enum vt_module_list read_all(const struct vt_module *kernel, vt_kernel_re
     g_autoptr(GHashTable) pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     uint64_t first =
         kernel->symbols->len ? g_array_index(kernel->symbols, struct vt_symbol, 0).address : 0;
-    struct reader r = {read,  context,   first,       vt_kernel_end(first),
-                       pages, MAX_PAGES, MAX_SYMBOLS, modules};
+    struct reader r = {
+        {read, context, pages, MAX_PAGES}, first, vt_kernel_end(first), MAX_SYMBOLS, modules};
     uint64_t head = find_head(&r, kernel);
 
     return head ? read_list(&r, head, loaded) : VT_MODULE_LIST_NONE;

@@ -1,5 +1,6 @@
 #include "decoder/unwind/orc-search.h"
 
+#include "decoder/image/kernel-pages.h"
 #include "decoder/image/paging.h"
 #include "decoder/unwind/orc.h"
 
@@ -34,49 +35,19 @@ struct mod_arch_specific {
 };
 
 struct vt_orc_tables {
-    vt_kernel_read_fn *read;
-    void *context;
-    GHashTable *pages; /* by address; NULL for one that is not there */
+    struct vt_kernel_pages pages;
     uint64_t first_gva, end_gva;
     enum vt_orc_layout layout;
     struct table kernel;
     GArray *modules;
 };
 
-static const uint8_t *page_at(struct vt_orc_tables *it, uint64_t gva)
-{
-    void *page = NULL;
-
-    if (g_hash_table_lookup_extended(it->pages, (void *)gva, NULL, &page) ||
-        g_hash_table_size(it->pages) == MAX_PAGES)
-        return page;
-    page = g_malloc(VT_PAGE_BYTES);
-    if (!it->read(it->context, gva, false, page))
-        g_clear_pointer(&page, g_free);
-    g_hash_table_insert(it->pages, (void *)gva, page);
-    return page;
-}
-
-static bool copy(struct vt_orc_tables *it, uint64_t gva, void *to, size_t size)
-{
-    for (size_t done = 0, part; done < size; done += part) {
-        const uint8_t *page = page_at(it, vt_page_floor(gva + done));
-        size_t offset = (gva + done) % VT_PAGE_BYTES;
-
-        if (!page)
-            return false;
-        part = MIN(size - done, VT_PAGE_BYTES - offset);
-        memcpy((uint8_t *)to + done, page + offset, part);
-    }
-    return true;
-}
-
 /* 0 if it cannot be read. */
 static uint64_t address_at(struct vt_orc_tables *it, uint64_t gva)
 {
     int32_t distance;
 
-    return copy(it, gva, &distance, sizeof distance) ? gva + distance : 0;
+    return vt_kernel_pages_copy(&it->pages, gva, &distance, sizeof distance) ? gva + distance : 0;
 }
 
 /* Zeros, and other small numbers, point to themselves and not to code. */
@@ -97,7 +68,8 @@ static bool are_in_order(struct vt_orc_tables *it, uint64_t gva)
 
 static bool may_be_in_table(struct vt_orc_tables *it, uint64_t gva)
 {
-    if (it->read(it->context, gva, true, NULL) || !it->read(it->context, gva, false, NULL))
+    if (it->pages.read(it->pages.context, gva, true, NULL) ||
+        !it->pages.read(it->pages.context, gva, false, NULL))
         return false;
     for (unsigned i = 0; i < PROBE_ENTRIES - 1; i++)
         if (!are_in_order(it, gva + i * ADDRESS_BYTES))
@@ -115,9 +87,11 @@ static bool take_table(struct vt_orc_tables *it, uint64_t first, uint64_t end)
     struct table table = {first, end, (end - first) / ADDRESS_BYTES};
 
     if (address_at(it, first) - it->first_gva >= VT_PAGE_BYTES ||
-        !copy(it, end + (table.count - 1) * sizeof last, last, sizeof last) ||
+        !vt_kernel_pages_copy(&it->pages, end + (table.count - 1) * sizeof last, last,
+                              sizeof last) ||
         memcmp(last, nothing, sizeof last) != 0 ||
-        !copy(it, end + (table.count - PROBE_ENTRIES) / 2 * sizeof last, entries, sizeof entries))
+        !vt_kernel_pages_copy(&it->pages, end + (table.count - PROBE_ENTRIES) / 2 * sizeof last,
+                              entries, sizeof entries))
         return false;
     it->layout = vt_orc_guess_layout(entries, PROBE_ENTRIES);
     it->kernel = table;
@@ -128,12 +102,11 @@ struct vt_orc_tables *vt_orc_tables_find(vt_kernel_read_fn *read, void *context,
 {
     g_autoptr(vt_orc_tables) it = g_new(struct vt_orc_tables, 1);
 
-    *it = (struct vt_orc_tables){.read = read,
-                                 .context = context,
-                                 .pages = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                                 .first_gva = vt_page_floor(first_gva),
-                                 .end_gva = vt_kernel_end(first_gva),
-                                 .modules = g_array_new(false, false, sizeof(struct module))};
+    *it = (struct vt_orc_tables){
+        .pages = {read, context, g_hash_table_new_full(NULL, NULL, NULL, g_free), MAX_PAGES},
+        .first_gva = vt_page_floor(first_gva),
+        .end_gva = vt_kernel_end(first_gva),
+        .modules = g_array_new(false, false, sizeof(struct module))};
     for (uint64_t gva = it->first_gva; gva >= VT_KERNEL_FIRST_GVA && gva < it->end_gva;
          gva += PROBE_STEP_BYTES) {
         if (!may_be_in_table(it, gva))
@@ -154,7 +127,7 @@ struct vt_orc_tables *vt_orc_tables_find(vt_kernel_read_fn *read, void *context,
 
 void vt_orc_tables_free(struct vt_orc_tables *tables)
 {
-    g_hash_table_unref(tables->pages);
+    g_hash_table_unref(tables->pages.by_gva);
     g_array_unref(tables->modules);
     g_free(tables);
 }
@@ -202,7 +175,7 @@ static bool is_table_of(struct vt_orc_tables *it, const struct table *table,
 
     return index &&
            address_at(it, table->addresses + (index - 1) * ADDRESS_BYTES) >= module->first_gva &&
-           copy(it, table->entries, entries, count * VT_ORC_ENTRY_BYTES) &&
+           vt_kernel_pages_copy(&it->pages, table->entries, entries, count * VT_ORC_ENTRY_BYTES) &&
            vt_orc_guess_layout(entries, count) == it->layout;
 }
 
@@ -211,7 +184,7 @@ static struct table find_table_of(struct vt_orc_tables *it, const struct vt_load
     for (int distance = -MAX_STRUCT_BYTES; distance < MAX_STRUCT_BYTES; distance += 8) {
         struct mod_arch_specific arch;
 
-        if (!copy(it, module->list_gva + distance, &arch, sizeof arch))
+        if (!vt_kernel_pages_copy(&it->pages, module->list_gva + distance, &arch, sizeof arch))
             continue;
 
         struct table table = {arch.addresses, arch.entries, arch.count};
@@ -253,7 +226,9 @@ struct vt_frame_rule *vt_orc_tables_rule(struct vt_orc_tables *tables, uint64_t 
     uint64_t count = table ? count_up_to(tables, table, gva) : 0;
     uint8_t entry[VT_ORC_ENTRY_BYTES];
 
-    return count && copy(tables, table->entries + (count - 1) * sizeof entry, entry, sizeof entry)
+    return count &&
+                   vt_kernel_pages_copy(&tables->pages, table->entries + (count - 1) * sizeof entry,
+                                        entry, sizeof entry)
                ? vt_orc_rule(tables->layout, entry)
                : NULL;
 }
